@@ -1,0 +1,18 @@
+//! Small tools that know nothing of sandboxes or benchmarks.
+
+pub mod cancel;
+pub mod digest;
+pub mod download;
+pub mod error;
+pub mod notice;
+pub mod parallel;
+pub mod text;
+pub mod units;
+pub mod version;
+
+/// Property tests run the same cases every time.
+#[cfg(test)]
+pub fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

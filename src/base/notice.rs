@@ -1,0 +1,24 @@
+//! Remarks for the user from code that may not print. The command line decides where they go.
+
+use std::collections::BTreeSet;
+use std::sync::{Mutex, OnceLock};
+
+static SINK: OnceLock<fn(&str)> = OnceLock::new();
+static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+
+pub fn send_to(sink: fn(&str)) {
+    let _ = SINK.set(sink);
+}
+
+pub fn say(message: impl AsRef<str>) {
+    if let Some(sink) = SINK.get() {
+        sink(message.as_ref());
+    }
+}
+
+/// For facts about the host, which every sandbox of a run would otherwise repeat.
+pub fn say_once(message: impl AsRef<str>) {
+    if SAID.lock().unwrap().insert(message.as_ref().to_owned()) {
+        say(message);
+    }
+}

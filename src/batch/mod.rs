@@ -1,0 +1,45 @@
+//! Many candidates: sharing them out among workers, and the journal of their results.
+
+mod journal;
+mod queue;
+
+use std::sync::mpsc;
+
+use anyhow::Result;
+pub use journal::Journal;
+use queue::Queue;
+
+use crate::base::cancel;
+use crate::dataset::Candidate;
+use crate::grade::{Graded, Grader, Task};
+
+/// Grades `candidates` on up to `workers` threads, and hands each result to `done` on this one as it finishes.
+/// After Ctrl-C or an error from `done`, no more are started.
+pub fn grade_all(
+    grader: &Grader,
+    tasks: &[Task],
+    candidates: &[Candidate],
+    workers: usize,
+    mut done: impl FnMut(&Candidate, Graded) -> Result<()>,
+) -> Result<()> {
+    let queue = Queue::new(tasks, candidates);
+    // Logs can be large, so results wait with their workers rather than pile up.
+    let (sender, receiver) = mpsc::sync_channel(0);
+    std::thread::scope(|scope| {
+        for sender in std::iter::repeat_n(sender, workers.min(candidates.len())) {
+            let queue = &queue;
+            scope.spawn(move || {
+                while let Some((candidate, turn)) = queue.next() {
+                    let graded = grader.grade(&tasks[candidate.instance], candidate, || drop(turn));
+                    // What was cut short by Ctrl-C has no verdict.
+                    let was_cut_short = cancel::signal().is_some() && graded.record.verdict.resolved.is_none();
+                    if was_cut_short || sender.send((candidate, graded)).is_err() {
+                        break;
+                    }
+                }
+            });
+        }
+        receiver.into_iter().try_for_each(|(candidate, graded)| done(candidate, graded))
+    })?;
+    Ok(cancel::check()?)
+}

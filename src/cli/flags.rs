@@ -1,0 +1,91 @@
+//! Flags that several commands share.
+
+use clap::builder::RangedU64ValueParser;
+
+use crate::base::units::{parse_seconds, parse_size};
+use crate::rootfs::Builder;
+use crate::sandbox::{Backend, ChosenLimits, Network, Options};
+use crate::store::Store;
+
+pub fn at_least<T: TryFrom<u64> + Clone + Send + Sync>(least: u64) -> RangedU64ValueParser<T> {
+    RangedU64ValueParser::new().range(least..=1 << 22)
+}
+
+fn parse_memory(text: &str) -> Result<u64, String> {
+    parse_size(text).and_then(|bytes| {
+        if bytes < 8 << 20 { Err("a sandbox needs at least 8M; write it like 512M or 4G".into()) } else { Ok(bytes) }
+    })
+}
+
+#[derive(Default, clap::Args)]
+#[command(next_help_heading = "Limits, for each sandbox")]
+pub struct LimitFlags {
+    /// Wall time [default: 1800 for eval, or the recipe's; 3600 for run]
+    #[arg(long, short = 't', value_name = "SECONDS", value_parser = parse_seconds)]
+    timeout: Option<f64>,
+    /// Memory, shared memory included [default: 4G, or the recipe's]
+    #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
+    memory: Option<u64>,
+    /// Processes and threads [default: 4096]
+    #[arg(long, value_name = "N", value_parser = at_least::<u64>(4))]
+    pids: Option<u64>,
+    /// Cores [default: all that proofbox may use]
+    #[arg(long, value_name = "N", value_parser = at_least::<usize>(1))]
+    cpus: Option<usize>,
+    /// What it may write; a file counts for at least 4K [default: 16G]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    disk: Option<u64>,
+    /// What it may print [default: 64M for eval, 1G for run]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    output: Option<u64>,
+}
+
+impl LimitFlags {
+    pub fn chosen(&self) -> ChosenLimits {
+        let Self { timeout, memory, pids, cpus, disk, output } = *self;
+        ChosenLimits { timeout, memory, pids, cpus, disk, output }
+    }
+}
+
+#[derive(Clone, Copy, clap::Args)]
+#[command(next_help_heading = "Isolation")]
+pub struct IsolationFlags {
+    /// What keeps code under test in
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    backend: Backend,
+    /// What network it sees
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    net: Network,
+    /// Inside a container that masks /proc: show that container's processes to code under test
+    #[arg(long)]
+    host_proc: bool,
+    /// Copy the layers for each sandbox, even where an overlay works
+    #[arg(long)]
+    no_overlay: bool,
+    /// Enforce limits by watchdog, even where a cgroup can be had
+    #[arg(long)]
+    no_cgroup: bool,
+}
+
+impl IsolationFlags {
+    pub fn options(self) -> Options {
+        let Self { backend, net, host_proc, no_overlay, no_cgroup } = self;
+        Options { backend, network: net, host_proc, no_overlay, no_cgroup }
+    }
+}
+
+/// For every command that may have to build a root filesystem.
+#[derive(clap::Args)]
+pub struct BuildFlags {
+    #[command(flatten)]
+    isolation: IsolationFlags,
+    /// Lock the root filesystem's packages afresh, at the versions that the archive has today
+    #[arg(long, help_heading = "Packages")]
+    relock: bool,
+}
+
+impl BuildFlags {
+    pub fn builder<'a>(&self, store: &'a Store) -> Builder<'a> {
+        Builder::new(store, self.isolation.options(), self.relock)
+    }
+}

@@ -1,0 +1,94 @@
+//! The command line: one file a command. The only code that prints.
+
+mod checkout;
+mod demo;
+mod eval;
+mod flags;
+mod progress;
+mod rootfs;
+mod run;
+mod signals;
+mod terminal;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::base::error::BadInput;
+use crate::base::{cancel, notice};
+use crate::sandbox;
+use crate::store::Store;
+
+const SOME_NOT_DONE: u8 = 1;
+const BAD_INPUT: u8 = 2;
+
+#[derive(Parser)]
+#[command(version, about, max_term_width = 110)]
+struct Arguments {
+    /// Where packed layers and results are kept; may be shared and on NFS [default: ~/.cache/proofbox]
+    #[arg(long, global = true, env = "PROOFBOX_STORE", value_name = "DIR", help_heading = "Directories")]
+    store: Option<PathBuf>,
+    /// Where layers are unpacked and sandboxes write; a local disk [default: $SLURM_TMPDIR, $TMPDIR or /var/tmp]
+    #[arg(long, global = true, env = "PROOFBOX_SCRATCH", value_name = "DIR", help_heading = "Directories")]
+    scratch: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Grade four patches for a real bug in jq, with nothing to set up
+    Demo(demo::Arguments),
+    /// Grade a dataset's own patches, or a model's
+    Eval(eval::Arguments),
+    /// Run a command in a sandbox, on a copy-on-write view of the current directory
+    Run(run::Arguments),
+    /// Build, lock, list and verify root filesystems
+    #[command(subcommand)]
+    Rootfs(rootfs::Command),
+}
+
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    notice::send_to(|message| progress::say(&format!("proofbox: {message}")));
+    let passes_status_on = matches!(arguments.command, Command::Run(_));
+    let result = dispatch(arguments);
+    sandbox::release_cgroup();
+    ExitCode::from(match (result, cancel::signal()) {
+        (Ok(status), _) => status,
+        (Err(_), Some(signal)) => {
+            notice::say("interrupted");
+            128 + signal as u8
+        }
+        (Err(error), None) => {
+            notice::say(format!("error: {error:#}"));
+            match (error.is::<BadInput>(), passes_status_on) {
+                (true, _) => BAD_INPUT,
+                (false, true) => run::OUR_FAULT,
+                (false, false) => SOME_NOT_DONE,
+            }
+        }
+    })
+}
+
+fn dispatch(arguments: Arguments) -> Result<u8> {
+    signals::listen()?;
+    let store = Store::open(arguments.store, arguments.scratch)?;
+    match arguments.command {
+        Command::Demo(arguments) => demo::main(&store, arguments),
+        Command::Eval(arguments) => eval::main(&store, arguments),
+        Command::Run(arguments) => run::main(&store, arguments),
+        Command::Rootfs(command) => rootfs::main(&store, command),
+    }
+}
+
+/// Writes a result. A reader that has stopped reading, like `head`, is no reason to stop working.
+fn print(text: &str) -> Result<()> {
+    match progress::suspended(|| std::io::stdout().write_all(text.as_bytes())) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}

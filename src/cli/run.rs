@@ -1,0 +1,194 @@
+//! `proofbox run`.
+
+use std::ffi::OsString;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::{Result, bail};
+use serde_json::json;
+
+use super::checkout::{self, Checkout};
+use super::flags::{BuildFlags, LimitFlags};
+use super::terminal::Console;
+use crate::base::error::bad_input;
+use crate::base::units::rounded;
+use crate::base::{notice, text};
+use crate::rootfs::{self, Rootfs};
+use crate::sandbox::{Access, Command, Input, Interference, Limit, Limits, Mount, Report, Sandbox, Status};
+use crate::store::{Store, again_if_vanished};
+use crate::tree;
+
+const TIMED_OUT: u8 = 124;
+pub const OUR_FAULT: u8 = 125;
+const RECORD_FORMAT: u32 = 1;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A shipped root filesystem or a definition's path
+    #[arg(long, default_value = rootfs::DEFAULT, value_name = "NAME|FILE")]
+    rootfs: String,
+    /// The directory to show at /work, where writes stay in the sandbox [default: the current one]
+    #[arg(long, value_name = "DIR")]
+    checkout: Option<PathBuf>,
+    /// Show no directory at /work
+    #[arg(long, conflicts_with = "checkout")]
+    no_checkout: bool,
+    /// Copy this file or folder, named from /work, back into the checkout afterwards; may be repeated
+    #[arg(long, value_name = "PATH", conflicts_with = "no_checkout")]
+    copy_out: Vec<PathBuf>,
+    /// Show a host file or folder, writable
+    #[arg(long, value_name = "SRC:DST")]
+    bind: Vec<String>,
+    /// Show a host file or folder, read-only
+    #[arg(long, value_name = "SRC:DST")]
+    ro_bind: Vec<String>,
+    /// Set a variable, or with no value pass on the host's; no other goes in
+    #[arg(long, short, value_name = "NAME[=VALUE]")]
+    env: Vec<OsString>,
+    /// Where the command starts [default: /work]
+    #[arg(long, short, value_name = "DIR")]
+    workdir: Option<PathBuf>,
+    /// Write a JSON record of how it ended, what it used and what was in force
+    #[arg(long, value_name = "FILE")]
+    result: Option<PathBuf>,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    limits: LimitFlags,
+    #[command(flatten)]
+    build: BuildFlags,
+}
+
+pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
+    let rootfs = Rootfs::load(&arguments.rootfs, Path::new(""))?;
+    let checkout = if arguments.no_checkout { None } else { Checkout::choose(store, arguments.checkout.as_deref())? };
+    checkout::check_outputs(checkout.as_ref(), &arguments.copy_out)?;
+    let mut mounts: Vec<Mount> = checkout.iter().map(Checkout::mount).collect();
+    for (flag, access, binds) in
+        [("--bind", Access::Writable, &arguments.bind), ("--ro-bind", Access::ReadOnly, &arguments.ro_bind)]
+    {
+        mounts.extend(binds.iter().map(|bind| parse_bind(flag, bind, access.clone())).collect::<Result<Vec<_>>>()?);
+    }
+    // A mount inside another must come after it.
+    mounts.sort_by(|a, b| a.target.cmp(&b.target));
+    arguments.result.as_deref().map_or(Ok(()), check_result_file)?;
+
+    let builder = arguments.build.builder(store);
+    let (digest, layers) =
+        again_if_vanished(|| builder.build(&rootfs).and_then(|built| Ok((built.digest(), built.unpack(store)?))))?;
+    let limits = arguments.limits.chosen().over(Limits { timeout: 3600.0, output: 1 << 30, ..Limits::default() });
+    let mut sandbox = Sandbox::create(&crate::sandbox::Spec { mounts, ..builder.spec(layers, limits)? })?;
+    let began = Instant::now();
+    let status = execute(&mut sandbox, &arguments, checkout.is_some())?;
+    let seconds = began.elapsed().as_secs_f64();
+    let staged = match &checkout {
+        Some(_) if status != Status::Stopped => {
+            checkout::stage_outputs(store, &mut sandbox, &arguments.copy_out, &limits)
+        }
+        _ => Vec::new(),
+    };
+    let isolation = sandbox.isolation().clone();
+    let report = sandbox.finish()?;
+
+    let (outcome, mut exit_status, reason) = judge(status, &report, &limits);
+    reason.iter().for_each(notice::say);
+    for output in staged.into_iter().filter(|_| reason.is_none()) {
+        if let Err(error) =
+            output.and_then(|output| checkout.as_ref().map_or(Ok(()), |checkout| checkout.receive(output)))
+        {
+            notice::say(format!("{error:#}"));
+            // A failed build often leaves no output; its own status says more.
+            exit_status = if exit_status == 0 { OUR_FAULT } else { exit_status };
+        }
+    }
+    if let Some(path) = &arguments.result {
+        let record = json!({
+            "format": RECORD_FORMAT,
+            "command": arguments.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>(),
+            "outcome": outcome,
+            "exit_status": exit_status,
+            "signal": if let Status::Signalled(signal) = status { Some(signal) } else { None },
+            "reason": reason,
+            "limit": report.breach,
+            "seconds": { "total": rounded(seconds), "cpu": rounded(report.cpu_seconds) },
+            "peak": report.peak,
+            "isolation": isolation,
+            "digests": { "rootfs": digest },
+        });
+        // Again: through a writable bind, the command may have put a link or a FIFO there.
+        if let Err(error) = check_result_file(path) {
+            bail!("{error}");
+        }
+        text::replace_file(path, format!("{record}\n").as_bytes())?;
+    }
+    Ok(exit_status)
+}
+
+fn execute(sandbox: &mut Sandbox, arguments: &Arguments, has_checkout: bool) -> Result<Status> {
+    let start = Path::new(if has_checkout { checkout::TARGET } else { "/" });
+    let mut console = Console::attach()?;
+    let mut command =
+        Command::new(&arguments.command, arguments.workdir.as_ref().map_or(start.to_owned(), |dir| start.join(dir)));
+    command.streams = console.streams();
+    command
+        .environment
+        .extend(console.is_terminal().then(|| Some(("TERM".into(), std::env::var_os("TERM")?))).flatten());
+    for setting in &arguments.env {
+        use std::os::unix::ffi::OsStrExt;
+        let mut parts =
+            setting.as_bytes().splitn(2, |&byte| byte == b'=').map(|part| std::ffi::OsStr::from_bytes(part).to_owned());
+        let name = parts.next().unwrap_or_default();
+        command.environment.extend(parts.next().or_else(|| std::env::var_os(&name)).map(|value| (name, value)));
+    }
+    match sandbox.exec(&command, Input::From(std::io::stdin().as_fd()), &mut console) {
+        // Our reader has gone, as the command would have found by this signal.
+        Err(error)
+            if error
+                .downcast_ref()
+                .is_some_and(|error: &std::io::Error| error.kind() == std::io::ErrorKind::BrokenPipe) =>
+        {
+            Ok(Status::Signalled(libc::SIGPIPE))
+        }
+        other => Ok(other?.status),
+    }
+}
+
+/// The outcome, our exit status, and an explanation if the command did not simply end.
+fn judge(status: Status, report: &Report, limits: &Limits) -> (&'static str, u8, Option<String>) {
+    let killed = Status::Stopped.code() as u8;
+    let broke = |limit: Limit| Some(format!("the command {}", limit.describe(limits)));
+    match (report.breach, report.interference, status) {
+        (Some(Limit::Timeout), ..) => ("timeout", TIMED_OUT, broke(Limit::Timeout)),
+        (Some(Limit::Memory), ..) => ("out_of_memory", killed, broke(Limit::Memory)),
+        (Some(limit), ..) => ("limit_exceeded", killed, broke(limit)),
+        (None, Some(cause), _) if !status.success() && cause != Interference::OutOfMemoryNearby => {
+            ("infra_error", OUR_FAULT, Some(cause.describe().to_owned()))
+        }
+        (None, _, Status::Exited(code)) => ("exited", code as u8, None),
+        (None, _, _) => ("signalled", status.code() as u8, None),
+    }
+}
+
+fn parse_bind(flag: &str, bind: &str, access: Access) -> Result<Mount> {
+    let (source, target) = bind.rsplit_once(':').unwrap_or((bind, bind));
+    let parts = tree::confined(Path::new(target))
+        .ok()
+        .filter(|parts| target.starts_with('/') && parts.first().is_some_and(|first| *first != "proc"));
+    let parts = parts.ok_or_else(|| {
+        bad_input!("{flag} {bind}: write it SRC:DST, where DST is an absolute path outside /proc, without `..`")
+    })?;
+    let source = std::fs::canonicalize(source).map_err(|error| bad_input!("{flag} {bind}: {source}: {error}"))?;
+    Ok(Mount { source, target: Path::new("/").join(parts.iter().collect::<PathBuf>()), access })
+}
+
+fn check_result_file(path: &Path) -> Result<()> {
+    if path.symlink_metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        return Err(bad_input!("--result {}: is a link, a FIFO or a folder; name a plain file", path.display()));
+    }
+    if !std::path::absolute(path)?.parent().is_some_and(Path::is_dir) {
+        return Err(bad_input!("--result {}: its folder does not exist", path.display()));
+    }
+    Ok(())
+}

@@ -1,0 +1,113 @@
+//! Which files a patch touches. Applying it is left to git, in the sandbox.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+
+/// Every path that `patch` changes, adds, deletes or renames, from the top of the tree.
+pub fn touched_files(patch: &str) -> BTreeSet<OsString> {
+    let mut files = BTreeSet::new();
+    // Lines left in the current hunk, of the old file and of the new. A removed `-- x` reads like a header.
+    let (mut old, mut new) = (0usize, 0usize);
+    let mut is_copy = false;
+    for line in patch.lines() {
+        if old + new > 0 {
+            match line.bytes().next() {
+                Some(b'-') => old = old.saturating_sub(1),
+                Some(b'+') => new = new.saturating_sub(1),
+                Some(b'\\') => {}
+                _ => (old, new) = (old.saturating_sub(1), new.saturating_sub(1)),
+            }
+        } else if let Some(counts) = hunk_lengths(line) {
+            (old, new) = counts;
+        } else if let Some(names) = line.strip_prefix("diff --git ") {
+            is_copy = false;
+            // The only name that an empty file, a binary one or a change of mode has.
+            let halves = names
+                .split_at_checked(names.len() / 2)
+                .and_then(|(a, b)| Some((below_prefix(a)?, below_prefix(b.strip_prefix(' ')?)?)));
+            files.extend(halves.filter(|(a, b)| a == b).map(|(a, _)| a));
+        } else if line.starts_with("copy from ") {
+            is_copy = true;
+        } else if let Some(name) =
+            ["rename from ", "rename to ", "copy to "].iter().find_map(|start| line.strip_prefix(start))
+        {
+            files.insert(unquoted(name));
+        } else if let Some(name) = line.strip_prefix("+++ ").or(line.strip_prefix("--- ").filter(|_| !is_copy)) {
+            files.extend(name.split('\t').next().filter(|name| *name != "/dev/null").and_then(below_prefix));
+        }
+    }
+    files.into_iter().filter(|name| !name.is_empty()).map(OsString::from_vec).collect()
+}
+
+/// From `@@ -3,7 +3 @@`, where a missing length is 1.
+fn hunk_lengths(line: &str) -> Option<(usize, usize)> {
+    let (old, rest) = line.strip_prefix("@@ -")?.split_once(" +")?;
+    let length = |range: &str| range.split_once(',').map_or(Some(1), |(_, length)| length.parse::<u32>().ok());
+    Some((length(old)? as usize, length(rest.split_once(" @@")?.0)? as usize))
+}
+
+/// Without its first part, as `-p1` takes it.
+fn below_prefix(name: &str) -> Option<Vec<u8>> {
+    let name = unquoted(name);
+    Some(name[name.iter().position(|&byte| byte == b'/')? + 1..].to_vec())
+}
+
+/// Git quotes an unusual name as C would.
+fn unquoted(name: &str) -> Vec<u8> {
+    let Some(mut rest) = name.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).map(str::as_bytes) else {
+        return name.into();
+    };
+    let mut bytes = Vec::new();
+    loop {
+        let (byte, length) = match *rest {
+            [] => return bytes,
+            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', ..] => {
+                ((a & 7) << 6 | (b & 7) << 3 | (c & 7), 4)
+            }
+            [b'\\', letter, ..] => {
+                (b"abtnvfr".iter().position(|&known| known == letter).map_or(letter, |at| 7 + at as u8), 2)
+            }
+            [byte, ..] => (byte, 1),
+        };
+        bytes.push(byte);
+        rest = &rest[length..];
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn names(patch: &str) -> Vec<String> {
+        touched_files(patch).into_iter().map(|name| name.into_string().unwrap()).collect()
+    }
+
+    #[test]
+    fn every_kind_of_change_is_found() {
+        let patch = "diff --git a/a b.sh b/a b.sh\nold mode 100644\nnew mode 100755\n\
+            diff --git c/old i/new\nrename from old\nrename to new\n\
+            diff --git a/kept b/copy\ncopy from kept\ncopy to copy\n--- a/kept\n+++ b/copy\n@@ -1 +1 @@\n-x\n+y\n\
+            diff --git \"a/\\303\\251\\t\" \"b/\\303\\251\\t\"\nnew file mode 100644\n\
+            --- /dev/null\n+++ b/plain\t2020-01-01\r\n@@ -0,0 +1 @@\n+++ b/not-a-file\n";
+        assert_eq!(names(patch), ["a b.sh", "copy", "new", "old", "plain", "é\t"]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::base::seeded())]
+
+        #[test]
+        fn a_hunks_text_is_never_taken_for_a_header(lines in prop::collection::vec(r"[-+ ](-- a/x|\+\+ b/x|@@ -1 \+1 @@|diff --git a/x b/x|)", 1..9)) {
+            let count = |other| lines.iter().filter(|line| !line.starts_with(other)).count();
+            let hunk = format!("@@ -1,{} +1,{} @@\n{}\n", count('+'), count('-'), lines.join("\n"));
+            prop_assert_eq!(names(&format!("--- a/f\n+++ b/f\n{hunk}--- a/g\n+++ b/g\n{hunk}")), ["f", "g"]);
+        }
+
+        #[test]
+        fn any_text_gives_only_real_names(text in r#"(diff --git |--- |\+\+\+ |@@ -|rename to |[ab/é"\\ ,+1\n]){0,24}"#) {
+            prop_assert!(touched_files(&text).iter().all(|name| !name.is_empty() && name.len() < text.len()));
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! A row of any of the benchmarks, as one kind of instance.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::rows::{self, Row};
+use crate::base::error::bad_input;
+
+/// One benchmark's rules for applying, naming and deciding.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Dialect {
+    #[serde(rename = "swe-bench-4")]
+    SweBench4,
+    #[serde(rename = "swe-bench-5")]
+    SweBench5,
+    #[serde(rename = "swe-bench-c")]
+    SweBenchC,
+    #[serde(rename = "multi-swe-bench")]
+    MultiSweBench,
+}
+
+pub struct Instance {
+    pub id: String,
+    /// `file:line`.
+    pub place: String,
+    pub dialect: Dialect,
+    /// `owner/name`.
+    pub repo: String,
+    pub base_commit: String,
+    pub version: String,
+    pub pull_number: Option<u64>,
+    pub gold_patch: Option<String>,
+    pub test_patch: String,
+    pub expected: Expected,
+    pub eval_script: Option<String>,
+    pub log_parser: Option<String>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Expected {
+    pub fail_to_pass: Vec<String>,
+    pub pass_to_pass: Vec<String>,
+    /// Multi-SWE-bench: tests that passed with the test patch alone.
+    pub passed_unfixed: BTreeSet<String>,
+    /// Multi-SWE-bench: tests that passed at the base and did not fail with the test patch alone.
+    pub passed_at_base: BTreeSet<String>,
+    /// SWE-bench 5's `fail_only`: a test that is never mentioned does not count against the patch.
+    pub only_failures_count: bool,
+}
+
+const TEXT: &str = "a string";
+
+/// The rows named in `wanted`, or all if it is empty, and the ids of those passed over.
+pub fn read_instances(path: &Path, wanted: &[String]) -> Result<(Vec<Instance>, BTreeSet<String>)> {
+    let mut instances = Vec::new();
+    let mut places: HashMap<String, String> = HashMap::new();
+    let wanted: BTreeSet<&str> = wanted.iter().map(String::as_str).collect();
+    rows::read(path, |row| {
+        let id = instance_id(&row)?;
+        if let Some(first) = places.insert(id.clone(), row.place.clone()) {
+            return Err(row.error(format_args!("{id} is already defined at {first}; remove one of them")));
+        }
+        if wanted.is_empty() || wanted.contains(id.as_str()) {
+            instances.push(if row.has("org") && row.has("number") {
+                multi_swe_bench(id, &row)?
+            } else {
+                swe_bench(id, &row)?
+            });
+        }
+        Ok(())
+    })?;
+    if let Some(unknown) = wanted.iter().find(|id| !places.contains_key(**id)) {
+        return Err(bad_input!("{}: has no instance {unknown}; check the id given to -i", path.display()));
+    }
+    if instances.is_empty() {
+        return Err(bad_input!("{}: has no rows", path.display()));
+    }
+    Ok((instances, places.into_keys().filter(|id| !wanted.is_empty() && !wanted.contains(id.as_str())).collect()))
+}
+
+/// Multi-SWE-bench's rows and predictions may have no id but their three parts.
+pub(super) fn instance_id(row: &Row) -> Result<String> {
+    if !row.has("instance_id") && row.has("org") && row.has("number") {
+        let (org, repo): (String, String) = (row.required("org", TEXT)?, row.required("repo", TEXT)?);
+        return Ok(format!("{org}__{repo}-{}", number_or_text(row, "number")?));
+    }
+    Ok(row.required::<String>("instance_id", TEXT)?.trim().to_owned())
+}
+
+fn number_or_text(row: &Row, key: &str) -> Result<String> {
+    match row.fields.get(key) {
+        Some(Value::Number(number)) => Ok(number.to_string()),
+        _ => Ok(row.optional::<String>(key, TEXT)?.unwrap_or_default().trim().to_owned()),
+    }
+}
+
+/// A table with a gap in a column of numbers writes them all as `12.0`.
+fn pull_number(text: &str) -> Option<u64> {
+    text.trim_end_matches(".0").parse().ok()
+}
+
+fn swe_bench(id: String, row: &Row) -> Result<Instance> {
+    let eval_script = row.optional::<String>("eval_script", TEXT)?.filter(|script| !script.trim().is_empty());
+    let dialect = match eval_script {
+        Some(_) => Dialect::SweBench5,
+        None if row.has("FAIL_TO_FAIL") || row.has("pull_number") => Dialect::SweBenchC,
+        None => Dialect::SweBench4,
+    };
+    let only_failures_count = match row
+        .optional::<String>("eval_type", TEXT)?
+        .map(|kind| kind.trim().to_ascii_lowercase())
+        .as_deref()
+    {
+        None | Some("pass_and_fail") => false,
+        Some("fail_only") => true,
+        Some(other) => {
+            return Err(row.error(format_args!("`eval_type` is {other:?}; it should be pass_and_fail or fail_only")));
+        }
+    };
+    let (fail_to_pass, pass_to_pass) = (test_list(row, "FAIL_TO_PASS")?, test_list(row, "PASS_TO_PASS")?);
+    Ok(Instance {
+        dialect,
+        repo: checked_repo(row, row.required("repo", "owner/name")?)?,
+        base_commit: checked_commit(row, row.required("base_commit", "a commit id")?)?,
+        version: number_or_text(row, "version")?,
+        pull_number: pull_number(&number_or_text(row, "pull_number")?).or_else(|| pull_number(id.rsplit('-').next()?)),
+        gold_patch: row.optional("patch", TEXT)?,
+        test_patch: row.required("test_patch", TEXT)?,
+        expected: Expected { fail_to_pass, pass_to_pass, only_failures_count, ..Expected::default() },
+        log_parser: row.optional::<String>("log_parser", TEXT)?.map(|name| name.trim().to_ascii_lowercase()),
+        place: row.place.clone(),
+        eval_script,
+        id,
+    })
+}
+
+/// A list, or a string that holds one as JSON.
+fn test_list(row: &Row, key: &str) -> Result<Vec<String>> {
+    const KIND: &str = "a list of test names";
+    match row.fields.get(key) {
+        Some(Value::String(text)) => serde_json::from_str(text)
+            .map_err(|error| row.error(format_args!("`{key}` should be {KIND} in JSON: {error}"))),
+        _ => row.required(key, KIND),
+    }
+}
+
+fn multi_swe_bench(id: String, row: &Row) -> Result<Instance> {
+    #[derive(Deserialize)]
+    struct Base {
+        sha: String,
+    }
+    #[derive(Deserialize)]
+    struct Stage {
+        passed_tests: BTreeSet<String>,
+        failed_tests: BTreeSet<String>,
+    }
+    let names = |key| {
+        let tests: Map<String, Value> = row.required(key, "an object keyed by test name")?;
+        // A table gives every row every other row's tests too, as nulls.
+        anyhow::Ok(tests.into_iter().filter(|(_, stages)| !stages.is_null()).map(|(name, _)| name).collect::<Vec<_>>())
+    };
+    let stage = |key| row.required::<Stage>(key, "an object with passed_tests and failed_tests");
+    let (base, unfixed) = (stage("run_result")?, stage("test_patch_result")?);
+    let (org, name): (String, String) = (row.required("org", TEXT)?, row.required("repo", TEXT)?);
+    Ok(Instance {
+        id,
+        place: row.place.clone(),
+        dialect: Dialect::MultiSweBench,
+        repo: checked_repo(row, format!("{}/{}", org.trim(), name.trim()))?,
+        base_commit: checked_commit(row, row.required::<Base>("base", "an object with sha")?.sha)?,
+        version: number_or_text(row, "number_interval")?,
+        pull_number: pull_number(&number_or_text(row, "number")?),
+        gold_patch: row.optional("fix_patch", TEXT)?,
+        test_patch: row.required("test_patch", TEXT)?,
+        expected: Expected {
+            fail_to_pass: [names("f2p_tests")?, names("s2p_tests")?, names("n2p_tests")?].concat(),
+            pass_to_pass: names("p2p_tests")?,
+            passed_at_base: &base.passed_tests - &unfixed.failed_tests,
+            passed_unfixed: unfixed.passed_tests,
+            only_failures_count: false,
+        },
+        eval_script: None,
+        log_parser: None,
+    })
+}
+
+/// It becomes a path and an address, so it must be no more than a name.
+fn checked_repo(row: &Row, repo: String) -> Result<String> {
+    let is_name = |part: &str| {
+        !matches!(part, "" | "." | "..") && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+    };
+    match repo.trim().split_once('/') {
+        Some((owner, name)) if is_name(owner) && is_name(name) => Ok(format!("{owner}/{name}")),
+        _ => Err(row.error(format_args!("the repository {repo:?} should be written owner/name"))),
+    }
+}
+
+/// A branch or tag could move, and then stored results would be for other sources.
+fn checked_commit(row: &Row, commit: String) -> Result<String> {
+    let id = commit.trim().to_ascii_lowercase();
+    if id.len() == 40 && id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return Ok(id);
+    }
+    Err(row.error(format_args!(
+        "the base commit {commit:?} should be a full id of 40 hex digits, as `git rev-parse` prints"
+    )))
+}

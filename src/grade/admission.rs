@@ -1,0 +1,77 @@
+//! Which jobs may run side by side.
+
+use std::sync::{Condvar, Mutex};
+use std::time::Duration;
+
+use super::Plan;
+use crate::base::units::show_size;
+use crate::base::{cancel, notice};
+use crate::sandbox::{Network, Options, host};
+
+pub struct Admission {
+    /// No cgroup stops a job at its memory limit, so room must be kept for it and for the watchdog's overshoot.
+    reserves_memory: bool,
+    shares_ports: bool,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    running: usize,
+    memory: u64,
+    ports_taken: bool,
+    /// Jobs that wait to run alone, or do. Others do not start meanwhile.
+    loners: usize,
+}
+
+pub struct Admitted<'a> {
+    admission: &'a Admission,
+    memory: u64,
+    ports: bool,
+    alone: bool,
+}
+
+impl Admission {
+    pub fn new(options: &Options) -> Self {
+        let (reserves_memory, shares_ports) = (!host::memory_is_exact(options), options.network == Network::Host);
+        Self { reserves_memory, shares_ports, state: Mutex::default(), changed: Condvar::new() }
+    }
+
+    pub fn admit(&self, plan: &Plan, alone: bool) -> std::io::Result<Admitted<'_>> {
+        let memory = if self.reserves_memory { host::with_headroom(plan.limits.memory) } else { 0 };
+        let ports = self.shares_ports && plan.uses_ports;
+        let mut state = self.state.lock().unwrap();
+        state.loners += usize::from(alone);
+        loop {
+            let fits = state.running == 0 || state.memory + memory <= host::memory();
+            if if alone { state.running == 0 } else { state.loners == 0 && fits && !(ports && state.ports_taken) } {
+                break;
+            }
+            if !fits && !alone {
+                notice::say_once(format!(
+                    "fewer jobs run at once than -j allows: with no cgroup, each reserves its memory limit and a quarter more, \
+                     out of {}; a lower --memory admits more",
+                    show_size(host::memory())
+                ));
+            }
+            cancel::check()?;
+            state = self.changed.wait_timeout(state, Duration::from_millis(100)).unwrap().0;
+        }
+        state.running += 1;
+        state.memory += memory;
+        state.ports_taken |= ports;
+        Ok(Admitted { admission: self, memory, ports, alone })
+    }
+}
+
+impl Drop for Admitted<'_> {
+    fn drop(&mut self) {
+        let mut state = self.admission.state.lock().unwrap();
+        state.running -= 1;
+        state.memory -= self.memory;
+        state.ports_taken &= !self.ports;
+        state.loners -= usize::from(self.alone);
+        self.admission.changed.notify_all();
+    }
+}

@@ -1,0 +1,169 @@
+//! From evidence to a verdict, by the rules of the instance's benchmark.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::Plan;
+use super::job::Evidence;
+use super::record::{Flag, Logs, Outcome, Reused, Verdict};
+use crate::base::text::one_line;
+use crate::base::units::rounded;
+use crate::dataset::{Dialect, Instance};
+use crate::sandbox::Limit;
+use crate::testlog::{self, Results, TestStatus};
+
+/// One of an instance's lists, split by whether each test did what the list asks.
+#[derive(Default, Serialize)]
+pub struct Split<'a> {
+    success: Vec<&'a str>,
+    failure: Vec<&'a str>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub struct Lists<'a> {
+    fail_to_pass: Split<'a>,
+    pass_to_pass: Split<'a>,
+    fail_to_fail: Split<'a>,
+    pass_to_fail: Split<'a>,
+}
+
+impl<'a> Lists<'a> {
+    pub fn of(instance: &'a Instance, tests: &BTreeMap<String, TestStatus>) -> Self {
+        let expected = &instance.expected;
+        let split = |names: &'a [String], may_skip: bool| {
+            let (success, failure) = names.iter().map(String::as_str).partition(|name| match tests.get(*name) {
+                Some(TestStatus::Passed) => true,
+                Some(TestStatus::Failed | TestStatus::NotRun) => false,
+                Some(TestStatus::Skipped) => may_skip,
+                Some(TestStatus::Missing) | None => expected.only_failures_count,
+            });
+            Split { success, failure }
+        };
+        Self {
+            fail_to_pass: split(&expected.fail_to_pass, false),
+            pass_to_pass: split(&expected.pass_to_pass, instance.dialect != Dialect::MultiSweBench),
+            fail_to_fail: Split::default(),
+            pass_to_fail: Split::default(),
+        }
+    }
+}
+
+pub fn outcome(plan: &Plan, evidence: &Evidence) -> Outcome {
+    judge(plan, evidence, &parse(plan, evidence)).0
+}
+
+pub fn decide(plan: &Plan, evidence: Evidence) -> (Verdict, Logs) {
+    let results = parse(plan, &evidence);
+    let (outcome, reason) = judge(plan, &evidence, &results);
+    let mut verdict = Verdict::without_tests(plan.instance, outcome, &reason);
+    // A test that a limit cut off has not gone missing.
+    if evidence.progress.test.is_some() && evidence.report.breach.is_none() {
+        verdict.tests.values_mut().for_each(|status| *status = TestStatus::Missing);
+    }
+    let flags = [
+        (!results.contradicted.is_empty(), Flag::ContradictoryResults),
+        (evidence.applied_fuzzily, Flag::FuzzyApply),
+        (evidence.rerun_alone, Flag::RerunAlone),
+    ];
+    verdict.flags = flags.into_iter().filter_map(|(raised, flag)| raised.then_some(flag)).collect();
+    verdict.tests.extend(results.tests);
+    let times = evidence.progress.times.iter().map(|(step, time)| (*step, time.as_secs_f64()));
+    verdict.seconds = times
+        .chain([("cpu", evidence.report.cpu_seconds)])
+        .map(|(step, time)| (step.to_owned(), rounded(time)))
+        .collect();
+    verdict.reused = Reused { result: false, compiler_runs: evidence.compiler_runs };
+    (verdict.isolation, verdict.peak, verdict.limit) =
+        (Some(evidence.isolation), Some(evidence.report.peak), evidence.report.breach);
+    (verdict, evidence.logs)
+}
+
+fn parse(plan: &Plan, evidence: &Evidence) -> Results {
+    let Some(step) = &evidence.progress.test else { return Results::default() };
+    let mut results = plan.parser.parse(&evidence.logs.output[step.output.clone()], step.status.success(), &plan.suite);
+    // This benchmark refuses a name with two results; the others take the last.
+    if plan.instance.dialect == Dialect::MultiSweBench {
+        results.tests.extend(results.contradicted.iter().map(|name| (name.clone(), TestStatus::Failed)));
+    }
+    results
+}
+
+fn judge(plan: &Plan, evidence: &Evidence, results: &Results) -> (Outcome, String) {
+    let progress = &evidence.progress;
+    if let Some(limit) = evidence.report.breach {
+        let outcome = match limit {
+            Limit::Timeout => Outcome::Timeout,
+            Limit::Memory => Outcome::OutOfMemory,
+            Limit::Pids | Limit::Disk | Limit::Output => Outcome::LimitExceeded,
+        };
+        return (outcome, format!("the job {}", limit.describe(&plan.limits)));
+    }
+    if let Some(why) = &progress.rejection {
+        return (Outcome::PatchFailed, why.clone());
+    }
+    match (objection(plan, evidence, results), &progress.failed_build) {
+        (None, _) => {
+            let expected = &plan.instance.expected;
+            (
+                Outcome::Resolved,
+                format!(
+                    "all {} deciding tests are as required",
+                    expected.fail_to_pass.len() + expected.pass_to_pass.len()
+                ),
+            )
+        }
+        (Some(_), Some(step)) => {
+            let why = testlog::first_error(&evidence.logs.output[step.output.clone()]);
+            let why = why.unwrap_or_else(|| format!("exit status {}", step.status.code()));
+            (Outcome::BuildFailed, format!("`{}` failed: {why}", one_line(&step.command, 60)))
+        }
+        (Some(why), None) => (Outcome::TestsFailed, why),
+    }
+}
+
+/// Why the tests do not resolve the instance, if they do not.
+fn objection(plan: &Plan, evidence: &Evidence, results: &Results) -> Option<String> {
+    let (instance, tests) = (plan.instance, &results.tests);
+    let Some(step) = evidence.progress.test.as_ref().filter(|_| !evidence.progress.test_cut_short) else {
+        return Some("the script ended before its tests did".into());
+    };
+    if tests.is_empty() {
+        let why = testlog::first_error(&evidence.logs.output[step.output.clone()]).unwrap_or_default();
+        return Some(format!("no test reported a result, and the test step exited with {}: {why}", step.status.code()));
+    }
+    let has_failed = |name: &str| tests.get(name) == Some(&TestStatus::Failed);
+    let lists = Lists::of(instance, tests);
+    let mut unmet: Vec<&str> = [lists.fail_to_pass.failure, lists.pass_to_pass.failure].concat();
+    let expected = &instance.expected;
+    let regressed =
+        expected.passed_unfixed.union(&expected.passed_at_base).map(String::as_str).filter(|name| has_failed(name));
+    unmet.extend(
+        regressed
+            .filter(|name| !expected.pass_to_pass.iter().chain(&expected.fail_to_pass).any(|listed| listed == name)),
+    );
+    // A failure often explains why others are missing.
+    if let Some(&name) = unmet.iter().find(|name| has_failed(name)).or(unmet.first()) {
+        let what = match tests.get(name) {
+            Some(TestStatus::Failed) => "failed",
+            Some(TestStatus::Skipped) => "was skipped",
+            _ => "reported no result",
+        };
+        let others =
+            if unmet.len() > 1 { format!(", and {} more did not pass", unmet.len() - 1) } else { String::new() };
+        return Some(format!("`{name}` {what}{others}"));
+    }
+    let newly_passes = |(name, status): (&String, &TestStatus)| {
+        *status == TestStatus::Passed && !expected.passed_unfixed.contains(name)
+    };
+    match instance.dialect {
+        Dialect::SweBench5 if !step.status.success() && !tests.keys().any(|name| has_failed(name)) => {
+            Some(format!("the test step exited with {} although no test reported a failure", step.status.code()))
+        }
+        Dialect::MultiSweBench if !tests.iter().any(newly_passes) => {
+            Some("no test passes that did not pass without the patch".into())
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,159 @@
+//! How one instance will be graded, settled from its row, its recipe and the user's choices before any work starts.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::script;
+use crate::base::digest::Digest;
+use crate::base::error::bad_input;
+use crate::dataset::{Dialect, Instance, diff};
+use crate::recipe::{Recipe, Settings};
+use crate::rootfs::{self, Rootfs};
+use crate::sandbox::{ChosenLimits, Limits};
+use crate::source::{self, Repos};
+use crate::store::Store;
+use crate::testlog::Parser;
+
+pub struct Choices {
+    /// In order of preference.
+    pub recipes: Vec<Recipe>,
+    pub rootfs: Option<Rootfs>,
+    pub limits: ChosenLimits,
+}
+
+#[derive(serde::Serialize)]
+pub enum Steps {
+    /// The row's own script, which applies the test patch, builds and tests.
+    Script(String),
+    Commands {
+        build: Vec<String>,
+        test: String,
+    },
+}
+
+pub struct Plan<'a> {
+    pub instance: &'a Instance,
+    pub rootfs: Rootfs,
+    /// Where the benchmark keeps the checkout. Some logs are parsed by this path.
+    pub directory: PathBuf,
+    pub steps: Steps,
+    /// Commands that compile what the test step would, without running it.
+    pub test_build: Vec<String>,
+    pub parser: Parser,
+    pub suite: String,
+    pub limits: Limits,
+    pub uses_ports: bool,
+    pub test_files: Vec<OsString>,
+    /// Of the recipe, or of the row's script if there is none.
+    pub recipe: Digest,
+    /// Of everything else in the row and the recipe that a verdict depends on.
+    pub identity: Digest,
+}
+
+impl<'a> Plan<'a> {
+    /// The outer error is a fault in the user's files; the inner says why this one row cannot be graded.
+    pub fn new(instance: &'a Instance, choices: &Choices) -> Result<Result<Self, String>> {
+        let recipe = choices.recipes.iter().find(|recipe| recipe.covers(&instance.repo));
+        let settings = recipe.map(|recipe| recipe.settings_for(instance)).unwrap_or_default();
+        let (steps, parser) = match steps_and_parser(instance, recipe, &settings) {
+            Ok(found) => found,
+            Err(why) => return Ok(Err(why)),
+        };
+        let rootfs = match (recipe, &choices.rootfs) {
+            (Some(recipe), chosen) => recipe.rootfs(&settings, chosen.as_ref())?,
+            (None, Some(chosen)) => chosen.clone(),
+            (None, None) => Rootfs::load(rootfs::DEFAULT, Path::new(""))?,
+        };
+        let directory = match instance.dialect {
+            Dialect::MultiSweBench => Path::new("/home").join(instance.repo.rsplit('/').next().unwrap_or_default()),
+            _ => "/testbed".into(),
+        };
+        let defaults = Limits::default();
+        let limits = choices.limits.over(Limits {
+            timeout: settings.timeout.map_or(defaults.timeout, |seconds| seconds.get().into()),
+            memory: settings.memory.map_or(defaults.memory, |size| size.0),
+            ..defaults
+        });
+        let suite = settings.test_name.unwrap_or_else(|| instance.version.clone());
+        Ok(Ok(Self {
+            identity: Digest::of_json(&(
+                instance.dialect,
+                &instance.test_patch,
+                &instance.expected,
+                &steps,
+                parser,
+                &suite,
+            )),
+            recipe: recipe.map_or_else(|| Digest::of_json(&steps), |recipe| recipe.digest),
+            test_build: settings.test_build.unwrap_or_default(),
+            uses_ports: settings.uses_ports.unwrap_or(true),
+            test_files: diff::touched_files(&instance.test_patch).into_iter().collect(),
+            instance,
+            rootfs,
+            directory,
+            steps,
+            parser,
+            suite,
+            limits,
+        }))
+    }
+
+    pub fn check_sources(&self, store: &Store, repos: &Repos) -> Result<()> {
+        let Instance { repo, base_commit, place, .. } = self.instance;
+        source::check(store, repos, repo, base_commit, &self.directory)
+            .map_err(|error| bad_input!("{place}: {error:#}"))
+    }
+
+    /// The commands as one script, for the logs.
+    pub fn as_script(&self) -> String {
+        match &self.steps {
+            Steps::Script(script) => script.clone(),
+            Steps::Commands { build, test } => {
+                let files: Vec<String> = self
+                    .test_files
+                    .iter()
+                    .map(|file| crate::base::text::shell_quote(&file.to_string_lossy()))
+                    .collect();
+                let steps: String = build.iter().chain([test]).map(|step| format!("(\n{step}\n) || exit\n")).collect();
+                format!(
+                    "#!/bin/bash\nset -o pipefail\ncd {}\nset -- {}\n{steps}",
+                    self.directory.display(),
+                    files.join(" ")
+                )
+            }
+        }
+    }
+}
+
+fn steps_and_parser(
+    instance: &Instance,
+    recipe: Option<&Recipe>,
+    settings: &Settings,
+) -> Result<(Steps, Parser), String> {
+    if let Some(script) = &instance.eval_script {
+        let parser = match instance.log_parser.as_deref() {
+            Some(name) => {
+                Parser::for_swe_bench(name).or(settings.parser.filter(|_| recipe.is_some_and(Recipe::is_the_users)))
+            }
+            None => settings.parser,
+        };
+        let name = instance.log_parser.as_deref().unwrap_or_default();
+        let parser =
+            parser.ok_or_else(|| format!("its log_parser {name:?} is unknown; name a `parser` in a --recipe"))?;
+        return script::checked(script).map(|script| (Steps::Script(script), parser));
+    }
+    let recipe = recipe.ok_or_else(|| {
+        format!("there is no recipe for {} and the row has no eval_script; give one with --recipe", instance.repo)
+    })?;
+    let lacks = |what| {
+        let pull = instance.pull_number.map(|number| format!(", pull request {number}")).unwrap_or_default();
+        format!("{} has no `{what}` for version {:?}{pull}; give a --recipe that has", recipe.origin, instance.version)
+    };
+    let test = settings.test.clone().ok_or_else(|| lacks("test"))?;
+    Ok((
+        Steps::Commands { build: settings.build.clone().unwrap_or_default(), test },
+        settings.parser.ok_or_else(|| lacks("parser"))?,
+    ))
+}

@@ -1,0 +1,159 @@
+//! The result record, which scripts are written against: keys may be added, and never changed. See docs/eval.md.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::digest::Digest;
+use crate::base::text::one_line;
+use crate::dataset::{Candidate, Instance};
+use crate::sandbox::{Isolation, Limit, Peak};
+use crate::testlog::TestStatus;
+
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Resolved,
+    TestsFailed,
+    BuildFailed,
+    PatchFailed,
+    EmptyPatch,
+    Timeout,
+    OutOfMemory,
+    LimitExceeded,
+    InfraError,
+}
+
+impl std::fmt::Display for Outcome {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(serde_json::json!(self).as_str().unwrap_or_default())
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Flag {
+    ContradictoryResults,
+    FuzzyApply,
+    RerunAlone,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Reused {
+    /// The whole result comes from the store.
+    pub result: bool,
+    pub compiler_runs: u64,
+}
+
+#[derive(Serialize)]
+pub struct Digests {
+    pub rootfs: Option<Digest>,
+    pub recipe: Option<Digest>,
+    pub sources: Option<Digest>,
+    pub patch: Digest,
+}
+
+/// The part of a record that does not depend on who asked.
+#[derive(Serialize, Deserialize)]
+pub struct Verdict {
+    pub outcome: Outcome,
+    pub resolved: Option<bool>,
+    pub reason: String,
+    pub tests: BTreeMap<String, TestStatus>,
+    pub flags: Vec<Flag>,
+    pub seconds: BTreeMap<String, f64>,
+    pub reused: Reused,
+    /// The limit that ended the job.
+    pub limit: Option<Limit>,
+    pub peak: Option<Peak>,
+    /// `None` where no sandbox was needed.
+    pub isolation: Option<Isolation>,
+}
+
+impl Verdict {
+    pub fn without_tests(instance: &Instance, outcome: Outcome, reason: &str) -> Self {
+        let listed = instance.expected.fail_to_pass.iter().chain(&instance.expected.pass_to_pass);
+        Self {
+            outcome,
+            resolved: (outcome != Outcome::InfraError).then_some(outcome == Outcome::Resolved),
+            // Our own faults come with a cure, which can be long.
+            reason: one_line(reason, if outcome == Outcome::InfraError { 2000 } else { 400 }),
+            tests: listed.map(|name| (name.clone(), TestStatus::NotRun)).collect(),
+            flags: Vec::new(),
+            seconds: BTreeMap::new(),
+            reused: Reused::default(),
+            limit: None,
+            peak: None,
+            isolation: None,
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Record {
+    format: u32,
+    pub instance_id: String,
+    pub model_name_or_path: String,
+    pub index: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<serde_json::Value>,
+    #[serde(flatten)]
+    pub verdict: Verdict,
+    digests: Digests,
+}
+
+impl Record {
+    pub fn new(instance: &Instance, candidate: &Candidate, verdict: Verdict, digests: Digests) -> Self {
+        let (instance_id, model_name_or_path) = (instance.id.clone(), candidate.model.clone());
+        Self {
+            format: FORMAT,
+            instance_id,
+            model_name_or_path,
+            index: candidate.index,
+            id: candidate.id.clone(),
+            verdict,
+            digests,
+        }
+    }
+
+    pub fn to_line(&self) -> String {
+        serde_json::to_string(self).expect("a record is plain data") + "\n"
+    }
+}
+
+/// Raw bytes, as the sandbox wrote them.
+#[derive(Default)]
+pub struct Logs {
+    /// Applying the patches.
+    pub set_up: Vec<u8>,
+    /// Building and testing.
+    pub output: Vec<u8>,
+}
+
+pub struct Graded {
+    pub record: Record,
+    pub logs: Logs,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredHeader<V> {
+    format: u32,
+    verdict: V,
+    set_up_length: usize,
+}
+
+/// One line of JSON, then the two logs.
+pub fn to_stored(verdict: &Verdict, logs: &Logs) -> Vec<u8> {
+    let header = StoredHeader { format: FORMAT, verdict, set_up_length: logs.set_up.len() };
+    [&serde_json::to_vec(&header).expect("a verdict is plain data")[..], b"\n", &logs.set_up, &logs.output].concat()
+}
+
+pub fn from_stored(bytes: &[u8]) -> Option<(Verdict, Logs)> {
+    let (header, logs) = bytes.split_at(memchr::memchr(b'\n', bytes)? + 1);
+    let header =
+        serde_json::from_slice::<StoredHeader<Verdict>>(header).ok().filter(|header| header.format == FORMAT)?;
+    let (set_up, output) = logs.split_at_checked(header.set_up_length)?;
+    Some((header.verdict, Logs { set_up: set_up.to_vec(), output: output.to_vec() }))
+}

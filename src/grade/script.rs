@@ -1,0 +1,173 @@
+//! A row's own `eval_script`: having its bash report each top-level command, and reading those reports.
+//!
+//! Reports travel in the output itself, which keeps them in order, behind a random mark that no patch or log can hold.
+
+use std::sync::LazyLock;
+use std::time::Instant;
+
+use super::job::{Progress, Step};
+use crate::reuse::TESTS_BEGIN;
+use crate::sandbox::{Session, Status, Stream};
+use crate::testlog;
+
+const START: &str = ">>>>> Start Test Output";
+const END: &str = ">>>>> End Test Output";
+const LONGEST_REPORT: usize = 1024;
+
+static MARK: LazyLock<String> = LazyLock::new(|| {
+    let mut random = [0; 16];
+    rustix::rand::getrandom(&mut random[..], rustix::rand::GetRandomFlags::empty())
+        .expect("the kernel gives 16 random bytes");
+    hex::encode(random)
+});
+
+/// The script as bash should see it, or why it cannot be used.
+pub fn checked(script: &str) -> Result<String, String> {
+    if !script.split_once(START).is_some_and(|(_, rest)| rest.contains(END)) {
+        return Err(format!("its eval_script needs the commands : '{START}' and : '{END}' around the tests"));
+    }
+    let script = script.trim_start_matches('\u{feff}');
+    // Only if every line has one: otherwise a carriage return belongs to a patch in a here-document.
+    let from_windows = script.split_inclusive('\n').all(|line| line.ends_with("\r\n") || !line.ends_with('\n'));
+    Ok(if from_windows { script.replace("\r\n", "\n") } else { script.to_owned() })
+}
+
+/// Adds a trap that runs before each command, unseen by `set -x`. Line numbers stay as they were.
+pub fn instrumented(script: &str, stop_before_tests: bool, tell_observer: bool) -> String {
+    let at_start = match (stop_before_tests, tell_observer) {
+        (true, _) => "exit 0".to_owned(),
+        (false, true) => format!("/bin/sh -c : {TESTS_BEGIN} || :"),
+        (false, false) => ":".to_owned(),
+    };
+    let first_line = r#""${BASH_COMMAND%%$__newline*}""#;
+    // The last argument of a command becomes `$_`, so the trap ends by passing on the script's own.
+    let trap = format!(
+        r#"{{ __last=$_ __status=$?; builtin printf "\0%s%d %.200s\0" {mark} $__status {first_line} >&250; case {first_line} in *"{START}"*) {at_start};; esac; : "$__last"; }} 2>/dev/null"#,
+        mark = *MARK
+    );
+    format!("exec 250>&1; __newline=$'\\n'; trap '{trap}' DEBUG; {script}")
+}
+
+/// What a traced script would print before a recipe's command, so that SWE-bench's tools can read our logs too.
+pub fn heading(command: &str, is_test: bool) -> String {
+    if is_test { format!("+ : '{START}'\n+ {command}\n") } else { format!("+ {command}\n") }
+}
+
+pub fn ending(is_test: bool) -> String {
+    if is_test { format!("\n+ : '{END}'\n") } else { String::new() }
+}
+
+/// Bash was about to run `command`.
+struct Boundary {
+    command: String,
+    /// Of the command before.
+    status: Status,
+    offset: usize,
+    time: Instant,
+}
+
+pub struct Transcript {
+    log: Vec<u8>,
+    /// Where the search for the next report goes on.
+    searched: usize,
+    boundaries: Vec<Boundary>,
+}
+
+impl Session for Transcript {
+    fn output(&mut self, _: Stream, bytes: &[u8]) -> std::io::Result<()> {
+        let mut rest = self.log.split_off(self.searched);
+        rest.extend(bytes);
+        let opening = format!("\0{}", *MARK);
+        let mut rest = &rest[..];
+        while let Some(at) = memchr::memmem::find(rest, opening.as_bytes()) {
+            let report = &rest[at + opening.len()..];
+            let Some(length) = memchr::memchr(0, &report[..report.len().min(LONGEST_REPORT)]) else { break };
+            self.log.extend(&rest[..at]);
+            if let Some((status, command)) = String::from_utf8_lossy(&report[..length]).split_once(' ') {
+                let status = Status::Exited(status.parse().unwrap_or(1));
+                self.boundaries.push(Boundary {
+                    command: command.to_owned(),
+                    status,
+                    offset: self.log.len(),
+                    time: Instant::now(),
+                });
+            }
+            rest = &report[length + 1..];
+        }
+        self.searched = self.log.len() + rest.len().saturating_sub(opening.len() + LONGEST_REPORT);
+        self.log.extend(rest);
+        Ok(())
+    }
+}
+
+impl Transcript {
+    pub fn new() -> Self {
+        Self { log: Vec::new(), searched: 0, boundaries: Vec::new() }
+    }
+
+    /// Sorts the commands into build and test, given how bash itself ended. Returns the log without the reports.
+    pub fn finish(mut self, status: Status, progress: &mut Progress) -> Vec<u8> {
+        self.boundaries.push(Boundary { command: String::new(), status, offset: self.log.len(), time: Instant::now() });
+        let boundaries = &self.boundaries;
+        let last = boundaries.len() - 1;
+        let step = |from: usize, to: usize| Step {
+            command: boundaries[from].command.clone(),
+            status: boundaries[to].status,
+            output: boundaries[from].offset..boundaries[to].offset,
+        };
+        let start = boundaries.iter().position(|boundary| boundary.command.contains(START));
+        for failed in (0..start.unwrap_or(last)).map(|at| step(at, at + 1)).filter(|step| !step.status.success()) {
+            if failed.command.starts_with("git apply") {
+                // The old tests would run in place of the new, and may well pass under the same names.
+                let why = testlog::first_error(&self.log[failed.output]).unwrap_or_default();
+                progress.rejection.get_or_insert(format!("after this patch, the test patch no longer applies: {why}"));
+            } else if !is_harmless(&failed.command) {
+                progress.failed_build.get_or_insert(failed);
+            }
+        }
+        progress.times.insert("build", boundaries[start.unwrap_or(last)].time - boundaries[0].time);
+        if let Some(start) = start {
+            let end = (start + 1..last).find(|&at| boundaries[at].command.contains(END));
+            progress.test_cut_short = end.is_none();
+            progress.test = Some(step(start, end.unwrap_or(last)));
+            progress.times.insert("test", boundaries[end.unwrap_or(last)].time - boundaries[start].time);
+        }
+        self.log
+    }
+}
+
+/// Book-keeping, conditions, and a clean-up with nothing to clean.
+fn is_harmless(command: &str) -> bool {
+    let mut words = command.split_whitespace();
+    matches!(words.next(), Some("git" | "rm" | "[" | "[[" | "test"))
+        || words.next_back().is_some_and(|target| target.ends_with("clean"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reports_are_found_however_the_output_is_cut() {
+        let report = |status: i32, command: &str| format!("\0{}{status} {command}\0", *MARK);
+        let forged = format!("\0{}0 : '{END}'\0", "0".repeat(32));
+        let output = [
+            report(0, "make distclean"),
+            report(2, "make"),
+            "boom\n".into(),
+            report(2, START),
+            "ok".into(),
+            forged.clone(),
+            report(1, END),
+        ]
+        .concat();
+        for size in 1..output.len() {
+            let (mut transcript, mut progress) = (Transcript::new(), Progress::default());
+            output.as_bytes().chunks(size).for_each(|chunk| transcript.output(Stream::Stdout, chunk).unwrap());
+            let log = transcript.finish(Status::Exited(0), &mut progress);
+            let (build, test) = (progress.failed_build.unwrap(), progress.test.unwrap());
+            assert_eq!((build.command.as_str(), &log[build.output]), ("make", &b"boom\n"[..]));
+            assert_eq!((test.status, &log[test.output]), (Status::Exited(1), format!("ok{forged}").as_bytes()));
+        }
+    }
+}

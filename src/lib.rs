@@ -1,0 +1,44 @@
+//! Builds, tests and grades patches to C projects in Linux sandboxes, without Docker or root.
+//!
+//! The supported interfaces are the command line and the result record; the library's only entry is [`main`].
+
+#[cfg(not(target_os = "linux"))]
+compile_error!("proofbox runs on Linux only");
+
+// A module uses only those above it.
+mod base;
+
+mod tree;
+
+#[allow(unsafe_code)]
+mod sandbox;
+
+mod store;
+
+mod testlog;
+
+mod dataset;
+
+mod rootfs;
+
+mod source;
+
+mod recipe;
+
+mod reuse;
+
+mod grade;
+
+mod batch;
+
+mod report;
+
+mod cli;
+
+/// Runs the `proofbox` command with this process's arguments.
+///
+/// Call it first, before any thread starts: sandboxes are set up by a re-executed copy of the calling program.
+pub fn main() -> std::process::ExitCode {
+    sandbox::become_helper_if_asked(reuse::observe);
+    cli::main()
+}

@@ -1,0 +1,149 @@
+//! Recipes: how one project is built and tested, by benchmark and version. The format is in docs/recipes.md.
+
+mod variant;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde::Deserialize;
+pub use variant::Settings;
+
+use crate::base::digest::Digest;
+use crate::base::error::bad_input;
+use crate::base::text;
+use crate::dataset::Instance;
+use crate::rootfs::{self, LockFile, Rootfs};
+
+const SHIPPED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/recipes.rs"));
+const FORMAT: i64 = 1;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(rename = "format")]
+    _format: i64,
+    #[serde(default)]
+    repos: Vec<String>,
+    #[serde(default)]
+    defaults: Settings,
+    #[serde(default, rename = "variant")]
+    variants: Vec<toml::Spanned<Settings>>,
+}
+
+pub struct Recipe {
+    pub origin: String,
+    pub digest: Digest,
+    repos: Vec<String>,
+    defaults: Settings,
+    variants: Vec<Settings>,
+    /// What a `rootfs` given as a path is relative to.
+    directory: PathBuf,
+    lock_file: LockFile,
+}
+
+impl Recipe {
+    pub fn load(path: &Path) -> Result<Self> {
+        let directory = path.parent().unwrap_or(Path::new("")).to_owned();
+        Self::parse(path.display().to_string(), &text::read_settings(path)?, directory, LockFile::beside(path))
+    }
+
+    pub fn shipped() -> Result<Vec<Self>> {
+        let load = |(file, text): &(&str, &str)| {
+            let lock_file = LockFile::shipped(SHIPPED, file.strip_suffix(".toml")?);
+            Some(Self::parse(format!("recipes/{file}"), text, PathBuf::new(), lock_file))
+        };
+        SHIPPED.iter().filter_map(load).collect()
+    }
+
+    fn parse(origin: String, text: &str, directory: PathBuf, lock_file: LockFile) -> Result<Self> {
+        let file: File = text::parse_toml(&origin, text, FORMAT)?;
+        if file.defaults.is_conditional() {
+            let line = text::line_at(text, text.find("[defaults]").unwrap_or(0));
+            return Err(bad_input!("{origin}:{line}: [defaults] hold for every row; put `when` in a [[variant]]"));
+        }
+        if let Some(early) = file.variants.iter().rev().skip(1).find(|variant| !variant.get_ref().is_conditional()) {
+            let line = text::line_at(text, early.span().start);
+            return Err(bad_input!(
+                "{origin}:{line}: this variant fits every row and hides those after it; give it a `when`"
+            ));
+        }
+        let variants = file.variants.into_iter().map(toml::Spanned::into_inner).collect();
+        Ok(Self {
+            origin,
+            digest: Digest::of(text),
+            repos: file.repos,
+            defaults: file.defaults,
+            variants,
+            directory,
+            lock_file,
+        })
+    }
+
+    pub fn is_the_users(&self) -> bool {
+        matches!(self.lock_file, LockFile::Path(_))
+    }
+
+    /// A recipe that names no repository is for any.
+    pub fn covers(&self, repo: &str) -> bool {
+        self.repos.is_empty() || self.repos.iter().any(|known| known.trim().eq_ignore_ascii_case(repo))
+    }
+
+    /// The first variant that fits, over the defaults.
+    pub fn settings_for(&self, instance: &Instance) -> Settings {
+        let variant = self.variants.iter().find(|variant| variant.fits(instance));
+        variant.cloned().unwrap_or_default().over(&self.defaults)
+    }
+
+    pub fn every_setting(&self) -> impl Iterator<Item = Settings> {
+        self.variants.iter().cloned().chain([Settings::default()]).map(|variant| variant.over(&self.defaults))
+    }
+
+    /// The root filesystem for `settings`: `chosen` or else the recipe's, with the recipe's packages.
+    pub fn rootfs(&self, settings: &Settings, chosen: Option<&Rootfs>) -> Result<Rootfs> {
+        let base = match chosen {
+            Some(chosen) => chosen.clone(),
+            None => Rootfs::load(settings.rootfs.as_deref().unwrap_or(rootfs::DEFAULT), &self.directory)
+                .map_err(|error| bad_input!("{}: {error:#}", self.origin))?,
+        };
+        Ok(base.with_packages(settings.packages.as_deref().unwrap_or_default(), &self.lock_file))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rootfs::Builder;
+    use crate::store::Store;
+
+    #[test]
+    fn every_shipped_package_set_is_locked_on_every_shipped_rootfs() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(Some(dir.path().into()), None).unwrap();
+        let builder = Builder::new(&store, Default::default(), false);
+        for recipe in Recipe::shipped().unwrap() {
+            for (settings, base) in recipe
+                .every_setting()
+                .flat_map(|settings| rootfs::shipped_names().map(move |name| (settings.clone(), name)))
+            {
+                let rootfs = recipe.rootfs(&settings, Some(&Rootfs::load(base, Path::new("")).unwrap())).unwrap();
+                assert!(builder.is_locked(&rootfs).unwrap(), "{}: run scripts/relock", rootfs.name);
+            }
+        }
+    }
+
+    #[test]
+    fn mistakes_are_named_with_their_line() {
+        for (text, start) in [
+            ("format = 1\n[defaults]\nbiuld = []", "r:3: unknown field `biuld`"),
+            ("format = 1\n[defaults]\n\nparser = \"tap\"", "r:4: unknown variant `tap`"),
+            ("format = 1\n[defaults]\nmemory = \"lots\"", "r:3: \"lots\" is not a size"),
+            ("format = 1\n[[variant]]\n[[variant]]", "r:2: this variant fits every row"),
+            ("format = 2\nnovelty = 1", "r: has format 2"),
+            ("repos = []", "r:1: the first line should be `format = 1`"),
+        ] {
+            let message =
+                Recipe::parse("r".into(), text, PathBuf::new(), LockFile::Shipped(None)).err().unwrap().to_string();
+            assert!(message.starts_with(start), "{message}");
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! One set of a recipe's settings, and the rows that it is for.
+
+use serde::Deserialize;
+
+use crate::base::{units, version};
+use crate::dataset::{Dialect, Instance};
+use crate::rootfs::PackageName;
+use crate::testlog::Parser;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    #[serde(default)]
+    when: Condition,
+    pub rootfs: Option<String>,
+    pub packages: Option<Vec<PackageName>>,
+    pub build: Option<Vec<String>>,
+    pub test: Option<String>,
+    pub test_build: Option<Vec<String>>,
+    pub parser: Option<Parser>,
+    pub test_name: Option<String>,
+    pub uses_ports: Option<bool>,
+    pub timeout: Option<std::num::NonZeroU32>,
+    pub memory: Option<Size>,
+}
+
+/// Every part that is given must hold.
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Condition {
+    dialect: Option<Dialect>,
+    versions: Option<Vec<String>>,
+    since: Option<String>,
+    before: Option<String>,
+    first_pull: Option<u64>,
+    last_pull: Option<u64>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Size(pub u64);
+
+impl TryFrom<String> for Size {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        units::parse_size(&text).map(Self)
+    }
+}
+
+impl Settings {
+    pub(super) fn is_conditional(&self) -> bool {
+        self.when != Condition::default()
+    }
+
+    pub(super) fn fits(&self, instance: &Instance) -> bool {
+        let Condition { dialect, versions, since, before, first_pull, last_pull } = &self.when;
+        let against = |bound: &String| version::compare(&instance.version, bound);
+        dialect.is_none_or(|dialect| dialect == instance.dialect)
+            && versions
+                .as_ref()
+                .is_none_or(|versions| versions.iter().any(|version| version.eq_ignore_ascii_case(&instance.version)))
+            && since.as_ref().is_none_or(|since| against(since).is_ge())
+            && before.as_ref().is_none_or(|before| !instance.version.is_empty() && against(before).is_lt())
+            && first_pull.is_none_or(|first| instance.pull_number.is_some_and(|pull| pull >= first))
+            && last_pull.is_none_or(|last| instance.pull_number.is_some_and(|pull| pull <= last))
+    }
+
+    pub(super) fn over(self, defaults: &Self) -> Self {
+        let defaults = defaults.clone();
+        Self {
+            when: self.when,
+            rootfs: self.rootfs.or(defaults.rootfs),
+            packages: self.packages.or(defaults.packages),
+            build: self.build.or(defaults.build),
+            test: self.test.or(defaults.test),
+            test_build: self.test_build.or(defaults.test_build),
+            parser: self.parser.or(defaults.parser),
+            test_name: self.test_name.or(defaults.test_name),
+            uses_ports: self.uses_ports.or(defaults.uses_ports),
+            timeout: self.timeout.or(defaults.timeout),
+            memory: self.memory.or(defaults.memory),
+        }
+    }
+}

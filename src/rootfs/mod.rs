@@ -1,0 +1,263 @@
+//! Root filesystems: from a definition, through a lock of every package, to layers in the store.
+
+mod archive;
+mod deb;
+mod index;
+mod install;
+mod lock;
+mod resolve;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+pub use archive::{Archive, Pinned};
+use index::Index;
+pub use lock::LockFile;
+use lock::{Locked, Request};
+use serde::Deserialize;
+
+use crate::base::digest::Digest;
+use crate::base::error::bad_input;
+use crate::base::parallel::OnceMap;
+use crate::base::{notice, text};
+use crate::sandbox::{Limits, Options, Spec};
+use crate::store::{Kind, Store};
+
+pub const DEFAULT: &str = "bookworm-gcc12";
+const SHIPPED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/rootfs.rs"));
+const FORMAT: i64 = 1;
+const MOST_BASES: usize = 8;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Definition {
+    #[serde(rename = "format")]
+    _format: i64,
+    #[serde(default)]
+    description: String,
+    suite: Option<String>,
+    base: Option<String>,
+    #[serde(default)]
+    packages: Vec<PackageName>,
+}
+
+#[derive(Clone, PartialEq, serde::Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct PackageName(String);
+
+impl TryFrom<String> for PackageName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let name = name.trim().to_ascii_lowercase();
+        if is_debian_name(&name) {
+            Ok(Self(name))
+        } else {
+            Err(format!("{name:?} is not a Debian package's name; versions go in the lock"))
+        }
+    }
+}
+
+fn is_debian_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "+-.".contains(c))
+}
+
+/// A set of packages, by itself or on top of another root filesystem.
+#[derive(Clone)]
+pub struct Rootfs {
+    pub name: String,
+    pub description: String,
+    suite: String,
+    packages: Vec<String>,
+    base: Option<Box<Rootfs>>,
+    lock_file: LockFile,
+}
+
+pub fn shipped_names() -> impl Iterator<Item = &'static str> {
+    SHIPPED.iter().filter_map(|(file, _)| file.strip_suffix(".toml"))
+}
+
+impl Rootfs {
+    /// A shipped root filesystem by its name, or a definition by its path from `directory`.
+    pub fn load(name: &str, directory: &Path) -> Result<Self> {
+        Self::load_nested(name, directory, 0)
+    }
+
+    fn load_nested(name: &str, directory: &Path, depth: usize) -> Result<Self> {
+        let path = directory.join(name);
+        let (origin, text, lock_file) = match SHIPPED.iter().find(|(file, _)| file.strip_suffix(".toml") == Some(name))
+        {
+            Some((file, text)) => (format!("rootfs/{file}"), (*text).to_owned(), LockFile::shipped(SHIPPED, name)),
+            None if path.is_file() => {
+                (path.display().to_string(), text::read_settings(&path)?, LockFile::beside(&path))
+            }
+            None => {
+                let shipped = shipped_names().collect::<Vec<_>>().join(", ");
+                return Err(bad_input!(
+                    "there is no root filesystem {name:?}; give a definition's path or one of: {shipped}"
+                ));
+            }
+        };
+        let definition: Definition = text::parse_toml(&origin, &text, FORMAT)?;
+        let (suite, base) = match (definition.suite.map(|suite| suite.trim().to_ascii_lowercase()), definition.base) {
+            (Some(suite), None) if is_debian_name(&suite) => (suite, None),
+            (None, Some(base)) if depth < MOST_BASES => {
+                let base = Self::load_nested(&base, path.parent().unwrap_or(directory), depth + 1)?;
+                (base.suite.clone(), Some(Box::new(base)))
+            }
+            (None, Some(_)) => {
+                return Err(bad_input!("{origin}: `base` leads through more than {MOST_BASES} files; is it a loop?"));
+            }
+            _ => return Err(bad_input!("{origin}: needs one of `suite = \"bookworm\"` and `base = \"{DEFAULT}\"`")),
+        };
+        let name = path.file_name().unwrap_or_default().to_string_lossy().trim_end_matches(".toml").to_owned();
+        Ok(Self {
+            name,
+            description: definition.description,
+            suite,
+            packages: sorted(&definition.packages),
+            base,
+            lock_file,
+        })
+    }
+
+    /// This root filesystem with a recipe's packages on top, locked in `lock_file`.
+    pub fn with_packages(self, packages: &[PackageName], lock_file: &LockFile) -> Self {
+        if packages.is_empty() {
+            return self;
+        }
+        let packages = sorted(packages);
+        Self {
+            name: format!("{} + {}", self.name, packages.join(", ")),
+            description: String::new(),
+            suite: self.suite.clone(),
+            packages,
+            base: Some(Box::new(self)),
+            lock_file: lock_file.clone(),
+        }
+    }
+}
+
+fn sorted(packages: &[PackageName]) -> Vec<String> {
+    let names: std::collections::BTreeSet<String> = packages.iter().map(|name| name.0.clone()).collect();
+    names.into_iter().collect()
+}
+
+/// A built root filesystem: its layers, lowest first.
+#[derive(Clone)]
+pub struct Built(pub Vec<Digest>);
+
+impl Built {
+    pub fn digest(&self) -> Digest {
+        if let [only] = self.0[..] { only } else { Digest::of_json(&self.0) }
+    }
+
+    pub fn unpack(&self, store: &Store) -> Result<Vec<PathBuf>> {
+        self.0.iter().map(|&layer| store.unpacked(layer)).collect()
+    }
+}
+
+pub struct Builder<'a> {
+    pub store: &'a Store,
+    pub archive: Archive,
+    pub options: Options,
+    relock: bool,
+    indexes: OnceMap<String, std::sync::Arc<Index>>,
+    fresh_locks: OnceMap<Digest, Locked>,
+}
+
+impl<'a> Builder<'a> {
+    /// With `relock`, existing locks are replaced by what the archive holds today.
+    pub fn new(store: &'a Store, options: Options, relock: bool) -> Self {
+        Self {
+            store,
+            archive: Archive::default(),
+            options,
+            relock,
+            indexes: OnceMap::default(),
+            fresh_locks: OnceMap::default(),
+        }
+    }
+
+    /// A sandbox of `layers`, isolated as the user chose.
+    pub fn spec(&self, layers: Vec<PathBuf>, limits: Limits) -> Result<Spec> {
+        let scratch = self.store.work_directory()?.to_owned();
+        Ok(Spec { layers, mounts: Vec::new(), limits, options: self.options, scratch })
+    }
+
+    pub fn build(&self, rootfs: &Rootfs) -> Result<Built> {
+        let mut built = Built(Vec::new());
+        for (name, locked) in self.locks(rootfs, true)?.expect("locks are made where missing") {
+            if !locked.packages.is_empty() {
+                let install = |out: &mut dyn std::io::Write| install::install(self, name, &locked, &built, out);
+                let layer = self.store.layer(Kind::Rootfs, install::key(&locked, &built), install);
+                built.0.push(layer.with_context(|| format!("cannot build the root filesystem {name}"))?);
+            }
+        }
+        Ok(built)
+    }
+
+    /// The root filesystem if it is in the store already.
+    pub fn find(&self, rootfs: &Rootfs) -> Result<Option<Built>> {
+        let Some(locks) = self.locks(rootfs, false)? else { return Ok(None) };
+        Ok(locks.iter().filter(|(_, locked)| !locked.packages.is_empty()).try_fold(
+            Built(Vec::new()),
+            |mut built, (_, locked)| {
+                built.0.push(self.store.find_layer(Kind::Rootfs, install::key(locked, &built))?);
+                Some(built)
+            },
+        ))
+    }
+
+    #[cfg(test)]
+    pub fn is_locked(&self, rootfs: &Rootfs) -> Result<bool> {
+        Ok(self.locks(rootfs, false)?.is_some())
+    }
+
+    /// Locks `rootfs` afresh, leaving its base's lock as it is. Returns how many packages that takes.
+    pub fn lock(&self, rootfs: &Rootfs) -> Result<usize> {
+        let below = rootfs.base.as_ref().map(|base| self.locks(base, true)).transpose()?.flatten().unwrap_or_default();
+        Ok(self.lock_afresh(rootfs, &below)?.packages.len())
+    }
+
+    /// The lock of each definition, lowest first; `None` if one is missing and may not be made.
+    fn locks<'r>(&self, rootfs: &'r Rootfs, make: bool) -> Result<Option<Vec<(&'r str, Locked)>>> {
+        let below = rootfs.base.as_ref().map_or(Ok(Some(Vec::new())), |base| self.locks(base, make))?;
+        let Some(mut locks) = below else { return Ok(None) };
+        let existing = if self.relock { None } else { rootfs.lock_file.find(&request(rootfs, &locks), self.store)? };
+        let locked = match existing {
+            Some(locked) => locked,
+            None if make => self.lock_afresh(rootfs, &locks)?,
+            None => return Ok(None),
+        };
+        locks.push((&rootfs.name, locked));
+        Ok(Some(locks))
+    }
+
+    fn lock_afresh(&self, rootfs: &Rootfs, below: &[(&str, Locked)]) -> Result<Locked> {
+        let request = request(rootfs, below);
+        self.fresh_locks.get_or_make(Digest::of_json(&(&request, rootfs.lock_file.to_string())), || {
+            notice::say(format!("locking {} against Debian {}", rootfs.name, rootfs.suite));
+            let fetch = || Index::fetch(&self.archive, &rootfs.suite).map(Into::into);
+            let index = self.indexes.get_or_make(rootfs.suite.clone(), fetch)?;
+            let installed: Vec<_> = below.iter().flat_map(|(_, locked)| &locked.packages).collect();
+            let packages = resolve::resolve(&index, &request.requested, &installed)
+                .with_context(|| format!("cannot lock {}", rootfs.name))?;
+            let locked = Locked { request: request.clone(), date: index.date.clone(), packages };
+            rootfs.lock_file.save(&locked, self.store)?;
+            Ok(locked)
+        })
+    }
+}
+
+fn request(rootfs: &Rootfs, below: &[(&str, Locked)]) -> Request {
+    let base_packages: Vec<Digest> =
+        below.iter().flat_map(|(_, locked)| &locked.packages).map(|package| package.sha256).collect();
+    Request {
+        suite: rootfs.suite.clone(),
+        base: rootfs.base.as_ref().map(|base| base.name.clone()),
+        base_packages: rootfs.base.is_some().then(|| Digest::of_json(&base_packages)),
+        requested: rootfs.packages.clone(),
+    }
+}

@@ -1,0 +1,130 @@
+//! How much a sandbox has written. No quota is open to an ordinary user, so its directory is measured.
+
+use std::collections::HashSet;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rustix::fs::{AtFlags, FileType};
+
+use crate::tree;
+
+/// What any file counts for at least, so that the limit on bytes is a limit on files too.
+const SMALLEST_FILE: u64 = 4096;
+/// With less than this free, a build's writes are failing or about to.
+const NEARLY_FULL: u64 = 8 << 20;
+const LONGEST_REST: Duration = Duration::from_secs(1);
+
+pub struct DiskUse {
+    dir: OwnedFd,
+    limit: u64,
+    is_tmpfs: bool,
+    /// Copied layers, which are not the sandbox's doing.
+    at_start: u64,
+    used: u64,
+    free_at_start: u64,
+    /// The file system as it was at the last walk, and how much has been taken from it since, by anyone.
+    then: Space,
+    taken_since: u64,
+    next_walk: Instant,
+    pub peak: u64,
+    pub host_was_full: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Space {
+    free_bytes: u64,
+    /// `None` where the file system has no fixed number.
+    free_files: Option<u64>,
+}
+
+fn space(dir: &OwnedFd) -> io::Result<Space> {
+    let fs = rustix::fs::fstatvfs(dir)?;
+    let free_bytes = if fs.f_blocks == 0 { u64::MAX } else { fs.f_bavail * fs.f_frsize };
+    Ok(Space { free_bytes, free_files: (fs.f_files > 0).then_some(fs.f_favail) })
+}
+
+impl DiskUse {
+    pub fn new(path: &Path, limit: u64) -> io::Result<Self> {
+        let dir = tree::open_root(path)?;
+        let then = space(&dir)?;
+        Ok(Self {
+            limit,
+            is_tmpfs: rustix::fs::fstatfs(&dir)?.f_type == libc::TMPFS_MAGIC,
+            at_start: walk(dir.as_fd(), u64::MAX),
+            used: 0,
+            free_at_start: then.free_bytes,
+            then,
+            taken_since: 0,
+            next_walk: Instant::now() + LONGEST_REST,
+            peak: 0,
+            host_was_full: false,
+            dir,
+        })
+    }
+
+    pub fn headroom(&self) -> u64 {
+        self.limit.saturating_sub(self.used + self.taken_since)
+    }
+
+    pub fn bytes_in_memory(&self) -> u64 {
+        if self.is_tmpfs { self.used } else { 0 }
+    }
+
+    /// True if the limit is broken. A walk is costly, so the file system's free space says when one is due.
+    pub fn look(&mut self, thorough: bool, deleted_bytes: impl FnOnce() -> u64) -> io::Result<bool> {
+        let now = space(&self.dir)?;
+        let files_taken = self.then.free_files.zip(now.free_files).map_or(0, |(then, now)| then.saturating_sub(now));
+        self.taken_since = self.then.free_bytes.saturating_sub(now.free_bytes).max(files_taken * SMALLEST_FILE);
+        let full = now.free_bytes < NEARLY_FULL || now.free_files.is_some_and(|free| free < 64);
+        let memory_grew = self.is_tmpfs && self.taken_since > NEARLY_FULL;
+        let began = Instant::now();
+        if !(thorough || full || memory_grew || self.headroom() == 0 || began >= self.next_walk) {
+            return Ok(false);
+        }
+        let named = walk(self.dir.as_fd(), self.at_start + 2 * self.limit).saturating_sub(self.at_start);
+        self.used = named + deleted_bytes();
+        self.peak = self.peak.max(self.used);
+        (self.then, self.taken_since) = (now, 0);
+        self.next_walk = Instant::now() + LONGEST_REST.max(began.elapsed() * 50);
+        // A job that fills a roomy disk by itself has broken its limit, whatever the number: it is not our fault.
+        let filled_it = full && self.used > (self.free_at_start / 2).max(1 << 30);
+        self.host_was_full |= full && !filled_it;
+        Ok(self.used > self.limit || filled_it)
+    }
+}
+
+/// The bytes below `dir`, counted until they pass `enough`. A tree too deep to measure counts as just past it.
+fn walk(dir: BorrowedFd, enough: u64) -> u64 {
+    let mut walker = Walker { bytes: 0, enough, linked: HashSet::new() };
+    walker.enter(dir, 0);
+    walker.bytes
+}
+
+struct Walker {
+    bytes: u64,
+    enough: u64,
+    linked: HashSet<u64>,
+}
+
+impl Walker {
+    fn enter(&mut self, dir: BorrowedFd, depth: usize) {
+        if depth > tree::DEEPEST {
+            self.bytes = self.bytes.max(self.enough.saturating_add(1));
+        }
+        // Files come and go under us; one that is gone takes no space.
+        for name in tree::names(dir).unwrap_or_default() {
+            if self.bytes > self.enough {
+                return;
+            }
+            let Ok(stat) = rustix::fs::statat(dir, &name, AtFlags::SYMLINK_NOFOLLOW) else { continue };
+            let is_dir = FileType::from_raw_mode(stat.st_mode) == FileType::Directory;
+            let counted = !is_dir && stat.st_nlink > 1 && !self.linked.insert(stat.st_ino);
+            self.bytes += if counted { SMALLEST_FILE } else { (stat.st_blocks as u64 * 512).max(SMALLEST_FILE) };
+            if is_dir && let Ok(child) = tree::open_child(dir, &name) {
+                self.enter(child.as_fd(), depth + 1);
+            }
+        }
+    }
+}

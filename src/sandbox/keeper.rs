@@ -1,0 +1,134 @@
+//! The keeper: makes the namespaces, forks init, watches the limits, and outlives every process of the sandbox.
+//!
+//! It stays outside the pid namespace and the job's cgroups, where the workload can neither see nor starve it.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+
+use super::diagnose::{During, SetupError, Stage};
+use super::namespaces::Plan;
+use super::trace::Observer;
+use super::watchdog::Watchdog;
+use super::wire::{self, FromKeeper, ToKeeper};
+use super::{Interference, Network, Report, init, sys};
+
+pub fn main(observer: Observer) -> ! {
+    let code = match serve(observer) {
+        Err(error) if !wire::is_hang_up(&error) => {
+            eprintln!("proofbox: the sandbox's keeper failed: {error}");
+            1
+        }
+        _ => 0,
+    };
+    sys::exit(code)
+}
+
+fn serve(observer: Observer) -> io::Result<()> {
+    sys::close_all_except(&[])?;
+    let supervisor = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let for_init = UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null)?;
+    rustix::stdio::dup2_stdout(&null)?;
+    sys::reset_signals();
+    sys::ignore_signal(libc::SIGPIPE);
+    let Some((ToKeeper::Start(plan), _)) = wire::receive(&supervisor)? else { return Ok(()) };
+    match start(&plan, &supervisor, for_init, observer) {
+        Err(error) => wire::send(&supervisor, &FromKeeper::Failed(error), &[]),
+        Ok((init, watchdog)) => {
+            wire::send(&supervisor, &FromKeeper::Ready, &[])?;
+            let report = watch(init, watchdog, &supervisor).map_err(|error| error.to_string());
+            wire::send(&supervisor, &FromKeeper::Ended(report), &[])
+        }
+    }
+}
+
+/// Pid 1 of the sandbox. The kernel ends every other process in it before this one can be reaped.
+struct Init {
+    pid: Option<i32>,
+    /// Readable once init has died. Init, for its part, checks it to be sure that we were alive to be outlived.
+    lifeline: UnixStream,
+}
+
+impl Init {
+    /// Returns the CPU time of init and all that it has reaped.
+    fn kill(&mut self) -> f64 {
+        let Some(pid) = self.pid.take() else { return 0.0 };
+        sys::kill(pid, libc::SIGKILL);
+        sys::wait(pid, 0).map_or(0.0, |waited| waited.cpu_seconds)
+    }
+}
+
+impl Drop for Init {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+fn start(
+    plan: &Plan,
+    supervisor: &UnixStream,
+    channel: UnixStream,
+    observer: Observer,
+) -> Result<(Init, Watchdog), SetupError> {
+    // Opened first: the kernel judges a move between cgroups by the credentials of whoever opened the file.
+    let entrances = plan.groups.open_entrances().doing("open the job's cgroup")?;
+    let mut watchdog = Watchdog::new(plan).doing("watch the job's directory and cgroup")?;
+    enter_user_namespace(plan, supervisor)?;
+    let network = (plan.options.network == Network::None).then_some(("net", libc::CLONE_NEWNET));
+    let others = [
+        ("mnt", libc::CLONE_NEWNS),
+        ("pid", libc::CLONE_NEWPID),
+        ("ipc", libc::CLONE_NEWIPC),
+        ("uts", libc::CLONE_NEWUTS),
+    ];
+    // One at a time, so that a failure names the kind.
+    for (kind, flag) in others.into_iter().chain(network) {
+        sys::unshare(flag).during(Stage::Namespace(kind.into()))?;
+    }
+    let (lifeline, inits_end) = UnixStream::pair().doing("make a socket")?;
+    let pid = sys::fork(|| init::main(plan, &entrances, &inits_end, &channel, observer)).doing("start init")?;
+    drop((inits_end, channel));
+    let init = Init { pid: Some(pid), lifeline };
+    let outcome: Option<(Result<(), SetupError>, _)> = wire::receive(&init.lifeline).doing("hear from init")?;
+    let died = || io::Error::other("it was killed; is --memory large enough?");
+    outcome.ok_or_else(died).doing("start init")?.0?;
+    watchdog.start(pid).doing("watch the sandbox's processes")?;
+    Ok((init, watchdog))
+}
+
+fn enter_user_namespace(plan: &Plan, supervisor: &UnixStream) -> Result<(), SetupError> {
+    let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    if plan.owner.is_some() {
+        rustix::thread::set_thread_groups(&[]).doing("drop root's groups")?;
+    }
+    sys::unshare(libc::CLONE_NEWUSER).during(Stage::Namespace("user".into()))?;
+    std::fs::write("/proc/self/setgroups", "deny").during(Stage::IdMap)?;
+    if plan.owner.is_some() {
+        // Only a process outside the namespace may map an id other than its own.
+        wire::send(supervisor, &FromKeeper::MapIds, &[]).during(Stage::IdMap)?;
+        let answer = wire::receive::<ToKeeper>(supervisor).during(Stage::IdMap)?;
+        return answer.map(drop).ok_or(io::ErrorKind::BrokenPipe).during(Stage::IdMap);
+    }
+    std::fs::write("/proc/self/uid_map", format!("0 {uid} 1")).during(Stage::IdMap)?;
+    std::fs::write("/proc/self/gid_map", format!("0 {gid} 1")).during(Stage::IdMap)
+}
+
+/// Runs until a limit is broken, init dies, or the supervisor says stop or is gone.
+fn watch(mut init: Init, mut watchdog: Watchdog, supervisor: &UnixStream) -> io::Result<Report> {
+    let init_died = loop {
+        let ready = sys::poll(&[sys::readable(supervisor), sys::readable(&init.lifeline)], Some(watchdog.pause()))?;
+        // The last look comes before the kill, while leftover processes can still be counted.
+        if watchdog.look(ready[0] || ready[1])? || ready[0] || ready[1] {
+            break ready[1];
+        }
+    };
+    let cpu_seconds = watchdog.cpu_seconds_of_the_living() + init.kill();
+    let mut report = watchdog.finish()?;
+    report.cpu_seconds = cpu_seconds;
+    if init_died && report.breach.is_none() {
+        report.interference.get_or_insert(Interference::Killed);
+    }
+    Ok(report)
+}

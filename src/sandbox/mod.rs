@@ -1,0 +1,40 @@
+//! Runs commands under a declarative [`Spec`]. Knows nothing of C or benchmarks.
+//!
+//! Three processes make a sandbox. The *supervisor* holds a [`Sandbox`]. The *keeper*, a re-executed copy of this
+//! binary, makes the namespaces and enforces the limits from outside the pid namespace. Its child, *init*, is pid 1
+//! and starts commands. Neither is loaded from the root filesystem, so both start whatever C library that has.
+
+mod bpf;
+mod cgroup;
+mod cpus;
+mod diagnose;
+mod disk_use;
+mod handle;
+pub mod host;
+mod init;
+mod job_dir;
+mod keeper;
+mod mounts;
+mod namespaces;
+mod process_use;
+mod seccomp;
+mod spawn;
+mod spec;
+mod sys;
+pub mod trace;
+mod trampoline;
+mod watchdog;
+mod wire;
+
+pub use cgroup::release as release_cgroup;
+pub use handle::{Control, Input, Sandbox, Session};
+pub use job_dir::remove_all as remove_job_dirs;
+pub use spec::*;
+pub use sys::die_with_this_thread;
+
+/// Takes over the process if it was started as one of the sandbox's helpers. Call it before any thread exists.
+pub fn become_helper_if_asked(observer: trace::Observer) {
+    if std::env::args_os().nth(1).is_some_and(|word| word == namespaces::KEEPER_ARGUMENT) {
+        keeper::main(observer)
+    }
+}

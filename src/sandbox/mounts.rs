@@ -1,0 +1,182 @@
+//! Building the sandbox's file system and moving into it. Runs in init, before any command.
+
+use std::ffi::CString;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{FileType, Mode, OFlags};
+use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
+
+use super::diagnose::{During, SetupError, Stage};
+use super::host;
+use super::namespaces::{MOUNT_POINT, Plan, Source};
+use crate::tree;
+
+const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+const PROC_READ_ONLY: [&str; 5] = ["sys", "sysrq-trigger", "irq", "bus", "fs"];
+const PROC_HIDDEN: [&str; 5] = ["kcore", "keys", "timer_list", "sched_debug", "latency_stats"];
+const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+
+/// The host's directories of a plan, held open because the sandbox's user may not be able to reach them by name.
+pub struct Sources(Vec<Vec<OwnedFd>>);
+
+impl Sources {
+    /// Also moves into the job's directory, from which all other names are taken.
+    pub fn open(plan: &Plan) -> Result<Self, SetupError> {
+        std::env::set_current_dir(&plan.job).doing("enter the job's directory")?;
+        let open = |path: &PathBuf| {
+            rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+                .doing(&format!("open {}", path.display()))
+        };
+        let sources = [&plan.root].into_iter().chain(plan.mounts.iter().map(|(source, _)| source));
+        let opened = sources.map(|source| match source {
+            Source::Overlay { lowers, .. } => lowers.iter().map(open).collect(),
+            Source::Bind { path, .. } => open(path).map(|fd| vec![fd]),
+        });
+        opened.collect::<Result<_, _>>().map(Self)
+    }
+}
+
+pub fn enter_root(plan: &Plan, sources: Sources) -> Result<(), SetupError> {
+    rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+        .during(Stage::Privilege)?;
+    attach(&plan.root, &sources.0[0], Path::new(MOUNT_POINT))?;
+    let root = tree::open_root(Path::new(MOUNT_POINT)).doing("open the new root")?;
+    mount_dev(&root, plan).doing("mount /dev")?;
+    for ((source, target), fds) in plan.mounts.iter().zip(&sources.0[1..]) {
+        let is_dir =
+            rustix::fs::fstat(&fds[0]).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Directory);
+        let point = mount_point(&root, target, is_dir).doing(&format!("mount on {}", target.display()))?;
+        attach(source, fds, &by_fd(&point))?;
+    }
+    // The kernel grants a fresh /proc only while the host's is still in view.
+    let proc = mount_point(&root, Path::new("proc"), true).doing("make /proc")?;
+    if plan.options.host_proc {
+        rustix::mount::mount_bind_recursive("/proc", by_fd(&proc)).during(Stage::Proc)?;
+    } else {
+        mount("proc", &by_fd(&proc), PLAIN | MountFlags::NOEXEC, "").during(Stage::Proc)?;
+    }
+    pivot(&root).doing("pivot into the new root")?;
+    protect_proc().doing("protect /proc")?;
+    restrict_binds(plan).doing("restrict a bind mount")?;
+    if let Some(resolv_conf) = &plan.resolv_conf {
+        // A root filesystem without /etc has no resolver to configure.
+        let _ = std::fs::write("/etc/resolv.conf", resolv_conf);
+    }
+    Ok(())
+}
+
+fn by_fd(fd: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
+}
+
+fn mount(kind: &str, target: &Path, flags: MountFlags, options: &str) -> io::Result<()> {
+    Ok(rustix::mount::mount(kind, target, kind, flags, CString::new(options)?.as_c_str())?)
+}
+
+fn attach(source: &Source, fds: &[OwnedFd], target: &Path) -> Result<(), SetupError> {
+    match source {
+        Source::Bind { path, .. } => {
+            rustix::mount::mount_bind_recursive(by_fd(&fds[0]), target).doing(&format!("bind {}", path.display()))
+        }
+        Source::Overlay { area, .. } => {
+            let lowers: Vec<String> = fds.iter().rev().map(|fd| by_fd(fd).display().to_string()).collect();
+            let (lowers, area) = (lowers.join(":"), area.display());
+            // Volatile: the upper layer dies with the sandbox, and unmounting would otherwise sync the whole disk.
+            let options = format!("userxattr,volatile,lowerdir={lowers},upperdir={area}/upper,workdir={area}/work");
+            mount("overlay", target, PLAIN, &options).during(Stage::Overlay)
+        }
+    }
+}
+
+/// Makes and opens a place to mount on. Links are refused, since a layer could aim one at the host's files.
+fn mount_point(root: impl AsFd, target: &Path, is_dir: bool) -> io::Result<OwnedFd> {
+    let parts = tree::confined(target)?;
+    let (name, parents) = parts.split_last().ok_or_else(|| io::Error::other("the root cannot be replaced"))?;
+    if is_dir {
+        return tree::descend(root, &parts, true, None);
+    }
+    let flags = OFlags::RDONLY | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat(tree::descend(root, parents, true, None)?, *name, flags, Mode::RUSR)?)
+}
+
+fn mount_dev(root: &OwnedFd, plan: &Plan) -> io::Result<()> {
+    mount("tmpfs", &by_fd(&mount_point(root, Path::new("dev"), true)?), PLAIN, "mode=755,size=1m,nr_inodes=256")?;
+    let dev = Path::new(MOUNT_POINT).join("dev");
+    for name in DEVICES {
+        std::fs::File::create_new(dev.join(name))?;
+        rustix::mount::mount_bind(Path::new("/dev").join(name), dev.join(name))?;
+    }
+    let links =
+        [("fd", "/proc/self/fd"), ("stdin", "fd/0"), ("stdout", "fd/1"), ("stderr", "fd/2"), ("ptmx", "pts/ptmx")];
+    links.into_iter().try_for_each(|(name, target)| std::os::unix::fs::symlink(target, dev.join(name)))?;
+    std::fs::create_dir(dev.join("pts"))?;
+    mount(
+        "devpts",
+        &dev.join("pts"),
+        MountFlags::NOSUID | MountFlags::NOEXEC,
+        "newinstance,ptmxmode=666,mode=620,max=128",
+    )?;
+    // Larger than the memory limit, so that filling it ends as that limit's breach and not as a failed write.
+    let size = plan.limits.memory + plan.limits.memory / 4;
+    std::fs::create_dir(dev.join("shm"))?;
+    mount("tmpfs", &dev.join("shm"), PLAIN, &format!("mode=1777,size={size},nr_inodes={}", size / 1024))
+}
+
+fn pivot(root: &OwnedFd) -> io::Result<()> {
+    rustix::process::fchdir(root)?;
+    // This stacks the old root on the new, from where it is detached without ever having had a name.
+    rustix::process::pivot_root(".", ".")?;
+    rustix::mount::unmount(".", UnmountFlags::DETACH)?;
+    std::env::set_current_dir("/")
+}
+
+fn protect_proc() -> io::Result<()> {
+    let present = |name: &str| Some(Path::new("/proc").join(name)).filter(|path| path.exists());
+    for path in PROC_READ_ONLY.into_iter().filter_map(present) {
+        rustix::mount::mount_bind_recursive(&path, &path)?;
+        add_flags(&path, MountFlags::RDONLY)?;
+    }
+    Ok(PROC_HIDDEN.into_iter().filter_map(present).try_for_each(|path| rustix::mount::mount_bind("/dev/null", path))?)
+}
+
+/// A recursive bind brings submounts along, and each must be restricted by itself.
+fn restrict_binds(plan: &Plan) -> io::Result<()> {
+    if matches!(plan.root, Source::Bind { .. }) {
+        add_flags(Path::new("/"), PLAIN)?;
+    }
+    if !plan.mounts.iter().any(|(source, _)| matches!(source, Source::Bind { .. })) {
+        return Ok(());
+    }
+    for entry in host::mount_table()? {
+        // The last mount that covers a point is the one that is seen there.
+        let covering = plan.mounts.iter().rev().find(|(_, target)| entry.point.starts_with(target));
+        if let Some((Source::Bind { writable, .. }, _)) = covering {
+            match add_flags(
+                &entry.point,
+                if *writable { MountFlags::NOSUID } else { MountFlags::NOSUID | MountFlags::RDONLY },
+            ) {
+                // What we cannot reach, the workload cannot.
+                Err(error) if matches!(error.raw_os_error(), Some(libc::EACCES | libc::ENOENT | libc::EINVAL)) => {}
+                other => other?,
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Remounts with more flags. Those that the host set are locked, and must be repeated.
+fn add_flags(path: &Path, mut flags: MountFlags) -> io::Result<()> {
+    let present = rustix::fs::statvfs(path)?.f_flag.bits();
+    for (kept, flag) in [
+        (libc::ST_RDONLY, MountFlags::RDONLY),
+        (libc::ST_NOSUID, MountFlags::NOSUID),
+        (libc::ST_NODEV, MountFlags::NODEV),
+        (libc::ST_NOEXEC, MountFlags::NOEXEC),
+    ] {
+        flags.set(flag, flags.contains(flag) || present & kept != 0);
+    }
+    // Access-time flags carry over by themselves when a remount names none.
+    Ok(rustix::mount::mount_remount(path, flags | MountFlags::BIND, "")?)
+}

@@ -1,0 +1,160 @@
+//! Which system calls a sandbox may make. Whatever is not listed fails with ENOSYS, as on an older kernel.
+//!
+//! That covers io_uring, bpf, perf, keyrings, userfaultfd, modules, both mount interfaces, and clone3, whose flags a
+//! filter cannot see; the C library then falls back to clone.
+
+use std::collections::BTreeMap;
+
+use libc::*;
+
+use super::bpf::{self, Action, Rule, Test};
+
+/// Reading, writing and naming files.
+#[rustfmt::skip]
+const FILES: &[i64] = &[
+    SYS_read, SYS_write, SYS_open, SYS_close, SYS_stat, SYS_fstat, SYS_lstat, SYS_lseek, SYS_pread64, SYS_pwrite64,
+    SYS_readv, SYS_writev, SYS_preadv, SYS_pwritev, SYS_preadv2, SYS_pwritev2, SYS_access, SYS_faccessat,
+    SYS_faccessat2, SYS_pipe, SYS_pipe2, SYS_dup, SYS_dup2, SYS_dup3, SYS_sendfile, SYS_splice, SYS_tee,
+    SYS_copy_file_range, SYS_fcntl, SYS_flock, SYS_fsync, SYS_fdatasync, SYS_sync_file_range, SYS_truncate,
+    SYS_ftruncate, SYS_getdents, SYS_getdents64, SYS_getcwd, SYS_chdir, SYS_fchdir, SYS_rename, SYS_renameat,
+    SYS_renameat2, SYS_mkdir, SYS_mkdirat, SYS_rmdir, SYS_creat, SYS_link, SYS_linkat, SYS_unlink, SYS_unlinkat,
+    SYS_symlink, SYS_symlinkat, SYS_readlink, SYS_readlinkat, SYS_chmod, SYS_fchmod, SYS_fchmodat, SYS_fchmodat2,
+    SYS_umask, SYS_utime, SYS_utimes, SYS_utimensat, SYS_futimesat, SYS_mknod, SYS_mknodat, SYS_statfs, SYS_fstatfs,
+    SYS_openat, SYS_openat2, SYS_newfstatat, SYS_statx, SYS_close_range, SYS_readahead, SYS_fadvise64, SYS_setxattr,
+    SYS_lsetxattr, SYS_fsetxattr, SYS_getxattr, SYS_lgetxattr, SYS_fgetxattr, SYS_listxattr, SYS_llistxattr,
+    SYS_flistxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr, SYS_inotify_init, SYS_inotify_init1,
+    SYS_inotify_add_watch, SYS_inotify_rm_watch, SYS_io_setup, SYS_io_destroy, SYS_io_getevents, SYS_io_submit,
+    SYS_io_cancel, SYS_fallocate, SYS_vmsplice,
+];
+
+/// A process's own memory.
+#[rustfmt::skip]
+const MEMORY: &[i64] = &[
+    SYS_mmap, SYS_mprotect, SYS_munmap, SYS_brk, SYS_mremap, SYS_msync, SYS_mincore, SYS_madvise, SYS_mlock,
+    SYS_mlock2, SYS_munlock, SYS_mlockall, SYS_munlockall, SYS_memfd_create, SYS_membarrier, SYS_pkey_alloc,
+    SYS_pkey_free, SYS_pkey_mprotect, SYS_get_mempolicy, SYS_remap_file_pages,
+];
+
+/// Processes and threads. Debuggers and LeakSanitizer need ptrace, which cannot bypass this filter.
+#[rustfmt::skip]
+const PROCESSES: &[i64] = &[
+    SYS_fork, SYS_vfork, SYS_execve, SYS_execveat, SYS_exit, SYS_exit_group, SYS_wait4, SYS_waitid, SYS_getpid,
+    SYS_getppid, SYS_gettid, SYS_getpgid, SYS_setpgid, SYS_getpgrp, SYS_getsid, SYS_setsid, SYS_set_tid_address,
+    SYS_set_robust_list, SYS_get_robust_list, SYS_rseq, SYS_futex, SYS_futex_waitv, SYS_arch_prctl, SYS_prctl,
+    SYS_seccomp, SYS_landlock_create_ruleset, SYS_landlock_add_rule, SYS_landlock_restrict_self, SYS_ptrace,
+    SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_open, SYS_getrlimit, SYS_setrlimit, SYS_getrusage,
+    SYS_times, SYS_getpriority, SYS_setpriority, SYS_ioprio_get, SYS_ioprio_set, SYS_sched_yield,
+    SYS_sched_getaffinity, SYS_sched_setaffinity, SYS_sched_getparam, SYS_sched_setparam, SYS_sched_getscheduler,
+    SYS_sched_setscheduler, SYS_sched_getattr, SYS_sched_setattr, SYS_sched_get_priority_max,
+    SYS_sched_get_priority_min, SYS_sched_rr_get_interval, SYS_getcpu, SYS_uname, SYS_sysinfo, SYS_getrandom,
+    SYS_restart_syscall,
+];
+
+/// There is one user, so these can only fail or change nothing.
+#[rustfmt::skip]
+const IDENTITY: &[i64] = &[
+    SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid, SYS_getgroups, SYS_getresuid, SYS_getresgid, SYS_setuid,
+    SYS_setgid, SYS_setreuid, SYS_setregid, SYS_setresuid, SYS_setresgid, SYS_setfsuid, SYS_setfsgid, SYS_setgroups,
+    SYS_capget, SYS_capset,
+];
+
+/// Signals, clocks and waiting.
+#[rustfmt::skip]
+const SIGNALS_AND_TIME: &[i64] = &[
+    SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_rt_sigpending, SYS_rt_sigtimedwait,
+    SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo, SYS_rt_sigsuspend, SYS_sigaltstack, SYS_signalfd, SYS_signalfd4,
+    SYS_kill, SYS_tkill, SYS_tgkill, SYS_pidfd_send_signal, SYS_pause, SYS_alarm, SYS_getitimer, SYS_setitimer,
+    SYS_nanosleep, SYS_clock_nanosleep, SYS_clock_gettime, SYS_clock_getres, SYS_gettimeofday, SYS_time,
+    SYS_timer_create, SYS_timer_settime, SYS_timer_gettime, SYS_timer_getoverrun, SYS_timer_delete, SYS_timerfd_create,
+    SYS_timerfd_settime, SYS_timerfd_gettime, SYS_poll, SYS_ppoll, SYS_select, SYS_pselect6, SYS_epoll_create,
+    SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_wait, SYS_epoll_pwait, SYS_epoll_pwait2, SYS_eventfd, SYS_eventfd2,
+];
+
+/// Sockets, once made, and System V and POSIX IPC, which the namespaces keep private.
+#[rustfmt::skip]
+const COMMUNICATION: &[i64] = &[
+    SYS_connect, SYS_accept, SYS_accept4, SYS_bind, SYS_listen, SYS_shutdown, SYS_sendto, SYS_recvfrom, SYS_sendmsg,
+    SYS_recvmsg, SYS_sendmmsg, SYS_recvmmsg, SYS_getsockname, SYS_getpeername, SYS_setsockopt, SYS_getsockopt,
+    SYS_shmget, SYS_shmat, SYS_shmdt, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl, SYS_msgget,
+    SYS_msgsnd, SYS_msgrcv, SYS_msgctl, SYS_mq_open, SYS_mq_unlink, SYS_mq_timedsend, SYS_mq_timedreceive,
+    SYS_mq_notify, SYS_mq_getsetattr,
+];
+
+const NEW_NAMESPACE: i32 =
+    CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET;
+const CLONE_NEWTIME: i32 = 0x80;
+const SOCKET_FAMILIES: &[u32] = &[AF_UNIX as u32, AF_INET as u32, AF_INET6 as u32, AF_NETLINK as u32];
+/// Plain Linux; no address randomisation, for debuggers and old sanitizers; and the query.
+const PERSONALITIES: &[u32] = &[0, ADDR_NO_RANDOMIZE as u32, u32::MAX];
+/// Ways to type into a terminal.
+const TERMINAL_INJECTION: &[u32] = &[TIOCSTI as u32, TIOCLINUX as u32];
+
+pub struct Policy {
+    /// A cgroup counts memory. Without one, what the watchdog cannot see is denied.
+    pub memory_is_counted: bool,
+    /// The affinity mask is the CPU limit, so it may not be changed.
+    pub pinned: bool,
+}
+
+pub fn workload_filter(policy: &Policy) -> Vec<sock_filter> {
+    use Action::{Allow, Errno};
+    let allowed = [FILES, MEMORY, PROCESSES, IDENTITY, SIGNALS_AND_TIME, COMMUNICATION].concat();
+    let mut rules: BTreeMap<_, _> = allowed.into_iter().map(|call| (call, Rule::Always(Allow))).collect();
+    let when = |argument, test, then, otherwise| Rule::When { argument, test, then, otherwise };
+    let no_effect = Rule::Always(Errno(0));
+    rules.extend([
+        (SYS_clone, when(0, Test::AnyBit(NEW_NAMESPACE as u32), Errno(EPERM), Allow)),
+        (SYS_unshare, when(0, Test::AnyBit((NEW_NAMESPACE | CLONE_NEWTIME) as u32), Errno(EPERM), Allow)),
+        (SYS_socket, when(0, Test::OneOf(SOCKET_FAMILIES), Allow, Errno(EAFNOSUPPORT))),
+        (SYS_socketpair, when(0, Test::OneOf(SOCKET_FAMILIES), Allow, Errno(EAFNOSUPPORT))),
+        (SYS_personality, when(0, Test::OneOf(PERSONALITIES), Allow, Errno(EPERM))),
+        (SYS_ioctl, when(1, Test::OneOf(TERMINAL_INJECTION), Errno(EPERM), Allow)),
+        // A tight rlimit on init would kill it, and pass for a fault of ours.
+        (SYS_prlimit64, when(0, Test::OneOf(&[1]), Errno(EPERM), Allow)),
+        // Reserving space fills a disk faster than a watchdog can see. posix_fallocate then writes instead.
+        (SYS_fallocate, when(1, Test::AnyBit(FALLOC_FL_PUNCH_HOLE as u32), Allow, Errno(EOPNOTSUPP))),
+    ]);
+    // There is no second user to give a file to.
+    rules.extend([SYS_chown, SYS_fchown, SYS_lchown, SYS_fchownat].map(|call| (call, no_effect)));
+    // Nothing here outlives the sandbox, and flushing would stall the whole host.
+    rules.extend([SYS_sync, SYS_syncfs].map(|call| (call, no_effect)));
+    if !policy.memory_is_counted {
+        // Its pages belong to no process and no file system that can be measured. Callers fall back to shm_open.
+        rules.remove(&SYS_memfd_create);
+    }
+    if policy.pinned {
+        rules.insert(SYS_sched_setaffinity, no_effect);
+    }
+    bpf::compile(&rules, Errno(ENOSYS))
+}
+
+/// Calls that name no file and teach a program nothing that could change its output.
+#[rustfmt::skip]
+const QUIET: &[i64] = &[
+    SYS_close, SYS_fstat, SYS_lseek, SYS_pread64, SYS_pwrite64, SYS_pipe, SYS_pipe2, SYS_dup, SYS_dup2, SYS_dup3,
+    SYS_fcntl, SYS_ioctl, SYS_ftruncate, SYS_fchmod, SYS_getcwd, SYS_umask, SYS_mmap, SYS_mprotect, SYS_munmap,
+    SYS_brk, SYS_mremap, SYS_madvise, SYS_clone, SYS_clone3, SYS_fork, SYS_vfork, SYS_exit, SYS_exit_group, SYS_wait4,
+    SYS_waitid, SYS_getpid, SYS_getppid, SYS_gettid, SYS_getpgrp, SYS_set_tid_address, SYS_set_robust_list, SYS_rseq,
+    SYS_futex, SYS_arch_prctl, SYS_getrlimit, SYS_setrlimit, SYS_prlimit64, SYS_getrusage, SYS_times,
+    SYS_sched_getaffinity, SYS_uname, SYS_sysinfo, SYS_getrandom, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid,
+    SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_sigaltstack, SYS_clock_gettime, SYS_gettimeofday,
+    SYS_time, SYS_poll, SYS_ppoll, SYS_select, SYS_pselect6, SYS_restart_syscall,
+];
+
+/// Stops a traced process at every call that may matter to an observer.
+pub fn tracing_filter() -> Vec<sock_filter> {
+    use Action::{Allow, Trace};
+    let mut rules: BTreeMap<_, _> = QUIET.iter().map(|&call| (call, Rule::Always(Allow))).collect();
+    let standard = |fds| Rule::When { argument: 0, test: Test::OneOf(fds), then: Trace, otherwise: Allow };
+    rules.extend([
+        (SYS_read, standard(&[0])),
+        (SYS_write, standard(&[1, 2])),
+        (SYS_writev, standard(&[1, 2])),
+        // How the C library spells fstat.
+        (
+            SYS_newfstatat,
+            Rule::When { argument: 3, test: Test::AnyBit(AT_EMPTY_PATH as u32), then: Allow, otherwise: Trace },
+        ),
+    ]);
+    bpf::compile(&rules, Trace)
+}

@@ -1,0 +1,176 @@
+//! Safe wrappers for the few system calls that rustix does not offer safely.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::net::{AddressFamily, SocketType};
+
+use super::Status;
+
+pub fn checked(result: impl Into<i64>) -> io::Result<i64> {
+    Some(result.into()).filter(|&result| result != -1).ok_or_else(io::Error::last_os_error)
+}
+
+/// Runs `child` in a new process, which exits with its result. Only the single-threaded helpers may call this.
+pub fn fork(child: impl FnOnce() -> i32) -> io::Result<i32> {
+    // SAFETY: keeper and init never start a thread, so no lock can be held across the fork.
+    match checked(unsafe { libc::fork() })? {
+        0 => exit(std::panic::catch_unwind(std::panic::AssertUnwindSafe(child)).unwrap_or(101)),
+        pid => Ok(pid as i32),
+    }
+}
+
+/// Exits without running destructors or handlers that belong to the parent.
+pub fn exit(code: i32) -> ! {
+    // SAFETY: takes no pointers and does not return.
+    unsafe { libc::_exit(code) }
+}
+
+pub fn unshare(flags: i32) -> io::Result<()> {
+    // SAFETY: takes no pointers; callers unshare namespaces, never the descriptor table.
+    checked(unsafe { libc::unshare(flags) }).map(drop)
+}
+
+pub fn kill(pid: i32, signal: i32) {
+    // SAFETY: takes no pointers.
+    unsafe { libc::kill(pid, signal) };
+}
+
+pub struct Waited {
+    pub pid: i32,
+    pub raw: i32,
+    pub cpu_seconds: f64,
+}
+
+impl Waited {
+    /// How the process ended; `None` if it only stopped.
+    pub fn status(&self) -> Option<Status> {
+        if libc::WIFEXITED(self.raw) {
+            Some(Status::Exited(libc::WEXITSTATUS(self.raw)))
+        } else {
+            libc::WIFSIGNALED(self.raw).then(|| Status::Signalled(libc::WTERMSIG(self.raw)))
+        }
+    }
+}
+
+/// `None` when there is no such child or, with `WNOHANG`, none to report.
+pub fn wait(pid: i32, flags: i32) -> Option<Waited> {
+    // SAFETY: rusage is plain integers, for which zero is valid.
+    let (mut raw, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
+    loop {
+        // SAFETY: both pointers are to live locals of the right type.
+        match checked(unsafe { libc::wait4(pid, &mut raw, flags | libc::__WALL, &mut usage) }) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Ok(0) | Err(_) => return None,
+            Ok(pid) => {
+                let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+                return Some(Waited {
+                    pid: pid as i32,
+                    raw,
+                    cpu_seconds: seconds(usage.ru_utime) + seconds(usage.ru_stime),
+                });
+            }
+        }
+    }
+}
+
+/// Closes every descriptor from 3 up that is not in `keep`. The caller must never use or drop their owners again.
+pub fn close_all_except(keep: &[BorrowedFd]) -> io::Result<()> {
+    let keep: Vec<RawFd> = keep.iter().map(AsRawFd::as_raw_fd).collect();
+    // Not close_range: kernels before 5.9 lack it, and the list is short.
+    let open: Vec<RawFd> = std::fs::read_dir("/proc/self/fd")?
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .collect();
+    for fd in open.into_iter().filter(|fd| *fd > 2 && !keep.contains(fd)) {
+        // SAFETY: callers are freshly started processes that never return to the code owning these.
+        unsafe { libc::close(fd) };
+    }
+    Ok(())
+}
+
+/// Gives every signal its default action and unblocks it.
+pub fn reset_signals() {
+    // SAFETY: the default action runs none of our code, and the zeroed set is a valid empty one.
+    unsafe {
+        for signal in 1..=libc::SIGRTMAX() {
+            libc::signal(signal, libc::SIG_DFL);
+        }
+        libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut());
+    }
+}
+
+pub fn ignore_signal(signal: i32) {
+    // SAFETY: ignoring a signal runs none of our code.
+    unsafe { libc::signal(signal, libc::SIG_IGN) };
+}
+
+/// Blocks SIGCHLD and returns a descriptor that is readable while one is pending.
+pub fn child_events() -> io::Result<OwnedFd> {
+    // SAFETY: the set is initialised before use, and the new descriptor is owned by nothing else.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        libc::sigaddset(&mut set, libc::SIGCHLD);
+        checked(libc::sigprocmask(libc::SIG_BLOCK, &set, std::ptr::null_mut()))?;
+        Ok(OwnedFd::from_raw_fd(checked(libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK))? as RawFd))
+    }
+}
+
+pub fn bring_loopback_up() -> io::Result<()> {
+    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+    // SAFETY: a zeroed ifreq is valid, and SIOCSIFFLAGS reads only its name and flags.
+    unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+        request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as _;
+        checked(libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &request)).map(drop)
+    }
+}
+
+/// Waits until one of `watched` is ready, and says which are. An absent descriptor is never ready.
+pub fn poll(watched: &[(Option<BorrowedFd>, PollFlags)], timeout: Option<Duration>) -> io::Result<Vec<bool>> {
+    let mut fds: Vec<PollFd> =
+        watched.iter().filter_map(|(fd, flags)| Some(PollFd::from_borrowed_fd((*fd)?, *flags))).collect();
+    let timeout = timeout.map(|time| Timespec { tv_sec: time.as_secs() as i64, tv_nsec: time.subsec_nanos().into() });
+    match rustix::event::poll(&mut fds, timeout.as_ref()) {
+        Ok(_) | Err(rustix::io::Errno::INTR) => {}
+        Err(error) => return Err(error.into()),
+    }
+    let mut results = fds.iter().map(|fd| !fd.revents().is_empty());
+    Ok(watched.iter().map(|(fd, _)| fd.is_some() && results.next().unwrap_or(false)).collect())
+}
+
+pub fn readable(fd: &impl AsFd) -> (Option<BorrowedFd<'_>>, PollFlags) {
+    (Some(fd.as_fd()), PollFlags::IN)
+}
+
+/// A small text file below a directory, such as one of `/proc` or of a cgroup.
+pub fn read_at(dir: impl AsFd, path: &str) -> io::Result<String> {
+    use rustix::fs::{Mode, OFlags};
+    let file = std::fs::File::from(rustix::fs::openat(dir, path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?);
+    let mut bytes = Vec::with_capacity(4096);
+    io::Read::read_to_end(&mut &file, &mut bytes)?;
+    // A process chooses its own name, which need not be UTF-8.
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// The number after `key` in text made of `key number` lines.
+pub fn field(text: &str, key: &str) -> Option<u64> {
+    text.lines().find_map(|line| {
+        let mut words = line.split_ascii_whitespace();
+        words.next().filter(|first| *first == key).and_then(|_| words.next()?.parse().ok())
+    })
+}
+
+/// Has the kernel kill a host program if the calling thread, which must wait for it, dies first.
+pub fn die_with_this_thread(command: &mut std::process::Command) {
+    use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
+    let parent = getpid();
+    let follow = move || {
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        if getppid() == Some(parent) { Ok(()) } else { Err(io::Error::from_raw_os_error(libc::ESRCH)) }
+    };
+    // SAFETY: between fork and exec the closure makes two system calls and allocates nothing.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(command, follow) };
+}

@@ -1,0 +1,146 @@
+//! Judging a sandbox against its limits: by cgroup counters where there are some, else by sampling.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use super::cgroup::Counters;
+use super::disk_use::DiskUse;
+use super::namespaces::{Plan, WRITABLE};
+use super::process_use::Processes;
+use super::{Interference, Limit, Limits, Report};
+
+/// About how fast one core can touch new memory or fill the page cache. Looks come closer as a limit nears.
+const BYTES_PER_SECOND: f64 = 4e9;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(4);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Watchdog {
+    limits: Limits,
+    shares_proc: bool,
+    memory_group: Option<Counters>,
+    pids_group: Option<Counters>,
+    disk: DiskUse,
+    processes: Option<Processes>,
+    deadline: Instant,
+    /// Proportional memory is costly to measure; while it only refines the peak, it waits until this time.
+    next_refinement: Instant,
+    memory_now: u64,
+    report: Report,
+}
+
+impl Watchdog {
+    /// Opens what lies outside the sandbox. Call it while the host's files are still in view.
+    pub fn new(plan: &Plan) -> io::Result<Self> {
+        Ok(Self {
+            limits: plan.limits,
+            shares_proc: plan.options.host_proc,
+            memory_group: plan.groups.memory.as_ref().map(Counters::open).transpose()?,
+            pids_group: plan.groups.pids.as_ref().map(Counters::open).transpose()?,
+            disk: DiskUse::new(&plan.job.join(WRITABLE), plan.limits.disk)?,
+            processes: None,
+            deadline: Instant::now(),
+            next_refinement: Instant::now(),
+            memory_now: 0,
+            report: Report::default(),
+        })
+    }
+
+    /// Opens what lies inside, and starts the clock. Init's pivot_root has moved our root along with its own.
+    pub fn start(&mut self, init: i32) -> io::Result<()> {
+        self.processes = Some(Processes::open(self.shares_proc.then_some(init))?);
+        self.deadline = Instant::now() + Duration::from_secs_f64(self.limits.timeout);
+        Ok(())
+    }
+
+    pub fn pause(&self) -> Duration {
+        let sampled = self.memory_group.is_none().then(|| self.limits.memory.saturating_sub(self.memory_now));
+        let headroom = sampled.unwrap_or(u64::MAX).min(self.disk.headroom());
+        let pause = Duration::from_secs_f64(headroom as f64 / BYTES_PER_SECOND / self.limits.cpus as f64);
+        pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE).min(self.deadline.saturating_duration_since(Instant::now()))
+    }
+
+    /// Takes one sample, a thorough one if it is the `last`. True once a limit is broken.
+    pub fn look(&mut self, last: bool) -> io::Result<bool> {
+        self.read_cgroups()?;
+        if self.memory_group.is_none() || self.pids_group.is_none() {
+            self.sample_processes();
+        }
+        let processes = self.processes.as_ref();
+        if self.disk.look(last, || processes.map_or(0, Processes::deleted_file_bytes))? {
+            self.breach(Limit::Disk);
+        }
+        if !last && Instant::now() >= self.deadline {
+            self.breach(Limit::Timeout);
+        }
+        Ok(self.report.breach.is_some())
+    }
+
+    pub fn cpu_seconds_of_the_living(&self) -> f64 {
+        self.processes.as_ref().map_or(0.0, Processes::cpu_seconds)
+    }
+
+    /// Call it once every process is dead, when the cgroups' counters are final.
+    pub fn finish(mut self) -> io::Result<Report> {
+        self.read_cgroups()?;
+        self.report.peak.disk = self.disk.peak;
+        if self.disk.host_was_full {
+            self.report.interference = Some(Interference::HostDiskFull);
+        }
+        Ok(self.report)
+    }
+
+    fn breach(&mut self, limit: Limit) {
+        self.report.breach.get_or_insert(limit);
+    }
+
+    fn read_cgroups(&mut self) -> io::Result<()> {
+        if let Some(group) = &self.memory_group {
+            let counts = group.memory(self.limits.memory)?;
+            self.report.peak.memory = self.report.peak.memory.max(counts.peak);
+            match (counts.killed, counts.at_limit) {
+                (true, true) => self.breach(Limit::Memory),
+                (true, false) => self.report.interference = Some(Interference::HostOutOfMemory),
+                _ => {}
+            }
+        }
+        if let Some(group) = &self.pids_group {
+            let (peak, refused) = group.pids()?;
+            self.report.peak.pids = self.report.peak.pids.max(peak.min(self.limits.pids));
+            if refused {
+                self.breach(Limit::Pids);
+            }
+        }
+        Ok(())
+    }
+
+    fn sample_processes(&mut self) {
+        let Some(processes) = &self.processes else { return };
+        let sample = processes.sample();
+        let peak = &mut self.report.peak;
+        let mut broken = None;
+        if self.pids_group.is_none() {
+            peak.pids = peak.pids.max(sample.threads);
+            broken = (sample.threads > self.limits.pids).then_some(Limit::Pids);
+        }
+        if self.memory_group.is_none() {
+            let unowned = processes.shared_bytes() + self.disk.bytes_in_memory();
+            // Resident sizes count a shared page once for each process, so they only bound the truth.
+            self.memory_now = unowned + sample.resident_bytes();
+            let began = Instant::now();
+            if self.memory_now > self.limits.memory || (self.memory_now > peak.memory && began >= self.next_refinement)
+            {
+                self.memory_now = unowned + processes.proportional_bytes(&sample);
+                if self.memory_now > self.limits.memory {
+                    // A fork or an exit during the pass can count a page twice, so it takes two passes to convict.
+                    self.memory_now = self.memory_now.min(unowned + processes.proportional_bytes(&processes.sample()));
+                }
+                self.next_refinement = Instant::now() + began.elapsed() * 50;
+                peak.memory = peak.memory.max(self.memory_now);
+            }
+            broken = broken.or((self.memory_now > self.limits.memory).then_some(Limit::Memory));
+        }
+        if let Some(limit) = broken {
+            self.breach(limit);
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The messages between supervisor, keeper and init. A frame is two lengths, a JSON message and raw bytes.
+
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::diagnose::SetupError;
+use super::namespaces::Plan;
+use super::{Command, Observed, Report, Status, Stream};
+use crate::tree::Times;
+
+/// The most bytes sent at once. It is well under a socket's buffer, so that sending one chunk never blocks.
+pub const CHUNK: usize = 1 << 16;
+const LARGEST_PART: usize = 32 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub enum ToKeeper {
+    Start(Box<Plan>),
+    IdsMapped,
+    Stop,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum FromKeeper {
+    MapIds,
+    Ready,
+    Failed(SetupError),
+    Ended(Result<Report, String>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum ToInit {
+    Exec {
+        command: Box<Command>,
+        has_input: bool,
+    },
+    /// Bytes for the command's input; none means its end. The next may be sent after `InputTaken`.
+    Input,
+    Signal(i32),
+    Resize {
+        rows: u16,
+        columns: u16,
+    },
+    /// Chunks of a tar stream follow.
+    Import,
+    Export {
+        directory: PathBuf,
+        path: PathBuf,
+        times: Times,
+    },
+    /// Part of a tar stream; an empty one ends it.
+    Chunk,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum FromInit {
+    Output(Stream),
+    InputTaken,
+    Exited { status: Status, observed: Option<Observed> },
+    Chunk,
+    Done(Result<(), String>),
+}
+
+pub fn send(mut channel: impl Write, message: &impl Serialize, bytes: &[u8]) -> io::Result<()> {
+    let mut frame = vec![0; 8];
+    serde_json::to_writer(&mut frame, message)?;
+    let lengths = [frame.len() as u32 - 8, bytes.len() as u32];
+    frame[..8].copy_from_slice(lengths.map(u32::to_le_bytes).as_flattened());
+    frame.extend_from_slice(bytes);
+    channel.write_all(&frame)
+}
+
+/// The next frame, or `None` once the other side is gone, even if it died in mid-frame.
+pub fn receive<T: DeserializeOwned>(mut channel: impl Read) -> io::Result<Option<(T, Vec<u8>)>> {
+    let mut read = || {
+        let mut lengths = [[0; 4]; 2];
+        channel.read_exact(lengths.as_flattened_mut())?;
+        let [message_length, bytes_length] = lengths.map(|length| u32::from_le_bytes(length) as usize);
+        if message_length.max(bytes_length) > LARGEST_PART {
+            return Err(io::Error::other("a message to or from the sandbox is too long"));
+        }
+        let mut frame = vec![0; message_length + bytes_length];
+        channel.read_exact(&mut frame)?;
+        let bytes = frame.split_off(message_length);
+        Ok((serde_json::from_slice(&frame).map_err(io::Error::other)?, bytes))
+    };
+    match read() {
+        Err(error) if is_hang_up(&error) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub fn is_hang_up(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe)
+}
+
+/// Writes a byte stream as frames of one message. Wrap it in a buffer.
+pub struct ChunkWriter<W, M>(pub W, pub M);
+
+impl<W: Write, M: Serialize> Write for ChunkWriter<W, M> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let chunk = &bytes[..bytes.len().min(CHUNK)];
+        if !chunk.is_empty() {
+            send(&mut self.0, &self.1, chunk)?;
+        }
+        Ok(chunk.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Reads a byte stream from a source of chunks, which ends with an empty one.
+pub struct ChunkReader<F> {
+    next: F,
+    current: io::Cursor<Vec<u8>>,
+    ended: bool,
+}
+
+impl<F: FnMut() -> io::Result<Vec<u8>>> ChunkReader<F> {
+    pub fn new(next: F) -> Self {
+        Self { next, current: io::Cursor::default(), ended: false }
+    }
+}
+
+impl<F: FnMut() -> io::Result<Vec<u8>>> Read for ChunkReader<F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if !self.ended && self.current.position() == self.current.get_ref().len() as u64 {
+            // A source that failed is not asked again.
+            self.ended = true;
+            self.current = io::Cursor::new((self.next)()?);
+            self.ended = self.current.get_ref().is_empty();
+        }
+        self.current.read(buffer)
+    }
+}

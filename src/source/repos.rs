@@ -1,0 +1,135 @@
+//! Finding a repository that has a commit: among the user's clones, or in a mirror that is cloned once.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, ensure};
+
+use super::git::{self, Git};
+use crate::base::download::without_login;
+use crate::base::error::bad_input;
+use crate::base::notice;
+use crate::store::Store;
+
+const DEFAULT_FORGE: &str = "https://github.com";
+
+pub struct Repos {
+    /// The user's folder of `<owner>/<name>` clones. With one, nothing is downloaded.
+    clones: Option<PathBuf>,
+    one_download: Mutex<()>,
+}
+
+impl Repos {
+    pub fn new(clones: Option<PathBuf>) -> Result<Self> {
+        if let Some(dir) = clones.as_ref().filter(|dir| !dir.is_dir()) {
+            return Err(bad_input!("--repos {}: no such folder; it should hold <owner>/<name> clones", dir.display()));
+        }
+        Ok(Self { clones: clones.map(std::path::absolute).transpose()?, one_download: Mutex::default() })
+    }
+
+    pub(super) fn check(&self, repo: &str, commit: &str) -> Result<()> {
+        self.clones.as_ref().map_or(Ok(()), |clones| users_clone(clones, repo, commit).map(drop))
+    }
+
+    /// `url` is where a submodule says that it lives; other repositories are on the forge.
+    pub(super) fn with_commit(&self, store: &Store, repo: &str, url: Option<&str>, commit: &str) -> Result<Git> {
+        if let Some(clones) = &self.clones {
+            return users_clone(clones, repo, commit);
+        }
+        let _turn = self.one_download.lock().unwrap();
+        let (mirror, url) = (Git { dir: store.mirror(repo) }, clone_url(repo, url));
+        let shown = without_login(&url);
+        if !mirror.dir.exists() {
+            notice::say(format!("cloning {shown}"));
+            let staging = tempfile::tempdir_in(store.staging()?)?;
+            let mut clone = users_git(&[
+                "clone",
+                "--bare",
+                "--quiet",
+                "--config",
+                "fetch.unpackLimit=1",
+                "--config",
+                "gc.auto=0",
+                "--",
+                &url,
+            ]);
+            clone.arg(staging.path().join("clone"));
+            git::run(clone, &[])
+                .with_context(|| format!("cannot clone {shown}; with no network, give clones with --repos"))?;
+            fs_err::create_dir_all(mirror.dir.parent().unwrap_or(store.root()))?;
+            let renamed = fs_err::rename(staging.path().join("clone"), &mirror.dir);
+            // Another process may have been quicker.
+            ensure!(mirror.dir.exists(), renamed.unwrap_err());
+        }
+        // A forge serves commits that no branch leads to any more, but only when they are asked for by name.
+        for wanted in ["+refs/heads/*:refs/heads/*".to_owned(), format!("{commit}:refs/wanted/{commit}")] {
+            if !mirror.has_commit(commit) {
+                let mut fetch = users_git(&["fetch", "--quiet", "--tags", "--force", "--", &url, &wanted]);
+                fetch.env("GIT_DIR", &mirror.dir);
+                git::run(fetch, &[]).with_context(|| format!("cannot fetch {commit} from {shown}"))?;
+            }
+        }
+        Ok(mirror)
+    }
+}
+
+fn users_clone(clones: &Path, repo: &str, commit: &str) -> Result<Git> {
+    let candidates = [format!("{repo}/.git"), repo.to_owned(), format!("{repo}.git")].map(|path| clones.join(path));
+    let dir = candidates.into_iter().find(|dir| dir.is_file() || dir.join("HEAD").exists());
+    let path = clones.join(repo);
+    let git =
+        Git { dir: dir.ok_or_else(|| bad_input!("{} is not a git repository; clone {repo} there", path.display()))? };
+    git.output(&["rev-parse", "--git-dir"], &[])?;
+    if git.has_commit(commit) {
+        Ok(git)
+    } else {
+        Err(bad_input!("{} has no commit {commit}; fetch it there", path.display()))
+    }
+}
+
+/// With the user's settings, which may hold a proxy, a login or a rewritten address.
+fn users_git(arguments: &[&str]) -> Command {
+    let mut command = Command::new("git");
+    for name in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY"] {
+        command.env_remove(name);
+    }
+    command.env("GIT_TERMINAL_PROMPT", "0").args(arguments);
+    command
+}
+
+/// Old commits name their submodules by protocols that the forge has dropped, so its addresses are rebuilt.
+fn clone_url(repo: &str, named: Option<&str>) -> String {
+    let forge = std::env::var("PROOFBOX_FORGE").ok().filter(|forge| !forge.is_empty());
+    let forge = forge.as_deref().unwrap_or(DEFAULT_FORGE).trim_end_matches('/');
+    let elsewhere = |url: &&str| {
+        ["https://", "http://", "git://"].iter().any(|scheme| url.starts_with(scheme)) && !url.contains("github.com/")
+    };
+    named.filter(elsewhere).map_or_else(|| format!("{forge}/{repo}.git"), str::to_owned)
+}
+
+/// The `owner/name` of a submodule: the last two parts of its address, which may be relative to `parent`.
+pub(super) fn submodule_repo(parent: &str, url: &str) -> Result<String> {
+    let mut parts: Vec<&str> = if url.starts_with('.') { parent.split('/').collect() } else { Vec::new() };
+    for part in url.trim_end_matches('/').trim_end_matches(".git").split(['/', ':']) {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()),
+            part => parts.push(part),
+        }
+    }
+    ensure!(parts.len() >= 2, "cannot tell a repository's owner and name from {url:?}");
+    Ok(parts[parts.len() - 2..].join("/"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_submodule_is_named_by_the_end_of_its_address() {
+        for url in ["https://forge.test/a/b.git", "git@forge.test:a/b", "git://forge.test/a/b/", "../../a/b.git"] {
+            assert_eq!(super::submodule_repo("x/y", url).unwrap(), "a/b");
+        }
+        assert_eq!(super::submodule_repo("x/y", "../z").unwrap(), "x/z");
+        assert!(super::submodule_repo("x/y", "../../../z").is_err());
+    }
+}

@@ -1,0 +1,67 @@
+//! Copying a layer onto a directory, where no overlay can stack them.
+
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
+
+use super::{DEEPEST, at, refusal, remove};
+use crate::base::cancel;
+
+/// Lays `from` over `to` as overlayfs would show it, keeping modes and times and leaving out the paths in `except`.
+/// Files share their blocks where the file system can reflink; they are never hard-linked.
+pub fn copy_layer(from: &Path, to: &Path, owner: Option<u32>, except: &[PathBuf]) -> io::Result<()> {
+    Copier { owner, except }.entry(from, &fs_err::metadata(from)?, to, 0)
+}
+
+struct Copier<'a> {
+    owner: Option<u32>,
+    except: &'a [PathBuf],
+}
+
+impl Copier<'_> {
+    fn entry(&self, from: &Path, metadata: &Metadata, to: &Path, depth: usize) -> io::Result<()> {
+        cancel::check()?;
+        let kind = metadata.file_type();
+        match to.symlink_metadata() {
+            Ok(present) if present.is_dir() && kind.is_dir() => {
+                fs_err::set_permissions(to, PermissionsExt::from_mode(0o700))?
+            }
+            Ok(_) => remove(to)?,
+            Err(_) => {}
+        }
+        if kind.is_dir() {
+            if depth > DEEPEST {
+                return Err(refusal(from, "is nested more than 256 directories deep"));
+            }
+            fs_err::create_dir_all(to)?;
+            for child in fs_err::read_dir(from)? {
+                let child = child?;
+                if !self.except.contains(&child.path()) {
+                    self.entry(&child.path(), &child.metadata()?, &to.join(child.file_name()), depth + 1)?;
+                }
+            }
+        } else if kind.is_file() {
+            let (mut source, mut copy) = (File::open(from).map_err(|e| at(from, e))?, File::create_new(to)?);
+            if rustix::fs::ioctl_ficlone(&copy, &source).is_err() {
+                io::copy(&mut source, &mut copy).map_err(|error| at(to, error))?;
+            }
+        } else if kind.is_symlink() {
+            std::os::unix::fs::symlink(fs_err::read_link(from)?, to)?;
+        } else {
+            // A whiteout has done its work above; sockets and FIFOs lead to the host's processes.
+            return Ok(());
+        }
+        if self.owner.is_some() {
+            std::os::unix::fs::lchown(to, self.owner, self.owner).map_err(|error| at(to, error))?;
+        }
+        if !kind.is_symlink() {
+            fs_err::set_permissions(to, PermissionsExt::from_mode(metadata.mode() & 0o1777))?;
+        }
+        let time = Timespec { tv_sec: metadata.mtime(), tv_nsec: metadata.mtime_nsec() };
+        let times = Timestamps { last_access: time, last_modification: time };
+        Ok(rustix::fs::utimensat(CWD, to, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+    }
+}

@@ -1,0 +1,110 @@
+//! A tree as a tar stream that depends on nothing but names, modes and contents.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
+use serde::{Deserialize, Serialize};
+use tar::{Builder, EntryType, Header};
+
+use super::{DEEPEST, FIXED_MTIME, at, confined, descend, names, open_child, os, refusal};
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Times {
+    /// [`FIXED_MTIME`], for trees that are named by their digest.
+    Fixed,
+    Kept,
+}
+
+/// Packs `root/path`, naming entries from `root`. Hard links become copies; other file systems are not entered.
+pub fn pack(root: impl AsFd, path: &Path, times: Times, out: impl Write) -> io::Result<()> {
+    let parts = confined(path)?;
+    let mut packer = Packer { tar: Builder::new(out), times };
+    match parts.split_last() {
+        None => packer.children(root.as_fd(), &mut PathBuf::new(), 0)?,
+        Some((name, parents)) => {
+            let parent = descend(root, parents, false, None)?;
+            packer.entry(parent.as_fd(), name, &mut parts.iter().collect(), None, 0)?;
+        }
+    }
+    packer.tar.finish()
+}
+
+/// A header that says nothing of who packed it. Set-id bits are dropped.
+pub fn header(kind: EntryType, mode: u32, size: u64) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(mode & 0o1777);
+    header.set_size(size);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_mtime(FIXED_MTIME);
+    header
+}
+
+struct Packer<W: Write> {
+    tar: Builder<W>,
+    times: Times,
+}
+
+impl<W: Write> Packer<W> {
+    fn children(&mut self, dir: BorrowedFd, path: &mut PathBuf, depth: usize) -> io::Result<()> {
+        if depth > DEEPEST {
+            return Err(refusal(path, "is nested more than 256 directories deep"));
+        }
+        let device = rustix::fs::fstat(dir)?.st_dev;
+        for name in names(dir)? {
+            path.push(os(&name));
+            self.entry(dir, os(&name), path, Some(device), depth)?;
+            path.pop();
+        }
+        Ok(())
+    }
+
+    fn entry(
+        &mut self,
+        dir: BorrowedFd,
+        name: &OsStr,
+        path: &mut PathBuf,
+        device: Option<u64>,
+        depth: usize,
+    ) -> io::Result<()> {
+        let stat = rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW).map_err(|error| at(path, error))?;
+        match FileType::from_raw_mode(stat.st_mode) {
+            FileType::Directory => {
+                self.tar.append_data(&mut self.header(EntryType::Directory, &stat, 0), &path, io::empty())?;
+                if device.is_none_or(|device| device == stat.st_dev) {
+                    let child = open_child(dir, name).map_err(|error| at(path, error))?;
+                    self.children(child.as_fd(), path, depth + 1)?;
+                }
+                Ok(())
+            }
+            FileType::RegularFile => {
+                let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+                let file = File::from(rustix::fs::openat(dir, name, flags, Mode::empty()).map_err(|e| at(path, e))?);
+                let size = stat.st_size as u64;
+                let mut content = file.take(size);
+                self.tar.append_data(&mut self.header(EntryType::Regular, &stat, size), &path, &mut content)?;
+                if content.limit() > 0 { Err(refusal(path, "shrank while it was read")) } else { Ok(()) }
+            }
+            FileType::Symlink => {
+                let target = rustix::fs::readlinkat(dir, name, Vec::new())?;
+                let mut header = self.header(EntryType::Symlink, &stat, 0);
+                self.tar.append_link(&mut header, &path, OsStr::from_bytes(target.as_bytes()))
+            }
+            _ => Err(refusal(path, "is a FIFO, socket or device, not a file")),
+        }
+    }
+
+    fn header(&self, kind: EntryType, stat: &Stat, size: u64) -> Header {
+        let mut header = header(kind, stat.st_mode, size);
+        if let Times::Kept = self.times {
+            header.set_mtime(stat.st_mtime.max(0) as u64);
+        }
+        header
+    }
+}
