@@ -2,8 +2,8 @@
 //!
 //! The supported interfaces are the command line and the result record; the library's only entry is [`main`].
 
-#[cfg(not(target_os = "linux"))]
-compile_error!("proofbox runs on Linux only");
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+compile_error!("proofbox and its root filesystems are for x86-64 Linux only");
 
 // A module uses only those above it.
 mod base;

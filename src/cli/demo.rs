@@ -96,8 +96,11 @@ fn make_repository(store: &Store, build: &BuildFlags, repository: &Path) -> Resu
         sha256: "fc75b1824aba7a954ef0886371d951c3bf4b6e0a921d1aefc553f309702d6ed1".parse()?,
         date: "2025-08-10".into(),
     };
-    let tarball =
-        build.builder(store).archive.file(store, &release, "Name a mirror of Debian in PROOFBOX_DEBIAN_MIRROR.")?;
+    let tarball = build.builder(store, &[])?.archive.file(
+        store,
+        &release,
+        "Name a mirror of Debian in PROOFBOX_DEBIAN_MIRROR.",
+    )?;
     let unpacked = store.temporary_directory()?;
     tree::unpack(decompress(&release.file, &tarball)?, tree::open_root(unpacked.path())?, &Unpack::default())?;
     source::commit_release(&unpacked.path().join("jq-jq-1.7.1"), repository, "jq-1.7.1")

@@ -78,11 +78,11 @@ pub fn evaluate(store: &Store, arguments: &Arguments) -> Result<Vec<Summary>> {
     };
     let repos = Repos::new(arguments.repos.clone())?;
     let tasks = plan(store, &repos, arguments, &instances, &candidates)?;
+    let builder = arguments.build.builder(store, &[])?;
     let files = Files::new(&arguments.out, &arguments.run_id, &instances, &candidates);
     let mut journal =
         Journal::create(&files.run_directory()).map_err(|error| bad_input!("{error}; choose another --out"))?;
 
-    let builder = arguments.build.builder(store);
     let grader = Grader::new(&builder, &repos, arguments.cold);
     let mut results = Vec::with_capacity(candidates.len());
     let mut progress = Progress::start(candidates.len());

@@ -4,7 +4,7 @@ use clap::builder::RangedU64ValueParser;
 
 use crate::base::units::{parse_seconds, parse_size};
 use crate::rootfs::Builder;
-use crate::sandbox::{Backend, ChosenLimits, Network, Options};
+use crate::sandbox::{Backend, ChosenLimits, Mount, Network, Options, check_vm};
 use crate::store::Store;
 
 pub fn at_least<T: TryFrom<u64> + Clone + Send + Sync>(least: u64) -> RangedU64ValueParser<T> {
@@ -85,7 +85,12 @@ pub struct BuildFlags {
 }
 
 impl BuildFlags {
-    pub fn builder<'a>(&self, store: &'a Store) -> Builder<'a> {
-        Builder::new(store, self.isolation.options(), self.relock)
+    /// Refuses a backend that cannot do what was asked, before any work starts.
+    pub fn builder<'a>(&self, store: &'a Store, mounts: &[Mount]) -> anyhow::Result<Builder<'a>> {
+        let options = self.isolation.options();
+        if options.backend == Backend::Vm {
+            check_vm(&options, mounts)?;
+        }
+        Ok(Builder::new(store, options, self.relock))
     }
 }

@@ -2,6 +2,7 @@
 
 mod checkout;
 mod demo;
+mod doctor;
 mod eval;
 mod flags;
 mod progress;
@@ -42,6 +43,8 @@ struct Arguments {
 enum Command {
     /// Grade four patches for a real bug in jq, with nothing to set up
     Demo(demo::Arguments),
+    /// Say what this host allows, and what to ask an administrator for
+    Doctor(doctor::Arguments),
     /// Grade a dataset's own patches, or a model's
     Eval(eval::Arguments),
     /// Run a command in a sandbox, on a copy-on-write view of the current directory
@@ -79,6 +82,7 @@ fn dispatch(arguments: Arguments) -> Result<u8> {
     let store = Store::open(arguments.store, arguments.scratch)?;
     match arguments.command {
         Command::Demo(arguments) => demo::main(&store, arguments),
+        Command::Doctor(arguments) => doctor::main(&store, arguments),
         Command::Eval(arguments) => eval::main(&store, arguments),
         Command::Run(arguments) => run::main(&store, arguments),
         Command::Rootfs(command) => rootfs::main(&store, command),

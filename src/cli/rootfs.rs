@@ -8,7 +8,7 @@ use super::flags::BuildFlags;
 use super::print;
 use crate::base::notice;
 use crate::recipe::Recipe;
-use crate::rootfs::{self, Builder, Rootfs};
+use crate::rootfs::{self, Builder, LockFile, Rootfs};
 use crate::sandbox::Options;
 use crate::store::{Store, again_if_vanished};
 
@@ -28,6 +28,9 @@ pub enum Command {
         /// Lock the packages that this recipe adds to the root filesystem, instead of the root filesystem's own
         #[arg(long, value_name = "FILE")]
         recipe: Option<PathBuf>,
+        /// For maintainers: lock the VM's kernel into this file instead
+        #[arg(long, value_name = "FILE", hide = true)]
+        vm_kernel: Option<PathBuf>,
     },
     /// List the shipped root filesystems, with the digests of those that are built
     List,
@@ -55,10 +58,11 @@ pub fn main(store: &Store, command: Command) -> Result<u8> {
     let builder = Builder::new(store, Options::default(), false);
     match command {
         Command::Build { which, build } => {
-            let (rootfs, builder) = (which.load()?, build.builder(store));
+            let (rootfs, builder) = (which.load()?, build.builder(store, &[])?);
             print(&format!("{}\n", again_if_vanished(|| builder.build(&rootfs))?.digest()))?;
         }
-        Command::Lock { which, recipe } => lock(&builder, &which.load()?, recipe.as_deref())?,
+        Command::Lock { vm_kernel: Some(path), .. } => drop(builder.lock_kernel(&LockFile::Path(path))?),
+        Command::Lock { which, recipe, .. } => lock(&builder, &which.load()?, recipe.as_deref())?,
         Command::List => {
             for name in rootfs::shipped_names() {
                 let rootfs = Rootfs::load(name, Path::new(""))?;

@@ -75,7 +75,7 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     mounts.sort_by(|a, b| a.target.cmp(&b.target));
     arguments.result.as_deref().map_or(Ok(()), check_result_file)?;
 
-    let builder = arguments.build.builder(store);
+    let builder = arguments.build.builder(store, &mounts)?;
     let (digest, layers) =
         again_if_vanished(|| builder.build(&rootfs).and_then(|built| Ok((built.digest(), built.unpack(store)?))))?;
     let limits = arguments.limits.chosen().over(Limits { timeout: 3600.0, output: 1 << 30, ..Limits::default() });

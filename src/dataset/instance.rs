@@ -110,17 +110,16 @@ fn swe_bench(id: String, row: &Row) -> Result<Instance> {
         None if row.has("FAIL_TO_FAIL") || row.has("pull_number") => Dialect::SweBenchC,
         None => Dialect::SweBench4,
     };
-    let only_failures_count = match row
-        .optional::<String>("eval_type", TEXT)?
-        .map(|kind| kind.trim().to_ascii_lowercase())
-        .as_deref()
-    {
-        None | Some("pass_and_fail") => false,
-        Some("fail_only") => true,
-        Some(other) => {
-            return Err(row.error(format_args!("`eval_type` is {other:?}; it should be pass_and_fail or fail_only")));
-        }
-    };
+    let only_failures_count =
+        match row.optional::<String>("eval_type", TEXT)?.map(|kind| kind.trim().to_ascii_lowercase()).as_deref() {
+            None | Some("pass_and_fail") => false,
+            Some("fail_only") => true,
+            Some(other) => {
+                return Err(
+                    row.error(format_args!("`eval_type` is {other:?}; it should be pass_and_fail or fail_only"))
+                );
+            }
+        };
     let (fail_to_pass, pass_to_pass) = (test_list(row, "FAIL_TO_PASS")?, test_list(row, "PASS_TO_PASS")?);
     Ok(Instance {
         dialect,

@@ -172,12 +172,7 @@ impl<'a> Job<'a> {
     fn install_script(&mut self, stop_before_tests: bool) -> Result<()> {
         let Steps::Script(script) = &self.plan.steps else { return Ok(()) };
         let script = script::instrumented(script, stop_before_tests, self.mode.is_some() && !self.follows_tests());
-        self.sandbox.import(|out| {
-            let mut header = tree::header(tar::EntryType::Regular, 0o755, script.len() as u64);
-            let mut archive = tar::Builder::new(out);
-            archive.append_data(&mut header, &SCRIPT_PATH[1..], script.as_bytes())?;
-            Ok(archive.finish()?)
-        })
+        self.sandbox.import(|out| Ok(tree::one_file(out, &SCRIPT_PATH[1..], script.as_bytes())?))
     }
 
     fn run_script(&mut self) -> Result<()> {

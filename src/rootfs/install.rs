@@ -22,7 +22,7 @@ const REVISION: u32 = 1;
 /// Links into `/usr`.
 const MERGED: [&str; 4] = ["bin", "sbin", "lib", "lib64"];
 const DOWNLOADS_AT_ONCE: usize = 8;
-const CURE: &str = "If the archive has moved on, run again with --relock to lock the current versions.";
+pub const CURE: &str = "If the archive has moved on, run again with --relock to lock the current versions.";
 
 pub fn key(locked: &Locked, below: &Built) -> Digest {
     let packages: Vec<_> = locked.packages.iter().map(|package| (package.sha256, package.essential)).collect();

@@ -4,6 +4,7 @@ mod archive;
 mod deb;
 mod index;
 mod install;
+mod kernel;
 mod lock;
 mod resolve;
 
@@ -18,9 +19,9 @@ use serde::Deserialize;
 
 use crate::base::digest::Digest;
 use crate::base::error::bad_input;
-use crate::base::parallel::OnceMap;
+use crate::base::parallel::{Once, OnceMap};
 use crate::base::{notice, text};
-use crate::sandbox::{Limits, Options, Spec};
+use crate::sandbox::{Backend, Limits, Machine, Options, Spec};
 use crate::store::{Kind, Store};
 
 pub const DEFAULT: &str = "bookworm-gcc12";
@@ -165,6 +166,7 @@ pub struct Builder<'a> {
     relock: bool,
     indexes: OnceMap<String, std::sync::Arc<Index>>,
     fresh_locks: OnceMap<Digest, Locked>,
+    machine: Once<Machine>,
 }
 
 impl<'a> Builder<'a> {
@@ -177,13 +179,17 @@ impl<'a> Builder<'a> {
             relock,
             indexes: OnceMap::default(),
             fresh_locks: OnceMap::default(),
+            machine: Once::default(),
         }
     }
 
     /// A sandbox of `layers`, isolated as the user chose.
     pub fn spec(&self, layers: Vec<PathBuf>, limits: Limits) -> Result<Spec> {
         let scratch = self.store.work_directory()?.to_owned();
-        Ok(Spec { layers, mounts: Vec::new(), limits, options: self.options, scratch })
+        let machine = || Ok(Machine { kernel: self.kernel()?, images: self.store.images_directory()? });
+        let machine =
+            (self.options.backend == Backend::Vm).then(|| self.machine.get_or_make(machine)).transpose()?.cloned();
+        Ok(Spec { layers, mounts: Vec::new(), limits, options: self.options, scratch, machine })
     }
 
     pub fn build(&self, rootfs: &Rootfs) -> Result<Built> {
@@ -235,12 +241,15 @@ impl<'a> Builder<'a> {
         Ok(Some(locks))
     }
 
+    fn index(&self, suite: &str) -> Result<std::sync::Arc<Index>> {
+        self.indexes.get_or_make(suite.to_owned(), || Index::fetch(&self.archive, suite).map(Into::into))
+    }
+
     fn lock_afresh(&self, rootfs: &Rootfs, below: &[(&str, Locked)]) -> Result<Locked> {
         let request = request(rootfs, below);
         self.fresh_locks.get_or_make(Digest::of_json(&(&request, rootfs.lock_file.to_string())), || {
             notice::say(format!("locking {} against Debian {}", rootfs.name, rootfs.suite));
-            let fetch = || Index::fetch(&self.archive, &rootfs.suite).map(Into::into);
-            let index = self.indexes.get_or_make(rootfs.suite.clone(), fetch)?;
+            let index = self.index(&rootfs.suite)?;
             let installed: Vec<_> = below.iter().flat_map(|(_, locked)| &locked.packages).collect();
             let packages = resolve::resolve(&index, &request.requested, &installed)
                 .with_context(|| format!("cannot lock {}", rootfs.name))?;

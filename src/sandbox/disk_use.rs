@@ -45,6 +45,16 @@ fn space(dir: &OwnedFd) -> io::Result<Space> {
     Ok(Space { free_bytes, free_files: (fs.f_files > 0).then_some(fs.f_favail) })
 }
 
+impl Space {
+    fn is_nearly_full(self) -> bool {
+        self.free_bytes < NEARLY_FULL || self.free_files.is_some_and(|free| free < 64)
+    }
+}
+
+pub fn is_nearly_full(path: &Path) -> bool {
+    tree::open_root(path).and_then(|dir| space(&dir)).is_ok_and(Space::is_nearly_full)
+}
+
 impl DiskUse {
     pub fn new(path: &Path, limit: u64) -> io::Result<Self> {
         let dir = tree::open_root(path)?;
@@ -77,7 +87,7 @@ impl DiskUse {
         let now = space(&self.dir)?;
         let files_taken = self.then.free_files.zip(now.free_files).map_or(0, |(then, now)| then.saturating_sub(now));
         self.taken_since = self.then.free_bytes.saturating_sub(now.free_bytes).max(files_taken * SMALLEST_FILE);
-        let full = now.free_bytes < NEARLY_FULL || now.free_files.is_some_and(|free| free < 64);
+        let full = now.is_nearly_full();
         let memory_grew = self.is_tmpfs && self.taken_since > NEARLY_FULL;
         let began = Instant::now();
         if !(thorough || full || memory_grew || self.headroom() == 0 || began >= self.next_walk) {

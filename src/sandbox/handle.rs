@@ -3,14 +3,15 @@
 use std::io::{self, BufWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 use rustix::event::PollFlags;
 
 use super::wire::{self, CHUNK, ChunkReader, ChunkWriter, FromInit, FromKeeper, ToInit, ToKeeper};
 use super::{
-    Backend, Command, Exit, Interference, Isolation, Limit, Limits, Report, Spec, Status, Stream, host, namespaces, sys,
+    Backend, Command, Exit, Interference, Isolation, Limit, Limits, Report, Spec, Status, Stream, disk_use, host,
+    namespaces, sys, vm,
 };
 use crate::base::cancel;
 use crate::tree::Times;
@@ -27,6 +28,7 @@ pub(super) struct Connection {
 pub struct Sandbox {
     connection: Connection,
     limits: Limits,
+    scratch: PathBuf,
     printed: u64,
     oom_kills_before: u64,
     /// A limit was broken or init is gone, so nothing more can be asked.
@@ -67,11 +69,21 @@ impl Session for Vec<u8> {
 
 impl Sandbox {
     pub fn create(spec: &Spec) -> Result<Self> {
+        match spec.options.backend {
+            Backend::Namespaces => Self::start(spec, namespaces::launch),
+            Backend::Vm => Self::start(spec, vm::launch),
+        }
+    }
+
+    /// With namespaces, and failing where [`Self::create`] would make do. For finding out what a host allows.
+    pub fn create_without_fallback(spec: &Spec) -> Result<Self> {
+        Self::start(spec, namespaces::launch_without_fallback)
+    }
+
+    fn start(spec: &Spec, launch: fn(&Spec) -> Result<Connection>) -> Result<Self> {
         let oom_kills_before = host::oom_kills();
-        let connection = match spec.options.backend {
-            Backend::Namespaces => namespaces::launch(spec)?,
-        };
-        Ok(Self { connection, limits: spec.limits, printed: 0, oom_kills_before, ended: false })
+        let (connection, scratch) = (launch(spec)?, spec.scratch.clone());
+        Ok(Self { connection, limits: spec.limits, scratch, printed: 0, oom_kills_before, ended: false })
     }
 
     pub fn isolation(&self) -> &Isolation {
@@ -161,6 +173,10 @@ impl Sandbox {
             report.breach = Some(Limit::Output);
         } else if self.ended && report.breach.is_none() {
             report.interference.get_or_insert(Interference::Killed);
+        }
+        // A guest's keeper sees its own disk, and not the host's on which that grows.
+        if self.isolation().backend == Backend::Vm && disk_use::is_nearly_full(&self.scratch) {
+            report.interference = Some(Interference::HostDiskFull);
         }
         if self.isolation().limits.memory.best_effort && host::oom_kills() > self.oom_kills_before {
             report.interference.get_or_insert(Interference::OutOfMemoryNearby);

@@ -7,7 +7,7 @@ use super::cgroup;
 use super::sys::field;
 
 /// The host user behind the sandbox's root, when proofbox is started by a root that has one to give.
-const NOBODY: u32 = 65534;
+pub(super) const NOBODY: u32 = 65534;
 
 fn slurm(name: &str) -> Option<u64> {
     std::env::var(name).ok()?.parse().ok().filter(|&number| number > 0)
@@ -39,7 +39,7 @@ pub fn memory() -> u64 {
 
 /// Whether a cgroup will hold sandboxes to their memory limit, rather than the watchdog.
 pub fn memory_is_exact(options: &super::Options) -> bool {
-    !options.no_cgroup && cgroup::parents().memory.is_some()
+    options.backend == super::Backend::Namespaces && !options.no_cgroup && cgroup::parents().memory.is_some()
 }
 
 /// The uid and gid that must own whatever a sandbox is to see as its own, if they differ from ours.

@@ -23,18 +23,23 @@ mod spec;
 mod sys;
 pub mod trace;
 mod trampoline;
+mod vm;
 mod watchdog;
 mod wire;
 
 pub use cgroup::release as release_cgroup;
+pub use diagnose::SetupError;
 pub use handle::{Control, Input, Sandbox, Session};
 pub use job_dir::remove_all as remove_job_dirs;
 pub use spec::*;
 pub use sys::die_with_this_thread;
+pub use vm::{QEMU, check as check_vm, kvm_is_usable, qemu_version};
 
 /// Takes over the process if it was started as one of the sandbox's helpers. Call it before any thread exists.
 pub fn become_helper_if_asked(observer: trace::Observer) {
-    if std::env::args_os().nth(1).is_some_and(|word| word == namespaces::KEEPER_ARGUMENT) {
-        keeper::main(observer)
+    match std::env::args_os().nth(1).as_ref().and_then(|word| word.to_str()) {
+        Some(namespaces::KEEPER_ARGUMENT) => keeper::main(observer),
+        Some(vm::guest::ARGUMENT) if std::process::id() == 1 => vm::guest::main(),
+        _ => {}
     }
 }

@@ -112,6 +112,10 @@ pub fn launch(spec: &Spec) -> Result<Connection> {
     }
 }
 
+pub fn launch_without_fallback(spec: &Spec) -> Result<Connection> {
+    try_launch(spec, if spec.options.no_overlay { Overlays::None } else { Overlays::All })
+}
+
 fn try_launch(spec: &Spec, overlays: Overlays) -> Result<Connection> {
     cancel::check()?;
     let owner = host::sandbox_owner();
@@ -224,6 +228,7 @@ fn isolation(plan: &Plan) -> Isolation {
     let private = |name: &&str| *name != "network" || options.network == Network::None;
     Isolation {
         backend: options.backend,
+        accelerator: None,
         namespaces: namespaces.into_iter().filter(private).map(String::from).collect(),
         network: options.network,
         filesystem: if matches!(plan.root, Source::Overlay { .. }) { "overlay" } else { "copy" }.into(),

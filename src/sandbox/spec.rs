@@ -17,6 +17,16 @@ pub struct Spec {
     pub options: Options,
     /// A private directory on a local disk, in which the sandbox keeps what it writes.
     pub scratch: PathBuf,
+    /// Needed by the VM backend alone.
+    pub machine: Option<Machine>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Machine {
+    /// Holds `vmlinuz`, and `modules` to be loaded in the order of their names.
+    pub kernel: PathBuf,
+    /// Where disk images of layers are kept between runs, on the file system of the scratch directory.
+    pub images: PathBuf,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -55,6 +65,8 @@ pub enum Backend {
     /// Linux namespaces on the host's kernel
     #[default]
     Namespaces,
+    /// A QEMU microVM with a kernel of its own
+    Vm,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
@@ -257,6 +269,8 @@ pub struct Peak {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Isolation {
     pub backend: Backend,
+    /// For a VM: `kvm` or `emulation`.
+    pub accelerator: Option<String>,
     pub namespaces: Vec<String>,
     pub network: Network,
     /// `overlay`, or `copy` where that could not be used.

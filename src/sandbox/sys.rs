@@ -174,3 +174,29 @@ pub fn die_with_this_thread(command: &mut std::process::Command) {
     // SAFETY: between fork and exec the closure makes two system calls and allocates nothing.
     unsafe { std::os::unix::process::CommandExt::pre_exec(command, follow) };
 }
+
+/// Lets a host program inherit `fds`, which must stay open until it has been started.
+pub fn pass_on<const N: usize>(command: &mut std::process::Command, fds: [RawFd; N]) {
+    // SAFETY: clearing a descriptor's flags takes no pointers.
+    let inherit =
+        move || fds.iter().try_for_each(|&fd| checked(unsafe { libc::fcntl(fd, libc::F_SETFD, 0) }).map(drop));
+    // SAFETY: between fork and exec the closure makes only those calls, and allocates nothing.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(command, inherit) };
+}
+
+/// The loader and libraries of this program, by the paths that it found them at. None for a static build.
+pub fn loaded_libraries() -> Vec<std::path::PathBuf> {
+    use std::os::unix::ffi::OsStrExt;
+    unsafe extern "C" fn note(library: *mut libc::dl_phdr_info, _: usize, found: *mut libc::c_void) -> i32 {
+        // SAFETY: the loader passes a valid description with a terminated name, and `found` is the vector below.
+        let (name, found) =
+            unsafe { (std::ffi::CStr::from_ptr((*library).dlpi_name), &mut *found.cast::<Vec<std::path::PathBuf>>()) };
+        found.push(std::ffi::OsStr::from_bytes(name.to_bytes()).into());
+        0
+    }
+    let mut found: Vec<std::path::PathBuf> = Vec::new();
+    // SAFETY: `found` outlives the call, and nothing else uses it meanwhile.
+    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut found).cast()) };
+    found.retain(|path| path.is_absolute());
+    found
+}

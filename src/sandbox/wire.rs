@@ -72,12 +72,20 @@ pub fn send(mut channel: impl Write, message: &impl Serialize, bytes: &[u8]) -> 
     channel.write_all(&frame)
 }
 
+/// Ends a channel that cannot be closed.
+pub fn send_hang_up(mut channel: impl Write) -> io::Result<()> {
+    channel.write_all(&[0; 8])
+}
+
 /// The next frame, or `None` once the other side is gone, even if it died in mid-frame.
 pub fn receive<T: DeserializeOwned>(mut channel: impl Read) -> io::Result<Option<(T, Vec<u8>)>> {
     let mut read = || {
         let mut lengths = [[0; 4]; 2];
         channel.read_exact(lengths.as_flattened_mut())?;
         let [message_length, bytes_length] = lengths.map(|length| u32::from_le_bytes(length) as usize);
+        if message_length == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
         if message_length.max(bytes_length) > LARGEST_PART {
             return Err(io::Error::other("a message to or from the sandbox is too long"));
         }

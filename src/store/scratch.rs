@@ -46,6 +46,11 @@ impl Store {
         Ok(&self.scratch()?.root)
     }
 
+    /// Where the VM backend keeps disk images of unpacked layers.
+    pub fn images_directory(&self) -> Result<PathBuf> {
+        Ok(self.scratch()?.root.join("images"))
+    }
+
     /// This process's own part of scratch.
     pub fn work_directory(&self) -> Result<&Path> {
         Ok(&self.scratch()?.work)

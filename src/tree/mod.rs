@@ -15,7 +15,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 
 pub use copy::copy_layer;
-pub use pack::{Times, header, pack};
+pub use pack::{Times, header, one_file, pack};
 pub use remove::remove;
 use rustix::fs::{Mode, OFlags};
 pub use subtract::subtract;

@@ -34,6 +34,13 @@ pub fn pack(root: impl AsFd, path: &Path, times: Times, out: impl Write) -> io::
     packer.tar.finish()
 }
 
+/// Writes an archive of one executable file.
+pub fn one_file(out: impl Write, name: &str, content: &[u8]) -> io::Result<()> {
+    let mut archive = Builder::new(out);
+    archive.append_data(&mut header(EntryType::Regular, 0o755, content.len() as u64), name, content)?;
+    archive.finish()
+}
+
 /// A header that says nothing of who packed it. Set-id bits are dropped.
 pub fn header(kind: EntryType, mode: u32, size: u64) -> Header {
     let mut header = Header::new_gnu();

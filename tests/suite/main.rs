@@ -1,1 +1,56 @@
-fn main() {}
+//! Tests of the real binary against the real kernel. A test that cannot run on this host is reported as ignored,
+//! with the reason.
+
+mod conformance;
+mod eval;
+mod hosts;
+mod interrupts;
+mod limits;
+mod project;
+mod published;
+mod reuse;
+mod rootfs;
+mod server;
+mod sources;
+mod support;
+
+use libtest_mimic::{Arguments, Trial};
+
+/// `Err` says what the host lacks.
+type Need = Result<(), &'static str>;
+
+#[derive(Default)]
+struct Suite(Vec<Trial>);
+
+impl Suite {
+    fn add(&mut self, name: &str, need: Need, test: impl FnOnce() + Send + 'static) {
+        let name = need.map_or_else(|why| format!("{name} (not run: {why})"), |()| name.to_owned());
+        let run = move || {
+            test();
+            Ok(())
+        };
+        self.0.push(Trial::test(name, run).with_ignored_flag(need.is_err()));
+    }
+}
+
+/// Adds functions of the calling module as tests, under their own names.
+macro_rules! tests {
+    ($suite:expr, $need:expr; $($test:ident),* $(,)?) => {
+        $($suite.add(concat!(module_path!(), "::", stringify!($test)).trim_start_matches("suite::"), $need, $test);)*
+    };
+}
+pub(crate) use tests;
+
+fn main() {
+    let mut suite = Suite::default();
+    // The longest first.
+    published::register(&mut suite);
+    rootfs::register(&mut suite);
+    conformance::register(&mut suite);
+    hosts::register(&mut suite);
+    eval::register(&mut suite);
+    reuse::register(&mut suite);
+    sources::register(&mut suite);
+    interrupts::register(&mut suite);
+    libtest_mimic::run(&Arguments::from_args(), suite.0).exit();
+}

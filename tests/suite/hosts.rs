@@ -1,0 +1,197 @@
+//! Restricted hosts, imitated in namespaces of the test's own.
+
+use serde_json::{Value, json};
+
+use crate::conformance::{MASKED_PROC, NO_NETWORK_NAMESPACES};
+use crate::project::Benchmark::SweBenchC;
+use crate::project::{FIX, Project, column};
+use crate::support::{BINARY, Place, Ran, has_program, has_qemu, marked_sleep, processes_with};
+use crate::{Suite, tests};
+
+const NO_USER_NAMESPACES: &str = "echo 0 > /proc/sys/user/max_user_namespaces";
+
+pub fn register(suite: &mut Suite) {
+    let unshare = has_program("unshare", "no unshare");
+    tests!(suite, unshare.and(has_qemu()); without_user_namespaces_the_vm_grades);
+    tests!(suite, unshare;
+        doctor_names_each_obstacle_and_its_cure,
+        a_scratch_that_takes_no_overlay_gets_copies,
+        on_the_hosts_network_suites_take_turns,
+        a_full_scratch_disk_is_our_fault,
+    );
+    tests!(suite, Ok(()); a_slurm_allocation_bounds_cores_and_memory, what_holds_more_than_a_project_is_not_shown, the_host_user_is_never_root);
+    let is_static = cfg!(target_feature = "crt-static") && std::env::var_os("PROOFBOX_TEST_BINARY").is_none();
+    tests!(suite, is_static.then_some(()).ok_or("this build is dynamic"); the_binary_needs_no_library);
+    let slow = std::env::var_os("PROOFBOX_TEST_SLOW").map(drop).ok_or("set PROOFBOX_TEST_SLOW");
+    tests!(suite, unshare.and(has_qemu()).and(slow); the_vm_builds_the_same_rootfs);
+}
+
+fn check<'a>(report: &'a Value, name: &str) -> &'a Value {
+    report["checks"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|check| check["name"] == name)
+        .unwrap_or_else(|| panic!("no {name} in {report}"))
+}
+
+fn doctor(place: &Place, status: i32) -> Value {
+    serde_json::from_str(&place.run(&["doctor", "--json"]).expect(status).stdout).unwrap()
+}
+
+fn doctor_names_each_obstacle_and_its_cure() {
+    assert_eq!(check(&doctor(&Place::new(), 0), "sandbox")["status"], "ok");
+    for (set_up, name, cure) in [
+        (NO_USER_NAMESPACES, "sandbox", "sysctl -w user.max_user_namespaces="),
+        ("echo 0 > /proc/sys/user/max_pid_namespaces", "sandbox", "sysctl -w user.max_pid_namespaces="),
+        (NO_NETWORK_NAMESPACES, "network", "--net host"),
+        (MASKED_PROC, "proc", "systempaths=unconfined"),
+    ] {
+        let place = Place::new().on_host(set_up);
+        let report = doctor(&place, 1);
+        assert!(
+            check(&report, name)["status"] == "failed" && check(&report, name)["cure"].as_str().unwrap().contains(cure),
+            "{report}"
+        );
+        // Nothing weakens without its flag.
+        place.run(&["run", "--", "true"]).expect(125).saying(cure).saying("--backend vm");
+    }
+    // As Ubuntu 24.04 shows it: the setting is on, and the namespace is refused.
+    let rule = "mkdir ../jail; mount -t tmpfs none /proc/sys/kernel; echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns";
+    let place = Place::new()
+        .on_host(&format!("{rule}; mount --rbind / ../jail; set -- chroot ../jail \"$@\"; PATH=$PATH:/usr/sbin"));
+    place
+        .run(&["doctor"])
+        .expect(1)
+        .saying(&format!("profile proofbox \"{}\" flags=(unconfined)", BINARY.display()))
+        .saying("userns,");
+    let place = Place::new().on_host("set -- setarch i686 --uname-2.6 \"$@\"");
+    let report = doctor(&place, 1);
+    assert!(
+        check(&report, "architecture")["detail"].as_str().unwrap().contains("i686")
+            && check(&report, "kernel")["status"] == "failed"
+    );
+}
+
+fn without_user_namespaces_the_vm_grades() {
+    let project = Project::at(Place::new().on_host(NO_USER_NAMESPACES));
+    project.place.run(&["doctor"]).expect(1).saying("user namespaces are turned off (user.max_user_namespaces = 0)");
+    let patches = [project.patch(FIX), project.patch("echo >> calc.c"), project.patch("echo oops >> calc.c")];
+    let records = project.eval(&project.row(SweBenchC), &patches, &["--backend", "vm"]).expect(0).records();
+    assert_eq!(column(&records, "outcome"), ["resolved", "tests_failed", "build_failed"]);
+    assert!(records[0]["isolation"]["backend"] == "vm" && records[0]["reused"]["compiler_runs"] != 0, "{}", records[0]);
+}
+
+fn the_vm_builds_the_same_rootfs() {
+    let mut place = Place::apart(&["blobs"]).on_host(NO_USER_NAMESPACES);
+    place.scratch = place.outside("scratch");
+    assert_eq!(
+        place.run(&["rootfs", "build", "--backend", "vm"]).expect(0).stdout,
+        crate::rootfs::digest_of("bookworm-gcc12")
+    );
+}
+
+/// As in a container, whose own root is an overlay already.
+fn a_scratch_that_takes_no_overlay_gets_copies() {
+    let mount = "mkdir -p ../lower ../upper ../w ../scratch; mount -t overlay -o userxattr,lowerdir=../lower,upperdir=../upper,workdir=../w none ../scratch";
+    let mut place = Place::new().on_host(mount);
+    place.scratch = place.outside("scratch");
+    let ran = place.run(&["run", "--result", "result", "--", "rm", "-r", "/usr/include"]);
+    place.host("chmod -R u+rwx ../w");
+    ran.expect(0).saying("gets a copy");
+    assert_eq!(place.json("result")["isolation"]["filesystem"], "copy");
+    assert_eq!(check(&doctor(&place, 0), "overlay")["status"], "weaker");
+    place.run(&["run", "--", "test", "-f", "/usr/include/stdio.h"]).expect(0);
+    place.host("chmod -R u+rwx ../w");
+}
+
+/// The most jobs that sleep at one time, of three that each sleep for a second.
+fn most_at_once(project: &Project, flags: &[&str], variables: &[(&str, &str)]) -> (usize, Ran) {
+    let sleep = marked_sleep().replace("300.", "1.0");
+    let patches = [1, 2, 3].map(|number| project.fix_that_runs(&format!("sleep {sleep} # {number}")));
+    let arguments = [&project.arguments(&project.row(SweBenchC), &patches), flags].concat();
+    std::thread::scope(|scope| {
+        let grading = scope.spawn(|| Ran::of(project.place.command(&arguments).envs(variables.iter().copied())));
+        let mut most = 0;
+        while !grading.is_finished() {
+            most = most.max(processes_with(&sleep).len());
+            std::thread::sleep(std::time::Duration::from_millis(50));
+        }
+        let ran = grading.join().unwrap().expect(0);
+        assert_eq!(column(&ran.records(), "outcome"), ["resolved"; 3]);
+        (most, ran)
+    })
+}
+
+fn on_the_hosts_network_suites_take_turns() {
+    let project = Project::at(Place::new().on_host(NO_NETWORK_NAMESPACES));
+    let (most, ran) = most_at_once(&project, &["--net", "host", "-j", "3"], &[]);
+    assert_eq!((most, &ran.records()[0]["isolation"]["network"]), (1, &json!("host")));
+    project.place.write("recipe.toml", format!("{}uses_ports = false", crate::project::RECIPE));
+    assert!(most_at_once(&project, &["--net", "host", "-j", "3"], &[]).0 > 1);
+}
+
+fn a_slurm_allocation_bounds_cores_and_memory() {
+    let project = Project::new();
+    let (most, ran) = most_at_once(&project, &["--no-cgroup", "-j", "3"], &[("SLURM_MEM_PER_NODE", "1000")]);
+    assert_eq!(most, 1);
+    ran.saying("a lower --memory admits more");
+    assert_eq!(most_at_once(&project, &[], &[("SLURM_CPUS_PER_TASK", "1")]).0, 1);
+    assert_eq!(Ran::of(project.place.command(&["run", "--", "nproc"]).env("SLURM_CPUS_PER_TASK", "1")).stdout, "1\n");
+}
+
+fn a_full_scratch_disk_is_our_fault() {
+    let mount = "for runs in $PROOFBOX_SCRATCH/*/runs; do mount -t tmpfs -o size=24m none $runs; done";
+    Place::new().on_host(":").run(&["run", "--", "true"]).expect(0);
+    let place = Place::new().on_host(mount);
+    let ran = place.run(&[
+        "run",
+        "--no-checkout",
+        "--result",
+        "result",
+        "--",
+        "sh",
+        "-c",
+        "head -c 30M /dev/zero > /tmp/file",
+    ]);
+    ran.expect(125).saying("--scratch");
+}
+
+fn what_holds_more_than_a_project_is_not_shown() {
+    let mut place = Place::new();
+    place.write(".ssh/key", "secret");
+    let at_home = |flags: &[&str]| {
+        Ran::of(place.command(&[&["run"], flags, &["--", "cat", ".ssh/key"]].concat()).env("HOME", place.path("")))
+    };
+    at_home(&[]).expect(1).saying("--checkout");
+    at_home(&["--checkout", "."]).expect(0);
+    // CI caches live inside the checkout; they hold other jobs' files.
+    place.scratch = place.path("cache");
+    assert_eq!(place.run(&["run", "--", "find", "."]).expect(0).stdout.lines().count(), 4);
+}
+
+fn the_host_user_is_never_root() {
+    let (place, sleep) = (Place::new(), marked_sleep());
+    let mut running = crate::support::Background::start(&mut place.command(&[
+        "run",
+        "--",
+        "sh",
+        "-c",
+        "echo ready; exec sleep $0",
+        &sleep,
+    ]));
+    assert_eq!(running.line(), "ready");
+    let own_group = std::fs::read_to_string("/proc/self/cgroup").unwrap();
+    let pid = processes_with(&sleep).into_iter().find(|&pid| pid != running.child.id() as i32).unwrap();
+    let facts = place.host(&format!("grep -E '^(Uid|Gid|Groups)' /proc/{pid}/status"));
+    assert!(!facts.split_whitespace().any(|id| id == "0"), "{facts}");
+    // Nor has it left the cgroup that it was started in.
+    let jobs_group = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
+    assert!(own_group.lines().zip(jobs_group.lines()).all(|(own, jobs)| jobs.starts_with(own)), "{jobs_group}");
+}
+
+fn the_binary_needs_no_library() {
+    let bind = format!("{}:/proofbox", BINARY.display());
+    let script = "! readelf -l /proofbox | grep -q INTERP && /proofbox --version";
+    Place::new().run(&["run", "--ro-bind", &bind, "--", "sh", "-c", script]).expect(0).saying("proofbox 0.");
+}

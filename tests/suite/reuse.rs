@@ -1,0 +1,86 @@
+//! Replayed compiler runs never change a result.
+
+use crate::project::Benchmark::{Multilingual, SweBenchC};
+use crate::project::{FIX, Project, column};
+use crate::{Suite, tests};
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite, Ok(()); patches_that_fool_make_get_the_cold_result, only_unchanged_runs_are_replayed, a_candidate_cannot_spoil_reuse);
+}
+
+/// Each edit alone makes `zero` fail without touching a C file's text, so a stale object would let it pass.
+fn patches_that_fool_make_get_the_cold_result() {
+    let project = Project::new();
+    let edits = [
+        "sed -i 's/OFFSET 0/OFFSET 1/' include/offset.h",
+        "sed -i 's/BONUS=0/BONUS=1/' Makefile",
+        "echo 1 > table.txt",
+        "mkdir first; echo '#define OFFSET 1' > first/offset.h",
+        "echo '#define OFFSET 1' > offset.h",
+        "printf '#undef OFFSET\\n#define OFFSET 1\\n' > include/optional.h",
+        "mkdir other; echo '#define OFFSET 1' > other/offset.h; ln -s other first",
+        "mkdir other; printf '#undef OFFSET\\n#define OFFSET 1\\n' > other/optional.h; echo 'export CPATH = other' >> Makefile",
+        "echo '$(shell printf \"#undef BONUS\\n#define BONUS 1\\n\" >> /usr/include/stdc-predef.h)' >> Makefile",
+        "echo '$(shell printf \"*cpp:\\n+ -UBONUS -Dtable=(int[]){1}//\\n\" > /usr/lib/gcc/x86_64-linux-gnu/12/specs)' >> Makefile",
+        "git rm -q include/offset.h",
+        "git mv warns.c renamed.c",
+        "sed -i 's/return 0/return 1/' warns.c",
+    ];
+    let patches = edits.map(|edit| project.patch(edit));
+    let mut row = project.row(SweBenchC);
+    row["FAIL_TO_PASS"] = serde_json::json!(["zero"]);
+    let [warm, cold] = [&[][..], &["--cold"]].map(|flags| project.eval(&row, &patches, flags).expect(0).records());
+    for ((warm, cold), edit) in warm.iter().zip(&cold).zip(edits) {
+        assert_eq!((&warm["outcome"], &warm["tests"]), (&cold["outcome"], &cold["tests"]), "{edit}");
+        assert_eq!(cold["resolved"], false, "{edit} changes nothing");
+    }
+    assert_eq!(project.eval(&row, &[project.patch("echo >> README")], &[]).records()[0]["outcome"], "resolved");
+}
+
+fn only_unchanged_runs_are_replayed() {
+    let project = Project::new();
+    for benchmark in [SweBenchC, Multilingual] {
+        let patches =
+            [project.patch("echo >> tool.c"), project.patch("echo >> calc.c; echo >> check.c; echo >> tool.c")];
+        // Replayed objects depend on no earlier link here, since stamp.c holds the time and is compiled anew.
+        std::thread::sleep(std::time::Duration::from_millis(1100));
+        let records = project.eval(&project.row(benchmark), &patches, &[]).expect(0).records();
+        let replayed: Vec<u64> =
+            records.iter().map(|record| record["reused"]["compiler_runs"].as_u64().unwrap()).collect();
+        // Of the one command that makes `tool`, the compiler's run for warns.c is replayed by itself.
+        assert!(replayed[0] >= replayed[1] + 2 && replayed[1] >= 1, "{replayed:?}");
+        let log = project.place.read("logs/run_evaluation/run/org__model/acme__calc-7/test_output.txt");
+        assert!(log.contains("warning: #warning this is recorded"), "{log}");
+    }
+    let compare = "[ \"$(strings stamp.o | grep :..:)\" \\> \"$(cat before)\" ] || [ $(date +%H%M) = 0000 ]";
+    let mut row = project.row(SweBenchC);
+    project.place.write(
+        "recipe.toml",
+        crate::project::RECIPE.replace("['make']", &format!("['date +%T > before; sleep 1.1; make', '''{compare}''']")),
+    );
+    row["version"] = "2".into();
+    assert_eq!(
+        column(&project.eval(&row, &[project.patch(FIX)], &[]).records(), "outcome"),
+        ["resolved"],
+        "__TIME__ was replayed"
+    );
+}
+
+fn a_candidate_cannot_spoil_reuse() {
+    let project = Project::new();
+    let row = project.row(SweBenchC);
+    let attacks = [
+        "for file in /.proofbox/*; do test -f $file && ! echo > $file && ! rm $file || exit 1; done",
+        // The observer is the one process of ours that it can kill.
+        "pkill -KILL -f 'sandbox-[k]eeper'; true",
+        "grep -q 'TracerPid:.0$' /proc/self/status",
+        "true",
+    ];
+    let ran = project
+        .eval(&row, &attacks.map(|attack| project.fix_that_runs(attack)), &["-j", "1"])
+        .expect(0)
+        .saying("grading from scratch");
+    let records = ran.records();
+    assert_eq!(column(&records, "outcome"), ["resolved"; 4], "{:#?}", column(&records, "reason"));
+    assert!(records[1]["reused"]["compiler_runs"] == 0 && records[3]["reused"]["compiler_runs"] != 0);
+}

@@ -1,0 +1,149 @@
+//! Building and locking root filesystems.
+
+use std::sync::LazyLock;
+
+use crate::server::Server;
+use crate::support::{Place, Ran, has_program};
+use crate::{Suite, tests};
+
+/// What every user on every machine must get. `scripts/relock` rewrites it.
+const DIGESTS: &str = include_str!("../rootfs-digests.txt");
+const WITH_ONIGURUMA: &str = "format = 1\nbase = 'bookworm-gcc12'\npackages = ['libonig-dev']\n";
+
+static MIRROR: LazyLock<Option<String>> = LazyLock::new(|| {
+    let listed = std::process::Command::new("apt-get")
+        .args(["indextargets", "--no-release-info", "--format", "$(REPO_URI)"])
+        .output();
+    let from_apt =
+        || String::from_utf8(listed.ok()?.stdout).ok()?.lines().find(|uri| uri.ends_with("/debian/")).map(String::from);
+    std::env::var("PROOFBOX_DEBIAN_MIRROR").ok().or_else(from_apt)
+});
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite, Ok(());
+        another_store_zone_and_umask_give_the_same_digest,
+        the_older_and_newer_toolchains_build_and_run,
+        packages_come_from_the_first_source_that_has_them_whole,
+        a_package_that_is_gone_is_named_with_the_flag_that_cures_it,
+    );
+    let mirror = has_program("curl", "no curl").and(MIRROR.as_ref().map(drop).ok_or("no Debian mirror is configured"));
+    tests!(suite, mirror; locking_trusts_only_what_debian_signed);
+}
+
+pub fn digest_of(name: &str) -> String {
+    DIGESTS.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim().to_owned() + "\n"
+}
+
+fn another_store_zone_and_umask_give_the_same_digest() {
+    let mut place = Place::apart(&["blobs"]);
+    place.wrapper = ["sh", "-c", "umask 077; TZ=Asia/Kathmandu LANG=de_DE exec \"$@\"", "sh"].map(String::from).into();
+    place.run(&["rootfs", "verify"]).expect(1).saying("is not built");
+    let built = place.run(&["rootfs", "build", "bookworm-gcc12"]).expect(0).saying("installing");
+    assert_eq!(built.stdout, digest_of("bookworm-gcc12"));
+    assert_eq!(built.stdout, Place::new().run(&["rootfs", "build"]).stdout);
+    let again = place.run(&["rootfs", "build", "bookworm-gcc12"]).expect(0);
+    assert_eq!((&again.stdout, again.stderr.as_str()), (&built.stdout, ""));
+    place.run(&["rootfs", "list"]).expect(0).saying(built.stdout.trim());
+    place.run(&["rootfs", "verify"]).expect(0);
+    place.host("truncate -s -1000 ../store/layers/*");
+    place.run(&["rootfs", "verify"]).expect(1).saying("is damaged");
+}
+
+fn the_older_and_newer_toolchains_build_and_run() {
+    let place = Place::new();
+    place.write("a.cc", "#include <iostream>\nint main() { std::cout << __GNUC__; }");
+    let script = "for tool in make autoconf automake libtoolize cmake bison flex git patch python3; do $tool --version > /dev/null || exit; done
+        echo 'puts -nonewline tcl' | tclsh; g++ a.cc && ./a.out";
+    for (name, version) in [("bullseye-gcc10", "tcl10"), ("bookworm-gcc12", "tcl12"), ("trixie-gcc14", "tcl14")] {
+        assert_eq!(place.run(&["rootfs", "build", name]).expect(0).stdout, digest_of(name));
+        assert_eq!(place.run(&["run", "--rootfs", name, "--", "sh", "-c", script]).expect(0).stdout, version);
+    }
+}
+
+/// The files that the definition's lock names, with their hashes.
+fn locked_files(place: &Place) -> (String, Vec<(String, String)>) {
+    let lock: toml::Table = place.read("own.lock").parse().unwrap();
+    let text = |value: &toml::Value, key: &str| value[key].as_str().unwrap().to_owned();
+    let packages = lock["lock"][0]["packages"].as_array().unwrap();
+    (
+        text(&lock["lock"][0], "date"),
+        packages.iter().map(|package| (text(package, "file"), text(package, "sha256"))).collect(),
+    )
+}
+
+fn packages_come_from_the_first_source_that_has_them_whole() {
+    let shared = Place::new();
+    shared.write("own.toml", WITH_ONIGURUMA);
+    let digest = shared.run(&["rootfs", "build", "own.toml"]).expect(0).saying("wrote own.lock").stdout;
+    let (date, files) = locked_files(&shared);
+    let layer = format!("{}.tar.zst", digest_of("bookworm-gcc12").trim().trim_start_matches("sha256:"));
+    let place = Place::apart(&["layers", "refs/rootfs"]);
+    place.host(&format!(
+        "find ../store/layers -type f ! -name {layer} -delete; cp {}own.* .",
+        shared.path("").display()
+    ));
+    let whole = |hash: &str| std::fs::read(shared.store.join("blobs").join(hash)).unwrap();
+    let mut altered = whole(&files[1].1);
+    altered[999] ^= 1;
+    place.write(&format!("served/mirror/{}", files[0].0), whole(&files[0].1));
+    place.write(&format!("served/mirror/{}", files[1].0), altered);
+    let server = Server::start(place.path("served"), 1);
+    let build = || {
+        let mut command = place.command(&["rootfs", "build", "own.toml"]);
+        command
+            .env("PROOFBOX_DEBIAN_MIRROR", format!("{}/mirror", server.url))
+            .env("PROOFBOX_DEBIAN_SNAPSHOT", format!("{}/old", server.url));
+        Ran::of(command.env("no_proxy", "127.0.0.1"))
+    };
+    build().expect(1).saying("libonig5").saying("SHA-256 is not the one pinned").saying("HTTP 404");
+    place.write(&format!("served/old/{}T235959Z/{}", date.replace('-', ""), files[1].0), whole(&files[1].1));
+    assert_eq!(build().expect(0).stdout, digest);
+    place.run(&["run", "--rootfs", "own.toml", "--", "test", "-f", "/usr/include/oniguruma.h"]).expect(0);
+}
+
+fn a_package_that_is_gone_is_named_with_the_flag_that_cures_it() {
+    let place = Place::new();
+    place.write("own.toml", WITH_ONIGURUMA);
+    place.run(&["rootfs", "lock", "own.toml"]).expect(0);
+    let (file, hash) = locked_files(&place).1.remove(0);
+    let current = place.read("own.lock");
+    place.write(
+        "own.lock",
+        current.replace(&file, &file.replace("_amd64", "+gone_amd64")).replace(&hash, &"0".repeat(64)),
+    );
+    let snapshots = format!("file:{}", place.path("none").display());
+    let build = |flags: &[&str]| {
+        Ran::of(
+            place
+                .command(&[&["rootfs", "build", "own.toml"], flags].concat())
+                .env("PROOFBOX_DEBIAN_SNAPSHOT", &snapshots),
+        )
+    };
+    build(&[]).expect(1).saying("package libonig-dev").saying("can be had from no source").saying("--relock");
+    build(&["--relock"]).expect(0);
+    assert_eq!(place.read("own.lock"), current);
+}
+
+fn locking_trusts_only_what_debian_signed() {
+    let place = Place::new();
+    let mirror = MIRROR.as_ref().unwrap().trim_end_matches('/');
+    place.host(&format!("curl -fsSL -o signed {mirror}/dists/bookworm/InRelease"));
+    let (signed, server) = (place.read("signed"), Server::start(place.path("served"), 0));
+    for (suite, release, complaint) in [
+        ("bookworm", signed.replacen("Origin: Debian", "Origin: Debain", 1), "no good signature"),
+        ("bookworm", "Codename: bookworm\n".to_owned(), "not a signed message"),
+        ("trixie", signed.clone(), "for another release"),
+        ("bookworm", signed.clone(), "not the file that InRelease signs"),
+    ] {
+        place.write(&format!("served/dists/{suite}/InRelease"), release);
+        place.write(&format!("served/dists/{suite}/main/binary-amd64/Packages.xz"), "other");
+        place.write("own.toml", format!("format = 1\nsuite = '{suite}'"));
+        let mut command = place.command(&["rootfs", "lock", "own.toml"]);
+        command
+            .env("PROOFBOX_DEBIAN_MIRROR", &server.url)
+            .env("PROOFBOX_DEBIAN_SNAPSHOT", &server.url)
+            .env("no_proxy", "127.0.0.1");
+        Ran::of(&mut command).expect(1).saying(complaint);
+        assert!(!place.path("own.lock").exists());
+    }
+}
