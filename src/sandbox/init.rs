@@ -100,8 +100,8 @@ fn set_rlimits(plan: &Plan) -> io::Result<()> {
     set(Resource::Nofile, None, Some(65536))?;
     // One byte, unlike none, also keeps the kernel from starting the host's core-dump handler.
     set(Resource::Core, None, Some(1))?;
-    // A backstop only: the watchdog ends the job first, and names the limit.
-    set(Resource::Fsize, None, Some(2 * plan.limits.disk))?;
+    // A backstop only: the watchdog ends the job first, and names the limit. It applies to /dev/shm too.
+    set(Resource::Fsize, None, Some(2 * plan.limits.disk.max(plan.limits.memory)))?;
     // Before 5.14 this limit counts all of the user's processes, the neighbouring jobs' included.
     if plan.groups.pids.is_none() && host::kernel_version() >= (5, 14) {
         set(Resource::Nproc, None, Some(plan.limits.pids + PIDS_SLACK))?;
