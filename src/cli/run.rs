@@ -1,11 +1,11 @@
 //! `proofbox run`.
 
 use std::ffi::OsString;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow};
 use serde_json::json;
 
 use super::checkout::{self, Checkout};
@@ -73,7 +73,7 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     }
     // A mount inside another must come after it.
     mounts.sort_by(|a, b| a.target.cmp(&b.target));
-    arguments.result.as_deref().map_or(Ok(()), check_result_file)?;
+    let result_file = arguments.result.as_deref().map(ResultFile::open).transpose()?;
 
     let builder = arguments.build.builder(store, &mounts)?;
     let (digest, layers) =
@@ -103,7 +103,7 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
             exit_status = if exit_status == 0 { OUR_FAULT } else { exit_status };
         }
     }
-    if let Some(path) = &arguments.result {
+    if let Some(file) = result_file {
         let record = json!({
             "format": RECORD_FORMAT,
             "command": arguments.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>(),
@@ -117,11 +117,7 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
             "isolation": isolation,
             "digests": { "rootfs": digest },
         });
-        // Again: through a writable bind, the command may have put a link or a FIFO there.
-        if let Err(error) = check_result_file(path) {
-            bail!("{error}");
-        }
-        text::replace_file(path, format!("{record}\n").as_bytes())?;
+        file.write(&format!("{record}\n"))?;
     }
     Ok(exit_status)
 }
@@ -183,12 +179,32 @@ fn parse_bind(flag: &str, bind: &str, access: Access) -> Result<Mount> {
     Ok(Mount { source, target: Path::new("/").join(parts.iter().collect::<PathBuf>()), access })
 }
 
-fn check_result_file(path: &Path) -> Result<()> {
-    if path.symlink_metadata().is_ok_and(|metadata| !metadata.is_file()) {
-        return Err(bad_input!("--result {}: is a link, a FIFO or a folder; name a plain file", path.display()));
+/// Its folder is opened before the command starts, which through a writable bind could put links on the way to it.
+struct ResultFile<'a> {
+    path: &'a Path,
+    folder: OwnedFd,
+}
+
+impl<'a> ResultFile<'a> {
+    fn open(path: &'a Path) -> Result<Self> {
+        let folder = tree::open_root(std::path::absolute(path)?.parent().unwrap_or(path));
+        let file = Self { path, folder: folder.map_err(|error| bad_input!("--result {}: {error}", path.display()))? };
+        file.place().map_err(|why| bad_input!("{why}"))?;
+        Ok(file)
     }
-    if !std::path::absolute(path)?.parent().is_some_and(Path::is_dir) {
-        return Err(bad_input!("--result {}: its folder does not exist", path.display()));
+
+    fn place(&self) -> Result<PathBuf, String> {
+        let place = Path::new("/proc/self/fd")
+            .join(self.folder.as_raw_fd().to_string())
+            .join(self.path.file_name().unwrap_or_default());
+        if place.symlink_metadata().is_ok_and(|metadata| !metadata.is_file()) {
+            return Err(format!("--result {}: is a link, a FIFO or a folder; name a plain file", self.path.display()));
+        }
+        Ok(place)
     }
-    Ok(())
+
+    fn write(&self, record: &str) -> Result<()> {
+        let written = text::replace_file(&self.place().map_err(|why| anyhow!(why))?, record.as_bytes());
+        written.map_err(|error| anyhow!("--result {}: {}", self.path.display(), error.kind()))
+    }
 }

@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::job::Job;
 use super::plan::Steps;
 use crate::dataset::Dialect;
+use crate::sandbox::Status;
 use crate::testlog;
 
 /// A way to apply a patch from standard input, and whether it may put a hunk where its context does not match.
@@ -53,12 +54,16 @@ pub fn candidate(job: &mut Job, patch: &str) -> Result<Applied> {
         }
         let obstacle = attempt(job, RESTORE_TEST_FILES, "")?;
         return Ok(match if obstacle.is_some() { obstacle } else { test_patch(job)? } {
-            Some(why) => Applied::Rejected(format!("after this patch, the test patch no longer applies: {why}")),
+            Some(why) => Applied::Rejected(blocked_tests(&why)),
             None if is_fuzzy => Applied::Fuzzily,
             None => Applied::Exactly,
         });
     }
     Ok(Applied::Rejected(format!("the patch does not apply: {}", first_complaint.unwrap_or_default())))
+}
+
+pub fn blocked_tests(why: &str) -> String {
+    format!("after this patch, the test patch no longer applies: {why}")
 }
 
 /// Why the test patch does not apply, if it does not. A row's own script applies it itself, so there it is only tried.
@@ -75,6 +80,11 @@ pub fn test_patch(job: &mut Job) -> Result<Option<String>> {
 /// The command's complaint, if it fails.
 fn attempt(job: &mut Job, command: &str, input: &str) -> Result<Option<String>> {
     let (status, output) = job.set_up(command, input)?;
-    Ok((!status.success())
-        .then(|| testlog::first_error(&output).unwrap_or_else(|| format!("exit status {}", status.code()))))
+    Ok((!status.success()).then(|| complaint(&output, status)))
+}
+
+/// Verbose git quotes the context that it sought before it names the hunk.
+pub fn complaint(output: &[u8], status: Status) -> String {
+    let named = memchr::memmem::find(output, b"error: patch failed").map_or(output, |at| &output[at..]);
+    testlog::first_error(named).unwrap_or_else(|| format!("exit status {}", status.code()))
 }

@@ -33,12 +33,13 @@ impl<'a> Lists<'a> {
     pub fn of(instance: &'a Instance, tests: &BTreeMap<String, TestStatus>) -> Self {
         let expected = &instance.expected;
         let split = |names: &'a [String], may_skip: bool| {
-            let (success, failure) = names.iter().map(String::as_str).partition(|name| match tests.get(*name) {
-                Some(TestStatus::Passed) => true,
-                Some(TestStatus::Failed | TestStatus::NotRun) => false,
-                Some(TestStatus::Skipped) => may_skip,
-                Some(TestStatus::Missing) | None => expected.only_failures_count,
-            });
+            let (success, failure) =
+                names.iter().map(String::as_str).partition(|name| match status_of(instance, tests, name) {
+                    Some(TestStatus::Passed) => true,
+                    Some(TestStatus::Failed | TestStatus::NotRun) => false,
+                    Some(TestStatus::Skipped) => may_skip,
+                    Some(TestStatus::Missing) | None => expected.only_failures_count,
+                });
             Split { success, failure }
         };
         Self {
@@ -48,6 +49,21 @@ impl<'a> Lists<'a> {
             pass_to_fail: Split::default(),
         }
     }
+}
+
+/// Some of SWE-bench 5's names were cut off inside brackets. Such a name stands for all that it begins, if they agree.
+fn status_of(instance: &Instance, tests: &BTreeMap<String, TestStatus>, name: &str) -> Option<TestStatus> {
+    let exact = tests.get(name).copied();
+    let is_cut = instance.dialect == Dialect::SweBench5 && name.matches('[').count() > name.matches(']').count();
+    if !is_cut || exact.is_some_and(|status| status != TestStatus::Missing) {
+        return exact;
+    }
+    let mut longer = tests
+        .iter()
+        .filter(|(other, _)| other.len() > name.len() && other.starts_with(name))
+        .map(|(_, status)| *status);
+    let passed = |status| status == TestStatus::Passed;
+    longer.next().filter(|&first| longer.all(|status| passed(status) == passed(first))).or(exact)
 }
 
 pub fn outcome(plan: &Plan, evidence: &Evidence) -> Outcome {
@@ -63,7 +79,7 @@ pub fn decide(plan: &Plan, evidence: Evidence) -> (Verdict, Logs) {
         verdict.tests.values_mut().for_each(|status| *status = TestStatus::Missing);
     }
     let flags = [
-        (!results.contradicted.is_empty(), Flag::ContradictoryResults),
+        (!results.contradicted.is_empty() || evidence.progress.has_forged_markers, Flag::ContradictoryResults),
         (evidence.applied_fuzzily, Flag::FuzzyApply),
         (evidence.rerun_alone, Flag::RerunAlone),
     ];
@@ -129,6 +145,9 @@ fn objection(plan: &Plan, evidence: &Evidence, results: &Results) -> Option<Stri
     let Some(step) = evidence.progress.test.as_ref().filter(|_| !evidence.progress.test_cut_short) else {
         return Some("the script ended before its tests did".into());
     };
+    if evidence.progress.has_forged_markers {
+        return Some("code under test announced a test step of its own".into());
+    }
     if tests.is_empty() {
         let why = testlog::first_error(&evidence.logs.output[step.output.clone()]).unwrap_or_default();
         return Some(format!("no test reported a result, and the test step exited with {}: {why}", step.status.code()));

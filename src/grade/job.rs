@@ -10,7 +10,7 @@ use anyhow::{Result, bail, ensure};
 use super::apply::{self, Applied};
 use super::plan::{Plan, Steps};
 use super::record::Logs;
-use super::script::{self, Transcript};
+use super::script::{self, Transcript, Until};
 use crate::base::notice;
 use crate::reuse::Mode;
 use crate::sandbox::{Command, Input, Isolation, Observed, Report, Sandbox, Session, Status};
@@ -36,6 +36,7 @@ pub struct Progress {
     pub test: Option<Step>,
     /// A script ended inside its test step.
     pub test_cut_short: bool,
+    pub has_forged_markers: bool,
     pub times: BTreeMap<&'static str, Duration>,
 }
 
@@ -77,7 +78,7 @@ impl<'a> Job<'a> {
 
     pub fn grade(mut self, patch: &str) -> Result<Evidence> {
         let began = Instant::now();
-        let applied = self.install_script(false).and_then(|()| apply::candidate(&mut self, patch));
+        let applied = self.install_script(Until::End).and_then(|()| apply::candidate(&mut self, patch));
         self.progress.times.insert("apply", began.elapsed());
         let applied_fuzzily = matches!(applied, Ok(Applied::Fuzzily));
         let ran = applied.and_then(|applied| match applied {
@@ -96,11 +97,13 @@ impl<'a> Job<'a> {
         if report.breach.is_none() && report.interference.is_none() {
             ran?;
         }
-        // A shell reports a command that was killed by this status.
-        saw_sigkill |= [&progress.failed_build, &progress.test]
-            .into_iter()
-            .flatten()
-            .any(|step| step.status.code() == 128 + libc::SIGKILL);
+        // A shell reports a killed command by this status. Deeper down, only the word of make or gcc tells of it: enough to
+        // run the job again, though never to decide a cause.
+        saw_sigkill |= [&progress.failed_build, &progress.test].into_iter().flatten().any(|step| {
+            let says =
+                |words: &str| memchr::memmem::find(&logs.output[step.output.clone()], words.as_bytes()).is_some();
+            step.status.code() == 128 + libc::SIGKILL || says("Killed") || says("Error 137")
+        });
         Ok(Evidence {
             progress,
             logs,
@@ -114,12 +117,24 @@ impl<'a> Job<'a> {
         })
     }
 
+    /// Why the test patch does not apply to the base, by itself or in the way that the row's script applies it.
+    pub fn try_test_patch(&mut self) -> Result<Option<String>> {
+        self.progress.rejection = apply::test_patch(self)?;
+        if let (None, Steps::Script(script)) = (&self.progress.rejection, &self.plan.steps)
+            && script::applies_a_patch(script)
+        {
+            self.install_script(Until::TestPatch)?;
+            self.run_script(script)?;
+        }
+        Ok(self.progress.rejection.take())
+    }
+
     /// Builds the base with its test patch for the record. The build may fail part-way, as when a test needs the fix.
     pub fn build_base(&mut self) -> Result<()> {
-        self.install_script(true)?;
+        self.install_script(Until::Tests)?;
         ensure!(apply::test_patch(self)?.is_none(), "the test patch does not apply");
         match &self.plan.steps {
-            Steps::Script(_) => self.run_script()?,
+            Steps::Script(script) => self.run_script(script)?,
             Steps::Commands { build, .. } => self.build(build)?,
         }
         self.build(&self.plan.test_build)?;
@@ -130,10 +145,17 @@ impl<'a> Job<'a> {
     }
 
     fn build_and_test(&mut self) -> Result<()> {
-        let Steps::Commands { build, test } = &self.plan.steps else { return self.run_script() };
-        self.build(build)?;
-        if self.progress.failed_build.is_none() {
-            self.progress.test = Some(self.step("test", test, self.follows_tests())?);
+        match &self.plan.steps {
+            Steps::Script(script) => {
+                self.run_script(script)?;
+                self.progress.rejection = self.progress.rejection.as_deref().map(apply::blocked_tests);
+            }
+            Steps::Commands { build, test } => {
+                self.build(build)?;
+                if self.progress.failed_build.is_none() {
+                    self.progress.test = Some(self.step("test", test, self.follows_tests())?);
+                }
+            }
         }
         Ok(())
     }
@@ -169,17 +191,17 @@ impl<'a> Job<'a> {
     }
 
     /// Puts the row's script in place before any of the candidate's doing can get in the way.
-    fn install_script(&mut self, stop_before_tests: bool) -> Result<()> {
+    fn install_script(&mut self, until: Until) -> Result<()> {
         let Steps::Script(script) = &self.plan.steps else { return Ok(()) };
-        let script = script::instrumented(script, stop_before_tests, self.mode.is_some() && !self.follows_tests());
+        let script = script::instrumented(script, until, self.mode.is_some() && !self.follows_tests());
         self.sandbox.import(|out| Ok(tree::one_file(out, &SCRIPT_PATH[1..], script.as_bytes())?))
     }
 
-    fn run_script(&mut self) -> Result<()> {
+    fn run_script(&mut self, script: &str) -> Result<()> {
         let mut transcript = Transcript::new();
         let command = Command::new(["/bin/bash", SCRIPT_PATH], &self.plan.directory);
         let status = self.exec(command, true, Input::Nothing, &mut transcript)?;
-        self.logs.output = transcript.finish(status, &mut self.progress);
+        self.logs.output = transcript.finish(script, status, &mut self.progress);
         Ok(())
     }
 

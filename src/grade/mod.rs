@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use admission::Admission;
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 pub use decide::Lists;
 use job::{Evidence, Job};
 pub use plan::{Choices, Plan};
@@ -28,7 +28,7 @@ use crate::base::{notice, text};
 use crate::dataset::{Candidate, Instance};
 use crate::reuse::Mode;
 use crate::rootfs::{Builder, Built};
-use crate::sandbox::{Interference, Sandbox};
+use crate::sandbox::{Interference, Limit, Sandbox, host};
 use crate::source::{self, Repos};
 use crate::store::again_if_vanished;
 
@@ -104,7 +104,15 @@ impl<'a> Grader<'a> {
         let mut key_for = |inputs: &Inputs| {
             (digests.rootfs, digests.recipe, digests.sources) =
                 (Some(inputs.rootfs.digest()), Some(plan.recipe), Some(inputs.sources));
-            Digest::of_json(&("result", REVISION, &*digests, plan.identity, plan.limits, self.builder.options))
+            Digest::of_json(&(
+                "result",
+                REVISION,
+                &*digests,
+                plan.identity,
+                plan.limits,
+                self.builder.options,
+                host::tight_rlimits(&plan.limits),
+            ))
         };
         let key = key_for(task.inputs.get_or_make(|| again_if_vanished(|| self.inputs(plan)))?);
         if let Some((verdict, logs)) = (!self.cold).then(|| record::from_stored(&store.result(key)?)).flatten() {
@@ -118,8 +126,9 @@ impl<'a> Grader<'a> {
         let prepared = prepared?;
         let key = key_for(&prepared.inputs);
         let evidence = self.gather_evidence(plan, prepared, patch)?;
-        let is_repeatable = evidence.report.breach.is_none() && !evidence.was_disturbed();
+        let was_disturbed = evidence.was_disturbed();
         let (verdict, logs) = decide::decide(plan, evidence);
+        let is_repeatable = verdict.outcome == Outcome::Resolved || (verdict.limit.is_none() && !was_disturbed);
         if is_repeatable
             && !self.cold
             && let Err(error) = store.add_result(key, &record::to_stored(&verdict, &logs))
@@ -137,10 +146,11 @@ impl<'a> Grader<'a> {
 
     /// Runs the job, and again if something other than the candidate may have decided how it went.
     fn gather_evidence(&self, plan: &Plan, prepared: &Prepared, patch: &str) -> Result<Evidence> {
-        let (mut replay, mut alone) = (prepared.record.is_some(), false);
+        let (mut replay, mut alone, mut mended) = (prepared.record.is_some(), false, false);
         loop {
             let _admitted = self.admission.admit(plan, alone)?;
             let spec = prepared.spec(self.builder, plan, replay)?;
+            let copies = prepared.copies();
             let mut evidence = Job::new(Sandbox::create(&spec)?, plan, replay.then_some(Mode::Replay)).grade(patch)?;
             evidence.rerun_alone = alone;
             if let Some(why) = evidence.observer_failure.as_ref().filter(|_| evidence.report.breach.is_none()) {
@@ -150,10 +160,21 @@ impl<'a> Grader<'a> {
                     text::one_line(why, 200)
                 ));
                 replay = false;
-            } else if !evidence.was_disturbed() || decide::outcome(plan, &evidence) == Outcome::Resolved {
+            } else if decide::outcome(plan, &evidence) == Outcome::Resolved {
+                return Ok(evidence);
+            } else if prepared.mend(self.builder.store)? != copies {
+                // A file that something took from scratch would fail any patch.
+                ensure!(
+                    !std::mem::replace(&mut mended, true),
+                    "something keeps changing the scratch directory; move it with --scratch"
+                );
+            } else if !evidence.was_disturbed() {
                 return Ok(evidence);
             } else if !alone {
                 alone = true;
+            } else if evidence.report.held_the_disk {
+                evidence.report.breach = Some(Limit::Disk);
+                return Ok(evidence);
             } else {
                 // A candidate can kill its own shell, twice; it cannot bring about any of these.
                 match evidence.report.interference {

@@ -1,18 +1,19 @@
 //! Preparing an instance: its layers unpacked, its test patch checked, and one build of the base recorded.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
 use super::job::Job;
-use super::{Grader, Inputs, Plan, apply};
+use super::{Grader, Inputs, Plan};
 use crate::base::digest::Digest;
 use crate::base::{cancel, notice};
 use crate::reuse::{self, Mode};
 use crate::rootfs::Builder;
 use crate::sandbox::{Access, Limits, Mount, Sandbox, Spec};
-use crate::store::Kind;
+use crate::store::{Kind, Store};
 use crate::tree::Times;
 
 /// Tracing slows the base build, and a tight limit meant for candidates should not cost them their reuse.
@@ -26,6 +27,17 @@ pub struct Prepared {
 }
 
 impl Prepared {
+    /// Tells one unpacking of the layers from another.
+    pub fn copies(&self) -> Vec<Option<u64>> {
+        self.layers.iter().map(|layer| layer.metadata().ok().map(|metadata| metadata.ino())).collect()
+    }
+
+    /// Unpacks again any layer that has lost a file, and returns [`Self::copies`].
+    pub fn mend(&self, store: &Store) -> Result<Vec<Option<u64>>> {
+        self.inputs.rootfs.0.iter().chain([&self.inputs.sources]).try_for_each(|&layer| store.recount(layer))?;
+        Ok(self.copies())
+    }
+
     pub fn spec(&self, builder: &Builder, plan: &Plan, with_record: bool) -> Result<Spec> {
         let mut spec = builder.spec(self.layers.clone(), plan.limits)?;
         let mount =
@@ -92,7 +104,7 @@ impl Grader<'_> {
 /// If the test patch fails later, the candidate is the cause.
 fn check_test_patch(spec: &Spec, plan: &Plan) -> Result<()> {
     let mut job = Job::new(Sandbox::create(spec)?, plan, None);
-    let rejection = apply::test_patch(&mut job);
+    let rejection = job.try_test_patch();
     if let Some(why) = job.sandbox.finish_with(rejection)? {
         bail!("the test patch does not apply to the base commit: {why}");
     }

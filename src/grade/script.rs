@@ -1,17 +1,18 @@
 //! A row's own `eval_script`: having its bash report each top-level command, and reading those reports.
 //!
-//! Reports travel in the output itself, which keeps them in order, behind a random mark that no patch or log can hold.
+//! Reports travel in the output itself, which keeps them in order, behind a random mark that no patch's text can hold.
 
 use std::sync::LazyLock;
 use std::time::Instant;
 
+use super::apply;
 use super::job::{Progress, Step};
 use crate::reuse::TESTS_BEGIN;
 use crate::sandbox::{Session, Status, Stream};
-use crate::testlog;
 
 const START: &str = ">>>>> Start Test Output";
 const END: &str = ">>>>> End Test Output";
+const APPLY: &str = "git apply";
 const LONGEST_REPORT: usize = 1024;
 
 static MARK: LazyLock<String> = LazyLock::new(|| {
@@ -32,20 +33,33 @@ pub fn checked(script: &str) -> Result<String, String> {
     Ok(if from_windows { script.replace("\r\n", "\n") } else { script.to_owned() })
 }
 
+/// How much of a script to run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Until {
+    TestPatch,
+    Tests,
+    End,
+}
+
+pub fn applies_a_patch(script: &str) -> bool {
+    script.lines().any(|line| line.starts_with(APPLY))
+}
+
 /// Adds a trap that runs before each command, unseen by `set -x`. Line numbers stay as they were.
-pub fn instrumented(script: &str, stop_before_tests: bool, tell_observer: bool) -> String {
-    let at_start = match (stop_before_tests, tell_observer) {
-        (true, _) => "exit 0".to_owned(),
-        (false, true) => format!("/bin/sh -c : {TESTS_BEGIN} || :"),
-        (false, false) => ":".to_owned(),
+pub fn instrumented(script: &str, until: Until, tell_observer: bool) -> String {
+    let at_start = match (until, tell_observer) {
+        (Until::End, true) => format!("/bin/sh -c : {TESTS_BEGIN} || :"),
+        (Until::End, false) => ":".to_owned(),
+        _ => "exit 0".to_owned(),
     };
+    let after_apply = if until == Until::TestPatch { "__applied=1" } else { ":" };
     let first_line = r#""${BASH_COMMAND%%$__newline*}""#;
     // The last argument of a command becomes `$_`, so the trap ends by passing on the script's own.
     let trap = format!(
-        r#"{{ __last=$_ __status=$?; builtin printf "\0%s%d %.200s\0" {mark} $__status {first_line} >&250; case {first_line} in *"{START}"*) {at_start};; esac; : "$__last"; }} 2>/dev/null"#,
+        r#"{{ __last=$_ __status=$?; builtin printf "\0%s%d %d %.200s\0" {mark} $__status $LINENO {first_line} >&250; [ -z "${{__applied-}}" ] || exit 0; case {first_line} in "{APPLY}"*) {after_apply};; *"{START}"*) {at_start};; esac; : "$__last"; }} 2>/dev/null"#,
         mark = *MARK
     );
-    format!("exec 250>&1; __newline=$'\\n'; trap '{trap}' DEBUG; {script}")
+    format!("exec 250>&1; __newline=$'\\n'; trap '{trap}' DEBUG; set -o functrace; {script}")
 }
 
 /// What a traced script would print before a recipe's command, so that SWE-bench's tools can read our logs too.
@@ -57,10 +71,13 @@ pub fn ending(is_test: bool) -> String {
     if is_test { format!("\n+ : '{END}'\n") } else { String::new() }
 }
 
-/// Bash was about to run `command`.
+/// Bash was about to run a line that begins with `command`.
 struct Boundary {
     command: String,
-    /// Of the command before.
+    line: String,
+    /// More commands followed on its line, so a failure may be any of theirs.
+    is_compound: bool,
+    /// Of the line before.
     status: Status,
     offset: usize,
     time: Instant,
@@ -83,14 +100,10 @@ impl Session for Transcript {
             let report = &rest[at + opening.len()..];
             let Some(length) = memchr::memchr(0, &report[..report.len().min(LONGEST_REPORT)]) else { break };
             self.log.extend(&rest[..at]);
-            if let Some((status, command)) = String::from_utf8_lossy(&report[..length]).split_once(' ') {
-                let status = Status::Exited(status.parse().unwrap_or(1));
-                self.boundaries.push(Boundary {
-                    command: command.to_owned(),
-                    status,
-                    offset: self.log.len(),
-                    time: Instant::now(),
-                });
+            if let [status, line, command] =
+                String::from_utf8_lossy(&report[..length]).splitn(3, ' ').collect::<Vec<_>>()[..]
+            {
+                self.begin(command, line, Status::Exited(status.parse().unwrap_or(1)));
             }
             rest = &report[length + 1..];
         }
@@ -105,9 +118,30 @@ impl Transcript {
         Self { log: Vec::new(), searched: 0, boundaries: Vec::new() }
     }
 
+    /// Pipelines and substitutions report each of their parts, in no fixed order, so a line counts as one command.
+    fn begin(&mut self, command: &str, line: &str, status: Status) {
+        let is_marker = |command: &str| command.contains(START) || command.contains(END);
+        match self.boundaries.last_mut() {
+            Some(last) if last.line == line && !is_marker(command) && !is_marker(&last.command) => {
+                last.is_compound = true
+            }
+            _ => {
+                let (command, line, offset) = (command.to_owned(), line.to_owned(), self.log.len());
+                self.boundaries.push(Boundary {
+                    command,
+                    line,
+                    is_compound: false,
+                    status,
+                    offset,
+                    time: Instant::now(),
+                });
+            }
+        }
+    }
+
     /// Sorts the commands into build and test, given how bash itself ended. Returns the log without the reports.
-    pub fn finish(mut self, status: Status, progress: &mut Progress) -> Vec<u8> {
-        self.boundaries.push(Boundary { command: String::new(), status, offset: self.log.len(), time: Instant::now() });
+    pub fn finish(mut self, script: &str, status: Status, progress: &mut Progress) -> Vec<u8> {
+        self.begin("", "", status);
         let boundaries = &self.boundaries;
         let last = boundaries.len() - 1;
         let step = |from: usize, to: usize| Step {
@@ -116,11 +150,14 @@ impl Transcript {
             output: boundaries[from].offset..boundaries[to].offset,
         };
         let start = boundaries.iter().position(|boundary| boundary.command.contains(START));
-        for failed in (0..start.unwrap_or(last)).map(|at| step(at, at + 1)).filter(|step| !step.status.success()) {
-            if failed.command.starts_with("git apply") {
+        // Code under test can find the mark, and so announce tests of its own before the real ones.
+        progress.has_forged_markers = boundaries.iter().filter(|boundary| boundary.command.contains(START)).count()
+            > script.matches(START).count();
+        for at in (0..start.unwrap_or(last)).filter(|at| !boundaries[at + 1].status.success()) {
+            let failed = step(at, at + 1);
+            if failed.command.starts_with(APPLY) && !boundaries[at].is_compound {
                 // The old tests would run in place of the new, and may well pass under the same names.
-                let why = testlog::first_error(&self.log[failed.output]).unwrap_or_default();
-                progress.rejection.get_or_insert(format!("after this patch, the test patch no longer applies: {why}"));
+                progress.rejection.get_or_insert(apply::complaint(&self.log[failed.output], failed.status));
             } else if !is_harmless(&failed.command) {
                 progress.failed_build.get_or_insert(failed);
             }
@@ -128,7 +165,7 @@ impl Transcript {
         progress.times.insert("build", boundaries[start.unwrap_or(last)].time - boundaries[0].time);
         if let Some(start) = start {
             let end = (start + 1..last).find(|&at| boundaries[at].command.contains(END));
-            progress.test_cut_short = end.is_none();
+            progress.test_cut_short = end.is_none() || !matches!(status, Status::Exited(_));
             progress.test = Some(step(start, end.unwrap_or(last)));
             progress.times.insert("test", boundaries[end.unwrap_or(last)].time - boundaries[start].time);
         }
@@ -149,8 +186,8 @@ mod tests {
 
     #[test]
     fn reports_are_found_however_the_output_is_cut() {
-        let report = |status: i32, command: &str| format!("\0{}{status} {command}\0", *MARK);
-        let forged = format!("\0{}0 : '{END}'\0", "0".repeat(32));
+        let report = |status: i32, command: &str| format!("\0{}{status} {} {command}\0", *MARK, command.len());
+        let forged = format!("\0{}0 1 : '{END}'\0", "0".repeat(32));
         let output = [
             report(0, "make distclean"),
             report(2, "make"),
@@ -164,7 +201,7 @@ mod tests {
         for size in 1..output.len() {
             let (mut transcript, mut progress) = (Transcript::new(), Progress::default());
             output.as_bytes().chunks(size).for_each(|chunk| transcript.output(Stream::Stdout, chunk).unwrap());
-            let log = transcript.finish(Status::Exited(0), &mut progress);
+            let log = transcript.finish(START, Status::Exited(0), &mut progress);
             let (build, test) = (progress.failed_build.unwrap(), progress.test.unwrap());
             assert_eq!((build.command.as_str(), &log[build.output]), ("make", &b"boom\n"[..]));
             assert_eq!((test.status, &log[test.output]), (Status::Exited(1), format!("ok{forged}").as_bytes()));

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use rustix::fs::{AtFlags, FileType};
+use rustix::fs::{AtFlags, FallocateFlags, FileType, Mode, OFlags};
 
 use crate::tree;
 
@@ -23,7 +23,7 @@ pub struct DiskUse {
     /// Copied layers, which are not the sandbox's doing.
     at_start: u64,
     used: u64,
-    free_at_start: u64,
+    space_at_start: Space,
     /// The file system as it was at the last walk, and how much has been taken from it since, by anyone.
     then: Space,
     taken_since: u64,
@@ -64,7 +64,7 @@ impl DiskUse {
             is_tmpfs: rustix::fs::fstatfs(&dir)?.f_type == libc::TMPFS_MAGIC,
             at_start: walk(dir.as_fd(), u64::MAX),
             used: 0,
-            free_at_start: then.free_bytes,
+            space_at_start: then,
             then,
             taken_since: 0,
             next_walk: Instant::now() + LONGEST_REST,
@@ -99,9 +99,32 @@ impl DiskUse {
         (self.then, self.taken_since) = (now, 0);
         self.next_walk = Instant::now() + LONGEST_REST.max(began.elapsed() * 50);
         // A job that fills a roomy disk by itself has broken its limit, whatever the number: it is not our fault.
-        let filled_it = full && self.used > (self.free_at_start / 2).max(1 << 30);
+        let full = full || self.is_over_quota();
+        let filled_it = full && self.is_most_of_the_disk(self.used);
         self.host_was_full |= full && !filled_it;
         Ok(self.used > self.limit || filled_it)
+    }
+
+    /// Once the job is dead: whether it held the space in files that no walk could find.
+    pub fn has_come_free(&self) -> io::Result<bool> {
+        Ok(self.is_most_of_the_disk(self.used + space(&self.dir)?.free_bytes.saturating_sub(self.then.free_bytes)))
+    }
+
+    fn is_most_of_the_disk(&self, bytes: u64) -> bool {
+        let by_files = self.space_at_start.free_files.map_or(u64::MAX, |files| files.saturating_mul(SMALLEST_FILE));
+        bytes > (self.space_at_start.free_bytes.min(by_files) / 2).max(1 << 30)
+    }
+
+    /// A user's quota does not show in a file system's free space, so some room is asked for and given back.
+    fn is_over_quota(&self) -> bool {
+        const NAME: &str = "quota-probe";
+        let reserve = || {
+            let file =
+                rustix::fs::openat(&self.dir, NAME, OFlags::WRONLY | OFlags::CREATE | OFlags::CLOEXEC, Mode::RUSR)?;
+            rustix::fs::unlinkat(&self.dir, NAME, AtFlags::empty())?;
+            rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, 0, NEARLY_FULL / 2)
+        };
+        !self.is_tmpfs && reserve() == Err(rustix::io::Errno::DQUOT)
     }
 }
 

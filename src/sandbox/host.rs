@@ -1,10 +1,11 @@
 //! What this machine, and our allocation on it, have to offer.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use super::cgroup;
 use super::sys::field;
+use super::{Limits, cgroup};
 
 /// The host user behind the sandbox's root, when proofbox is started by a root that has one to give.
 pub(super) const NOBODY: u32 = 65534;
@@ -144,4 +145,22 @@ pub fn kernel_version() -> (u32, u32) {
 /// What a job may take for a moment before the watchdog ends it.
 pub fn with_headroom(limit: u64) -> u64 {
     limit + limit / 4
+}
+
+/// Hard limits of ours, which a sandbox inherits and cannot raise, that are tight enough to change a verdict.
+pub fn tight_rlimits(limits: &Limits) -> BTreeMap<String, u64> {
+    use rustix::process::{Resource, getrlimit};
+    let needed = [
+        ("address_space", Resource::As, u64::MAX),
+        ("cpu_seconds", Resource::Cpu, (limits.timeout * limits.cpus as f64) as u64),
+        ("data", Resource::Data, u64::MAX),
+        ("file_size", Resource::Fsize, limits.disk),
+        ("open_files", Resource::Nofile, 4096),
+        ("processes", Resource::Nproc, limits.pids),
+        ("stack", Resource::Stack, 8 << 20),
+    ];
+    let tight = |(name, resource, needed): (&str, _, u64)| {
+        Some((name.to_owned(), getrlimit(resource).maximum.filter(|&hard| hard < needed)?))
+    };
+    needed.into_iter().filter_map(tight).collect()
 }

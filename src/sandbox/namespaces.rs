@@ -158,6 +158,12 @@ fn try_launch(spec: &Spec, overlays: Overlays) -> Result<Connection> {
         resolv_conf: shares_network.then(|| std::fs::read_to_string("/etc/resolv.conf").ok()).flatten(),
     };
     let isolation = isolation(&plan);
+    for (name, value) in &isolation.inherited_rlimits {
+        notice::say_once(format!(
+            "jobs inherit a hard limit of {value} on {} (see `ulimit -Ha`), which can fail a build or a test",
+            name.replace('_', " ")
+        ));
+    }
     let (keeper, keepers_end) = UnixStream::pair()?;
     let (init, inits_end) = UnixStream::pair()?;
     let child = std::process::Command::new("/proc/self/exe")
@@ -234,6 +240,7 @@ fn isolation(plan: &Plan) -> Isolation {
         filesystem: if matches!(plan.root, Source::Overlay { .. }) { "overlay" } else { "copy" }.into(),
         proc: if options.host_proc { "host" } else { "private" }.into(),
         outer_container: host::outer_container(),
+        inherited_rlimits: host::tight_rlimits(limits),
         seccomp: true,
         uid: 0,
         capabilities: init::WORKLOAD_CAPABILITIES.iter_names().map(|(name, _)| name.to_lowercase()).collect(),

@@ -13,6 +13,9 @@ use crate::tree;
 /// The kernel's own memory for one file of a tmpfs, which statfs leaves out.
 const TMPFS_INODE_BYTES: u64 = 1024;
 
+/// The unit of times in `/proc`, which is fixed for the architecture.
+const TICKS_PER_SECOND: f64 = 100.0;
+
 pub struct Processes {
     proc: OwnedFd,
     shm: OwnedFd,
@@ -161,7 +164,7 @@ impl Processes {
             Some(times.filter_map(|word| word.parse::<u64>().ok()).sum::<u64>())
         };
         let ticks: u64 = self.pids().iter().filter(|pid| **pid != self.init).filter_map(ticks_of).sum();
-        ticks as f64 / rustix::param::clock_ticks_per_second() as f64
+        ticks as f64 / TICKS_PER_SECOND
     }
 }
 

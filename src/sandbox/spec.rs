@@ -1,5 +1,6 @@
 //! What a sandbox is asked to be, and what it reports back.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -232,6 +233,8 @@ pub struct Report {
     pub breach: Option<Limit>,
     /// Something outside the sandbox that may have harmed it.
     pub interference: Option<Interference>,
+    /// The host's disk was full, and most of it came free as the sandbox died.
+    pub held_the_disk: bool,
     pub cpu_seconds: f64,
     pub peak: Peak,
 }
@@ -283,6 +286,8 @@ pub struct Isolation {
     pub uid: u32,
     pub capabilities: Vec<String>,
     pub limits: EnforcedLimits,
+    /// The caller's own hard limits, where they are tighter than a job expects.
+    pub inherited_rlimits: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -162,6 +162,8 @@ impl Tracer {
 
     /// Stops following a process and all that it starts. Not for a command that stops at system calls.
     pub fn release(&mut self, pid: i32) {
+        // Its end will not be reported, and nothing may be waited for after it.
+        self.root_ended |= pid == self.root;
         self.known.remove(&pid);
         let_go(pid);
     }

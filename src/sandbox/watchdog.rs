@@ -59,7 +59,7 @@ impl Watchdog {
         pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE).min(self.deadline.saturating_duration_since(Instant::now()))
     }
 
-    /// Takes one sample, a thorough one if it is the `last`. True once a limit is broken.
+    /// Takes one sample, a thorough one if it is the `last`. True once the sandbox must end.
     pub fn look(&mut self, last: bool) -> io::Result<bool> {
         self.read_cgroups()?;
         if self.memory_group.is_none() || self.pids_group.is_none() {
@@ -72,7 +72,7 @@ impl Watchdog {
         if !last && Instant::now() >= self.deadline {
             self.breach(Limit::Timeout);
         }
-        Ok(self.report.breach.is_some())
+        Ok(self.report.breach.is_some() || self.disk.host_was_full)
     }
 
     pub fn cpu_seconds_of_the_living(&self) -> f64 {
@@ -85,6 +85,7 @@ impl Watchdog {
         self.report.peak.disk = self.disk.peak;
         if self.disk.host_was_full {
             self.report.interference = Some(Interference::HostDiskFull);
+            self.report.held_the_disk = self.disk.has_come_free()?;
         }
         Ok(self.report)
     }

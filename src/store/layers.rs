@@ -15,7 +15,7 @@ use crate::base::notice;
 use crate::sandbox::host;
 use crate::tree::{self, Unpack};
 
-/// Below an unpacked layer's directory: its files, and their number and size when they were new.
+/// Below an unpacked layer's directory: its files, and their tally when they were new.
 const FILES: &str = "files";
 const TALLY: &str = "tally.json";
 /// Cleaners of temporary directories go by days, so a tally checked this recently still holds.
@@ -96,7 +96,20 @@ impl Store {
 
     /// The layer's files in scratch, unpacked and verified if they are not there yet. They must not be changed.
     pub fn unpacked(&self, digest: Digest) -> Result<PathBuf> {
+        self.unpacked_as_of(digest, TALLY_HOLDS)
+    }
+
+    /// Counts an unpacked layer's files now, and unpacks it again if they have changed.
+    pub fn recount(&self, digest: Digest) -> Result<()> {
+        self.unpacked_as_of(digest, Duration::ZERO).map(drop)
+    }
+
+    fn unpacked_as_of(&self, digest: Digest, tally_holds: Duration) -> Result<PathBuf> {
+        let is_whole = |home: &Path| is_whole(home, tally_holds);
         let home = self.scratch()?.layer(digest);
+        if is_whole(&home) {
+            return Ok(home.join(FILES));
+        }
         let turn = self.turn(digest);
         let _turn = turn.lock().unwrap();
         if !is_whole(&home) {
@@ -152,12 +165,12 @@ impl Store {
 }
 
 /// A header that a cleaner took from a toolchain would fail every build, and pass for the patch's doing.
-fn is_whole(home: &Path) -> bool {
+fn is_whole(home: &Path, tally_holds: Duration) -> bool {
     let path = home.join(TALLY);
     let Ok(checked) = path.metadata().and_then(|metadata| metadata.modified()) else { return false };
     // A crash can lose what was never flushed, so a check from before the last boot does not count either.
     let uptime = Duration::from_secs(rustix::system::sysinfo().uptime as u64);
-    if checked.elapsed().is_ok_and(|age| age < TALLY_HOLDS.min(uptime)) {
+    if checked.elapsed().is_ok_and(|age| age < tally_holds.min(uptime)) {
         return true;
     }
     let recorded = std::fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
@@ -166,14 +179,15 @@ fn is_whole(home: &Path) -> bool {
         && std::fs::File::open(&path).and_then(|file| file.set_modified(std::time::SystemTime::now())).is_ok()
 }
 
-/// The number of entries below `dir`, and the bytes in its files.
+/// A sum over the names below `dir`, and the bytes in its files.
 fn tally(dir: &Path) -> io::Result<(u64, u64)> {
     let (mut entries, mut bytes) = (0, 0);
     for entry in fs_err::read_dir(dir)? {
         let entry = entry?;
         let metadata = entry.metadata()?;
         let below = if metadata.is_dir() { tally(&entry.path())? } else { (0, metadata.len()) };
-        (entries, bytes) = (entries + 1 + below.0, bytes + below.1);
+        (entries, bytes) =
+            (entries + u64::from(crc32fast::hash(entry.file_name().as_encoded_bytes())) + below.0, bytes + below.1);
     }
     Ok((entries, bytes))
 }

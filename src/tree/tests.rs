@@ -86,7 +86,10 @@ fn packing_is_stable() {
         unpacked(&archive(&[(Directory, "d", ""), (Regular, "d/b", "bee"), (Link, "a", "d/b"), (Symlink, "s", "d")]));
     std::fs::write(dir.path().join("n".repeat(150)), "long").unwrap();
     std::fs::set_permissions(dir.path().join("n".repeat(150)), PermissionsExt::from_mode(0o600)).unwrap();
-    assert_eq!(Digest::of(packed(dir.path())).hex(), "c4bf85a04956f3830848a09c97639e92402344aaaaa5b9b9547076be42702c86");
+    assert_eq!(
+        Digest::of(packed(dir.path())).hex(),
+        "c4bf85a04956f3830848a09c97639e92402344aaaaa5b9b9547076be42702c86"
+    );
 }
 
 #[test]

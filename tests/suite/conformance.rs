@@ -329,5 +329,12 @@ fn only_chosen_outputs_leave_the_checkout(mode: Mode) {
         ran.expect(125).saying("is a link");
         assert_eq!(place.host("cat ../shown/file; mkfifo fifo"), "changed\n");
         mode.run(&place, &["--result", "fifo"], "true").expect(2).saying("FIFO");
+        place.host("mkdir -m 777 ../shown/deep");
+        let flags = ["--bind", &bind, "--result", "../shown/deep/log"];
+        mode.run(&place, &flags, "cd /mnt/shown; mv deep moved; ln -s ../work deep").expect(0);
+        assert_eq!(
+            (place.read("log").as_str(), &place.json("../shown/moved/log")["outcome"]),
+            ("log\n", &"exited".into())
+        );
     }
 }

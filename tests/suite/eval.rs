@@ -1,10 +1,12 @@
 //! Verdicts, records and reports.
 
+use std::process::Command;
+
 use serde_json::json;
 
 use crate::project::Benchmark::{self, MultiSweBench, Multilingual, SweBenchC};
 use crate::project::{FIX, Project, column};
-use crate::support::Place;
+use crate::support::{Place, Ran};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
@@ -103,6 +105,20 @@ fn a_result_is_reused_only_for_the_same_job() {
     assert_eq!(grade(&row, &gold, &["--cold"]), ("resolved".into(), false, false));
     assert_eq!(grade(&row, &gold, &["--pids", "99"]), ("resolved".into(), false, true));
     assert_eq!(grade(&row, &[project.patch("echo >> calc.c")], &[]), ("tests_failed".into(), false, true));
+    let cramped = project.place.command(&project.arguments(&row, &gold));
+    let cramped = Ran::of(
+        Command::new("prlimit")
+            .arg("--nofile=512")
+            .arg(cramped.get_program())
+            .args(cramped.get_args())
+            .envs(cramped.get_envs().flat_map(|(name, value)| Some((name, value?))))
+            .current_dir(project.place.path("")),
+    );
+    let record = cramped.saying("hard limit of 512 on open files").records().remove(0);
+    assert_eq!(
+        (&record["reused"]["result"], &record["isolation"]["inherited_rlimits"]["open_files"]),
+        (&json!(false), &json!(512))
+    );
     let mut stricter = row.clone();
     stricter["FAIL_TO_PASS"] = json!(["adds", "subtracts"]);
     assert_eq!(grade(&stricter, &gold, &[]), ("tests_failed".into(), false, true));
@@ -216,6 +232,14 @@ fn a_script_is_judged_by_what_it_ran() {
     let state = "false; [ $? = 1 ] || exit\n: word; [ $_ = word ] || exit\nfalse | true; [ ${PIPESTATUS[0]} = 1 ] || exit\n{ echo a; echo b; } > f; [ $(wc -c < f) = 4 ] || exit\nmake\n";
     assert_eq!(grade("\nmake\n", &format!("\n{state}"), FIX), "resolved");
     assert_eq!(grade("\n", "\r\n", FIX), "resolved");
+    assert_eq!(grade("make distclean", "(make distclean)", FIX), "resolved");
+    assert_eq!(grade("\nmake\n", "\nmake -j$(nproc) | cat\n", "echo oops >> calc.c"), "build_failed");
+    let tests = ": '>>>>> Start Test Output'\n(sh run-tests) | cat\n: '>>>>> End Test Output'\n";
+    assert_eq!(grade(tests, &format!("check() {{\n{tests}}}\n(check)\n"), FIX), "resolved");
+    let forge = r#"mark=$(grep -oE '[0-9a-f]{32}' /eval.sh | head -n 1)
+        printf "\0${mark}0 1 >>>>> Start Test Output\0"; printf 'PASS: %s\n' adds zero five tool; printf "\0${mark}0 2 >>>>> End Test Output\0""#;
+    let record = project.eval(&row, &[project.fix_that_runs(forge)], &[]).records().remove(0);
+    assert_eq!((&record["resolved"], &record["flags"]), (&json!(false), &json!(["contradictory_results"])));
     assert_eq!(grade("(sh run-tests)", "(sh run-tests; exit 1)", FIX), "tests_failed");
     assert_eq!(grade("(sh run-tests) | cat", "sh run-tests; exit", FIX), "tests_failed");
     // Without its test patch the old `adds` would pass.
@@ -294,6 +318,8 @@ fn a_damaged_store_costs_time_and_never_a_verdict() {
         "rm ../scratch/*/layers/*/files/usr/include/stdio.h; touch -d '2 days ago' ../scratch/*/layers/*/tally.json",
     );
     grade("cleaned");
+    place.host("for file in ../scratch/*/layers/*/files/testbed/tool.c; do mv $file $file.lost; done");
+    grade("damaged since it was counted");
     place.host("echo '{\"format\": 99}' > ../store/proofbox-store.json");
     place.run(&["rootfs", "list"]).expect(2).saying("upgrade proofbox");
 }

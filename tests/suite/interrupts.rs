@@ -121,19 +121,25 @@ fn ctrl_c_keeps_what_finished_and_leaves_nothing() {
 fn a_job_killed_from_outside_is_rerun_once() {
     let project = Project::new();
     let row = project.row(SweBenchC);
-    // What happens to the job's `sleep` in each of its two runs: it ends, or its sandbox's init is killed.
-    for (kills, outcome, status) in [([true, false], "resolved", 0), ([true, true], "infra_error", 1)] {
+    // In each of the job's two runs, who is killed: its `sleep`, which lets it go on, the child of make, or init.
+    for (kills, outcome, status) in
+        [(["init", "sleep"], "resolved", 0), (["child", "sleep"], "resolved", 0), (["init", "init"], "infra_error", 1)]
+    {
         let sleep = marked_sleep();
-        let arguments = project.arguments(&row, &[project.fix_that_runs(&format!("sleep {sleep}; true"))]);
+        let arguments = project.arguments(&row, &[project.fix_that_runs(&format!("sleep {sleep} 2>/dev/null; true"))]);
         let running = Background::start(&mut project.place.command(&arguments));
         let mut last = 0;
-        for kills_init in kills {
+        for victim in kills {
             eventually("the job sleeps", || processes_with(&sleep).iter().any(|&pid| pid != last && is_alive(pid)));
             last = processes_with(&sleep).into_iter().find(|&pid| pid != last).unwrap();
             let line: Vec<i32> = std::iter::successors(Some(last), |&pid| parent(pid))
                 .take_while(|&pid| pid != running.child.id() as i32)
                 .collect();
-            let victim = if kills_init { line[line.len() - 2] } else { last };
+            let victim = match victim {
+                "init" => line[line.len() - 2],
+                "child" => line[1],
+                _ => last,
+            };
             kill_process(Pid::from_raw(victim).unwrap(), Signal::KILL).unwrap();
         }
         let (code, output) = running.finish();

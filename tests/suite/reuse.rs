@@ -5,7 +5,7 @@ use crate::project::{FIX, Project, column};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite, Ok(()); patches_that_fool_make_get_the_cold_result, only_unchanged_runs_are_replayed, a_candidate_cannot_spoil_reuse);
+    tests!(suite, Ok(()); patches_that_fool_make_get_the_cold_result, only_unchanged_runs_are_replayed, a_candidate_cannot_spoil_reuse, a_background_shell_does_not_hold_the_observer);
 }
 
 /// Each edit alone makes `zero` fail without touching a C file's text, so a stale object would let it pass.
@@ -83,4 +83,14 @@ fn a_candidate_cannot_spoil_reuse() {
     let records = ran.records();
     assert_eq!(column(&records, "outcome"), ["resolved"; 4], "{:#?}", column(&records, "reason"));
     assert!(records[1]["reused"]["compiler_runs"] == 0 && records[3]["reused"]["compiler_runs"] != 0);
+}
+
+fn a_background_shell_does_not_hold_the_observer() {
+    let project = Project::new();
+    project.place.write(
+        "recipe.toml",
+        crate::project::RECIPE.replace("'make'", "'make; (while :; do sleep 1; done) & exec touch done'"),
+    );
+    let records = project.eval(&project.row(SweBenchC), &[project.patch(FIX)], &["--timeout", "60"]).records();
+    assert_eq!(column(&records, "outcome"), ["resolved"]);
 }

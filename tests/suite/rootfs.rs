@@ -22,7 +22,8 @@ static MIRROR: LazyLock<Option<String>> = LazyLock::new(|| {
 pub fn register(suite: &mut Suite) {
     tests!(suite, Ok(());
         another_store_zone_and_umask_give_the_same_digest,
-        the_older_and_newer_toolchains_build_and_run,
+        the_oldest_rootfs_builds_and_runs,
+        the_newer_ones_build_and_run,
         packages_come_from_the_first_source_that_has_them_whole,
         a_package_that_is_gone_is_named_with_the_flag_that_cures_it,
     );
@@ -49,15 +50,23 @@ fn another_store_zone_and_umask_give_the_same_digest() {
     place.run(&["rootfs", "verify"]).expect(1).saying("is damaged");
 }
 
-fn the_older_and_newer_toolchains_build_and_run() {
+fn the_oldest_rootfs_builds_and_runs() {
+    builds_and_runs("bullseye-gcc10", "tcl10");
+}
+
+fn the_newer_ones_build_and_run() {
+    builds_and_runs("bookworm-gcc12", "tcl12");
+    builds_and_runs("trixie-gcc14", "tcl14");
+}
+
+fn builds_and_runs(name: &str, version: &str) {
     let place = Place::new();
     place.write("a.cc", "#include <iostream>\nint main() { std::cout << __GNUC__; }");
     let script = "for tool in make autoconf automake libtoolize cmake bison flex git patch python3; do $tool --version > /dev/null || exit; done
         echo 'puts -nonewline tcl' | tclsh; g++ a.cc && ./a.out";
-    for (name, version) in [("bullseye-gcc10", "tcl10"), ("bookworm-gcc12", "tcl12"), ("trixie-gcc14", "tcl14")] {
-        assert_eq!(place.run(&["rootfs", "build", name]).expect(0).stdout, digest_of(name));
-        assert_eq!(place.run(&["run", "--rootfs", name, "--", "sh", "-c", script]).expect(0).stdout, version);
-    }
+
+    assert_eq!(place.run(&["rootfs", "build", name]).expect(0).stdout, digest_of(name));
+    assert_eq!(place.run(&["run", "--rootfs", name, "--", "sh", "-c", script]).expect(0).stdout, version);
 }
 
 /// The files that the definition's lock names, with their hashes.

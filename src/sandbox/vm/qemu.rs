@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::guest;
+use crate::base::notice;
 use crate::sandbox::sys;
 
 pub const PROGRAM: &str = "qemu-system-x86_64";
@@ -97,7 +98,11 @@ impl Qemu {
 
 impl Drop for Qemu {
     fn drop(&mut self) {
-        self.end();
+        // The console is silent unless something has gone wrong.
+        let output = self.end();
+        if !output.trim().is_empty() {
+            notice::say(format!("the virtual machine said:\n{}", output.trim()));
+        }
     }
 }
 
@@ -109,7 +114,7 @@ fn command_line(plan: &Plan) -> Command {
     command.args(if plan.kvm { ["-accel", "kvm", "-cpu", "host"] } else { ["-accel", "tcg", "-cpu", "max,la57=off"] });
     command.args(["-m", &format!("{}M", plan.memory.div_ceil(2 << 20) * 2), "-smp", &plan.cpus.to_string()]);
     // The guest holds one job and no secret, so its kernel needs no defence against side channels.
-    let mut options = "console=ttyS0 loglevel=1 panic=-1 oops=panic reboot=t mitigations=off random.trust_cpu=on cryptomgr.notests init_on_alloc=0".to_owned();
+    let mut options = "console=ttyS0 quiet edd=off loglevel=1 panic=-1 oops=panic reboot=t mitigations=off random.trust_cpu=on cryptomgr.notests init_on_alloc=0".to_owned();
     if !plan.kvm {
         // An emulated machine cannot measure its own clock, which is the host's.
         options += &format!(" tsc=reliable tsc_early_khz={} no_timer_check", *COUNTER_KHZ);
