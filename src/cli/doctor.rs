@@ -224,9 +224,9 @@ fn surroundings(store: &Store) -> Vec<Check> {
             "Install QEMU if you want --backend vm.",
         ),
         Some(version) => Check::ok("vm", version).unless(
-            sandbox::kvm_is_usable(),
+            store.images_directory().is_ok_and(|images| sandbox::kvm_is_usable(&images)),
             Health::Weaker,
-            "--backend vm is emulated, and slow. Ask for access to /dev/kvm (the kvm group).",
+            "--backend vm is emulated, and slow. Ask for access to a working /dev/kvm (the kvm group).",
         ),
     });
     checks

@@ -183,3 +183,6 @@ pub fn writer_name() -> &'static str {
 fn node_name() -> String {
     crate::base::text::file_name(&rustix::system::uname().nodename().to_string_lossy())
 }
+
+#[cfg(test)]
+mod tests;

@@ -54,7 +54,7 @@ int main(int argc, char **argv) {
     KIND("processes") for (long i = 0; i < amount; i++) if (fork() == 0) hold(NULL);
     KIND("threads") for (long i = 0; i < amount; i++) pthread_create(&thread, &small, hold, NULL);
     KIND("disk") fill(creat("/tmp/hog", 0600));
-    KIND("deleted-file") fill(open("/tmp", O_TMPFILE | O_WRONLY, 0600));
+    KIND("deleted-file") { int fd = creat("/tmp/hog", 0600); unlink("/tmp/hog"); fill(fd); }
     KIND("files") for (long i = 0; i < amount * 64; i++) { sprintf(block, "/tmp/%ld", i); close(creat(block, 0600)); }
     KIND("output") fill(1);
     hold(NULL);

@@ -13,11 +13,11 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
+
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail};
-pub use qemu::{PROGRAM as QEMU, kvm_is_usable, version as qemu_version};
+pub use qemu::{PROGRAM as QEMU, version as qemu_version};
 use rustix::event::PollFlags;
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +25,7 @@ use super::handle::Connection;
 use super::job_dir::JobDir;
 use super::{Access, Backend, Isolation, Limits, Machine, Mount, Network, Options, Spec, host, sys, wire};
 use crate::base::digest::Digest;
-use crate::base::error::bad_input;
+use crate::base::error::{BadInput, bad_input};
 use crate::base::{cancel, notice};
 
 /// For the guest's kernel and our helpers, beyond the job's own limit.
@@ -33,9 +33,10 @@ const GUEST_MEMORY: u64 = 320 << 20;
 /// The machine has 24 virtio slots; the ports and the writable disk take two.
 const MOST_DISKS: usize = 22;
 const BOOT_PATIENCE: Duration = Duration::from_secs(180);
-
-/// Set once a machine has failed to start with KVM, as under some nested hypervisors.
-static KVM_FAILS: AtomicBool = AtomicBool::new(false);
+/// An accelerated guest that takes longer than an emulated one would is not worth waiting for.
+const KVM_PATIENCE: Duration = Duration::from_secs(15);
+const KVM_FAILED: &str = "kvm-failed";
+const KVM_RETRY: Duration = Duration::from_secs(3600);
 
 #[derive(Serialize, Deserialize)]
 struct ToGuest {
@@ -72,20 +73,36 @@ pub fn check(options: &Options, mounts: &[Mount]) -> Result<()> {
 
 pub fn launch(spec: &Spec) -> Result<Connection> {
     check(&spec.options, &spec.mounts)?;
-    if kvm_is_usable() && !KVM_FAILS.load(Ordering::Relaxed) {
-        match try_launch(spec, true) {
-            Err(error) if cancel::signal().is_none() => notice::say_once(format!("with KVM, {error:#}")),
+    let machine = spec.machine.as_ref().context("the VM backend was given no kernel")?;
+    let mut kvm_failure = None;
+    if kvm_is_usable(&machine.images) {
+        match try_launch(spec, machine, true) {
+            Err(error) if cancel::signal().is_none() && !error.is::<BadInput>() => kvm_failure = Some(error),
             other => return other,
         }
     }
     notice::say_once(
         "KVM is not usable, so the machine is emulated; expect it to be many times slower, and raise --timeout",
     );
-    try_launch(spec, false).inspect(|_| KVM_FAILS.store(true, Ordering::Relaxed))
+    let connection = try_launch(spec, machine, false)?;
+    // Only now is it clear that KVM was to blame.
+    if let Some(error) = kvm_failure {
+        notice::say_once(format!("with KVM, {}", format!("{error:#}").trim()));
+        let _ =
+            std::fs::create_dir_all(&machine.images).and_then(|()| std::fs::write(machine.images.join(KVM_FAILED), ""));
+    }
+    Ok(connection)
 }
 
-fn try_launch(spec: &Spec, kvm: bool) -> Result<Connection> {
-    let machine = spec.machine.as_ref().context("the VM backend was given no kernel")?;
+/// Under some nested hypervisors the device opens, and then no guest starts. That is remembered in `images`.
+pub fn kvm_is_usable(images: &Path) -> bool {
+    let failed = images.join(KVM_FAILED).metadata().and_then(|metadata| metadata.modified());
+    std::env::var_os("PROOFBOX_NO_KVM").is_none_or(|value| value.is_empty())
+        && !failed.is_ok_and(|failed| failed.elapsed().is_ok_and(|age| age < KVM_RETRY))
+        && std::fs::File::options().read(true).write(true).open("/dev/kvm").is_ok()
+}
+
+fn try_launch(spec: &Spec, machine: &Machine, kvm: bool) -> Result<Connection> {
     let job = JobDir::new(&spec.scratch, None)?;
     let mut disks = spec.layers.iter().map(|layer| cached_image(machine, layer, &job)).collect::<Result<Vec<_>>>()?;
     let mut inside = Spec {
@@ -138,9 +155,9 @@ fn try_launch(spec: &Spec, kvm: bool) -> Result<Connection> {
     })?;
     drop((keeper_port, init_port));
     let started = (|| {
-        hear(&keeper)?;
+        hear(&keeper, if kvm { KVM_PATIENCE } else { BOOT_PATIENCE })?;
         wire::send(&keeper, &ToGuest { spec: inside, disks: disks.len(), now: SystemTime::now() }, &[])?;
-        match hear(&keeper)? {
+        match hear(&keeper, BOOT_PATIENCE)? {
             FromGuest::Started(started) => started.map_err(|why| anyhow!("in the guest: {why}")),
             FromGuest::Hello => bail!("the guest answered out of turn"),
         }
@@ -157,8 +174,8 @@ fn try_launch(spec: &Spec, kvm: bool) -> Result<Connection> {
     Ok(Connection { keeper, init, isolation, _resources: Box::new(Running { _qemu: qemu, _job: job }) })
 }
 
-fn hear(keeper: &UnixStream) -> Result<FromGuest> {
-    let deadline = std::time::Instant::now() + BOOT_PATIENCE;
+fn hear(keeper: &UnixStream, patience: Duration) -> Result<FromGuest> {
+    let deadline = std::time::Instant::now() + patience;
     loop {
         let left = deadline.checked_duration_since(std::time::Instant::now()).context("it does not answer")?;
         let ready = sys::poll(&[sys::readable(keeper), (Some(cancel::fd()), PollFlags::IN)], Some(left))?;

@@ -32,10 +32,6 @@ pub struct Plan<'a> {
     pub lifetime: Duration,
 }
 
-pub fn kvm_is_usable() -> bool {
-    std::fs::File::options().read(true).write(true).open("/dev/kvm").is_ok()
-}
-
 /// The first line of its `--version`, if it is on PATH.
 pub fn version() -> Option<String> {
     let output = Command::new(PROGRAM).arg("--version").output().ok()?;
