@@ -85,8 +85,9 @@ pub fn evaluate(store: &Store, arguments: &Arguments) -> Result<Vec<Summary>> {
 
     let grader = Grader::new(&builder, &repos, arguments.cold);
     let mut results = Vec::with_capacity(candidates.len());
-    let mut progress = Progress::start(candidates.len());
-    batch::grade_all(&grader, &tasks, &candidates, arguments.jobs.unwrap_or_else(host::cores), |candidate, graded| {
+    let workers = arguments.jobs.unwrap_or_else(host::cores);
+    let mut progress = Progress::start(candidates.len(), wanted(&candidates).len(), workers);
+    batch::grade_all(&grader, &tasks, &candidates, workers, |candidate, graded| {
         journal.append(&graded.record)?;
         files.write_candidate(&tasks[candidate.instance], candidate, &graded)?;
         progress.finished(&graded.record);
@@ -111,6 +112,11 @@ pub fn evaluate(store: &Store, arguments: &Arguments) -> Result<Vec<Summary>> {
     }
     notice::say(format!("logs and journal: {}", files.run_directory().display()));
     Ok(results)
+}
+
+/// The instances that have a candidate.
+fn wanted(candidates: &[Candidate]) -> BTreeSet<usize> {
+    candidates.iter().map(|candidate| candidate.instance).collect()
 }
 
 /// Finds every fault of the input that can be found before work starts.
@@ -140,7 +146,7 @@ fn plan<'a>(
         .iter()
         .map(|instance| Ok(Task::new(instance, Plan::new(instance, &choices)?)))
         .collect::<Result<Vec<_>>>()?;
-    let wanted: BTreeSet<usize> = candidates.iter().map(|candidate| candidate.instance).collect();
+    let wanted = wanted(candidates);
     let mut obstacles = Vec::new();
     for task in wanted.iter().map(|&instance| &tasks[instance]) {
         match &task.plan {

@@ -1,5 +1,6 @@
 //! Standard error: notices, and a bar beneath them on a terminal.
 
+use std::collections::HashSet;
 use std::io::Write;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -28,12 +29,15 @@ pub struct Progress {
     began: Instant,
     total: usize,
     done: usize,
-    /// Those that needed a sandbox. The others come at once, and would make the estimate too hopeful.
-    worked: usize,
+    workers: usize,
+    instances: usize,
+    instances_seen: HashSet<String>,
+    /// Those that needed a sandbox, and their seconds. The others come at once, and would make the estimate too hopeful.
+    worked: (usize, f64),
 }
 
 impl Progress {
-    pub fn start(total: usize) -> Self {
+    pub fn start(total: usize, instances: usize, workers: usize) -> Self {
         let style = ProgressStyle::with_template("{spinner} {pos}/{len} graded {bar:30} {elapsed} {msg}")
             .expect("the template is valid");
         let bar = ProgressBar::new(total as u64).with_style(style);
@@ -41,20 +45,36 @@ impl Progress {
             bar.enable_steady_tick(Duration::from_millis(200));
         }
         *BAR.lock().unwrap() = Some(bar);
-        Self { began: Instant::now(), total, done: 0, worked: 0 }
+        Self {
+            began: Instant::now(),
+            total,
+            done: 0,
+            workers,
+            instances,
+            instances_seen: HashSet::new(),
+            worked: (0, 0.0),
+        }
+    }
+
+    /// Grading costs time for each candidate, and the rest, which is preparing, for each instance.
+    fn time_left(&self) -> Option<Duration> {
+        let ((worked, seconds), left, seen) = (self.worked, self.total - self.done, self.instances_seen.len());
+        let grading = seconds / self.workers.min(worked) as f64;
+        let preparing = (self.began.elapsed().as_secs_f64() - grading).max(0.0) * (self.instances - seen) as f64
+            / seen.max(self.workers.min(self.instances)) as f64;
+        (worked > 0 && left > 0)
+            .then(|| Duration::from_secs_f64(seconds / worked as f64 * left.div_ceil(self.workers) as f64 + preparing))
     }
 
     pub fn finished(&mut self, record: &Record) {
         let verdict = &record.verdict;
         self.done += 1;
-        self.worked += usize::from(verdict.isolation.is_some() && !verdict.reused.result);
-        let left = self.total - self.done;
-        let estimate = match self.worked {
-            worked if worked > 0 && left > 0 => {
-                format!("about {} left", show_duration(self.began.elapsed().mul_f64(left as f64 / worked as f64)))
-            }
-            _ => String::new(),
-        };
+        self.instances_seen.insert(record.instance_id.clone());
+        if verdict.isolation.is_some() && !verdict.reused.result {
+            self.worked =
+                (self.worked.0 + 1, self.worked.1 + verdict.seconds.get("total").copied().unwrap_or_default());
+        }
+        let estimate = self.time_left().map(|time| format!("about {} left", show_duration(time))).unwrap_or_default();
         let note = match verdict.resolved {
             None => format!(": {}", verdict.reason),
             Some(_) if verdict.reused.result => " (stored)".to_owned(),
