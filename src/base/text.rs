@@ -37,7 +37,9 @@ pub fn parse_toml<T: DeserializeOwned>(origin: &str, text: &str, newest_format: 
         Some(format) if format > newest_format => Err(bad_input!(
             "{origin}: has format {format}, and this release reads up to {newest_format}; upgrade proofbox"
         )),
-        _ => Err(bad_input!("{origin}:1: the first line should be `format = {newest_format}`")),
+        _ => {
+            Err(bad_input!("{origin}:1: the first line should be `format = {newest_format}`, a number without quotes"))
+        }
     }
 }
 

@@ -132,6 +132,13 @@ mod tests {
     }
 
     #[test]
+    fn names_read_in_any_case() {
+        let text = "format = 1\n[[variant]]\nwhen = { dialect = 'SWE-bench-C' }\nparser = 'Automake'";
+        let recipe = Recipe::parse("r".into(), text, PathBuf::new(), LockFile::Shipped(None)).unwrap();
+        assert_eq!(recipe.variants[0].parser, Some(crate::testlog::Parser::Automake));
+    }
+
+    #[test]
     fn mistakes_are_named_with_their_line() {
         for (text, start) in [
             ("format = 1\n[defaults]\nbiuld = []", "r:3: unknown field `biuld`"),

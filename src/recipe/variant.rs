@@ -1,6 +1,7 @@
 //! One set of a recipe's settings, and the rows that it is for.
 
-use serde::Deserialize;
+use serde::de::IntoDeserializer;
+use serde::{Deserialize, Deserializer};
 
 use crate::base::{units, version};
 use crate::dataset::{Dialect, Instance};
@@ -17,6 +18,7 @@ pub struct Settings {
     pub build: Option<Vec<String>>,
     pub test: Option<String>,
     pub test_build: Option<Vec<String>>,
+    #[serde(default, deserialize_with = "in_any_case")]
     pub parser: Option<Parser>,
     pub test_name: Option<String>,
     pub uses_ports: Option<bool>,
@@ -28,6 +30,7 @@ pub struct Settings {
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Condition {
+    #[serde(default, deserialize_with = "in_any_case")]
     dialect: Option<Dialect>,
     versions: Option<Vec<String>>,
     since: Option<String>,
@@ -46,6 +49,10 @@ impl TryFrom<String> for Size {
     fn try_from(text: String) -> Result<Self, String> {
         units::parse_size(&text).map(Self)
     }
+}
+
+fn in_any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(String::deserialize(deserializer)?.trim().to_ascii_lowercase().into_deserializer()).map(Some)
 }
 
 impl Settings {

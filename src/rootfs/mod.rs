@@ -104,7 +104,8 @@ impl Rootfs {
         let (suite, base) = match (definition.suite.map(|suite| suite.trim().to_ascii_lowercase()), definition.base) {
             (Some(suite), None) if is_debian_name(&suite) => (suite, None),
             (None, Some(base)) if depth < MOST_BASES => {
-                let base = Self::load_nested(&base, path.parent().unwrap_or(directory), depth + 1)?;
+                let base = Self::load_nested(&base, path.parent().unwrap_or(directory), depth + 1)
+                    .with_context(|| format!("{origin}: in `base`"))?;
                 (base.suite.clone(), Some(Box::new(base)))
             }
             (None, Some(_)) => {

@@ -23,6 +23,7 @@ use crate::base::error::bad_input;
 use crate::base::parallel::Once;
 
 const FORMAT: u32 = 1;
+const ABANDONED_AFTER: std::time::Duration = std::time::Duration::from_secs(24 * 3600);
 const MARKER: &str = "proofbox-store.json";
 
 #[derive(Serialize, Deserialize)]
@@ -94,7 +95,16 @@ impl Store {
     /// A directory on the store's file system, from which finished things can be renamed into place.
     pub fn staging(&self) -> io::Result<PathBuf> {
         let dir = self.root.join("staging");
-        fs_err::create_dir_all(&dir).map(|()| dir)
+        fs_err::create_dir_all(&dir)?;
+        // What a killed writer left. It may be on another node, so only age can tell.
+        for entry in fs_err::read_dir(&dir)?.flatten() {
+            let age =
+                entry.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
+            if age.is_some_and(|age| age > ABANDONED_AFTER) {
+                let _ = crate::tree::remove(&entry.path());
+            }
+        }
+        Ok(dir)
     }
 
     fn stage(&self) -> io::Result<NamedTempFile> {

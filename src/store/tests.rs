@@ -16,3 +16,13 @@ fn a_store_of_format_1_opens_whole() {
     assert_eq!(store.blob(Digest::of("a blob"), || panic!("the blob was not found")).unwrap(), b"a blob");
     assert_eq!(store.result(key).unwrap(), b"a result");
 }
+
+#[test]
+fn only_long_abandoned_staged_files_are_removed() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::open(Some(dir.path().into()), None).unwrap();
+    let (old, recent) = (store.stage().unwrap(), store.stage().unwrap());
+    old.as_file().set_modified(std::time::SystemTime::now() - 2 * ABANDONED_AFTER).unwrap();
+    store.blob(Digest::of("x"), || Ok(b"x".to_vec())).unwrap();
+    assert!(!old.path().exists() && recent.path().exists());
+}
