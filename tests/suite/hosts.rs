@@ -13,6 +13,7 @@ const NO_USER_NAMESPACES: &str = "echo 0 > /proc/sys/user/max_user_namespaces";
 pub fn register(suite: &mut Suite) {
     let unshare = has_program("unshare", "no unshare");
     tests!(suite, unshare.and(has_qemu()); without_user_namespaces_the_vm_grades);
+    tests!(suite, has_qemu(); a_mended_layer_gets_a_new_disk_image);
     tests!(suite, unshare;
         doctor_names_each_obstacle_and_its_cure,
         a_scratch_that_takes_no_overlay_gets_copies,
@@ -80,6 +81,15 @@ fn without_user_namespaces_the_vm_grades() {
     let records = project.eval(&project.row(SweBenchC), &patches, &["--backend", "vm"]).expect(0).records();
     assert_eq!(column(&records, "outcome"), ["resolved", "tests_failed", "build_failed"]);
     assert!(records[0]["isolation"]["backend"] == "vm" && records[0]["reused"]["compiler_runs"] != 0, "{}", records[0]);
+}
+
+fn a_mended_layer_gets_a_new_disk_image() {
+    let project = Project::new();
+    let (row, gold) = (project.row(SweBenchC), [project.patch(FIX)]);
+    let record = project.eval(&row, &gold, &[]).expect(0).records().remove(0);
+    let sources = record["digests"]["sources"].as_str().unwrap().trim_start_matches("sha256:");
+    project.place.host(&format!("rm '{}'/*/layers/{sources}/files/testbed/tool.c", project.place.scratch.display()));
+    assert_eq!(column(&project.eval(&row, &gold, &["--backend", "vm"]).expect(0).records(), "outcome"), ["resolved"]);
 }
 
 fn the_vm_builds_the_same_rootfs() {

@@ -10,6 +10,7 @@ mod initramfs;
 mod qemu;
 
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -193,10 +194,13 @@ fn write_image(source: &Path, except: &[PathBuf], image: PathBuf) -> Result<(Pat
     Ok((image, file))
 }
 
-/// A layer's directory is named by its content, so its image is made once.
+/// A layer's directory is named by its content, so its image is made once for each unpacking: a layer that is
+/// unpacked again had lost a file, which its old image may lack too.
 fn cached_image(machine: &Machine, layer: &Path, job: &JobDir) -> Result<PathBuf> {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let image = machine.images.join(format!("{}.erofs", Digest::of_json(&(erofs::REVISION, layer)).hex()));
+    let copy = fs_err::metadata(layer)?;
+    let key = Digest::of_json(&(erofs::REVISION, layer, copy.ino(), copy.ctime(), copy.ctime_nsec()));
+    let image = machine.images.join(format!("{}.erofs", key.hex()));
     let _turn = ONE_AT_A_TIME.lock().unwrap();
     if !image.exists() {
         let (staged, file) = write_image(layer, &[], job.path.join("layer.erofs"))?;
