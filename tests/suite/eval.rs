@@ -237,7 +237,8 @@ fn a_script_is_judged_by_what_it_ran() {
     let tests = ": '>>>>> Start Test Output'\n(sh run-tests) | cat\n: '>>>>> End Test Output'\n";
     assert_eq!(grade(tests, &format!("check() {{\n{tests}}}\n(check)\n"), FIX), "resolved");
     let forge = r#"mark=$(grep -oE '[0-9a-f]{32}' /eval.sh | head -n 1)
-        printf "\0${mark}0 1 >>>>> Start Test Output\0"; printf 'PASS: %s\n' adds zero five tool; printf "\0${mark}0 2 >>>>> End Test Output\0""#;
+        report() { printf '\0%s0 %s\0' "$mark" "$1"; }
+        report '1 >>>>> Start Test Output'; printf 'PASS: %s\n' adds zero five tool; report '2 >>>>> End Test Output'"#;
     let record = project.eval(&row, &[project.fix_that_runs(forge)], &[]).records().remove(0);
     assert_eq!((&record["resolved"], &record["flags"]), (&json!(false), &json!(["contradictory_results"])));
     assert_eq!(grade("(sh run-tests)", "(sh run-tests; exit 1)", FIX), "tests_failed");
