@@ -121,6 +121,8 @@ class Builds:
     def _official(self, each: Measured) -> None:
         tree = Tree(self._workspace, each.grader.instance)
         each.note("official", tree.grade())
+        # The first make on a tree that was just built does more than later ones.
+        tree.regrade()
         each.note("floor", median(tree.regrade() for _ in range(self.runs)))
 
     def _ccache(self, each: Measured) -> None:
