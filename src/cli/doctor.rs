@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::{SOME_NOT_DONE, print};
 use crate::base::text::printable;
 use crate::base::units::show_size;
-use crate::reuse::Mode;
+use crate::reuse::{Mode, Request, Scope};
 use crate::sandbox::{
     self, Command, Input, Isolation, Limits, Mechanism, Network, Observed, Options, Sandbox, SetupError, Spec, host,
 };
@@ -160,7 +160,8 @@ fn with_sandbox<T>(store: &Store, options: Options, work: impl FnOnce(&mut Sandb
 /// The program is empty and fails to start, but only after the observer has attached to it.
 fn trace(sandbox: &mut Sandbox) -> Result<()> {
     sandbox.import(|out| Ok(tree::one_file(out, "empty", &[])?))?;
-    let command = Command { observe: Some(Mode::Record.request()), ..Command::new(["/empty"], "/") };
+    let request = Request { mode: Mode::Record, scope: Scope::Compilers, in_tests: Scope::Nothing };
+    let command = Command { observe: Some(request.to_observe()), ..Command::new(["/empty"], "/") };
     match sandbox.exec(&command, Input::Nothing, &mut Vec::new())?.observed {
         Some(Observed::Unavailable(why) | Observed::Failed(why)) => anyhow::bail!("{why}"),
         _ => Ok(()),

@@ -12,7 +12,7 @@ use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::batch::{self, Journal};
 use crate::dataset::{self, Candidate, Instance};
-use crate::grade::{Choices, Grader, Outcome, Plan, Task};
+use crate::grade::{Audit, Choices, Grader, Manner, Outcome, Plan, Task, Trades};
 use crate::recipe::Recipe;
 use crate::report::{self, Files, Summary};
 use crate::rootfs::Rootfs;
@@ -55,6 +55,18 @@ pub struct Arguments {
     /// Reuse nothing: build every candidate from scratch
     #[arg(long)]
     pub cold: bool,
+    /// Grade this share of the candidates a second time, from scratch, and fail if a result differs
+    #[arg(long, value_name = "SHARE", value_parser = parse_share, conflicts_with = "cold")]
+    pub audit: Option<f64>,
+    /// Stop the tests once a deciding one has failed
+    #[arg(long)]
+    pub fail_fast: bool,
+    /// Build without link-time optimisation
+    #[arg(long)]
+    pub no_lto: bool,
+    /// Say why each command of a build was not replayed
+    #[arg(long, short)]
+    pub verbose: bool,
     /// Print result records as they finish, instead of the table
     #[arg(long)]
     pub json: bool,
@@ -64,9 +76,17 @@ pub struct Arguments {
     pub build: BuildFlags,
 }
 
+fn parse_share(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("give a number from 0 to 1, such as 0.05")
+}
+
 pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     let results = evaluate(store, &arguments)?;
-    Ok(if results.iter().any(|result| result.outcome == Outcome::InfraError) { SOME_NOT_DONE } else { 0 })
+    Ok(if results.iter().any(|result| result.outcome == Outcome::InfraError || result.audit == Some(Audit::Differs)) {
+        SOME_NOT_DONE
+    } else {
+        0
+    })
 }
 
 /// The results, in the order of the input.
@@ -83,11 +103,11 @@ pub fn evaluate(store: &Store, arguments: &Arguments) -> Result<Vec<Summary>> {
     let mut journal =
         Journal::create(&files.run_directory()).map_err(|error| bad_input!("{error}; choose another --out"))?;
 
-    let grader = Grader::new(&builder, &repos, arguments.cold);
+    let grader = Grader::new(&builder, &repos, Manner { cold: arguments.cold, verbose: arguments.verbose });
     let mut results = Vec::with_capacity(candidates.len());
     let workers = arguments.jobs.unwrap_or_else(host::cores);
     let mut progress = Progress::start(candidates.len(), wanted(&candidates).len(), workers);
-    batch::grade_all(&grader, &tasks, &candidates, workers, |candidate, graded| {
+    batch::grade_all(&grader, &tasks, &candidates, workers, arguments.audit.unwrap_or(0.0), |candidate, graded| {
         journal.append(&graded.record)?;
         files.write_candidate(&tasks[candidate.instance], candidate, &graded)?;
         progress.finished(&graded.record);
@@ -111,6 +131,16 @@ pub fn evaluate(store: &Store, arguments: &Arguments) -> Result<Vec<Summary>> {
         );
     }
     notice::say(format!("logs and journal: {}", files.run_directory().display()));
+    let audits = |found| results.iter().filter(|result| result.audit == Some(found)).count();
+    match (audits(Audit::Agrees), audits(Audit::Differs)) {
+        (0, 0) => {}
+        (agreed, 0) => notice::say(format!("audit: all {agreed} results are the same from scratch")),
+        (agreed, differed) => notice::say(format!(
+            "AUDIT FAILED: {differed} of {} results differ from scratch, and are flagged audit_mismatch. Unless those \
+             tests are flaky, reuse is at fault: grade with --cold, and please report it",
+            agreed + differed
+        )),
+    }
     Ok(results)
 }
 
@@ -141,6 +171,7 @@ fn plan<'a>(
         recipes: own_recipe.into_iter().chain(Recipe::shipped()?).collect(),
         rootfs: arguments.rootfs.as_deref().map(|name| Rootfs::load(name, Path::new(""))).transpose()?,
         limits: arguments.limits.chosen(),
+        trades: Trades { fail_fast: arguments.fail_fast, no_lto: arguments.no_lto },
     };
     let tasks = instances
         .iter()

@@ -21,6 +21,8 @@ struct State {
     running: usize,
     memory: u64,
     ports_taken: bool,
+    /// Timing-sensitive jobs that run, or wait for a core.
+    sensitive: usize,
     /// Jobs that wait to run alone, or do. Others do not start meanwhile.
     loners: usize,
 }
@@ -30,6 +32,7 @@ pub struct Admitted<'a> {
     memory: u64,
     ports: bool,
     alone: bool,
+    sensitive: bool,
 }
 
 impl Admission {
@@ -42,11 +45,20 @@ impl Admission {
         let memory = if self.reserves_memory { host::with_headroom(plan.limits.memory) } else { 0 };
         let ports = self.shares_ports && plan.uses_ports;
         let mut state = self.state.lock().unwrap();
+        let sensitive = plan.is_timing_sensitive;
         state.loners += usize::from(alone);
+        state.sensitive += usize::from(sensitive);
         loop {
             let fits = state.running == 0 || state.memory + memory <= host::memory();
-            if if alone { state.running == 0 } else { state.loners == 0 && fits && !(ports && state.ports_taken) } {
+            let has_a_core = state.sensitive == 0 || state.running < host::cores();
+            let has_room = state.loners == 0 && fits && has_a_core && !(ports && state.ports_taken);
+            if if alone { state.running == 0 } else { has_room } {
                 break;
+            }
+            if !has_a_core && !alone {
+                notice::say_once(
+                    "fewer jobs run at once than -j allows: while a timing-sensitive suite runs, one a core",
+                );
             }
             if !fits && !alone {
                 notice::say_once(format!(
@@ -61,7 +73,7 @@ impl Admission {
         state.running += 1;
         state.memory += memory;
         state.ports_taken |= ports;
-        Ok(Admitted { admission: self, memory, ports, alone })
+        Ok(Admitted { admission: self, memory, ports, alone, sensitive })
     }
 }
 
@@ -72,6 +84,7 @@ impl Drop for Admitted<'_> {
         state.memory -= self.memory;
         state.ports_taken &= !self.ports;
         state.loners -= usize::from(self.alone);
+        state.sensitive -= usize::from(self.sensitive);
         self.admission.changed.notify_all();
     }
 }

@@ -13,7 +13,13 @@ type Method = (&'static str, bool);
 
 const GIT: Method = ("git apply --verbose", false);
 const GIT_QUIETLY: Method = ("git apply --whitespace=nowarn", false);
-const THREE_WAY: Method = ("git update-index -q --refresh; git apply --verbose --3way", true);
+/// The index holds no times yet, so git would take the patch's files for changed.
+const THREE_WAY: Method = (
+    r#"patch=$(mktemp) && cat > "$patch" && { git apply --numstat -z "$patch"; git apply --numstat -z -R "$patch"; } 2> /dev/null |
+    cut -z -f 3- | xargs -0r git --literal-pathspecs ls-files -z -- | git update-index -z --stdin
+    { rm "$patch"; git apply --verbose --3way; } < "$patch""#,
+    true,
+);
 const PATCH: Method = ("patch --batch --forward --fuzz=5 -p1", true);
 
 const RESET: &str = "git reset -q --hard && git clean -qfdx && git submodule -q foreach --recursive 'git reset -q --hard && git clean -qfdx'";
@@ -40,16 +46,16 @@ pub enum Applied {
 /// Applies `patch` to the pristine tree and then the test patch, whose files are first put back as they were.
 pub fn candidate(job: &mut Job, patch: &str) -> Result<Applied> {
     job.housekeep(SAVE_TEST_FILES)?;
-    let mut first_complaint = None;
+    let (mut first_complaint, mut is_pristine) = (None, true);
     for &(command, is_fuzzy) in methods(job.plan.instance.dialect) {
-        if first_complaint.is_some() {
-            // An attempt that wrecks the repository is the candidate's doing.
-            if attempt(job, RESET, "")?.is_some() {
-                break;
-            }
+        // An attempt that wrecks the repository is the candidate's doing.
+        if !is_pristine && attempt(job, RESET, "")?.is_some() {
+            break;
         }
-        if let Some(complaint) = attempt(job, command, patch)? {
-            first_complaint.get_or_insert(complaint);
+        let (status, output) = job.set_up(command, patch)?;
+        if !status.success() {
+            first_complaint.get_or_insert(complaint(&output, status));
+            is_pristine = wrote_nothing(&output);
             continue;
         }
         let obstacle = attempt(job, RESTORE_TEST_FILES, "")?;
@@ -60,6 +66,14 @@ pub fn candidate(job: &mut Job, patch: &str) -> Result<Applied> {
         });
     }
     Ok(Applied::Rejected(format!("the patch does not apply: {}", first_complaint.unwrap_or_default())))
+}
+
+/// git checks a whole patch before it writes any of it, and these complaints come from that check.
+fn wrote_nothing(git_said: &[u8]) -> bool {
+    let checks =
+        ["patch does not apply", "corrupt patch", "No valid patches", "already exists in", "not exist in index"];
+    let is_from_the_check = |line: &str| line.starts_with("error: ") && checks.iter().any(|words| line.contains(words));
+    String::from_utf8_lossy(git_said).lines().any(is_from_the_check)
 }
 
 pub fn blocked_tests(why: &str) -> String {

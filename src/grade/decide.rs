@@ -10,6 +10,7 @@ use super::record::{Flag, Logs, Outcome, Reused, Verdict};
 use crate::base::text::one_line;
 use crate::base::units::rounded;
 use crate::dataset::{Dialect, Instance};
+use crate::reuse::Findings;
 use crate::sandbox::Limit;
 use crate::testlog::{self, Results, TestStatus};
 
@@ -75,7 +76,7 @@ pub fn decide(plan: &Plan, evidence: Evidence) -> (Verdict, Logs) {
     let (outcome, reason) = judge(plan, &evidence, &results);
     let mut verdict = Verdict::without_tests(plan.instance, outcome, &reason);
     // A test that a limit cut off has not gone missing.
-    if evidence.progress.test.is_some() && evidence.report.breach.is_none() {
+    if evidence.progress.test.is_some() && evidence.report.breach.is_none() && evidence.progress.stopped_at.is_none() {
         verdict.tests.values_mut().for_each(|status| *status = TestStatus::Missing);
     }
     let flags = [
@@ -90,7 +91,8 @@ pub fn decide(plan: &Plan, evidence: Evidence) -> (Verdict, Logs) {
         .chain([("cpu", evidence.report.cpu_seconds)])
         .map(|(step, time)| (step.to_owned(), rounded(time)))
         .collect();
-    verdict.reused = Reused { result: false, compiler_runs: evidence.compiler_runs };
+    let Findings { commands, compiler_runs, .. } = evidence.findings;
+    (verdict.reused, verdict.trades) = (Reused { result: false, commands, compiler_runs }, plan.trades);
     (verdict.isolation, verdict.peak, verdict.limit) =
         (Some(evidence.isolation), Some(evidence.report.peak), evidence.report.breach);
     (verdict, evidence.logs)
@@ -103,6 +105,7 @@ fn parse(plan: &Plan, evidence: &Evidence) -> Results {
     if plan.instance.dialect == Dialect::MultiSweBench {
         results.tests.extend(results.contradicted.iter().map(|name| (name.clone(), TestStatus::Failed)));
     }
+    results.tests.extend(evidence.progress.stopped_at.clone().map(|name| (name, TestStatus::Failed)));
     results
 }
 
@@ -142,6 +145,9 @@ fn judge(plan: &Plan, evidence: &Evidence, results: &Results) -> (Outcome, Strin
 /// Why the tests do not resolve the instance, if they do not.
 fn objection(plan: &Plan, evidence: &Evidence, results: &Results) -> Option<String> {
     let (instance, tests) = (plan.instance, &results.tests);
+    if let Some(name) = &evidence.progress.stopped_at {
+        return Some(format!("`{name}` failed, and --fail-fast stopped the rest"));
+    }
     let Some(step) = evidence.progress.test.as_ref().filter(|_| !evidence.progress.test_cut_short) else {
         return Some("the script ended before its tests did".into());
     };

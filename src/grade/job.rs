@@ -8,15 +8,20 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 
 use super::apply::{self, Applied};
+use super::fail_fast::{TestLog, Watch};
 use super::plan::{Plan, Steps};
 use super::record::Logs;
 use super::script::{self, Transcript, Until};
 use crate::base::notice;
-use crate::reuse::Mode;
+use crate::reuse::{Findings, Mode, Request, Scope};
 use crate::sandbox::{Command, Input, Isolation, Observed, Report, Sandbox, Session, Status};
 use crate::tree;
 
 const SCRIPT_PATH: &str = "/eval.sh";
+/// Puts a script before each of GCC's names on the PATH. The last of the LTO options wins.
+const WITHOUT_LTO: &str = r#"cd /usr/bin && for name in {,x86_64-linux-gnu-}{cc,c++,gcc,g++}{,-[0-9]*}; do
+    [ ! -x "$name" ] || printf '#!/bin/sh\nexec /usr/bin/%s "$@" -fno-lto\n' "$name" > "/usr/local/bin/$name" || exit
+done; chmod +x /usr/local/bin/*"#;
 
 /// One command of the build or the test step.
 pub struct Step {
@@ -37,6 +42,10 @@ pub struct Progress {
     /// A script ended inside its test step.
     pub test_cut_short: bool,
     pub has_forged_markers: bool,
+    /// The deciding test at whose failure `--fail-fast` ended the test step.
+    pub stopped_at: Option<String>,
+    /// A program that applies patches could not be started.
+    pub lacked_a_tool: bool,
     pub times: BTreeMap<&'static str, Duration>,
 }
 
@@ -44,7 +53,7 @@ pub struct Evidence {
     pub progress: Progress,
     pub logs: Logs,
     pub applied_fuzzily: bool,
-    pub compiler_runs: u64,
+    pub findings: Findings,
     pub observer_failure: Option<String>,
     pub rerun_alone: bool,
     pub isolation: Isolation,
@@ -53,6 +62,11 @@ pub struct Evidence {
 }
 
 impl Evidence {
+    /// False if the tools ran and turned the patch down before anything was built.
+    pub fn may_depend_on_the_rootfs(&self) -> bool {
+        self.progress.rejection.is_none() || self.progress.lacked_a_tool || !self.logs.output.is_empty()
+    }
+
     /// Whether something other than the candidate and its limits may have had a hand in the result.
     pub fn was_disturbed(&self) -> bool {
         self.report.breach.is_none() && (self.report.interference.is_some() || self.saw_sigkill)
@@ -65,20 +79,20 @@ pub struct Job<'a> {
     mode: Option<Mode>,
     progress: Progress,
     logs: Logs,
-    compiler_runs: u64,
+    pub findings: Findings,
     observer_failure: Option<String>,
     saw_sigkill: bool,
 }
 
 impl<'a> Job<'a> {
     pub fn new(sandbox: Sandbox, plan: &'a Plan<'a>, mode: Option<Mode>) -> Self {
-        let (progress, logs) = Default::default();
-        Self { sandbox, plan, mode, progress, logs, compiler_runs: 0, observer_failure: None, saw_sigkill: false }
+        let (progress, logs, findings) = Default::default();
+        Self { sandbox, plan, mode, progress, logs, findings, observer_failure: None, saw_sigkill: false }
     }
 
     pub fn grade(mut self, patch: &str) -> Result<Evidence> {
         let began = Instant::now();
-        let applied = self.install_script(Until::End).and_then(|()| apply::candidate(&mut self, patch));
+        let applied = self.furnish(Until::End).and_then(|()| apply::candidate(&mut self, patch));
         self.progress.times.insert("apply", began.elapsed());
         let applied_fuzzily = matches!(applied, Ok(Applied::Fuzzily));
         let ran = applied.and_then(|applied| match applied {
@@ -90,7 +104,7 @@ impl<'a> Job<'a> {
         });
         self.progress.times.insert("total", began.elapsed());
         crate::base::cancel::check()?;
-        let Self { sandbox, progress, logs, compiler_runs, observer_failure, mut saw_sigkill, .. } = self;
+        let Self { sandbox, progress, logs, findings, observer_failure, mut saw_sigkill, .. } = self;
         let isolation = sandbox.isolation().clone();
         let report = sandbox.finish()?;
         // A step of ours fails too when the sandbox is ended under it, and then the report says why.
@@ -99,7 +113,8 @@ impl<'a> Job<'a> {
         }
         // A shell reports a killed command by this status. Deeper down, only the word of make or gcc tells of it: enough to
         // run the job again, though never to decide a cause.
-        saw_sigkill |= [&progress.failed_build, &progress.test].into_iter().flatten().any(|step| {
+        let test = progress.test.as_ref().filter(|_| progress.stopped_at.is_none());
+        saw_sigkill |= [progress.failed_build.as_ref(), test].into_iter().flatten().any(|step| {
             let says =
                 |words: &str| memchr::memmem::find(&logs.output[step.output.clone()], words.as_bytes()).is_some();
             step.status.code() == 128 + libc::SIGKILL || says("Killed") || says("Error 137")
@@ -108,7 +123,7 @@ impl<'a> Job<'a> {
             progress,
             logs,
             applied_fuzzily,
-            compiler_runs,
+            findings,
             observer_failure,
             rerun_alone: false,
             isolation,
@@ -123,7 +138,7 @@ impl<'a> Job<'a> {
         if let (None, Steps::Script(script)) = (&self.progress.rejection, &self.plan.steps)
             && script::applies_a_patch(script)
         {
-            self.install_script(Until::TestPatch)?;
+            self.furnish(Until::TestPatch)?;
             self.run_script(script)?;
         }
         Ok(self.progress.rejection.take())
@@ -131,13 +146,13 @@ impl<'a> Job<'a> {
 
     /// Builds the base with its test patch for the record. The build may fail part-way, as when a test needs the fix.
     pub fn build_base(&mut self) -> Result<()> {
-        self.install_script(Until::Tests)?;
+        self.furnish(Until::Tests)?;
         ensure!(apply::test_patch(self)?.is_none(), "the test patch does not apply");
         match &self.plan.steps {
             Steps::Script(script) => self.run_script(script)?,
-            Steps::Commands { build, .. } => self.build(build)?,
+            Steps::Commands { build, .. } => self.build(build, Scope::Commands)?,
         }
-        self.build(&self.plan.test_build)?;
+        self.build(&self.plan.test_build, Scope::Compilers)?;
         match self.observer_failure.take() {
             Some(why) => bail!("{why}"),
             None => Ok(()),
@@ -151,24 +166,38 @@ impl<'a> Job<'a> {
                 self.progress.rejection = self.progress.rejection.as_deref().map(apply::blocked_tests);
             }
             Steps::Commands { build, test } => {
-                self.build(build)?;
-                if self.progress.failed_build.is_none() {
-                    self.progress.test = Some(self.step("test", test, self.follows_tests())?);
+                self.build(build, Scope::Commands)?;
+                if let Some(first) = self.plan.test_first.as_ref().filter(|_| self.progress.failed_build.is_none()) {
+                    self.try_tests_first(first)?;
+                }
+                if self.progress.failed_build.is_none() && self.progress.stopped_at.is_none() {
+                    self.progress.test = Some(self.step("test", test, self.scope_in_tests())?);
                 }
             }
         }
         Ok(())
     }
 
+    /// They count only if one fails; otherwise the whole suite follows, and its log stands alone.
+    fn try_tests_first(&mut self, command: &str) -> Result<()> {
+        let start = self.logs.output.len();
+        let step = self.step("test", command, self.scope_in_tests())?;
+        match self.progress.stopped_at {
+            Some(_) => self.progress.test = Some(step),
+            None => self.logs.set_up.extend(self.logs.output.drain(start..)),
+        }
+        Ok(())
+    }
+
     /// Tests are never replayed, but the compiler runs among them can be if the base's were recorded.
-    fn follows_tests(&self) -> bool {
-        !self.plan.test_build.is_empty()
+    fn scope_in_tests(&self) -> Scope {
+        if self.plan.test_build.is_empty() { Scope::Nothing } else { Scope::Compilers }
     }
 
     /// Stops at the first command that fails.
-    fn build(&mut self, commands: &[String]) -> Result<()> {
+    fn build(&mut self, commands: &[String], scope: Scope) -> Result<()> {
         for command in commands {
-            let step = self.step("build", command, true)?;
+            let step = self.step("build", command, scope)?;
             if !step.status.success() {
                 self.progress.failed_build.get_or_insert(step);
                 break;
@@ -177,30 +206,35 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    fn step(&mut self, name: &'static str, command: &str, observed: bool) -> Result<Step> {
-        let began = Instant::now();
-        let mut log = std::mem::take(&mut self.logs.output);
-        log.extend(script::heading(command, name == "test").as_bytes());
-        let start = log.len();
-        let status = self.exec(self.shell(command), observed, Input::Nothing, &mut log);
-        let output = start..log.len();
-        log.extend(script::ending(name == "test").as_bytes());
-        self.logs.output = log;
+    fn step(&mut self, name: &'static str, command: &str, scope: Scope) -> Result<Step> {
+        let (began, is_test, mut printed) = (Instant::now(), name == "test", Vec::new());
+        let status = match is_test {
+            true => self.exec_tests(self.shell(command), scope, &mut printed),
+            false => self.exec(self.shell(command), scope, Input::Nothing, &mut printed),
+        };
+        let log = &mut self.logs.output;
+        log.extend(script::heading(command, is_test).as_bytes());
+        let output = log.len()..log.len() + printed.len();
+        log.extend(printed);
+        log.extend(script::ending(is_test).as_bytes());
         *self.progress.times.entry(name).or_default() += began.elapsed();
         Ok(Step { command: command.to_owned(), status: status?, output })
     }
 
-    /// Puts the row's script in place before any of the candidate's doing can get in the way.
-    fn install_script(&mut self, until: Until) -> Result<()> {
+    /// Puts the row's script and our wrappers in place, before any of the candidate's doing can get in the way.
+    fn furnish(&mut self, until: Until) -> Result<()> {
+        if self.plan.trades.no_lto {
+            self.housekeep(WITHOUT_LTO)?;
+        }
         let Steps::Script(script) = &self.plan.steps else { return Ok(()) };
-        let script = script::instrumented(script, until, self.mode.is_some() && !self.follows_tests());
+        let script = script::instrumented(script, until, self.mode.is_some());
         self.sandbox.import(|out| Ok(tree::one_file(out, &SCRIPT_PATH[1..], script.as_bytes())?))
     }
 
     fn run_script(&mut self, script: &str) -> Result<()> {
         let mut transcript = Transcript::new();
         let command = Command::new(["/bin/bash", SCRIPT_PATH], &self.plan.directory);
-        let status = self.exec(command, true, Input::Nothing, &mut transcript)?;
+        let status = self.exec_tests(command, Scope::Commands, &mut transcript)?;
         self.logs.output = transcript.finish(script, status, &mut self.progress);
         Ok(())
     }
@@ -208,7 +242,8 @@ impl<'a> Job<'a> {
     /// Runs one of our own commands, whose output goes to the set-up log and is never parsed.
     pub fn set_up(&mut self, command: &str, input: &str) -> Result<(Status, Vec<u8>)> {
         let mut output = Vec::new();
-        let status = self.exec(self.shell(command), false, Input::Bytes(input.as_bytes()), &mut output)?;
+        let status = self.exec(self.shell(command), Scope::Nothing, Input::Bytes(input.as_bytes()), &mut output)?;
+        self.progress.lacked_a_tool |= matches!(status.code(), 126 | 127 | 129..);
         if !output.is_empty() {
             self.logs.set_up.extend([format!("+ {command}\n").as_bytes(), &output].concat());
         }
@@ -228,13 +263,24 @@ impl<'a> Job<'a> {
         Command::new(words.into_iter().chain(self.plan.test_files.iter().cloned()), &self.plan.directory)
     }
 
-    fn exec(&mut self, command: Command, observed: bool, input: Input, session: &mut impl Session) -> Result<Status> {
-        let observe = self.mode.filter(|_| observed).map(Mode::request);
+    fn exec_tests(&mut self, command: Command, scope: Scope, log: &mut impl TestLog) -> Result<Status> {
+        let (mut watch, saw_sigkill) = (Watch::new(self.plan, log)?, self.saw_sigkill);
+        let status = self.exec(command, scope, Input::Nothing, &mut watch)?;
+        if watch.failed.is_some() {
+            // The signal was our own.
+            (self.progress.stopped_at, self.saw_sigkill) = (watch.failed, saw_sigkill);
+        }
+        Ok(status)
+    }
+
+    fn exec(&mut self, command: Command, scope: Scope, input: Input, session: &mut impl Session) -> Result<Status> {
+        let request = |mode| Request { mode, scope, in_tests: self.scope_in_tests() }.to_observe();
+        let observe = self.mode.filter(|_| scope != Scope::Nothing).map(request);
         let exit = self.sandbox.exec(&Command { observe, ..command }, input, session)?;
         match exit.observed {
-            Some(Observed::Done(count)) => self.compiler_runs += count.parse().unwrap_or(0),
+            Some(Observed::Done(findings)) => self.findings.add(&findings),
             Some(Observed::Unavailable(why)) if self.mode == Some(Mode::Record) => bail!("{why}"),
-            Some(Observed::Unavailable(why)) => notice::say_once(format!("{why}, so no compiler run is reused")),
+            Some(Observed::Unavailable(why)) => notice::say_once(format!("{why}, so no command is reused")),
             Some(Observed::Failed(why)) => self.observer_failure = Some(why),
             None => {}
         }

@@ -3,6 +3,7 @@
 mod admission;
 mod apply;
 mod decide;
+mod fail_fast;
 mod job;
 mod plan;
 mod prepare;
@@ -16,31 +17,51 @@ use admission::Admission;
 use anyhow::{Result, bail, ensure};
 pub use decide::Lists;
 use job::{Evidence, Job};
-pub use plan::{Choices, Plan};
+pub use plan::{Choices, Plan, Trades};
 use prepare::Prepared;
-use record::{Digests, Logs, Reused, Verdict};
-pub use record::{Graded, Outcome, Record};
+pub use record::{Audit, Graded, Outcome, Record};
+use record::{Digests, Flag, Logs, Reused, Verdict};
 
 use crate::base::digest::Digest;
 use crate::base::parallel::Once;
 use crate::base::units::rounded;
 use crate::base::{notice, text};
 use crate::dataset::{Candidate, Instance};
-use crate::reuse::Mode;
+use crate::reuse::{Findings, Mode};
 use crate::rootfs::{Builder, Built};
 use crate::sandbox::{Interference, Limit, Sandbox, host};
 use crate::source::{self, Repos};
-use crate::store::again_if_vanished;
+use crate::store::{Kind, again_if_vanished};
 
 /// Raise it when a change could alter a verdict or its record, so that stored results lapse.
-const REVISION: u32 = 1;
+const REVISION: u32 = 2;
 
 pub struct Grader<'a> {
     builder: &'a Builder<'a>,
     repos: &'a Repos,
-    /// Reuse nothing, and store nothing.
-    cold: bool,
+    manner: Manner,
     admission: Admission,
+}
+
+#[derive(Clone, Copy)]
+pub struct Manner {
+    /// Reuse nothing, and store nothing.
+    pub cold: bool,
+    /// Say why each command was not replayed.
+    pub verbose: bool,
+}
+
+/// What the scheduler has in mind for one grading.
+#[derive(Clone, Copy)]
+pub struct Occasion {
+    /// Workers that have nothing to do until the instance is prepared.
+    pub idle_workers: usize,
+    pub is_audited: bool,
+}
+
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Lasted {
+    seconds: f64,
 }
 
 /// An instance, and what is made for it once however many candidates it has.
@@ -71,12 +92,19 @@ impl<'a> Task<'a> {
 }
 
 impl<'a> Grader<'a> {
-    pub fn new(builder: &'a Builder<'a>, repos: &'a Repos, cold: bool) -> Self {
-        Self { builder, repos, cold, admission: Admission::new(&builder.options) }
+    pub fn new(builder: &'a Builder<'a>, repos: &'a Repos, manner: Manner) -> Self {
+        Self { builder, repos, manner, admission: Admission::new(&builder.options) }
+    }
+
+    /// How long a grading took before. For an instance never graded, which has to be prepared too, its time limit.
+    pub fn expected_seconds(&self, task: &Task) -> f64 {
+        let Ok(plan) = &task.plan else { return 0.0 };
+        let known = self.builder.store.reference(Kind::Duration, plan.identity);
+        known.map_or(plan.limits.timeout, |Lasted { seconds }| seconds)
     }
 
     /// A fault of ours becomes an `infra_error`. `on_ready` is called once the instance is prepared.
-    pub fn grade(&self, task: &Task, candidate: &Candidate, on_ready: impl FnOnce()) -> Graded {
+    pub fn grade(&self, task: &Task, candidate: &Candidate, occasion: Occasion, on_ready: impl FnOnce()) -> Graded {
         let began = Instant::now();
         let patch = candidate.patch.as_deref().unwrap_or_default();
         let mut digests = Digests { rootfs: None, recipe: None, sources: None, patch: Digest::of(patch) };
@@ -84,7 +112,7 @@ impl<'a> Grader<'a> {
         let (mut verdict, logs) = if patch.trim().is_empty() {
             unrun(Outcome::EmptyPatch, "the patch is empty")
         } else {
-            self.try_grade(task, patch, &mut digests, on_ready)
+            self.try_grade(task, (candidate.index, patch), occasion, &mut digests, on_ready)
                 .unwrap_or_else(|error| unrun(Outcome::InfraError, &format!("{}: {error:#}", task.instance.id)))
         };
         verdict.seconds.entry("cpu".into()).or_default();
@@ -95,7 +123,8 @@ impl<'a> Grader<'a> {
     fn try_grade(
         &self,
         task: &Task,
-        patch: &str,
+        (index, patch): (usize, &str),
+        occasion: Occasion,
         digests: &mut Digests,
         on_ready: impl FnOnce(),
     ) -> Result<(Verdict, Logs)> {
@@ -115,27 +144,56 @@ impl<'a> Grader<'a> {
             ))
         };
         let key = key_for(task.inputs.get_or_make(|| again_if_vanished(|| self.inputs(plan)))?);
-        if let Some((verdict, logs)) = (!self.cold).then(|| record::from_stored(&store.result(key)?)).flatten() {
+        if let Some((verdict, logs)) =
+            (!self.manner.cold && !occasion.is_audited).then(|| record::from_stored(&store.result(key)?)).flatten()
+        {
             return Ok((
-                Verdict { seconds: BTreeMap::new(), reused: Reused { result: true, compiler_runs: 0 }, ..verdict },
+                Verdict { seconds: BTreeMap::new(), reused: Reused { result: true, ..Reused::default() }, ..verdict },
                 logs,
             ));
         }
-        let prepared = task.prepared.get_or_make(|| again_if_vanished(|| self.prepare(plan)));
+        let prepared = task.prepared.get_or_make(|| again_if_vanished(|| self.prepare(plan, occasion.idle_workers)));
         on_ready();
         let prepared = prepared?;
         let key = key_for(&prepared.inputs);
-        let evidence = self.gather_evidence(plan, prepared, patch)?;
+        let evidence = self.gather_evidence(plan, prepared, patch, prepared.record.is_some())?;
+        let name = format!("{} #{index}", plan.instance.id);
+        self.explain(&name, &evidence.findings);
         let was_disturbed = evidence.was_disturbed();
-        let (verdict, logs) = decide::decide(plan, evidence);
+        let ran_tests = evidence.progress.test.is_some() && evidence.progress.stopped_at.is_none();
+        let (mut verdict, logs) = decide::decide(plan, evidence);
+        if occasion.is_audited {
+            let (mut cold, cold_logs) = decide::decide(plan, self.gather_evidence(plan, prepared, patch, false)?);
+            if let Some(difference) = verdict.difference_from(&cold) {
+                notice::say(format!("AUDIT FAILED for {name}: {difference}; the result from scratch stands"));
+                cold.audit = Some(Audit::Differs);
+                cold.flags.push(Flag::AuditMismatch);
+                return Ok((cold, cold_logs));
+            }
+            verdict.audit = Some(Audit::Agrees);
+        }
+        if ran_tests && !self.manner.cold && store.reference::<Lasted>(Kind::Duration, plan.identity).is_none() {
+            let _ = store.add_reference(Kind::Duration, plan.identity, &Lasted { seconds: verdict.seconds["total"] });
+        }
         let is_repeatable = verdict.outcome == Outcome::Resolved || (verdict.limit.is_none() && !was_disturbed);
         if is_repeatable
-            && !self.cold
+            && !self.manner.cold
             && let Err(error) = store.add_result(key, &record::to_stored(&verdict, &logs))
         {
             notice::say_once(format!("results cannot be stored for reuse: {error}"));
         }
         Ok((verdict, logs))
+    }
+
+    fn explain(&self, name: &str, findings: &Findings) {
+        if self.manner.verbose {
+            let line = |(command, why): &(String, String)| {
+                format!("\n  ran {}: {}", text::one_line(command, 300), text::one_line(why, 300))
+            };
+            let Findings { commands, compiler_runs, misses } = findings;
+            let misses: String = misses.iter().map(line).collect();
+            notice::say(format!("{name}: replayed {commands} commands and {compiler_runs} compiler runs{misses}"));
+        }
     }
 
     fn inputs(&self, plan: &Plan) -> Result<Inputs> {
@@ -145,8 +203,8 @@ impl<'a> Grader<'a> {
     }
 
     /// Runs the job, and again if something other than the candidate may have decided how it went.
-    fn gather_evidence(&self, plan: &Plan, prepared: &Prepared, patch: &str) -> Result<Evidence> {
-        let (mut replay, mut alone, mut mended) = (prepared.record.is_some(), false, false);
+    fn gather_evidence(&self, plan: &Plan, prepared: &Prepared, patch: &str, mut replay: bool) -> Result<Evidence> {
+        let (mut alone, mut mended) = (false, false);
         loop {
             let _admitted = self.admission.admit(plan, alone)?;
             let spec = prepared.spec(self.builder, plan, replay)?;
@@ -162,7 +220,7 @@ impl<'a> Grader<'a> {
                 replay = false;
             } else if decide::outcome(plan, &evidence) == Outcome::Resolved {
                 return Ok(evidence);
-            } else if prepared.mend(self.builder.store)? != copies {
+            } else if prepared.mend(self.builder.store, evidence.may_depend_on_the_rootfs())? != copies {
                 // A file that something took from scratch would fail any patch.
                 ensure!(
                     !std::mem::replace(&mut mended, true),

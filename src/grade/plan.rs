@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
 use super::script;
 use crate::base::digest::Digest;
@@ -16,14 +17,25 @@ use crate::source::{self, Repos};
 use crate::store::Store;
 use crate::testlog::Parser;
 
+/// Enough for the benchmarks' own `make -j8`. With every core of a large node, `make -j$(nproc)` would exhaust its memory.
+const MOST_CORES: usize = 8;
+
+/// Departures from the benchmark's own way that the user has chosen, for speed.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Trades {
+    pub fail_fast: bool,
+    pub no_lto: bool,
+}
+
 pub struct Choices {
     /// In order of preference.
     pub recipes: Vec<Recipe>,
     pub rootfs: Option<Rootfs>,
     pub limits: ChosenLimits,
+    pub trades: Trades,
 }
 
-#[derive(serde::Serialize)]
+#[derive(Clone, Serialize)]
 pub enum Steps {
     /// The row's own script, which applies the test patch, builds and tests.
     Script(String),
@@ -33,6 +45,7 @@ pub enum Steps {
     },
 }
 
+#[derive(Clone)]
 pub struct Plan<'a> {
     pub instance: &'a Instance,
     pub rootfs: Rootfs,
@@ -41,10 +54,14 @@ pub struct Plan<'a> {
     pub steps: Steps,
     /// Commands that compile what the test step would, without running it.
     pub test_build: Vec<String>,
+    /// With `--fail-fast`, a command that runs only the test patch's tests, before all of them.
+    pub test_first: Option<String>,
+    pub trades: Trades,
     pub parser: Parser,
     pub suite: String,
     pub limits: Limits,
     pub uses_ports: bool,
+    pub is_timing_sensitive: bool,
     pub test_files: Vec<OsString>,
     /// Of the recipe, or of the row's script if there is none.
     pub recipe: Digest,
@@ -74,6 +91,7 @@ impl<'a> Plan<'a> {
         let limits = choices.limits.over(Limits {
             timeout: settings.timeout.map_or(defaults.timeout, |seconds| seconds.get().into()),
             memory: settings.memory.map_or(defaults.memory, |size| size.0),
+            cpus: defaults.cpus.min(MOST_CORES),
             ..defaults
         });
         let suite = settings.test_name.unwrap_or_else(|| instance.version.clone());
@@ -85,9 +103,13 @@ impl<'a> Plan<'a> {
                 &steps,
                 parser,
                 &suite,
+                choices.trades,
             )),
             recipe: recipe.map_or_else(|| Digest::of_json(&steps), |recipe| recipe.digest),
             test_build: settings.test_build.unwrap_or_default(),
+            test_first: settings.test_first.filter(|_| choices.trades.fail_fast),
+            trades: choices.trades,
+            is_timing_sensitive: settings.timing_sensitive.unwrap_or(false),
             uses_ports: settings.uses_ports.unwrap_or(true),
             test_files: diff::touched_files(&instance.test_patch).into_iter().collect(),
             instance,
@@ -104,6 +126,19 @@ impl<'a> Plan<'a> {
         let Instance { repo, base_commit, place, .. } = self.instance;
         source::check(store, repos, repo, base_commit, &self.directory)
             .map_err(|error| bad_input!("{place}: {error:#}"))
+    }
+
+    /// The same with make told to run `jobs` at once, unless the build is parallel already or has no make in sight.
+    pub fn in_parallel(&self, jobs: usize) -> Option<Self> {
+        let hurried = |text: &String| format!("export MAKEFLAGS=-j{jobs}; {}", text.replace(" -j1 ", " "));
+        let (text, steps) = match &self.steps {
+            Steps::Script(script) => (script.clone(), Steps::Script(hurried(script))),
+            Steps::Commands { build, test } => {
+                (build.join("\n"), Steps::Commands { build: build.iter().map(hurried).collect(), test: test.clone() })
+            }
+        };
+        let is_serial = text.split_whitespace().all(|word| word == "-j1" || !word.starts_with("-j"));
+        (is_serial && text.contains("make")).then(|| Self { steps, ..self.clone() })
     }
 
     /// The commands as one script, for the logs.

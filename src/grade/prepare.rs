@@ -12,18 +12,24 @@ use crate::base::digest::Digest;
 use crate::base::{cancel, notice};
 use crate::reuse::{self, Mode};
 use crate::rootfs::Builder;
-use crate::sandbox::{Access, Limits, Mount, Sandbox, Spec};
+use crate::sandbox::{Access, Backend, Limits, Mount, Sandbox, Spec, host};
 use crate::store::{Kind, Store};
-use crate::tree::Times;
+use crate::tree::{self, Times, Unpack};
 
 /// Tracing slows the base build, and a tight limit meant for candidates should not cost them their reuse.
 const TIME_ALLOWANCE: f64 = 3.0;
+/// What one compiler is given room for, when a rehearsal decides how many to run.
+const MEMORY_FOR_A_COMPILER: u64 = 512 << 20;
 
 pub struct Prepared {
     pub inputs: Inputs,
     layers: Vec<PathBuf>,
-    /// The base build's compiler runs.
+    /// The base build's commands.
     pub record: Option<PathBuf>,
+}
+
+fn mount(record: &Path, target: &str) -> Mount {
+    Mount { source: record.to_owned(), target: target.into(), access: Access::Layer }
 }
 
 impl Prepared {
@@ -33,72 +39,116 @@ impl Prepared {
     }
 
     /// Unpacks again any layer that has lost a file, and returns [`Self::copies`].
-    pub fn mend(&self, store: &Store) -> Result<Vec<Option<u64>>> {
-        self.inputs.rootfs.0.iter().chain([&self.inputs.sources]).try_for_each(|&layer| store.recount(layer))?;
+    pub fn mend(&self, store: &Store, rootfs_too: bool) -> Result<Vec<Option<u64>>> {
+        let rootfs = self.inputs.rootfs.0.iter().filter(|_| rootfs_too);
+        rootfs.chain([&self.inputs.sources]).try_for_each(|&layer| store.recount(layer))?;
         Ok(self.copies())
     }
 
     pub fn spec(&self, builder: &Builder, plan: &Plan, with_record: bool) -> Result<Spec> {
         let mut spec = builder.spec(self.layers.clone(), plan.limits)?;
-        let mount =
-            |record: &PathBuf| Mount { source: record.clone(), target: reuse::DIRECTORY.into(), access: Access::Layer };
-        spec.mounts.extend(self.record.as_ref().filter(|_| with_record).map(mount));
+        spec.mounts.extend(self.record.as_ref().filter(|_| with_record).map(|record| mount(record, reuse::DIRECTORY)));
         Ok(spec)
     }
 }
 
 impl Grader<'_> {
-    pub(super) fn prepare(&self, plan: &Plan) -> Result<Prepared> {
+    /// `idle_workers` have nothing to do until this instance is ready.
+    pub(super) fn prepare(&self, plan: &Plan, idle_workers: usize) -> Result<Prepared> {
         let store = self.builder.store;
         let inputs = self.inputs(plan)?;
         let mut layers = inputs.rootfs.unpack(store)?;
         layers.push(store.unpacked(inputs.sources)?);
         let mut prepared = Prepared { inputs, layers, record: None };
-        let key = (
-            &prepared.inputs.rootfs.0,
-            prepared.inputs.sources,
-            &plan.instance.test_patch,
-            &plan.steps,
-            &plan.test_build,
-        );
-        let key = Digest::of_json(&("build", reuse::REVISION, key));
+        let (rootfs, sources) = (&prepared.inputs.rootfs.0, prepared.inputs.sources);
+        let work = (&plan.instance.test_patch, &plan.steps, &plan.test_build, plan.trades.no_lto);
+        // On another kind of host, or with other cores, few commands would be replayed.
+        let place = (host::kind(), self.builder.options.backend, plan.limits.cpus);
+        let key = Digest::of_json(&("build", reuse::REVISION, rootfs, sources, work, place));
         let usual = Limits::default();
         let limits = Limits {
             timeout: plan.limits.timeout.max(usual.timeout) * TIME_ALLOWANCE,
             memory: plan.limits.memory,
+            cpus: plan.limits.cpus,
             ..usual
         };
         let spec = self.builder.spec(prepared.layers.clone(), limits)?;
         // A record exists only for a test patch that applied.
-        if self.cold || store.find_layer(Kind::Build, key).is_none() {
+        if self.manner.cold || store.find_layer(Kind::Build, key).is_none() {
             check_test_patch(&spec, plan)?;
         }
         // The observer finds a process's files by its pid, which a borrowed /proc numbers differently.
-        if !self.cold && !spec.options.host_proc {
-            match store.layer(Kind::Build, key, |out| self.record_base_build(&spec, plan, out)) {
-                Ok(layer) => prepared.record = Some(store.unpacked(layer)?),
-                Err(error) => {
-                    cancel::check()?;
-                    notice::say(format!("{}: every candidate is built from scratch: {error:#}", plan.instance.id));
-                }
+        if self.manner.cold || spec.options.host_proc {
+            return Ok(prepared);
+        }
+        let (kin, mut is_new) = (kin(plan, &prepared.inputs), false);
+        let recorded = store.layer(Kind::Build, key, |out| {
+            is_new = true;
+            self.record_base_build(spec, plan, &kin, idle_workers, out)
+        });
+        match recorded {
+            Ok(layer) => {
+                prepared.record = Some(store.unpacked(layer)?);
+                kin.iter().filter(|_| is_new).for_each(|&family| store.suggest_layer(Kind::Donor, family, layer));
+            }
+            Err(error) => {
+                cancel::check()?;
+                notice::say(format!("{}: every candidate is built from scratch: {error:#}", plan.instance.id));
             }
         }
         Ok(prepared)
     }
 
-    fn record_base_build(&self, spec: &Spec, plan: &Plan, out: &mut dyn io::Write) -> Result<()> {
+    fn record_base_build(
+        &self,
+        mut spec: Spec,
+        plan: &Plan,
+        kin: &[Digest],
+        idle_workers: usize,
+        out: &mut dyn io::Write,
+    ) -> Result<()> {
+        let store = self.builder.store;
         let _admitted = self.admission.admit(plan, false)?;
         notice::say(format!("preparing {}", plan.instance.id));
+        let mut donor = kin.iter().find_map(|&family| store.unpacked(store.find_layer(Kind::Donor, family)?).ok());
+        let compilers =
+            (1 + idle_workers).min(spec.limits.cpus).min((spec.limits.memory / MEMORY_FOR_A_COMPILER) as usize);
+        let may_rehearse = donor.is_none() && compilers > 1 && spec.options.backend == Backend::Namespaces;
+        let rehearsal = store.temporary_directory()?;
+        if let Some(hurried) = may_rehearse.then(|| plan.in_parallel(compilers)).flatten() {
+            // The benchmark's serial build then only replays the compilers. If this one goes wrong, it runs them.
+            let unpack = Unpack { owner: host::sandbox_owner(), ..Unpack::default() };
+            let folder = rehearsal.path().join("record");
+            fs_err::create_dir(&folder)?;
+            std::os::unix::fs::chown(&folder, unpack.owner, unpack.owner)?;
+            let keep = |record: &mut dyn io::Read| Ok(tree::unpack(record, tree::open_root(&folder)?, &unpack)?);
+            donor = self.record(&spec, &hurried, keep).ok().map(|()| folder.clone());
+        }
+        spec.mounts.extend(donor.map(|record| mount(&record, reuse::DONOR_DIRECTORY)));
+        self.record(&spec, plan, |record| Ok(io::copy(record, out).map(drop)?))
+    }
+
+    fn record(&self, spec: &Spec, plan: &Plan, keep: impl FnOnce(&mut dyn io::Read) -> Result<()>) -> Result<()> {
         let mut job = Job::new(Sandbox::create(spec)?, plan, Some(Mode::Record));
         let built = job.build_base();
+        if !spec.mounts.is_empty() {
+            self.explain(&format!("{}, while preparing", plan.instance.id), &job.findings);
+        }
         let mut sandbox = job.sandbox;
-        let exported = built.and_then(|()| {
-            sandbox.export(Path::new(reuse::DIRECTORY), Path::new(""), Times::Fixed, |record| {
-                Ok(io::copy(record, out).map(drop)?)
-            })
-        });
+        let exported =
+            built.and_then(|()| sandbox.export(Path::new(reuse::DIRECTORY), Path::new(""), Times::Fixed, keep));
         sandbox.finish_with(exported)
     }
+}
+
+/// Keys of the families of builds that this one is likely to resemble, closest first. All are of its own project.
+fn kin(plan: &Plan, inputs: &Inputs) -> Vec<Digest> {
+    let instance = plan.instance;
+    let project =
+        (reuse::REVISION, instance.repo.to_lowercase(), &inputs.rootfs.0, &plan.directory, plan.trades.no_lto);
+    [("commit", instance.base_commit.as_str()), ("version", &instance.version), ("project", "")]
+        .map(|likeness| Digest::of_json(&(&project, likeness)))
+        .into()
 }
 
 /// If the test patch fails later, the candidate is the cause.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::Trades;
 use crate::base::digest::Digest;
 use crate::base::text::one_line;
 use crate::dataset::{Candidate, Instance};
@@ -35,6 +36,7 @@ impl std::fmt::Display for Outcome {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Flag {
+    AuditMismatch,
     ContradictoryResults,
     FuzzyApply,
     RerunAlone,
@@ -44,7 +46,17 @@ pub enum Flag {
 pub struct Reused {
     /// The whole result comes from the store.
     pub result: bool,
+    #[serde(default)]
+    pub commands: u64,
     pub compiler_runs: u64,
+}
+
+/// What a second grading, from scratch, found.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Audit {
+    Agrees,
+    Differs,
 }
 
 #[derive(Serialize)]
@@ -65,6 +77,10 @@ pub struct Verdict {
     pub flags: Vec<Flag>,
     pub seconds: BTreeMap<String, f64>,
     pub reused: Reused,
+    #[serde(default)]
+    pub trades: Trades,
+    #[serde(skip_deserializing)]
+    pub audit: Option<Audit>,
     /// The limit that ended the job.
     pub limit: Option<Limit>,
     pub peak: Option<Peak>,
@@ -84,10 +100,27 @@ impl Verdict {
             flags: Vec::new(),
             seconds: BTreeMap::new(),
             reused: Reused::default(),
+            trades: Trades::default(),
+            audit: None,
             limit: None,
             peak: None,
             isolation: None,
         }
+    }
+}
+
+impl Verdict {
+    /// How this differs from the same job's verdict from scratch, if it does.
+    pub fn difference_from(&self, cold: &Self) -> Option<String> {
+        if self.outcome != cold.outcome {
+            return Some(format!("it is {} with reuse and {} from scratch", self.outcome, cold.outcome));
+        }
+        // How far the tests get before they are stopped is a race.
+        let was_cut_off = self.limit.is_some() || (self.trades.fail_fast && self.outcome != Outcome::Resolved);
+        let mut names = self.tests.keys().chain(cold.tests.keys()).filter(|_| !was_cut_off);
+        let name = names.find(|name| self.tests.get(*name) != cold.tests.get(*name))?;
+        let [warm, cold] = [self, cold].map(|verdict| serde_json::json!(verdict.tests.get(name)));
+        Some(format!("`{}` is {warm} with reuse and {cold} from scratch", one_line(name, 200)))
     }
 }
 

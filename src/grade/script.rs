@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use std::time::Instant;
 
 use super::apply;
+use super::fail_fast::TestLog;
 use super::job::{Progress, Step};
 use crate::reuse::TESTS_BEGIN;
 use crate::sandbox::{Session, Status, Stream};
@@ -88,6 +89,8 @@ pub struct Transcript {
     /// Where the search for the next report goes on.
     searched: usize,
     boundaries: Vec<Boundary>,
+    /// The part of the log between the markers, as far as they have come.
+    tests: Option<std::ops::Range<usize>>,
 }
 
 impl Session for Transcript {
@@ -113,14 +116,25 @@ impl Session for Transcript {
     }
 }
 
+impl TestLog for Transcript {
+    fn of_tests(&self) -> &[u8] {
+        self.tests.as_ref().map_or(&[], |tests| &self.log[tests.start..tests.end.min(self.log.len())])
+    }
+}
+
 impl Transcript {
     pub fn new() -> Self {
-        Self { log: Vec::new(), searched: 0, boundaries: Vec::new() }
+        Self { log: Vec::new(), searched: 0, boundaries: Vec::new(), tests: None }
     }
 
     /// Pipelines and substitutions report each of their parts, in no fixed order, so a line counts as one command.
     fn begin(&mut self, command: &str, line: &str, status: Status) {
         let is_marker = |command: &str| command.contains(START) || command.contains(END);
+        match &mut self.tests {
+            None if command.contains(START) => self.tests = Some(self.log.len()..usize::MAX),
+            Some(tests) if command.contains(END) => tests.end = tests.end.min(self.log.len()),
+            _ => {}
+        }
         match self.boundaries.last_mut() {
             Some(last) if last.line == line && !is_marker(command) && !is_marker(&last.command) => {
                 last.is_compound = true
@@ -152,7 +166,7 @@ impl Transcript {
         let start = boundaries.iter().position(|boundary| boundary.command.contains(START));
         // Code under test can find the mark, and so announce tests of its own before the real ones.
         progress.has_forged_markers = boundaries.iter().filter(|boundary| boundary.command.contains(START)).count()
-            > script.matches(START).count();
+            > script.lines().filter(|line| line.contains(START)).count();
         for at in (0..start.unwrap_or(last)).filter(|at| !boundaries[at + 1].status.success()) {
             let failed = step(at, at + 1);
             if failed.command.starts_with(APPLY) && !boundaries[at].is_compound {

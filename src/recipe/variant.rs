@@ -18,10 +18,12 @@ pub struct Settings {
     pub build: Option<Vec<String>>,
     pub test: Option<String>,
     pub test_build: Option<Vec<String>>,
+    pub test_first: Option<String>,
     #[serde(default, deserialize_with = "in_any_case")]
     pub parser: Option<Parser>,
     pub test_name: Option<String>,
     pub uses_ports: Option<bool>,
+    pub timing_sensitive: Option<bool>,
     pub timeout: Option<std::num::NonZeroU32>,
     pub memory: Option<Size>,
 }
@@ -82,9 +84,11 @@ impl Settings {
             build: self.build.or(defaults.build),
             test: self.test.or(defaults.test),
             test_build: self.test_build.or(defaults.test_build),
+            test_first: self.test_first.or(defaults.test_first),
             parser: self.parser.or(defaults.parser),
             test_name: self.test_name.or(defaults.test_name),
             uses_ports: self.uses_ports.or(defaults.uses_ports),
+            timing_sensitive: self.timing_sensitive.or(defaults.timing_sensitive),
             timeout: self.timeout.or(defaults.timeout),
             memory: self.memory.or(defaults.memory),
         }

@@ -1,32 +1,33 @@
-//! A program that has just been loaded: what kind it is, and the key of everything that it was told.
+//! A program that has just been loaded, and everything that it was told.
 
 use std::io;
 use std::path::Path;
 
+use super::descriptors::Descriptors;
+use super::program::Program;
 use crate::base::digest::Digest;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Program {
-    /// gcc or g++.
-    Driver,
-    /// cc1, cc1plus or as, which turn one file into another.
-    Stage,
-    Linker,
-    /// Something that starts compilers and does not mind being traced.
-    BuildTool,
-    Other,
-}
+use crate::sandbox::host;
 
 pub struct Invocation {
     pub program: Program,
     pub executable: String,
     pub arguments: Vec<String>,
     pub directory: String,
-    /// The driver's temporary files among the arguments. Their random names stand in the key as `$0`, `$1`, ...
+    /// The driver's temporary files among the arguments. Their random names stand in the record as numbers.
     temporaries: Vec<String>,
 }
 
-/// Prefixes of the variables that GCC, binutils or the C library read. Others, such as make's, cannot matter.
+/// What a program starts with besides its arguments.
+pub struct Context {
+    pub environment: Vec<String>,
+    pub descriptors: Descriptors,
+    /// Of all of it, and of the kind of host.
+    pub whole: Digest,
+    /// Of what GCC and binutils can be told by it.
+    pub for_compilers: Digest,
+}
+
+/// Prefixes of the variables that GCC, binutils or the C library read. Others, such as make's, cannot matter to them.
 #[rustfmt::skip]
 const VARIABLES: &[&str] = &[
     "PATH=", "PWD=", "TMP", "TEMP", "LANG", "LC_", "LOCPATH", "NLSPATH", "GCONV_", "OUTPUT_CHARSET", "TZ", "TERM", "COLUMNS",
@@ -35,8 +36,11 @@ const VARIABLES: &[&str] = &[
     "BINUTILS_ROOT", "OFFLOAD_", "DEB_", "LD_", "LDEMULATION", "GNUTARGET", "POSIXLY_CORRECT", "MALLOC_", "GLIBC_",
 ];
 
-/// Options that bring in the host's processor, or code and settings that may read anything.
-const UNPREDICTABLE: &[&str] = &["=native", "-specs", "-fplugin", "-wrapper", "-fmodule", "__DATE__", "__TIME"];
+/// Options that bring in code and settings that may read any variable.
+const OPEN_ENDED: &[&str] = &["@", "-specs", "--specs", "-fplugin", "-wrapper", "-fmodule"];
+const JOBSERVER: &str = "--jobserver-auth=";
+/// Begins no real argument or path.
+const TEMPORARY: char = '\0';
 
 fn link(pid: i32, name: &str) -> io::Result<String> {
     let target = std::fs::read_link(format!("/proc/{pid}/{name}"))?;
@@ -47,18 +51,11 @@ fn words(pid: i32, name: &str) -> io::Result<Vec<String>> {
     Ok(std::fs::read_to_string(format!("/proc/{pid}/{name}"))?.split_terminator('\0').map(str::to_owned).collect())
 }
 
-fn classify(executable: &str) -> Program {
-    if !["/usr/bin/", "/usr/lib/gcc/", "/usr/libexec/gcc/"].iter().any(|dir| executable.starts_with(dir)) {
-        return Program::Other;
-    }
-    let name = executable.rsplit('/').next().unwrap_or_default().trim_start_matches("x86_64-linux-gnu-");
-    match (name, name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '-' || c == '.')) {
-        (_, "gcc" | "g++") => Program::Driver,
-        ("cc1" | "cc1plus" | "as", _) => Program::Stage,
-        ("collect2" | "ld.bfd", _) => Program::Linker,
-        ("dash" | "bash" | "make" | "cmake" | "ninja" | "env" | "nice" | "xargs", _) => Program::BuildTool,
-        _ => Program::Other,
-    }
+fn lines_of(pid: i32, name: &str, beginnings: &[&str]) -> Option<Vec<String>> {
+    let text = std::fs::read_to_string(format!("/proc/{pid}/{name}")).ok()?;
+    Some(
+        text.lines().filter(|line| beginnings.iter().any(|start| line.starts_with(start))).map(str::to_owned).collect(),
+    )
 }
 
 /// Like `/tmp/ccAb12Cd.s`.
@@ -73,47 +70,51 @@ fn is_temporary(argument: &str) -> bool {
 
 impl Invocation {
     pub fn of(pid: i32) -> io::Result<Self> {
-        let executable = link(pid, "exe")?;
-        let (program, arguments) = (classify(&executable), words(pid, "cmdline").unwrap_or_default());
+        let (executable, arguments) = (link(pid, "exe")?, words(pid, "cmdline")?);
+        let program = Program::of(&executable, &arguments);
         let temporaries =
             arguments.iter().filter(|argument| program == Program::Stage && is_temporary(argument)).cloned().collect();
         Ok(Self { program, executable, directory: link(pid, "cwd")?, arguments, temporaries })
     }
 
-    /// `None` if this run is not one to record or replay.
-    pub fn key(&self, pid: i32) -> Option<Digest> {
-        let is_unpredictable = |argument: &String| {
-            argument.starts_with(['@', '$']) || UNPREDICTABLE.iter().any(|sign| argument.contains(sign))
-        };
-        if !matches!(self.program, Program::Driver | Program::Stage)
-            || self.arguments.is_empty()
-            || self.arguments.iter().any(is_unpredictable)
-        {
-            return None;
-        }
-        let mut environment = words(pid, "environ").ok()?;
-        environment.retain(|pair| VARIABLES.iter().any(|name| pair.starts_with(name)));
-        if environment.iter().any(|pair| pair.starts_with("LD_PRELOAD=") || pair.starts_with("LD_AUDIT=")) {
-            return None;
-        }
-        environment.sort_by(|a, b| a.split('=').next().cmp(&b.split('=').next()));
-        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-        // With fewer capabilities or tighter limits, the same run could fail.
-        let state: Vec<&str> =
-            status.lines().filter(|line| line.starts_with("Umask:") || line.starts_with("CapEff:")).collect();
-        let limits = std::fs::read_to_string(format!("/proc/{pid}/limits")).ok()?;
-        let limits: Vec<&str> = limits
-            .lines()
-            .filter(|line| {
-                ["Max cpu time", "Max data size", "Max address space"].iter().any(|name| line.starts_with(name))
-            })
-            .collect();
+    /// What its runs are filed under.
+    pub fn key(&self) -> Digest {
         let arguments: Vec<String> = self.arguments.iter().map(|argument| self.generalise(argument)).collect();
-        Some(Digest::of_json(&(&self.executable, arguments, &self.directory, environment, state, limits)))
+        Digest::of_json(&(&self.executable, arguments, &self.directory))
     }
 
-    /// Whether this driver does several things, so that its stages are worth reusing one by one.
-    pub fn has_several_products(&self) -> bool {
+    pub fn describe(&self) -> String {
+        let shorten = |count: usize| match self.arguments.len().checked_sub(count) {
+            Some(2..) => {
+                [&self.arguments[..2], &["...".into()], &self.arguments[self.arguments.len() - count + 2..]].concat()
+            }
+            _ => self.arguments.clone(),
+        };
+        format!("`{}` in {}", crate::base::text::one_line(&shorten(6).join(" "), 160), self.directory)
+    }
+
+    /// Whether this is a part of GCC or binutils that can be told nothing but through [`Context::for_compilers`].
+    pub fn is_plain_compiler(&self) -> bool {
+        let is_open_ended =
+            |word: &String| word.contains("=native") || OPEN_ENDED.iter().any(|sign| word.starts_with(sign));
+        self.program.is_toolchain() && !self.arguments.iter().any(is_open_ended)
+    }
+
+    /// Autotools sleep so that make can tell their products apart on file systems that keep only whole seconds.
+    pub fn sleeps_for_old_file_systems(&self) -> bool {
+        self.arguments.iter().take(3).any(|word| word.ends_with("/configure") || word == "/usr/bin/autoreconf")
+    }
+
+    /// Whether the programs that it starts are worth reusing one by one when it has to run.
+    pub fn is_followed(&self) -> bool {
+        match self.program {
+            Program::Shell | Program::BuildTool => true,
+            Program::Driver => self.has_several_products(),
+            _ => false,
+        }
+    }
+
+    fn has_several_products(&self) -> bool {
         let sources = self
             .arguments
             .iter()
@@ -127,13 +128,41 @@ impl Invocation {
         self.temporaries
             .iter()
             .position(|temporary| temporary == path)
-            .map_or_else(|| path.to_owned(), |number| format!("${number}"))
+            .map_or_else(|| path.to_owned(), |number| format!("{TEMPORARY}{number}"))
     }
 
     /// A path of the record, for this run.
     pub fn specialise<'a>(&'a self, path: &'a str) -> &'a str {
-        path.strip_prefix('$')
+        path.strip_prefix(TEMPORARY)
             .and_then(|number| self.temporaries.get(number.parse::<usize>().ok()?))
             .map_or(path, String::as_str)
+    }
+}
+
+impl Context {
+    pub fn of(pid: i32) -> Result<Self, &'static str> {
+        let unreadable = "its environment cannot be read";
+        let environment = words(pid, "environ").map_err(|_| unreadable)?;
+        let flags = environment.iter().find(|pair| pair.starts_with("MAKEFLAGS="));
+        let jobserver = flags.and_then(|flags| flags.split(' ').find_map(|word| word.strip_prefix(JOBSERVER)));
+        let tokens: Vec<i32> = jobserver.iter().flat_map(|pair| pair.split(',')).flat_map(str::parse).collect();
+        let descriptors = Descriptors::of(pid, &tokens).ok_or("it was given input to read")?;
+        // With fewer capabilities or tighter limits, the same run could fail.
+        let state = (
+            lines_of(pid, "status", &["Umask:", "CapEff:"]).ok_or(unreadable)?,
+            lines_of(pid, "limits", &["Max cpu time", "Max data size", "Max address space"]).ok_or(unreadable)?,
+            descriptors.shape(),
+        );
+        // Shells pass variables on in no fixed order, and make 4.4 names its pipe of tokens by its pid.
+        let fifo = jobserver.filter(|auth| auth.starts_with("fifo:"));
+        let mut settled: Vec<String> =
+            environment.iter().map(|pair| fifo.map_or_else(|| pair.clone(), |fifo| pair.replace(fifo, ""))).collect();
+        settled.sort_by(|a, b| a.split('=').next().cmp(&b.split('=').next()));
+        let whole = Digest::of_json(&(&state, &settled, host::kind()));
+        // A preloaded library may read any variable.
+        if !settled.iter().any(|pair| pair.starts_with("LD_PRELOAD=") || pair.starts_with("LD_AUDIT=")) {
+            settled.retain(|pair| VARIABLES.iter().any(|name| pair.starts_with(name)));
+        }
+        Ok(Self { environment, descriptors, whole, for_compilers: Digest::of_json(&(&state, &settled)) })
     }
 }

@@ -1,10 +1,11 @@
-//! The record of a build: an index of runs, and one file of all that they produced.
+//! The record of a build: an index of its runs, and one file that holds them and all that they produced.
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
@@ -15,52 +16,100 @@ use crate::base::digest::Digest;
 const INDEX: &str = "index.json";
 const PRODUCTS: &str = "products";
 
+/// By [`super::invocation::Invocation::key`].
 #[derive(Default, Serialize, Deserialize)]
 pub struct Index {
-    /// Shared, since most runs read the same system headers.
-    pub facts: Vec<Fact>,
-    pub runs: HashMap<Digest, Vec<Run>>,
+    pub runs: HashMap<Digest, Vec<Extent>>,
+    /// Why a command that would have been worth recording was not.
+    pub refusals: HashMap<Digest, String>,
 }
 
-/// One successful run: if all its facts still hold, it would do exactly this again.
-#[derive(PartialEq, Serialize, Deserialize)]
+/// One run of a program and all that it started. If its inputs are unchanged, it could do just this again.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Run {
-    pub facts: Vec<usize>,
+    /// Nothing but GCC and binutils took part, so `context` is the one for compilers.
+    pub is_compiler: bool,
+    pub context: Digest,
+    pub exit_code: i32,
+    pub facts: Vec<Fact>,
+    /// The fresh files whose times it may have compared, as places in `facts`: oldest first, equals together.
+    pub order: Vec<Vec<usize>>,
+    pub probes: Vec<Probe>,
     pub changes: Vec<Change>,
     /// What it wrote to the descriptors that it was started with, in order.
-    pub printed: Vec<(i32, Span)>,
+    pub printed: Vec<(i32, Extent)>,
+    /// The runs inside it, for a build that replays this one to pass on.
+    pub inner: Vec<(Digest, Extent)>,
+    pub compiler_runs: u64,
 }
 
-#[derive(PartialEq, Serialize, Deserialize)]
+/// A small program that a run started, and what it must say again.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Probe {
+    pub executable: String,
+    pub arguments: Vec<String>,
+    pub environment: Vec<String>,
+    pub directory: String,
+    /// Of its exit status, output and errors.
+    pub said: Digest,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Change {
     pub path: String,
-    /// The old file was removed, rather than overwritten.
-    pub unlinked: bool,
-    /// The mode and content that it ends with, unless it ends removed.
-    pub file: Option<(u32, Span)>,
+    /// What was there is removed first, rather than overwritten.
+    pub removes: bool,
+    pub product: Option<(Product, Stamp)>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Product {
+    File { mode: u32, content: Extent },
+    Directory { mode: u32 },
+    Link(String),
+}
+
+/// A product's time of modification.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Stamp {
+    /// Its rank among the times of the run's new products.
+    New(usize),
+    /// That of this input, by its place among the facts.
+    Like(usize),
+    Old(i64),
 }
 
 /// An offset and a length in the products.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Span(u64, usize);
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Extent(u64, usize);
 
 pub struct Record {
     pub index: Index,
     products: File,
+    parsed: HashMap<Extent, Rc<Run>>,
 }
 
 impl Record {
-    pub fn open() -> io::Result<Self> {
-        let dir = Path::new(DIRECTORY);
+    pub fn open(directory: &str) -> io::Result<Self> {
+        let directory = Path::new(directory);
         Ok(Self {
-            index: serde_json::from_slice(&fs_err::read(dir.join(INDEX))?)?,
-            products: File::open(dir.join(PRODUCTS))?,
+            index: serde_json::from_slice(&fs_err::read(directory.join(INDEX))?)?,
+            products: File::open(directory.join(PRODUCTS))?,
+            parsed: HashMap::new(),
         })
     }
 
-    pub fn read(&self, Span(offset, length): Span) -> io::Result<Vec<u8>> {
+    pub fn read(&self, Extent(offset, length): Extent) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; length];
         self.products.read_exact_at(&mut bytes, offset).map(|()| bytes)
+    }
+
+    /// Kept once parsed: configure compiles hundreds of different files with one command line.
+    pub fn run(&mut self, extent: Extent) -> io::Result<Rc<Run>> {
+        if !self.parsed.contains_key(&extent) {
+            self.parsed.insert(extent, Rc::new(serde_json::from_slice(&self.read(extent)?)?));
+        }
+        Ok(self.parsed[&extent].clone())
     }
 }
 
@@ -69,42 +118,71 @@ pub struct Writer {
     index: Index,
     products: File,
     length: u64,
-    fact_numbers: HashMap<Fact, usize>,
-    spans: HashMap<Digest, Span>,
+    extents: HashMap<Digest, Extent>,
+    /// Where each of a donor's products and runs has been put.
+    adopted: HashMap<Extent, Extent>,
 }
 
 impl Writer {
     pub fn open() -> io::Result<Self> {
-        let dir = Path::new(DIRECTORY);
-        fs_err::create_dir_all(dir)?;
-        let index = if dir.join(INDEX).exists() { Record::open()?.index } else { Index::default() };
-        let products = File::options().append(true).create(true).open(dir.join(PRODUCTS))?;
-        let fact_numbers = index.facts.iter().cloned().zip(0..).collect();
-        Ok(Self { index, length: products.metadata()?.len(), products, fact_numbers, spans: HashMap::new() })
+        let directory = Path::new(DIRECTORY);
+        fs_err::create_dir_all(directory)?;
+        let index = if directory.join(INDEX).exists() { Record::open(DIRECTORY)?.index } else { Index::default() };
+        let products = File::options().append(true).create(true).open(directory.join(PRODUCTS))?;
+        let (extents, adopted) = Default::default();
+        Ok(Self { index, length: products.metadata()?.len(), products, extents, adopted })
     }
 
-    pub fn keep(&mut self, bytes: &[u8]) -> io::Result<Span> {
-        let digest = Digest::of(bytes);
-        if !self.spans.contains_key(&digest) {
-            self.products.write_all(bytes)?;
-            self.spans.insert(digest, Span(self.length, bytes.len()));
-            self.length += bytes.len() as u64;
+    pub fn keep(&mut self, bytes: &[u8]) -> io::Result<Extent> {
+        self.keep_as(Digest::of(bytes), || Ok(bytes))
+    }
+
+    /// Like [`Self::keep`], without reading what is there already.
+    pub fn keep_as<B: AsRef<[u8]>>(
+        &mut self,
+        digest: Digest,
+        read: impl FnOnce() -> io::Result<B>,
+    ) -> io::Result<Extent> {
+        if !self.extents.contains_key(&digest) {
+            let bytes = read()?;
+            self.products.write_all(bytes.as_ref())?;
+            self.extents.insert(digest, Extent(self.length, bytes.as_ref().len()));
+            self.length += bytes.as_ref().len() as u64;
         }
-        Ok(self.spans[&digest])
+        Ok(self.extents[&digest])
     }
 
-    pub fn number(&mut self, fact: Fact) -> usize {
-        *self.fact_numbers.entry(fact).or_insert_with_key(|fact| {
-            self.index.facts.push(fact.clone());
-            self.index.facts.len() - 1
-        })
-    }
-
-    pub fn add(&mut self, key: Digest, run: Run) {
+    pub fn add(&mut self, key: Digest, run: &Run) -> io::Result<Extent> {
+        let extent = self.keep(&serde_json::to_vec(run)?)?;
         let runs = self.index.runs.entry(key).or_default();
-        if !runs.iter().any(|known| known.facts == run.facts) {
-            runs.push(run);
+        if !runs.contains(&extent) {
+            runs.push(extent);
         }
+        Ok(extent)
+    }
+
+    /// Takes over a run that this build has replayed, with those inside it and nothing else of the donor's.
+    pub fn adopt(&mut self, donor: &Record, key: Digest, run: &Run) -> io::Result<Extent> {
+        let mut run = run.clone();
+        let files = run.changes.iter_mut().filter_map(|change| match &mut change.product {
+            Some((Product::File { content, .. }, _)) => Some(content),
+            _ => None,
+        });
+        for extent in files.chain(run.printed.iter_mut().map(|(_, text)| text)) {
+            if !self.adopted.contains_key(extent) {
+                let kept = self.keep(&donor.read(*extent)?)?;
+                self.adopted.insert(*extent, kept);
+            }
+            *extent = self.adopted[extent];
+        }
+        for (key, extent) in &mut run.inner {
+            *extent = self.adopt(donor, *key, &serde_json::from_slice(&donor.read(*extent)?)?)?;
+        }
+        self.add(key, &run)
+    }
+
+    pub fn refuse(&mut self, key: Digest, why: String) {
+        self.index.refusals.insert(key, why);
     }
 
     pub fn save(self) -> io::Result<()> {

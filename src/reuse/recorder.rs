@@ -1,59 +1,67 @@
-//! Watching a build, and recording each compiler run whose every input and output was seen.
+//! Watching a base build, and recording each command whose every input and output was seen.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 
 use super::calls::{self, Access};
-use super::facts::{Answer, Asker, Fact, Question};
-use super::invocation::{Invocation, Program};
-use super::record::{Change, Run, Writer};
+use super::facts::{Depth, Identity, Seen};
+use super::history::{Deed, History, Span, SpanId, Start};
+use super::invocation::{Context, Invocation};
+use super::program::Program;
+use super::record::{Extent, Product, Record, Run, Writer};
+use super::{DONOR_DIRECTORY, Findings, Scope, clock, descriptors, distil, replay};
 use crate::base::digest::Digest;
 use crate::sandbox::Status;
-use crate::sandbox::trace::{Event, Tracer};
+use crate::sandbox::trace::{self, Event, Tracer};
 
-/// The kernel opens it for every dynamic program, without a system call.
-const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
+/// CPU seconds below which a command is as quickly run as replayed. Compilers are recorded whatever they cost.
+const WORTH_RECORDING: f64 = 0.015;
+/// All that is printed stays in memory until the build ends.
+const MOST_PRINTED: u64 = 256 << 20;
 
-/// The device and inode behind a descriptor.
-type Identity = Option<(u64, u64)>;
+struct Process {
+    span: SpanId,
+    /// The programs that it has loaded itself, which end with it.
+    loaded: Vec<SpanId>,
+}
 
-/// A run in progress: one program and all that it starts.
-struct Watched {
-    invocation: Invocation,
+/// A write whose length is not known until it returns.
+struct Printing {
+    to: Identity,
+    fd: i32,
+    bytes: Vec<u8>,
+    /// Of a regular file.
+    size: Option<u64>,
+}
+
+/// A recorded run that no recorded command holds yet.
+struct Loose {
+    span: SpanId,
     key: Digest,
-    living: usize,
-    streams: [Identity; 3],
-    facts: Vec<Fact>,
-    asked: HashSet<(Question, String)>,
-    /// In order, each with whether it was unlinked.
-    written: Vec<(String, bool)>,
-    printed: Vec<(i32, Vec<u8>)>,
+    extent: Extent,
+    compiler_runs: u64,
 }
 
 struct Recorder {
-    /// By the pid of the run's first process. A run that does anything unforeseen is simply removed.
-    runs: HashMap<i32, Watched>,
-    /// The runs that each process is part of, outermost first.
-    membership: HashMap<i32, Vec<i32>>,
-    /// Writes whose length is not known until they return.
-    printing: HashMap<i32, (Vec<i32>, i32, Vec<u8>)>,
-    asker: Asker,
+    scope: Scope,
+    history: History,
+    processes: HashMap<i32, Process>,
+    printing: HashMap<i32, Printing>,
+    printed: u64,
+    loose: Vec<Loose>,
     writer: Writer,
-    recorded: u64,
+    donor: Option<Record>,
+    findings: Findings,
 }
 
-pub fn run(tracer: &mut Tracer) -> io::Result<u64> {
-    let (runs, membership, printing) = Default::default();
-    let mut recorder =
-        Recorder { runs, membership, printing, asker: Asker::with_hints(), writer: Writer::open()?, recorded: 0 };
+pub fn run(tracer: &mut Tracer, scope: Scope) -> io::Result<Findings> {
+    let (processes, printing, loose, findings) = Default::default();
+    let (history, writer, donor) = (History::new(), Writer::open()?, Record::open(DONOR_DIRECTORY).ok());
+    let mut recorder = Recorder { scope, history, processes, printing, printed: 0, loose, writer, donor, findings };
     while let Some(event) = tracer.next()? {
         match event {
             Event::Forked { parent, child } => recorder.forked(parent, child),
-            Event::Executed(pid) => {
-                recorder.executed(pid);
-                tracer.resume(pid)?;
-            }
+            Event::Executed(pid) => recorder.executed(pid, tracer)?,
             Event::Calling { pid, number, arguments } => {
                 recorder.calling(pid, number, arguments);
                 if recorder.printing.contains_key(&pid) {
@@ -66,214 +74,227 @@ pub fn run(tracer: &mut Tracer) -> io::Result<u64> {
                 recorder.returned(pid, value);
                 tracer.resume(pid)?;
             }
-            Event::Ended { pid, status } => recorder.ended(pid, status)?,
+            Event::Ended { pid, status, cpu_seconds } => recorder.ended(pid, status, cpu_seconds)?,
         }
     }
     recorder.writer.save()?;
-    Ok(recorder.recorded)
-}
-
-fn identity(pid: i32, fd: i32) -> Identity {
-    std::fs::metadata(format!("/proc/{pid}/fd/{fd}")).ok().map(|metadata| (metadata.dev(), metadata.ino()))
+    Ok(recorder.findings)
 }
 
 impl Recorder {
-    fn runs_of(&self, pid: i32) -> Vec<i32> {
-        self.membership.get(&pid).into_iter().flatten().copied().filter(|root| self.runs.contains_key(root)).collect()
-    }
-
-    /// Applies `step` to each run of `pid`, and gives up on those for which it returns `None`.
-    fn update(&mut self, pid: i32, mut step: impl FnMut(i32, &mut Watched, &mut Asker) -> Option<()>) {
-        for root in self.runs_of(pid) {
-            if self.runs.get_mut(&root).and_then(|run| step(root, run, &mut self.asker)).is_none() {
-                self.runs.remove(&root);
-            }
-        }
+    fn span_of(&self, pid: i32) -> Option<SpanId> {
+        self.processes.get(&pid).map(|process| process.span)
     }
 
     fn forked(&mut self, parent: i32, child: i32) {
-        self.membership.insert(child, self.runs_of(parent));
-        self.update(child, |_, run, _| {
-            run.living += 1;
-            Some(())
-        });
+        self.processes.extend(self.span_of(parent).map(|span| (child, Process { span, loaded: Vec::new() })));
     }
 
-    fn executed(&mut self, pid: i32) {
+    fn executed(&mut self, pid: i32, tracer: &mut Tracer) -> io::Result<()> {
+        let (parent, span, position) = (self.span_of(pid), self.history.spans.len(), self.history.deeds.len());
         let invocation = Invocation::of(pid).ok();
-        // A link with LTO starts other programs, whose dependence on variables is not known.
-        let executable = invocation
-            .as_ref()
-            .filter(|new| matches!(new.program, Program::Stage | Program::Linker))
-            .map(|new| &new.executable);
-        self.update(pid, |root, run, asker| run.loaded(executable.filter(|_| root != pid)?, asker));
-        let is_covered = self.runs_of(pid).iter().any(|root| !self.runs[root].invocation.has_several_products());
-        let Some((key, invocation)) = invocation.filter(|_| !is_covered).and_then(|new| Some((new.key(pid)?, new)))
-        else {
-            return;
+        let program = invocation.as_ref().map_or(Program::Other, |new| new.program);
+        let above = parent.map(|parent| &self.history.spans[parent]);
+        let probe = above.and_then(|above| above.probe).or((program == Program::Probe).then_some(span));
+        // The first program is the step itself, which always runs.
+        let is_reached = above.is_some_and(|above| above.is_followed);
+
+        self.history.spans.push(Span {
+            parent,
+            probe,
+            program,
+            is_followed: (is_reached || parent.is_none()) && invocation.as_ref().is_some_and(Invocation::is_followed),
+            may_sleep: above.is_some_and(|above| above.may_sleep)
+                || invocation.as_ref().is_some_and(Invocation::sleeps_for_old_file_systems),
+            start: None,
+        });
+        let process = self.processes.entry(pid).or_insert(Process { span, loaded: Vec::new() });
+        process.span = span;
+        process.loaded.push(span);
+        let Some(invocation) = invocation else {
+            self.history.spoil(span, "a program's name or arguments are not text");
+            return tracer.resume(pid);
         };
-        let executable = invocation.executable.clone();
-        let (facts, asked, written, printed) = Default::default();
-        let mut run = Watched {
-            invocation,
-            key,
-            living: 1,
-            streams: [0, 1, 2].map(|fd| identity(pid, fd)),
-            facts,
-            asked,
-            written,
-            printed,
-        };
-        if run.loaded(&executable, &mut self.asker).is_some() {
-            self.runs.insert(pid, run);
-            let roots = self.membership.entry(pid).or_default();
-            roots.retain(|&root| root != pid);
-            roots.push(pid);
+        if let Some(parent) = parent.filter(|_| probe == Some(span)) {
+            self.history.deeds.push((parent, Deed::LeftTheToolchain));
         }
+        self.history.loaded(span, &invocation);
+        let is_wanted = is_reached && (self.scope == Scope::Commands || program.is_toolchain());
+        if is_wanted && probe.is_none() && self.draw_on_donor((pid, &invocation), span, tracer)? {
+            return Ok(());
+        }
+        if is_wanted || probe == Some(span) {
+            let start = Start { invocation, context: Context::of(pid), position, time: clock::coarse_now() };
+            self.history.spans[span].start = Some(start.into());
+        }
+        tracer.resume(pid)
+    }
+
+    /// Replays the program from another build's record, if that has it, and makes the run a part of this record.
+    fn draw_on_donor(&mut self, process: (i32, &Invocation), span: SpanId, tracer: &mut Tracer) -> io::Result<bool> {
+        let Some(donor) = &mut self.donor else { return Ok(false) };
+        let hit = match replay::find(donor, process, self.scope, &mut self.history.hasher, tracer)? {
+            Ok(hit) => hit,
+            Err(miss) => {
+                miss.into_iter().for_each(|why| self.findings.miss(process.1, why));
+                return Ok(false);
+            }
+        };
+        relive(&mut self.history, span, process.1, &hit.run);
+        hit.stand_in(donor, process, tracer)?;
+        self.findings.hit(&hit.run);
+        let key = process.1.key();
+        let extent = self.writer.adopt(donor, key, &hit.run)?;
+        self.loose.push(Loose { span, key, extent, compiler_runs: hit.run.compiler_runs });
+        Ok(true)
     }
 
     fn calling(&mut self, pid: i32, number: i64, arguments: [u64; 6]) {
-        let Some(innermost) = self.runs_of(pid).pop() else { return };
-        // No run survives a chdir, so its processes all share its directory.
-        let access = calls::decode(pid, number, arguments, &self.runs[&innermost].invocation.directory);
-        let stream = match access {
-            Some(Access::ReadInput) => identity(pid, 0),
-            Some(Access::Print { fd, .. }) => identity(pid, fd),
-            _ => None,
+        let Some(span) = self.span_of(pid) else { return };
+        let Some(accesses) = calls::decode(pid, number, arguments) else {
+            return self.history.spoil(span, format!("it makes system call {number} in a way that is not understood"));
         };
-        let mut listeners = Vec::new();
-        self.update(pid, |root, run, asker| match access.as_ref()? {
-            Access::Ask(question, path) => run.ask(*question, path, asker).map(drop),
-            Access::Write { path, keeps_content } => run.write(path, *keeps_content, false, asker),
-            Access::Unlink(path) => run.write(path, false, true, asker),
-            Access::Print { fd, .. } if stream.is_some() && run.streams.get(*fd as usize) == Some(&stream) => {
-                listeners.push(root);
-                Some(())
+        for access in accesses {
+            match access {
+                Access::Path { directory, path, follows, purpose } => {
+                    self.history.access(span, &directory, &path, follows, purpose)
+                }
+                Access::Print { fd, buffers } => self.print(pid, span, fd, &buffers),
+                Access::Alter(fd) => {
+                    let file = descriptors::metadata(pid, fd).map(|file| descriptors::identity(&file));
+                    self.history.deeds.extend(file.map(|file| (span, Deed::Altered(file))));
+                }
+                Access::Sleep if self.history.spans[span].may_sleep => {}
+                Access::Sleep => self.history.spoil(span, "it sleeps, perhaps to keep file times apart"),
             }
-            // A pipe between two of its own processes, or a file that it opened by name.
-            Access::ReadInput | Access::Print { .. } => {
-                (stream.is_some() && !run.streams.contains(&stream)).then_some(())
+        }
+    }
+
+    fn print(&mut self, pid: i32, span: SpanId, fd: i32, buffers: &[(u64, u64)]) {
+        let Some(file) = descriptors::metadata(pid, fd) else { return };
+        let to = descriptors::identity(&file);
+        let listens = |span: SpanId| {
+            let Span { start, probe, .. } = &self.history.spans[span];
+            let given =
+                start.as_ref().and_then(|start| start.context.as_ref().ok()).map(|context| &context.descriptors);
+            given.is_some_and(|given| if probe.is_some() { given.find(to, fd) } else { given.output(to, fd) }.is_some())
+        };
+        if !self.history.lineage(span).any(listens) {
+            // A compiler writes its own file a page at a time, and one mention is enough.
+            if !matches!(self.history.deeds.last(), Some((last, Deed::Altered(file))) if (*last, *file) == (span, to)) {
+                self.history.deeds.push((span, Deed::Altered(to)));
             }
-            Access::Harmless => Some(()),
-        });
-        if let Some(Access::Print { fd, bytes }) = access.filter(|_| !listeners.is_empty()) {
-            self.printing.insert(pid, (listeners, fd, bytes));
+            return;
+        }
+        self.printed = buffers.iter().fold(self.printed, |sum, (_, length)| sum.saturating_add(*length));
+        let read = |&(address, length): &(u64, u64)| trace::read_memory(pid, address, length as usize).ok();
+        match (self.printed <= MOST_PRINTED).then(|| buffers.iter().map(read).collect::<Option<Vec<_>>>()).flatten() {
+            Some(parts) => {
+                let size = file.is_file().then_some(file.len());
+                self.printing.insert(pid, Printing { to, fd, bytes: parts.concat(), size });
+            }
+            None => self.history.deeds.push((span, Deed::Altered(to))),
         }
     }
 
     fn returned(&mut self, pid: i32, value: i64) {
-        let Some((listeners, fd, bytes)) = self.printing.remove(&pid) else { return };
-        self.update(pid, |root, run, _| {
-            if listeners.contains(&root) {
-                let written = bytes.get(..usize::try_from(value).ok()?)?;
-                match run.printed.last_mut() {
-                    Some((last, text)) if *last == fd => text.extend(written),
-                    _ => run.printed.push((fd, written.to_vec())),
-                }
-            }
-            Some(())
-        });
+        let Some((Printing { to, fd, bytes, size }, span)) = self.printing.remove(&pid).zip(self.span_of(pid)) else {
+            return;
+        };
+        let has_grown_by = |count: usize| {
+            size.is_none_or(|size| descriptors::metadata(pid, fd).is_some_and(|file| file.len() == size + count as u64))
+        };
+        // Whatever did not simply add to the end cannot be done again by printing.
+        let deed =
+            match usize::try_from(value).ok().filter(|&count| has_grown_by(count)).and_then(|count| bytes.get(..count))
+            {
+                Some(written) => Deed::Printed { to, fd, bytes: written.into() },
+                None => Deed::Altered(to),
+            };
+        self.history.deeds.push((span, deed));
     }
 
-    fn ended(&mut self, pid: i32, status: Status) -> io::Result<()> {
-        // A failure may be the host's doing, such as a full disk, so only success is recorded.
-        self.update(pid, |_, run, _| {
-            run.living -= 1;
-            status.success().then_some(())
-        });
-        self.membership.remove(&pid);
-        self.printing.remove(&pid);
-        if let Some(run) = self.runs.remove(&pid).filter(|run| run.living == 0 && run.is_repeatable(&mut self.asker)) {
-            self.recorded += u64::from(run.save(&mut self.writer, &mut self.asker)?);
+    fn ended(&mut self, pid: i32, status: Status, cpu_seconds: f64) -> io::Result<()> {
+        self.returned(pid, -1);
+        let Some(process) = self.processes.remove(&pid) else { return Ok(()) };
+        if matches!(status, Status::Signalled(signal) if signal != libc::SIGPIPE) {
+            self.history.spoil(process.span, "one of its processes was killed");
         }
+        for span in process.loaded.into_iter().rev() {
+            self.history.forget(span);
+            let Some(start) = self.history.spans[span].start.take() else { continue };
+            let lingers = self.processes.values().any(|other| self.history.is_within(other.span, span));
+            let Span { parent, probe, program, .. } = self.history.spans[span];
+            if let Some(parent) = parent.filter(|_| probe.is_some()) {
+                match distil::probe(&self.history, (span, &start), status) {
+                    Ok(_) if lingers => self.history.spoil(parent, "git leaves a process running"),
+                    Ok(probe) => self.history.deeds.push((parent, Deed::Probed(probe.into()))),
+                    Err(why) => self.history.spoil(parent, why),
+                }
+            } else if program.is_toolchain() || cpu_seconds >= WORTH_RECORDING {
+                // A failure may be the host's doing, such as a refused fork. A stage starts nothing, and 1 is its verdict on a file.
+                let is_rejection = program == Program::Stage && status == Status::Exited(1);
+                let run = match (status.success() || is_rejection, lingers) {
+                    (false, _) => Err("it failed".into()),
+                    (_, true) => Err("it leaves a process running".into()),
+                    _ => {
+                        distil::run(&mut self.history, (span, &start), self.scope == Scope::Commands, &mut self.writer)?
+                    }
+                };
+                match run {
+                    Ok(run) => self.save(span, start.invocation.key(), Run { exit_code: status.code(), ..run })?,
+                    Err(_) if program == Program::Plain => {}
+                    Err(why) => self.writer.refuse(start.invocation.key(), why),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn save(&mut self, span: SpanId, key: Digest, mut run: Run) -> io::Result<()> {
+        let inner: Vec<Loose> = self.loose.extract_if(.., |loose| self.history.is_within(loose.span, span)).collect();
+        run.compiler_runs = if run.is_compiler { 1 } else { inner.iter().map(|loose| loose.compiler_runs).sum() };
+        run.inner = inner.into_iter().map(|loose| (loose.key, loose.extent)).collect();
+        let extent = self.writer.add(key, &run)?;
+        self.loose.push(Loose { span, key, extent, compiler_runs: run.compiler_runs });
         Ok(())
     }
 }
 
-impl Watched {
-    fn loaded(&mut self, executable: &str, asker: &mut Asker) -> Option<()> {
-        [executable, LOADER].into_iter().try_for_each(|path| self.ask(Question::Content, path, asker))
-    }
-
-    fn has_written(&self, path: &str) -> bool {
-        self.written.iter().any(|(written, _)| written == path)
-    }
-
-    /// Notes the first answer to each question. What the run has written itself is no input.
-    fn ask(&mut self, question: Question, path: &str, asker: &mut Asker) -> Option<()> {
-        if !self.has_written(path) && self.asked.insert((question, path.to_owned())) {
-            let answer = Some(asker.ask(question, path)).filter(|answer| *answer != Answer::Unpredictable)?;
-            self.facts.push(Fact { question, path: path.to_owned(), answer });
+/// Notes what a run that is about to be replayed would have done, for the commands that it is part of.
+fn relive(history: &mut History, span: SpanId, invocation: &Invocation, run: &Run) {
+    let ordered: std::collections::HashSet<usize> = run.order.iter().flatten().copied().collect();
+    for (at, fact) in run.facts.iter().enumerate() {
+        let path = invocation.specialise(&fact.path);
+        let parts = [
+            (fact.size.is_some(), Depth::SIZE),
+            (fact.content.is_some(), Depth::CONTENT),
+            (fact.age.is_some(), Depth::AGE),
+            (ordered.contains(&at), Depth::ORDER),
+        ];
+        let depth = parts.into_iter().filter(|(is_known, _)| *is_known).fold(Depth::ENTRY, |sum, (_, part)| sum | part);
+        history.recall(span, path, depth);
+        if fact.content.is_some() && fact.entry.is_directory() {
+            history.list(span, path);
         }
-        Some(())
     }
-
-    fn write(&mut self, path: &str, keeps_content: bool, unlinks: bool, asker: &mut Asker) -> Option<()> {
-        if let Some((_, unlinked)) = self.written.iter_mut().find(|(written, _)| written == path) {
-            *unlinked |= unlinks;
-            return Some(());
+    for change in &run.changes {
+        let path = invocation.specialise(&change.path);
+        let before = Seen::at(path).entry;
+        history.recall(span, path, Depth::ENTRY);
+        match change.product {
+            Some((Product::Directory { mode }, _)) if before == (super::facts::Entry::Directory { mode }) => {
+                history.stirred(span, path)
+            }
+            _ => history.wrote(span, path, change.removes),
         }
-        if !matches!(asker.ask(Question::Entry, path), Answer::File { .. } | Answer::Errno(libc::ENOENT)) {
-            return None;
-        }
-        self.ask(Question::Content, &path[..=path.rfind('/')?], asker)?;
-        self.ask(Question::Entry, path, asker)?;
-        if keeps_content {
-            self.ask(Question::Content, path, asker)?;
-        }
-        self.written.push((path.to_owned(), unlinks));
-        Some(())
     }
-
-    /// No input changed while it ran, as one can under `make -j`, and none depends on time.
-    fn is_repeatable(&self, asker: &mut Asker) -> bool {
-        if !self
-            .facts
-            .iter()
-            .all(|fact| self.has_written(&fact.path) || asker.ask(fact.question, &fact.path) == fact.answer)
-        {
-            return false;
-        }
-        let mut included_once = HashMap::new();
-        self.facts.iter().all(|fact| {
-            let Answer::File { content: Some(digest), .. } = fact.answer else { return true };
-            let hints = asker.hints.as_ref().and_then(|hints| hints.get(&digest)).copied().unwrap_or_default();
-            let inode = || std::fs::metadata(&fact.path).map(|metadata| metadata.ino()).ok();
-            !hints.reads_the_clock
-                && (!hints.is_included_once || *included_once.entry(digest).or_insert_with(inode) == inode())
-        })
+    if !run.is_compiler {
+        history.deeds.push((span, Deed::LeftTheToolchain));
     }
-
-    /// False if it left something that is not a plain file.
-    fn save(mut self, writer: &mut Writer, asker: &mut Asker) -> io::Result<bool> {
-        let mut changes = Vec::new();
-        for (path, unlinked) in &self.written {
-            let was_absent =
-                self.facts.iter().any(|fact| fact.path == *path && fact.answer == Answer::Errno(libc::ENOENT));
-            let file = match asker.ask(Question::Entry, path) {
-                Answer::Errno(libc::ENOENT) if was_absent && *unlinked && path.starts_with("/tmp/cc") => {
-                    // One of the driver's temporary files, under a name that the next run will not use.
-                    self.facts.retain(|fact| fact.path != *path);
-                    continue;
-                }
-                Answer::Errno(libc::ENOENT) if *unlinked => None,
-                Answer::File { mode, .. } => match std::fs::read(path) {
-                    Ok(content) => Some((mode, writer.keep(&content)?)),
-                    Err(_) => return Ok(false),
-                },
-                _ => return Ok(false),
-            };
-            changes.push(Change { path: self.invocation.generalise(path), unlinked: *unlinked, file });
-        }
-        // The project's own files first: they are what differs, so a miss is found at once.
-        self.facts.sort_by_key(|fact| ["/usr", "/lib", "/etc"].iter().any(|dir| fact.path.starts_with(dir)));
-        let facts = self
-            .facts
-            .into_iter()
-            .map(|fact| writer.number(Fact { path: self.invocation.generalise(&fact.path), ..fact }))
-            .collect();
-        let printed = self.printed.iter().map(|(fd, text)| Ok((*fd, writer.keep(text)?))).collect::<io::Result<_>>()?;
-        writer.add(self.key, Run { facts, changes, printed });
-        Ok(true)
+    // What they looked at is not known, so nothing around them may be taken for independent of them.
+    if !run.probes.is_empty() {
+        history.spoil(span, "a part that asks git or the host was replayed from another instance's build");
     }
+    history.rearranged();
 }

@@ -24,6 +24,20 @@ pub fn cores() -> usize {
     *CORES
 }
 
+/// The kernel and processor, which a build can ask about without opening a file.
+pub fn kind() -> &'static str {
+    static KIND: LazyLock<String> = LazyLock::new(|| {
+        use std::io::BufRead;
+        // Only the first processor: the kernel is slow to describe hundreds.
+        let lines =
+            std::fs::File::open("/proc/cpuinfo").into_iter().flat_map(|file| std::io::BufReader::new(file).lines());
+        let described = lines.map_while(Result::ok).take_while(|line| !line.is_empty());
+        let lasting = described.filter(|line| ["model", "flags", "address"].iter().any(|name| line.starts_with(name)));
+        lasting.fold(rustix::system::uname().release().to_string_lossy().into_owned(), |kind, line| kind + "\n" + &line)
+    });
+    &KIND
+}
+
 /// The bytes that all our jobs together may use, by installed memory, cgroup limits and Slurm allocation.
 pub fn memory() -> u64 {
     static MEMORY: LazyLock<u64> = LazyLock::new(|| {

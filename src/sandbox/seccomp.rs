@@ -128,33 +128,28 @@ pub fn workload_filter(policy: &Policy) -> Vec<sock_filter> {
     bpf::compile(&rules, Errno(ENOSYS))
 }
 
-/// Calls that name no file and teach a program nothing that could change its output.
+/// Calls that name no file and change none. What they can read was opened, or given, under an observer's eyes.
 #[rustfmt::skip]
 const QUIET: &[i64] = &[
-    SYS_close, SYS_fstat, SYS_lseek, SYS_pread64, SYS_pwrite64, SYS_pipe, SYS_pipe2, SYS_dup, SYS_dup2, SYS_dup3,
-    SYS_fcntl, SYS_ioctl, SYS_ftruncate, SYS_fchmod, SYS_getcwd, SYS_umask, SYS_mmap, SYS_mprotect, SYS_munmap,
-    SYS_brk, SYS_mremap, SYS_madvise, SYS_clone, SYS_clone3, SYS_fork, SYS_vfork, SYS_exit, SYS_exit_group, SYS_wait4,
-    SYS_waitid, SYS_getpid, SYS_getppid, SYS_gettid, SYS_getpgrp, SYS_set_tid_address, SYS_set_robust_list, SYS_rseq,
-    SYS_futex, SYS_arch_prctl, SYS_getrlimit, SYS_setrlimit, SYS_prlimit64, SYS_getrusage, SYS_times,
-    SYS_sched_getaffinity, SYS_uname, SYS_sysinfo, SYS_getrandom, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid,
-    SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_sigaltstack, SYS_clock_gettime, SYS_gettimeofday,
-    SYS_time, SYS_poll, SYS_ppoll, SYS_select, SYS_pselect6, SYS_restart_syscall,
+    SYS_read, SYS_readv, SYS_pread64, SYS_close, SYS_close_range, SYS_fstat, SYS_fstatfs, SYS_fgetxattr, SYS_flistxattr,
+    SYS_lseek, SYS_fadvise64, SYS_fsync, SYS_fdatasync, SYS_flock, SYS_pipe, SYS_pipe2, SYS_dup, SYS_dup2, SYS_dup3,
+    SYS_fcntl, SYS_ioctl, SYS_socket, SYS_getpeername, SYS_getcwd, SYS_fchdir, SYS_umask, SYS_mmap, SYS_mprotect,
+    SYS_munmap, SYS_brk, SYS_mremap, SYS_madvise, SYS_mincore, SYS_clone, SYS_clone3, SYS_fork, SYS_vfork, SYS_exit,
+    SYS_exit_group, SYS_wait4, SYS_waitid, SYS_getpid, SYS_getppid, SYS_gettid, SYS_getpgrp, SYS_set_tid_address,
+    SYS_set_robust_list, SYS_rseq, SYS_futex, SYS_arch_prctl, SYS_prctl, SYS_getrlimit, SYS_setrlimit, SYS_prlimit64,
+    SYS_getrusage, SYS_times, SYS_sched_getaffinity, SYS_sched_yield, SYS_uname, SYS_sysinfo, SYS_getrandom, SYS_getuid,
+    SYS_geteuid, SYS_getgid, SYS_getegid, SYS_getgroups, SYS_setresuid, SYS_setresgid, SYS_rt_sigaction,
+    SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_rt_sigsuspend, SYS_sigaltstack, SYS_alarm, SYS_clock_gettime,
+    SYS_gettimeofday, SYS_time, SYS_poll, SYS_ppoll, SYS_select, SYS_pselect6, SYS_restart_syscall,
 ];
 
 /// Stops a traced process at every call that may matter to an observer.
 pub fn tracing_filter() -> Vec<sock_filter> {
     use Action::{Allow, Trace};
     let mut rules: BTreeMap<_, _> = QUIET.iter().map(|&call| (call, Rule::Always(Allow))).collect();
-    let standard = |fds| Rule::When { argument: 0, test: Test::OneOf(fds), then: Trace, otherwise: Allow };
-    rules.extend([
-        (SYS_read, standard(&[0])),
-        (SYS_write, standard(&[1, 2])),
-        (SYS_writev, standard(&[1, 2])),
-        // How the C library spells fstat.
-        (
-            SYS_newfstatat,
-            Rule::When { argument: 3, test: Test::AnyBit(AT_EMPTY_PATH as u32), then: Allow, otherwise: Trace },
-        ),
-    ]);
+    // How the C library spells fstat.
+    let unless_by_descriptor =
+        |argument| Rule::When { argument, test: Test::AnyBit(AT_EMPTY_PATH as u32), then: Allow, otherwise: Trace };
+    rules.extend([(SYS_newfstatat, unless_by_descriptor(3)), (SYS_statx, unless_by_descriptor(2))]);
     bpf::compile(&rules, Trace)
 }

@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::event::PollFlags;
 use rustix::fs::{Access, OFlags};
@@ -25,7 +26,7 @@ use super::{Command, Observed, Stream, Streams, bpf, seccomp};
 const LAST_BYTES: usize = 1 << 20;
 
 pub struct Launcher {
-    trampoline: Trampoline,
+    trampoline: Arc<Trampoline>,
     observer: Observer,
     pub child_events: File,
     /// Output of processes that outlived their command. It is thrown away, so that they neither block nor die.
@@ -43,7 +44,12 @@ pub struct Running {
 
 impl Launcher {
     pub fn new(trampoline: Trampoline, observer: Observer) -> io::Result<Self> {
-        Ok(Self { trampoline, observer, child_events: sys::child_events()?.into(), abandoned: Vec::new() })
+        Ok(Self {
+            trampoline: trampoline.into(),
+            observer,
+            child_events: sys::child_events()?.into(),
+            abandoned: Vec::new(),
+        })
     }
 
     /// Reaps the dead and empties abandoned pipes.
@@ -80,8 +86,8 @@ impl Launcher {
         if let Some(observe) = &command.observe {
             let (result, result_writer) = io::pipe()?;
             let observing = sys::fork(|| {
-                let _ = sys::close_all_except(&[gate_opener.as_fd(), result_writer.as_fd()]);
-                let observed = trace::observe(running.pid, observe, &gate_opener, self.observer);
+                let _ = sys::close_all_except(&[gate_opener.as_fd(), result_writer.as_fd(), self.trampoline.0.as_fd()]);
+                let observed = trace::observe(running.pid, observe, &gate_opener, &self.trampoline, self.observer);
                 serde_json::to_writer(&result_writer, &observed).is_err().into()
             });
             observing.inspect_err(|_| sys::kill(running.pid, libc::SIGKILL))?;

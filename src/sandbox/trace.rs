@@ -1,11 +1,14 @@
 //! Following a command's processes with ptrace, on behalf of an observer that runs inside the sandbox.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::ffi::c_long;
+use std::ffi::{CString, c_long};
 use std::io::{self, PipeWriter, Write};
 use std::os::unix::fs::FileExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::sync::Arc;
 
 use super::sys::{self, checked};
+use super::trampoline::Trampoline;
 use super::{Observe, Observed, Status};
 
 /// Gets the request of an [`Observe`], takes events until there are none, and returns its findings.
@@ -33,9 +36,11 @@ pub enum Event {
         pid: i32,
         value: i64,
     },
+    /// `cpu_seconds` is its own time and that of all the children that it waited for.
     Ended {
         pid: i32,
         status: Status,
+        cpu_seconds: f64,
     },
 }
 
@@ -48,6 +53,7 @@ pub struct Tracer {
     /// New processes that stopped before their parent's fork was reported.
     early: HashSet<i32>,
     scripts: HashMap<i32, Script>,
+    trampoline: Arc<Trampoline>,
 }
 
 /// What a process does instead of running its program.
@@ -77,7 +83,13 @@ pub(super) fn let_go(pid: i32) {
 }
 
 /// Attaches to `root`, which waits for a byte from `gate` that says whether to stop at system calls.
-pub(super) fn observe(root: i32, observe: &Observe, mut gate: &PipeWriter, observer: Observer) -> Observed {
+pub(super) fn observe(
+    root: i32,
+    observe: &Observe,
+    mut gate: &PipeWriter,
+    trampoline: &Arc<Trampoline>,
+    observer: Observer,
+) -> Observed {
     let mut options =
         libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK | libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEEXEC;
     if observe.system_calls {
@@ -90,7 +102,8 @@ pub(super) fn observe(root: i32, observe: &Observe, mut gate: &PipeWriter, obser
         return Observed::Unavailable(format!("ptrace is refused ({error})"));
     }
     let (known, early, scripts) = (HashSet::from([root]), HashSet::new(), HashMap::new());
-    let mut tracer = Tracer { root, root_ended: false, on_trampoline: true, known, early, scripts };
+    let mut tracer =
+        Tracer { root, root_ended: false, on_trampoline: true, known, early, scripts, trampoline: trampoline.clone() };
     observer(&observe.request, &mut tracer).map_or_else(|error| Observed::Failed(format!("{error:#}")), Observed::Done)
 }
 
@@ -104,7 +117,7 @@ impl Tracer {
                 self.root_ended |= pid == self.root;
                 self.known.remove(&pid);
                 self.scripts.remove(&pid);
-                return Ok(Some(Event::Ended { pid, status }));
+                return Ok(Some(Event::Ended { pid, status, cpu_seconds: waited.cpu_seconds }));
             }
             let mut event = None;
             unless_gone(self.stopped(pid, libc::WSTOPSIG(waited.raw), waited.raw >> 16).map(|found| event = found))?;
@@ -166,6 +179,31 @@ impl Tracer {
         self.root_ended |= pid == self.root;
         self.known.remove(&pid);
         let_go(pid);
+    }
+
+    /// Runs a program of the sandbox untraced and without input. Returns its status, output and errors.
+    pub fn run_aside(
+        &self,
+        program: &str,
+        arguments: &[String],
+        environment: &[String],
+        directory: &str,
+    ) -> io::Result<(Status, Vec<u8>, Vec<u8>)> {
+        let for_c =
+            |words: &[String]| words.iter().map(|word| CString::new(word.as_str())).collect::<Result<Vec<_>, _>>();
+        let (path, arguments, environment) = (CString::new(program)?, for_c(arguments)?, for_c(environment)?);
+        let trampoline = self.trampoline.clone();
+        let mut command = std::process::Command::new(program);
+        // SAFETY: the observer has one thread, so its child may do anything before it is replaced.
+        unsafe {
+            command.pre_exec(move || {
+                sys::reset_signals();
+                Err(trampoline.exec(&path, &arguments, &environment))
+            })
+        };
+        let ended = command.current_dir(directory).stdin(std::process::Stdio::null()).output()?;
+        let status = ended.status.signal().map_or(Status::Exited(ended.status.code().unwrap_or(1)), Status::Signalled);
+        Ok((status, ended.stdout, ended.stderr))
     }
 
     /// Makes an `Executed` process perform `writes` on its own descriptors and exit, instead of running its program.

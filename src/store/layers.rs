@@ -79,6 +79,12 @@ impl Store {
         Ok(self.find_layer(kind, key).unwrap_or(layer))
     }
 
+    /// Points `key` at `layer`, in place of any other. It is only a hint, so a failure does no harm.
+    pub fn suggest_layer(&self, kind: Kind, key: Digest, layer: Digest) {
+        self.remove_reference(kind, key);
+        let _ = self.add_reference(kind, key, &LayerReference { layer });
+    }
+
     fn add_layer(&self, make: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Digest> {
         let mut encoder = zstd::Encoder::new(self.stage()?, 3)?;
         // Sources hold each file twice, in the work tree and in git's pack, megabytes apart.

@@ -38,6 +38,10 @@ pub enum Kind {
     Sources,
     Build,
     Lock,
+    /// The latest build of a family, for the next to draw on.
+    Donor,
+    /// How long an instance takes to grade.
+    Duration,
 }
 
 pub struct Store {
@@ -156,6 +160,8 @@ impl Store {
             Kind::Sources => "sources",
             Kind::Build => "builds",
             Kind::Lock => "locks",
+            Kind::Donor => "donors",
+            Kind::Duration => "durations",
         };
         self.root.join("refs").join(folder).join(format!("{}.json", key.hex()))
     }

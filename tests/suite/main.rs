@@ -1,6 +1,7 @@
 //! Tests of the real binary against the real kernel. A test that cannot run on this host is reported as ignored,
 //! with the reason.
 
+mod commands;
 mod conformance;
 mod eval;
 mod hosts;
@@ -10,9 +11,11 @@ mod project;
 mod published;
 mod reuse;
 mod rootfs;
+mod scheduling;
 mod server;
 mod sources;
 mod support;
+mod trades;
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -50,6 +53,9 @@ fn main() {
     hosts::register(&mut suite);
     eval::register(&mut suite);
     reuse::register(&mut suite);
+    commands::register(&mut suite);
+    trades::register(&mut suite);
+    scheduling::register(&mut suite);
     sources::register(&mut suite);
     interrupts::register(&mut suite);
     libtest_mimic::run(&Arguments::from_args(), suite.0).exit();

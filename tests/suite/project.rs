@@ -52,6 +52,15 @@ impl Project {
     }
 
     pub fn at(place: Place) -> Self {
+        Self::build(place, &[])
+    }
+
+    /// With more files in its base, or other ones.
+    pub fn with(files: &[(&str, &str)]) -> Self {
+        Self::build(Place::new(), files)
+    }
+
+    fn build(place: Place, files: &[(&str, &str)]) -> Self {
         let write = |name: &str, text: &str| place.write(&format!("repos/acme/calc/{name}"), text);
         write("Makefile", MAKEFILE);
         write("check.c", CHECK);
@@ -74,8 +83,9 @@ impl Project {
         );
         // Unlike any other test's, so that no stored result is shared.
         write("README", &place.path("").display().to_string());
+        files.iter().for_each(|(name, text)| write(name, text));
         let base = place
-            .host("cd repos/acme/calc; git init -q; git add .; git commit -qm base; git tag v1; git rev-parse HEAD");
+            .host("cd repos/acme/calc; [ ! -f set-up ] || sh -e set-up; git init -q; git add .; git commit -qm base; git tag v1; git rev-parse HEAD");
         let mut project = Self { place, base: base.trim().to_owned(), test_patch: String::new() };
         project.test_patch = project.patch("sed -i 's/2 0 2/2 3 5/' run-tests; echo './check five 5 0 5' > more-tests");
         project.place.write("recipe.toml", RECIPE);

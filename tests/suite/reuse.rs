@@ -25,6 +25,7 @@ fn patches_that_fool_make_get_the_cold_result() {
         "git rm -q include/offset.h",
         "git mv warns.c renamed.c",
         "sed -i 's/return 0/return 1/' warns.c",
+        "echo oops >> calc.c",
     ];
     let patches = edits.map(|edit| project.patch(edit));
     let mut row = project.row(SweBenchC);

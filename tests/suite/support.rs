@@ -21,7 +21,7 @@ pub static HOME: LazyLock<PathBuf> = LazyLock::new(|| {
     let home = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("user-{}", rustix::process::geteuid().as_raw()));
     std::fs::create_dir_all(&home).unwrap();
     // What an earlier build of proofbox decided or recorded must not stand in for this one's work.
-    for stale in ["results", "refs/builds", "refs/sources", "mirrors"] {
+    for stale in ["results", "refs/builds", "refs/donors", "refs/durations", "refs/sources", "mirrors"] {
         let _ = std::fs::remove_dir_all(home.join("store").join(stale));
     }
     home

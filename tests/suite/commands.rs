@@ -1,0 +1,242 @@
+//! Replayed build commands leave just what running them does. The "tests" here are digests of every file of the tree.
+
+use proptest::prelude::*;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::TestRunner;
+use serde_json::{Value, json};
+
+use crate::project::Benchmark::SweBenchC;
+use crate::project::{Project, RECIPE};
+use crate::{Suite, tests};
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite, Ok(()); a_command_runs_when_what_it_learnt_has_changed, what_cannot_be_replayed_always_runs,
+        mutated_projects_build_as_from_scratch, instances_share_their_builds_and_nothing_else, tests_are_never_replayed);
+}
+
+/// Makes a script costly enough to be recorded.
+const BUSY: &str = "i=0; while [ $i -lt 30000 ]; do i=$((i + 1)); done\n";
+const EVERY_FILE: &str = r#"echo 'PASS: adds'; find . -name .git -prune -o -printf '%p:%y:%m:%l\n' | while read -r entry; do
+    echo "PASS: $entry:$(cksum 2> /dev/null < "${entry%%:*}" | tr ' ' -)"; done"#;
+
+fn with_build(project: &Project, build: &str) -> Value {
+    let recipe = RECIPE.replace("['make']", &json!([build]).to_string());
+    project.place.write("recipe.toml", recipe.replace("'sh run-tests'", &json!(EVERY_FILE).to_string()));
+    let mut row = project.row(SweBenchC);
+    row["PASS_TO_PASS"] = json!([]);
+    row
+}
+
+/// A project whose build runs each script, and sends what it prints to `out/<name>`.
+fn with_scripts(scripts: &[(&str, &str)], set_up: &str) -> (Project, Value) {
+    let texts: Vec<_> = scripts.iter().map(|(name, text)| (format!("steps/{name}"), format!("{BUSY}{text}"))).collect();
+    let mut files: Vec<(&str, &str)> = texts.iter().map(|(name, text)| (name.as_str(), text.as_str())).collect();
+    files.push(("set-up", set_up));
+    let project = Project::with(&files);
+    let each =
+        r#"mkdir out; export LEVEL=$(cat data/level); for step in steps/*; do sh $step > out/${step#*/} 2>&1; done"#;
+    let row = with_build(&project, each);
+    (project, row)
+}
+
+/// What `-v` says of one candidate.
+fn explanation(stderr: &str, index: usize) -> &str {
+    let rest = stderr.split_once(&format!("#{index}: replayed ")).unwrap().1;
+    &rest[..rest.match_indices('\n').find(|(at, _)| !rest[*at..].starts_with("\n  ran")).unwrap().0]
+}
+
+fn a_command_runs_when_what_it_learnt_has_changed() {
+    let cases = [
+        ("absent", "test -e data/absent && echo found; :", "touch data/absent", "data/absent is new"),
+        ("append", "echo more >> data/log", "echo other > data/log", "data/log has changed"),
+        ("content", "sed 1q data/text; echo warning >&2", "echo other > data/text", "data/text has changed"),
+        ("copy-time", "cp -p data/stamp copy; find copy -newer README", "echo 1 > data/stamp", "data/stamp has"),
+        ("empty", "test -s data/empty && echo full; :", "echo 1 > data/empty", "data/empty has changed"),
+        ("environment", "echo $LEVEL", "echo 2 > data/level", "its environment differs"),
+        ("folder-time", "make -s -f data/rules", "echo 1 > watched/file", "watched has another time"),
+        ("git", "git diff --shortstat -- data/asked", "echo 1 > data/asked", "says something else"),
+        ("link", "sed 1q data/link/../name", "ln -sfn two/deep data/link", "data/link has changed"),
+        ("listing", "touch listed/own; echo listed/*", "touch listed/new", "listed has other entries"),
+        ("mode", "test -x data/tool && echo runs; :", "chmod +x data/tool", "data/tool has changed"),
+        ("move", "mv data/from data/to; ln -s to data/alias", "echo other > data/from", "data/from has changed"),
+        ("newer", "[ data/a -nt data/b ] && echo newer; :", "echo 1 > data/a", "data/a has another time"),
+        ("remove", "rm -r doomed; mkdir -p doomed/new/er", "touch doomed/old/more", "doomed/old has other entries"),
+        ("size", "stat -c %s data/sized", "echo longer > data/sized", "data/sized has changed"),
+    ];
+    let set_up = "mkdir -p data/one/deep data/two/deep listed watched doomed/old; cd data; touch empty
+        for file in log text stamp level asked tool from a b sized one/deep/x two/deep/x ../listed/x ../watched/file ../doomed/old/x; do echo 0 > $file; done
+        echo one > one/name; echo two > two/name; ln -s one/deep link; printf 'README: watched\n\t@echo stale\n' > rules";
+    let (project, row) = with_scripts(&cases.map(|(name, script, ..)| (name, script)), set_up);
+    let edits = ["echo >> tool.c"].into_iter().chain(cases.map(|(_, _, edit, _)| edit));
+    let ran = project
+        .eval(&row, &edits.map(|edit| project.patch(edit)).collect::<Vec<_>>(), &["--audit", "1", "-v"])
+        .expect(0);
+    let records = ran.records();
+    assert!(records.iter().all(|record| record["audit"] == "agrees" && record["resolved"] == true), "{}", ran.stderr);
+    assert_eq!(explanation(&ran.stderr, 0), format!("{} commands and 0 compiler runs", cases.len()));
+    for ((name, _, _, why), index) in cases.into_iter().zip(1..) {
+        let said = explanation(&ran.stderr, index);
+        assert!(
+            said.lines().any(|line| line.contains(&format!("`sh steps/{name}`")) && line.contains(why)),
+            "{name}: {said}"
+        );
+    }
+}
+
+fn what_cannot_be_replayed_always_runs() {
+    let cases = [
+        ("background", "sleep 0.5 &", "leaves a process running"),
+        ("clock", "date +%N > /dev/null", "says something else"),
+        ("failure", "exit 1", "it failed"),
+        ("folder", "mv data/folder data/moved", "renames the directory"),
+        ("hard-link", "echo 1 > one; ln one two", "not a plain file"),
+        ("kernel", "cat /proc/uptime > /dev/null", "/proc/uptime"),
+        ("own-git", "echo 1 >> data/level; git diff --shortstat -- data/level", "which it also writes"),
+        ("seek", "perl -e 'syswrite STDOUT, q(abc); sysseek STDOUT, 0, 0; syswrite STDOUT, q(x)'", "rewrites a file"),
+        ("sleep", "sleep 0.01", "it sleeps"),
+    ];
+    let set_up = "mkdir -p data/folder; echo 0 | tee data/level > data/folder/x";
+    let (project, row) = with_scripts(&cases.map(|(name, script, _)| (name, script)), set_up);
+    let ran = project.eval(&row, &[project.patch("echo >> tool.c")], &["--audit", "1", "-v"]).expect(0);
+    for (name, _, why) in cases {
+        let said = explanation(&ran.stderr, 0);
+        assert!(
+            said.lines().any(|line| line.contains(&format!("`sh steps/{name}`")) && line.contains(why)),
+            "{name}: {said}"
+        );
+    }
+    let piped = Project::with(&[("filter", &format!("{BUSY}exec 5<&0; perl -e 'open F, q(<&=5); print <F>'"))]);
+    let row = with_build(&piped, "cat table.txt | sh filter > out; sh filter < table.txt >> out");
+    piped
+        .eval(&row, &[piped.patch("echo 1 > table.txt")], &["--audit", "1", "-v"])
+        .expect(0)
+        .saying("given input to read");
+}
+
+const CONFIGURE: &str = r##"echo 'int main(void) { return 0; }' > probe.c
+for flag in $(cat flags); do cc $flag probe.c -o probe && ./probe && echo "CFLAGS += $flag"; done > config.mk
+for option in options/*; do [ -f $option ] && echo "#define HAVE_${option#*/} $(cat $option)"; done > config.h
+[ -x generate ] && echo '#define IS_EXECUTABLE 1' >> config.h
+rm -f probe probe.c
+"##;
+const TOP_MAKEFILE: &str = "include config.mk
+CFLAGS += -Ifirst -Iinclude
+app: app.c table.h library
+\t$(CC) $(CFLAGS) -o $@ app.c lib/libparts.a && ./app > said
+table.h: table.txt
+\tsh generate < $< > $@
+library:
+\t$(MAKE) -C lib
+";
+const LIBRARY_MAKEFILE: &str = "CFLAGS = -I../first -I../include -DLEVEL=0
+libparts.a: $(patsubst %.c,%.o,$(wildcard *.c))
+\trm -f $@; ar rc $@ $(sort $^)
+shipped.c: shipped.in
+\tcp $< $@
+";
+
+/// One random change to the project below, as a shell command that cannot fail.
+fn mutation() -> impl Strategy<Value = String> {
+    let file = || {
+        let files = [
+            "app.c",
+            "lib/one.c",
+            "lib/two.c",
+            "lib/shipped.in",
+            "lib/Makefile",
+            "include/value.h",
+            "table.txt",
+            "flags",
+            "options/A",
+        ];
+        prop::sample::select(files.to_vec())
+    };
+    let place = prop::sample::select(vec!["first", "lib", ".", "include"]);
+    prop_oneof![
+        4 => (file(), 1..9u8).prop_map(|(file, n)| format!("sed -i 's/\\b0\\b/{n}/' {file}")),
+        2 => (place, 1..9u8).prop_map(|(place, n)| format!("mkdir -p {place}; echo '#define VALUE {n}' > {place}/value.h")),
+        1 => (1..9u8).prop_map(|n| format!("echo 'int extra{n} = {n};' > lib/extra{n}.c")),
+        1 => (1..9u8).prop_map(|n| format!("echo {n} > options/B")),
+        1 => (1..9u8).prop_map(|n| format!("mkdir -p other; echo '#define VALUE {n}' > other/value.h; ln -s other first")),
+        1 => file().prop_map(|file| format!("rm {file}")),
+        1 => Just("mv lib/two.c lib/three.c".to_owned()),
+        1 => Just("chmod +x generate".to_owned()),
+    ]
+    .prop_map(|edit| format!("({edit}) || :\n"))
+}
+
+fn mutated_projects_build_as_from_scratch() {
+    let app = "#include \"config.h\"\n#include \"value.h\"\nint one(void), two(void), printf(const char *, ...);\n\
+        int table[] = {\n#include \"table.h\"\n};\nint main(void) { printf(\"%d\", one() + two() + table[0] + VALUE + HAVE_A + FLAG); }\n";
+    let project = Project::with(&[
+        ("configure", CONFIGURE),
+        ("flags", "-DFLAG=0 -O1\n"),
+        ("options/A", "0\n"),
+        ("Makefile", TOP_MAKEFILE),
+        ("generate", "sed 's/$/,/'\n"),
+        ("app.c", &app.replace("table[0]", "*table + 0")),
+        ("include/value.h", "#define VALUE 0\n"),
+        ("lib/Makefile", LIBRARY_MAKEFILE),
+        ("lib/one.c", "#include \"value.h\"\nint one(void) { return VALUE + 0; }\n"),
+        ("lib/two.c", "int two(void) { return LEVEL + 0; }\n"),
+        ("lib/shipped.in", "int shipped = 0;\n"),
+        ("lib/shipped.c", "int shipped = 100;\n"),
+    ]);
+    // The second make must find the same things stale, and so checks the times that replayed files are given.
+    let row = with_build(&project, "sh configure; make -j2 -k; make -n 2>&1 | sort > again; :");
+    let (mut runner, edits) = (TestRunner::deterministic(), prop::collection::vec(mutation(), 1..4));
+    let edits: Vec<String> = (0..24).map(|_| edits.new_tree(&mut runner).unwrap().current().concat()).collect();
+    let patches: Vec<String> = edits.iter().map(|edit| project.patch(&format!("{edit}echo >> README"))).collect();
+    let [warm, cold] = [&[][..], &["--cold"]].map(|flags| project.eval(&row, &patches, flags).expect(0).records());
+    for ((warm, cold), edit) in warm.iter().zip(&cold).zip(&edits) {
+        assert_eq!((&warm["outcome"], &warm["tests"]), (&json!("resolved"), &cold["tests"]), "{edit}");
+    }
+    let replaying = warm.iter().filter(|record| record["reused"]["commands"] != 0).count();
+    let said =
+        |record: &Value| record["tests"].as_object().unwrap().keys().find(|name| name.starts_with("./said")).cloned();
+    let outputs: std::collections::HashSet<_> = cold.iter().map(said).collect();
+    assert!(replaying >= 12 && outputs.len() >= 6, "the mutations prove little: {replaying}, {outputs:?}");
+}
+
+fn instances_share_their_builds_and_nothing_else() {
+    let mut project = Project::with(&[
+        ("stamp.c", "\n"),
+        ("tool.c", "int main(void) { return 0; }\nchar *fix = \"the-later-fix\";\n"),
+    ]);
+    // A name of its own, so that no other test's build is taken for kin.
+    let rename = |mut row: Value| {
+        row["repo"] = "acme/kin".into();
+        row
+    };
+    project.place.host("ln -s calc repos/acme/kin");
+    let later = rename(project.row(SweBenchC));
+    project.eval(&later, &[project.patch(crate::project::FIX)], &["-j", "1"]).expect(0);
+    let commit = "cd repos/acme/calc; sed -i /the-later-fix/d tool.c; git commit -qam earlier; git rev-parse HEAD";
+    project.base = project.place.host(commit).trim().to_owned();
+    let look =
+        "test ! -e /run/proofbox-donor && test -s /.proofbox/products && ! grep -q 'the-later-fi[x]' /.proofbox/*";
+    let ran = project.eval(&rename(project.row(SweBenchC)), &[project.fix_that_runs(look)], &["-v"]).expect(0);
+    let preparing = ran.stderr.split_once("while preparing: replayed 0 commands and ").unwrap().1;
+    assert!(!preparing.starts_with('0') && preparing.contains("tool.c has changed"), "{preparing}");
+    let record = ran.records().remove(0);
+    assert!(record["resolved"] == true && record["reused"]["compiler_runs"].as_u64() >= Some(3), "{record}");
+}
+
+/// The build and the test step run the very same command, which prints something new each time.
+fn tests_are_never_replayed() {
+    let project =
+        Project::with(&[("chance", &format!("{BUSY}echo \"PASS: $(od -An -N8 -tx8 /dev/urandom | tr -d ' ')\""))]);
+    let mut scripted = project.row(crate::project::Benchmark::Multilingual);
+    let script = scripted["eval_script"].as_str().unwrap().replace("\nmake\n", "\n(sh run-tests) | cat\n");
+    scripted["eval_script"] = script.replace("sh run-tests", "sh chance").into();
+    let recipe = RECIPE
+        .replace("'make'", "'sh chance; :'")
+        .replace("'sh run-tests'", "'sh chance; :'\ntest_build = ['sh chance; :']");
+    project.place.write("recipe.toml", recipe);
+    let patches = ["echo >> tool.c", "echo >> calc.c"].map(|edit| project.patch(edit));
+    for (row, flags) in [(project.row(SweBenchC), &[][..]), (scripted, &["--recipe", "recipe.toml"])] {
+        let records = project.eval(&row, &patches, flags).expect(0).records();
+        assert_eq!(records[0]["reused"]["commands"], 1);
+        assert_ne!(records[0]["tests"], records[1]["tests"]);
+    }
+}
