@@ -1,5 +1,6 @@
 //! Lock files: for each set of requested packages, the version and SHA-256 of everything that it takes.
 
+use std::borrow::Cow;
 use std::fmt::{self, Write as _};
 use std::path::{Path, PathBuf};
 
@@ -12,6 +13,7 @@ use crate::base::{notice, text};
 use crate::store::{Kind, Store};
 
 const FORMAT: i64 = 1;
+const HEADING: &str = "# Written by `proofbox rootfs lock`.\nformat = 1\n";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Request {
@@ -72,16 +74,19 @@ impl LockFile {
         Self::Path(definition.with_extension("lock"))
     }
 
-    fn text(&self) -> Result<String> {
+    fn text(&self) -> Result<Cow<'static, str>> {
         Ok(match self {
-            Self::Shipped(Some((_, text))) => (*text).to_owned(),
-            Self::Path(path) if path.exists() => text::read_settings(path)?,
-            _ => format!("format = {FORMAT}"),
+            Self::Shipped(Some((_, text))) => (*text).into(),
+            Self::Path(path) if path.exists() => text::read_settings(path)?.into(),
+            _ => format!("format = {FORMAT}").into(),
         })
     }
 
     fn parse(&self, text: &str) -> Result<Vec<Locked>> {
-        text::parse_toml(&self.to_string(), text, FORMAT).map(|contents: Contents| contents.lock)
+        match read_as_rendered(text) {
+            Some(locks) => Ok(locks),
+            None => text::parse_toml(&self.to_string(), text, FORMAT).map(|contents: Contents| contents.lock),
+        }
     }
 
     /// An override lapses when the lock that it overrode is changed, as by a new release.
@@ -91,7 +96,8 @@ impl LockFile {
 
     pub(super) fn find(&self, request: &Request, store: &Store) -> Result<Option<Locked>> {
         let text = self.text()?;
-        match store.reference(Kind::Lock, Self::override_key(&text, request)) {
+        let overriding = || store.reference(Kind::Lock, Self::override_key(&text, request));
+        match store.has_references(Kind::Lock).then(overriding).flatten() {
             Some(overriding) => Ok(Some(overriding)),
             None => Ok(self.parse(&text)?.into_iter().find(|locked| locked.request == *request)),
         }
@@ -133,7 +139,7 @@ impl fmt::Display for LockFile {
 
 /// One line a package, so that a change of version is a one-line diff.
 fn render(locks: &[Locked]) -> Result<String> {
-    let mut text = format!("# Written by `proofbox rootfs lock`.\nformat = {FORMAT}\n");
+    let mut text = HEADING.to_owned();
     let quoted = |value: &str| toml::Value::from(value).to_string();
     for Locked { request, date, packages } in locks {
         write!(text, "\n[[lock]]\n{}date = {}\npackages = [\n", toml::to_string(request)?, quoted(date))?;
@@ -148,4 +154,106 @@ fn render(locks: &[Locked]) -> Result<String> {
         text.push_str("]\n");
     }
     Ok(text)
+}
+
+/// Reads exactly what [`render`] writes, and gives up on anything else. Every command reads a lock, and the TOML
+/// parser takes longer over one than a sandbox takes to start.
+fn read_as_rendered(text: &str) -> Option<Vec<Locked>> {
+    let mut rest = Rest(text.strip_prefix(HEADING)?);
+    let mut locks = Vec::new();
+    while !rest.0.is_empty() {
+        let suite = rest.quoted("\n[[lock]]\nsuite = ")?.to_owned();
+        let base = rest.quoted("\nbase = ").map(str::to_owned);
+        let base_packages = rest.quoted("\nbase_packages = ").map(str::parse).transpose().ok()?;
+        rest.skip("\nrequested = [")?;
+        let mut requested = Vec::new();
+        while let Some(name) = rest.quoted(if requested.is_empty() { "" } else { ", " }) {
+            requested.push(name.to_owned());
+        }
+        let date = rest.quoted("]\ndate = ")?.to_owned();
+        rest.skip("\npackages = [\n")?;
+        let mut packages = Vec::new();
+        while rest.skip("]\n").is_none() {
+            packages.push(Package {
+                name: rest.quoted("  { name = ")?.to_owned().try_into().ok()?,
+                version: rest.quoted(", version = ")?.to_owned(),
+                essential: rest.skip(", essential = true").is_some(),
+                file: rest.quoted(", file = ")?.to_owned(),
+                size: rest.number(", size = ")?,
+                sha256: rest.quoted(", sha256 = ")?.parse().ok()?,
+            });
+            rest.skip(" },\n")?;
+        }
+        locks.push(Locked { request: Request { suite, base, base_packages, requested }, date, packages });
+    }
+    Some(locks)
+}
+
+/// Text still to be read. A method that finds nothing consumes nothing.
+struct Rest<'a>(&'a str);
+
+impl<'a> Rest<'a> {
+    fn skip(&mut self, literal: &str) -> Option<()> {
+        self.0.strip_prefix(literal).map(|rest| self.0 = rest)
+    }
+
+    /// A string of printable ASCII without escapes.
+    fn quoted(&mut self, before: &str) -> Option<&'a str> {
+        let text = self.0.strip_prefix(before)?.strip_prefix('"')?;
+        let end = text.bytes().position(|byte| matches!(byte, ..b' ' | b'"' | b'\\' | 0x7f..))?;
+        self.0 = text[end..].strip_prefix('"')?;
+        Some(&text[..end])
+    }
+
+    fn number(&mut self, before: &str) -> Option<u64> {
+        let text = self.0.strip_prefix(before).filter(|text| !text.starts_with('0'))?;
+        let (digits, rest) = text.split_at(text.bytes().position(|byte| !byte.is_ascii_digit())?);
+        let number = digits.parse::<i64>().ok()?;
+        self.0 = rest;
+        Some(number as u64)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const SEVERAL: &str = include_str!("../../recipes/jq.lock");
+
+    fn quickly(text: &str) -> Option<String> {
+        read_as_rendered(text).map(|locks| serde_json::to_string(&locks).unwrap())
+    }
+
+    fn as_toml(text: &str) -> Option<String> {
+        let contents: Contents = text::parse_toml("lock", text, FORMAT).ok()?;
+        Some(serde_json::to_string(&contents.lock).unwrap())
+    }
+
+    #[test]
+    fn what_we_write_is_read_without_the_toml_parser() {
+        let shipped = super::super::SHIPPED.iter().filter(|(file, _)| file.ends_with(".lock"));
+        for text in shipped.map(|(_, text)| *text).chain([SEVERAL]) {
+            assert_eq!(quickly(text).unwrap(), as_toml(text).unwrap());
+            assert_eq!(render(&read_as_rendered(text).unwrap()).unwrap(), text);
+        }
+    }
+
+    #[test]
+    fn an_edited_lock_is_still_read() {
+        let edited = SEVERAL.replace("packages = [\n", "packages = [ # checked\n");
+        assert_eq!(quickly(&edited), None);
+        assert_eq!(render(&LockFile::Shipped(None).parse(&edited).unwrap()).unwrap(), SEVERAL);
+    }
+
+    proptest! {
+        #[test]
+        fn the_two_readers_never_disagree(at in 0..SEVERAL.len() - 2, cut in 0..3usize, new in "[ -~\n\té]{0,2}") {
+            let text = [&SEVERAL[..at], &new, &SEVERAL[at + cut..]].concat();
+            if let Some(read) = quickly(&text) {
+                prop_assert_eq!(Some(read), as_toml(&text));
+            }
+        }
+    }
 }

@@ -154,7 +154,7 @@ impl Store {
         self.root.join("blobs").join(digest.hex())
     }
 
-    fn reference_path(&self, kind: Kind, key: Digest) -> PathBuf {
+    fn references(&self, kind: Kind) -> PathBuf {
         let folder = match kind {
             Kind::Rootfs => "rootfs",
             Kind::Sources => "sources",
@@ -163,7 +163,16 @@ impl Store {
             Kind::Donor => "donors",
             Kind::Duration => "durations",
         };
-        self.root.join("refs").join(folder).join(format!("{}.json", key.hex()))
+        self.root.join("refs").join(folder)
+    }
+
+    fn reference_path(&self, kind: Kind, key: Digest) -> PathBuf {
+        self.references(kind).join(format!("{}.json", key.hex()))
+    }
+
+    /// False if none of this kind was ever added, which can save working out a key.
+    pub fn has_references(&self, kind: Kind) -> bool {
+        self.references(kind).exists()
     }
 
     pub fn reference<T: DeserializeOwned>(&self, kind: Kind, key: Digest) -> Option<T> {
