@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, FallocateFlags, FileType, Mode, OFlags};
 
+use super::sys;
 use crate::tree;
 
 /// What any file counts for at least, so that the limit on bytes is a limit on files too.
@@ -124,8 +125,13 @@ impl DiskUse {
             rustix::fs::unlinkat(&self.dir, NAME, AtFlags::empty())?;
             rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, 0, NEARLY_FULL / 2)
         };
-        !self.is_tmpfs && reserve() == Err(rustix::io::Errno::DQUOT)
+        !self.is_tmpfs && may_have_quotas(&self.dir) && reserve() == Err(rustix::io::Errno::DQUOT)
     }
+}
+
+/// Only ext4 is taken at its word: a network file system can enforce a quota of which this kernel knows nothing.
+fn may_have_quotas(dir: &OwnedFd) -> bool {
+    !(rustix::fs::fstatfs(dir).is_ok_and(|fs| fs.f_type == libc::EXT4_SUPER_MAGIC) && sys::quotas_are_off(dir))
 }
 
 /// The bytes below `dir`, counted until they pass `enough`. A tree too deep to measure counts as just past it.

@@ -128,6 +128,16 @@ pub fn bring_loopback_up() -> io::Result<()> {
     }
 }
 
+/// Whether the kernel says that `file`'s file system has no user, group or project quota. Before 5.14 it cannot.
+pub fn quotas_are_off(file: impl AsFd) -> bool {
+    (0..3).all(|kind| {
+        let (fd, command, mut format) = (file.as_fd().as_raw_fd(), libc::QCMD(libc::Q_GETFMT, kind), 0u32);
+        // SAFETY: Q_GETFMT writes one 32-bit number, and `format` outlives the call.
+        let answer = checked(unsafe { libc::syscall(libc::SYS_quotactl_fd, fd, command, 0, &raw mut format) });
+        answer.is_err_and(|error| error.raw_os_error() == Some(libc::ESRCH))
+    })
+}
+
 /// Waits until one of `watched` is ready, and says which are. An absent descriptor is never ready.
 pub fn poll(watched: &[(Option<BorrowedFd>, PollFlags)], timeout: Option<Duration>) -> io::Result<Vec<bool>> {
     let mut fds: Vec<PollFd> =
