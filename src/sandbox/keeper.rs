@@ -11,7 +11,8 @@ use super::namespaces::Plan;
 use super::trace::Observer;
 use super::watchdog::Watchdog;
 use super::wire::{self, FromKeeper, ToKeeper};
-use super::{Interference, Network, Report, init, sys};
+use super::{Interference, Network, Report, init, mounts, sys};
+use crate::tree;
 
 pub fn main(observer: Observer) -> ! {
     let code = match serve(observer) {
@@ -34,10 +35,12 @@ fn serve(observer: Observer) -> io::Result<()> {
     sys::reset_signals();
     sys::ignore_signal(libc::SIGPIPE);
     let Some((ToKeeper::Start(plan), _)) = wire::receive(&supervisor)? else { return Ok(()) };
+    let job = tree::open_root(&plan.job)?;
     match start(&plan, &supervisor, for_init, observer) {
         Err(error) => wire::send(&supervisor, &FromKeeper::Failed(error), &[]),
         Ok((init, watchdog)) => {
             wire::send(&supervisor, &FromKeeper::Ready, &[])?;
+            mounts::remove_volatile_marks(&plan, &job);
             let report = watch(init, watchdog, &supervisor).map_err(|error| error.to_string());
             wire::send(&supervisor, &FromKeeper::Ended(report), &[])
         }

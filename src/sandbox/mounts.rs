@@ -5,12 +5,12 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FileType, Mode, OFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
 
 use super::diagnose::{During, SetupError, Stage};
 use super::host;
-use super::namespaces::{MOUNT_POINT, Plan, Source};
+use super::namespaces::{Plan, ROOT, Source};
 use crate::tree;
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
@@ -29,8 +29,7 @@ impl Sources {
             rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
                 .doing(&format!("open {}", path.display()))
         };
-        let sources = [&plan.root].into_iter().chain(plan.mounts.iter().map(|(source, _)| source));
-        let opened = sources.map(|source| match source {
+        let opened = plan.sources().map(|source| match source {
             Source::Overlay { lowers, .. } => lowers.iter().map(open).collect(),
             Source::Bind { path, .. } => open(path).map(|fd| vec![fd]),
         });
@@ -41,8 +40,8 @@ impl Sources {
 pub fn enter_root(plan: &Plan, sources: Sources) -> Result<(), SetupError> {
     rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .during(Stage::Privilege)?;
-    attach(&plan.root, &sources.0[0], Path::new(MOUNT_POINT))?;
-    let root = tree::open_root(Path::new(MOUNT_POINT)).doing("open the new root")?;
+    attach(&plan.root, &sources.0[0], Path::new(ROOT))?;
+    let root = tree::open_root(Path::new(ROOT)).doing("open the new root")?;
     mount_dev(&root, plan).doing("mount /dev")?;
     for ((source, target), fds) in plan.mounts.iter().zip(&sources.0[1..]) {
         let is_dir =
@@ -80,12 +79,25 @@ fn attach(source: &Source, fds: &[OwnedFd], target: &Path) -> Result<(), SetupEr
         Source::Bind { path, .. } => {
             rustix::mount::mount_bind_recursive(by_fd(&fds[0]), target).doing(&format!("bind {}", path.display()))
         }
-        Source::Overlay { area, .. } => {
+        Source::Overlay { upper, work, .. } => {
             let lowers: Vec<String> = fds.iter().rev().map(|fd| by_fd(fd).display().to_string()).collect();
-            let (lowers, area) = (lowers.join(":"), area.display());
+            let lowers = lowers.join(":");
             // Volatile: the upper layer dies with the sandbox, and unmounting would otherwise sync the whole disk.
-            let options = format!("userxattr,volatile,lowerdir={lowers},upperdir={area}/upper,workdir={area}/work");
+            let options = format!("userxattr,volatile,lowerdir={lowers},upperdir={upper},workdir={work}");
             mount("overlay", target, PLAIN, &options).during(Stage::Overlay)
+        }
+    }
+}
+
+/// Removes the marks that keep a volatile overlay from being mounted twice, which the kernel reads only when mounting.
+/// Freeing a directory can wait for the disk, and that is better done while the command runs than after it.
+pub fn remove_volatile_marks(plan: &Plan, job: &OwnedFd) {
+    for source in plan.sources() {
+        let Source::Overlay { work, .. } = source else { continue };
+        for (mark, flags) in
+            [("/volatile/dirty", AtFlags::empty()), ("/volatile", AtFlags::REMOVEDIR), ("", AtFlags::REMOVEDIR)]
+        {
+            let _ = rustix::fs::unlinkat(job, format!("{work}/work/incompat{mark}"), flags);
         }
     }
 }
@@ -103,7 +115,7 @@ fn mount_point(root: impl AsFd, target: &Path, is_dir: bool) -> io::Result<Owned
 
 fn mount_dev(root: &OwnedFd, plan: &Plan) -> io::Result<()> {
     mount("tmpfs", &by_fd(&mount_point(root, Path::new("dev"), true)?), PLAIN, "mode=755,size=1m,nr_inodes=256")?;
-    let dev = Path::new(MOUNT_POINT).join("dev");
+    let dev = Path::new(ROOT).join("dev");
     for name in DEVICES {
         std::fs::File::create_new(dev.join(name))?;
         rustix::mount::mount_bind(Path::new("/dev").join(name), dev.join(name))?;

@@ -23,9 +23,8 @@ use crate::base::{cancel, notice};
 use crate::tree;
 
 pub const KEEPER_ARGUMENT: &str = "--sandbox-keeper";
-/// Below the job's directory: where the root is mounted, and everything that the sandbox can write.
-pub const MOUNT_POINT: &str = "root";
-pub const WRITABLE: &str = "written";
+/// Below the job's directory: where writes to the root go. The root is mounted over it, which saves a directory.
+pub const ROOT: &str = "0";
 
 /// Set once an overlay has failed on the root, so that later sandboxes go straight to copying.
 static OVERLAY_FAILS: AtomicBool = AtomicBool::new(false);
@@ -47,12 +46,20 @@ pub struct Plan {
     pub resolv_conf: Option<String>,
 }
 
+impl Plan {
+    /// The root's source, then each mount's.
+    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+        [&self.root].into_iter().chain(self.mounts.iter().map(|(source, _)| source))
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Source {
-    /// `area`, relative to the job, holds `upper` and `work`.
+    /// `upper` and `work` are relative to the job.
     Overlay {
         lowers: Vec<PathBuf>,
-        area: PathBuf,
+        upper: String,
+        work: String,
     },
     Bind {
         path: PathBuf,
@@ -120,13 +127,11 @@ fn try_launch(spec: &Spec, overlays: Overlays) -> Result<Connection> {
     cancel::check()?;
     let owner = host::sandbox_owner();
     let job = JobDir::new(&spec.scratch, owner)?;
-    job.make(MOUNT_POINT)?;
-    job.make(WRITABLE)?;
     let stack = overlays != Overlays::None && !spec.layers.is_empty();
     if stack {
-        check_overlay_is_safe(&job.path.join(WRITABLE), &spec.layers).during(Stage::Overlay)?;
+        check_overlay_is_safe(&job.path, &spec.layers).during(Stage::Overlay)?;
     }
-    let root = private_tree(&job, "0", &spec.layers, &[], stack)?;
+    let root = private_tree(&job, ROOT, &spec.layers, &[], stack)?;
     let mut mounts = Vec::new();
     for (mount, number) in spec.mounts.iter().zip(1..) {
         let source = match &mount.access {
@@ -214,12 +219,11 @@ fn can_be_lower(dir: &Path) -> bool {
 
 /// A writable view of `layers` that leaves them untouched: an overlay if `stack`, else a copy.
 fn private_tree(job: &JobDir, name: &str, layers: &[PathBuf], except: &[PathBuf], stack: bool) -> Result<Source> {
-    let area = Path::new(WRITABLE).join(name);
-    let path = job.make(&area)?;
+    let path = job.make(name)?;
     if stack {
-        job.make(area.join("upper"))?;
-        job.make(area.join("work"))?;
-        return Ok(Source::Overlay { lowers: layers.to_vec(), area });
+        let work = format!("{name}.work");
+        job.make(&work)?;
+        return Ok(Source::Overlay { lowers: layers.to_vec(), upper: name.to_owned(), work });
     }
     for layer in layers {
         tree::copy_layer(layer, &path, host::sandbox_owner(), except)

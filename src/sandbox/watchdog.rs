@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::cgroup::Counters;
 use super::disk_use::DiskUse;
-use super::namespaces::{Plan, WRITABLE};
+use super::namespaces::Plan;
 use super::process_use::Processes;
 use super::{Interference, Limit, Limits, Report};
 
@@ -36,7 +36,7 @@ impl Watchdog {
             shares_proc: plan.options.host_proc,
             memory_group: plan.groups.memory.as_ref().map(Counters::open).transpose()?,
             pids_group: plan.groups.pids.as_ref().map(Counters::open).transpose()?,
-            disk: DiskUse::new(&plan.job.join(WRITABLE), plan.limits.disk)?,
+            disk: DiskUse::new(&plan.job, plan.limits.disk)?,
             processes: None,
             deadline: Instant::now(),
             next_refinement: Instant::now(),
