@@ -85,9 +85,13 @@ pub struct BuildFlags {
 }
 
 impl BuildFlags {
+    pub fn options(&self) -> Options {
+        self.isolation.options()
+    }
+
     /// Refuses a backend that cannot do what was asked, before any work starts.
     pub fn builder<'a>(&self, store: &'a Store, mounts: &[Mount]) -> anyhow::Result<Builder<'a>> {
-        let options = self.isolation.options();
+        let options = self.options();
         if options.backend == Backend::Vm {
             check_vm(&options, mounts)?;
         }

@@ -20,8 +20,8 @@ use clap::Parser;
 
 use crate::base::error::BadInput;
 use crate::base::{cancel, notice};
-use crate::sandbox;
 use crate::store::Store;
+use crate::{reuse, sandbox};
 
 const SOME_NOT_DONE: u8 = 1;
 const BAD_INPUT: u8 = 2;
@@ -59,7 +59,7 @@ pub fn main() -> ExitCode {
     notice::send_to(|message| progress::say(&format!("proofbox: {message}")));
     let passes_status_on = matches!(arguments.command, Command::Run(_));
     let result = dispatch(arguments);
-    sandbox::release_cgroup();
+    sandbox::release();
     ExitCode::from(match (result, cancel::signal()) {
         (Ok(status), _) => status,
         (Err(_), Some(signal)) => {
@@ -78,6 +78,10 @@ pub fn main() -> ExitCode {
 }
 
 fn dispatch(arguments: Arguments) -> Result<u8> {
+    if let Command::Run(arguments) = &arguments.command {
+        // Before the thread that listens for signals.
+        sandbox::fork_spare_keeper(&arguments.build.options(), reuse::observe);
+    }
     signals::listen()?;
     let store = Store::open(arguments.store, arguments.scratch)?;
     match arguments.command {

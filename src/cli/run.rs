@@ -58,7 +58,7 @@ pub struct Arguments {
     #[command(flatten)]
     limits: LimitFlags,
     #[command(flatten)]
-    build: BuildFlags,
+    pub build: BuildFlags,
 }
 
 pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {

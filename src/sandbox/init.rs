@@ -19,7 +19,7 @@ use super::spawn::Launcher;
 use super::trace::Observer;
 use super::trampoline::Trampoline;
 use super::wire::{self, CHUNK, ChunkReader, ChunkWriter, FromInit, ToInit};
-use super::{Network, bpf, cpus, host, sys};
+use super::{bpf, cpus, host, sys};
 use crate::tree::{self, Times, Unpack};
 
 /// Those of Docker's defaults that concern files, ids, signals and ports. Published test lists were made with them.
@@ -67,10 +67,6 @@ fn confine(
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).doing("follow the keeper")?;
     if sys::poll(&[sys::readable(keeper)], Some(Duration::ZERO)).doing("follow the keeper")?[0] {
         sys::exit(1);
-    }
-    rustix::system::sethostname(b"proofbox").during(Stage::Privilege)?;
-    if plan.options.network == Network::None {
-        sys::bring_loopback_up().during(Stage::Privilege)?;
     }
     mounts::enter_root(plan, sources)?;
     rustix::stdio::dup2_stderr(io::stdin()).doing("let go of the host's terminal")?;

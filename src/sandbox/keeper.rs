@@ -14,8 +14,9 @@ use super::wire::{self, FromKeeper, ToKeeper};
 use super::{Interference, Network, Report, init, mounts, sys};
 use crate::tree;
 
-pub fn main(observer: Observer) -> ! {
-    let code = match serve(observer) {
+/// A keeper that is started ahead of its plan is told the kind of network.
+pub fn main(observer: Observer, ahead: Option<Network>) -> ! {
+    let code = match serve(observer, ahead) {
         Err(error) if !wire::is_hang_up(&error) => {
             eprintln!("proofbox: the sandbox's keeper failed: {error}");
             1
@@ -25,7 +26,7 @@ pub fn main(observer: Observer) -> ! {
     sys::exit(code)
 }
 
-fn serve(observer: Observer) -> io::Result<()> {
+fn serve(observer: Observer, ahead: Option<Network>) -> io::Result<()> {
     sys::close_all_except(&[])?;
     let supervisor = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let for_init = UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
@@ -34,9 +35,12 @@ fn serve(observer: Observer) -> io::Result<()> {
     rustix::stdio::dup2_stdout(&null)?;
     sys::reset_signals();
     sys::ignore_signal(libc::SIGPIPE);
+    // Root waits: it needs the plan to map its ids, and its own privileges to open the job's files.
+    let ahead = ahead.filter(|_| !rustix::process::geteuid().is_root());
+    let early = ahead.map(|network| make_first_namespaces(None, network, &supervisor));
     let Some((ToKeeper::Start(plan), _)) = wire::receive(&supervisor)? else { return Ok(()) };
     let job = tree::open_root(&plan.job)?;
-    match start(&plan, &supervisor, for_init, observer) {
+    match start(&plan, early, &supervisor, for_init, observer) {
         Err(error) => wire::send(&supervisor, &FromKeeper::Failed(error), &[]),
         Ok((init, watchdog)) => {
             wire::send(&supervisor, &FromKeeper::Ready, &[])?;
@@ -71,6 +75,7 @@ impl Drop for Init {
 
 fn start(
     plan: &Plan,
+    early: Option<Result<(), SetupError>>,
     supervisor: &UnixStream,
     channel: UnixStream,
     observer: Observer,
@@ -78,18 +83,9 @@ fn start(
     // Opened first: the kernel judges a move between cgroups by the credentials of whoever opened the file.
     let entrances = plan.groups.open_entrances().doing("open the job's cgroup")?;
     let mut watchdog = Watchdog::new(plan).doing("watch the job's directory and cgroup")?;
-    enter_user_namespace(plan, supervisor)?;
-    let network = (plan.options.network == Network::None).then_some(("net", libc::CLONE_NEWNET));
-    let others = [
-        ("mnt", libc::CLONE_NEWNS),
-        ("pid", libc::CLONE_NEWPID),
-        ("ipc", libc::CLONE_NEWIPC),
-        ("uts", libc::CLONE_NEWUTS),
-    ];
-    // One at a time, so that a failure names the kind.
-    for (kind, flag) in others.into_iter().chain(network) {
-        sys::unshare(flag).during(Stage::Namespace(kind.into()))?;
-    }
+    early.unwrap_or_else(|| make_first_namespaces(plan.owner, plan.options.network, supervisor))?;
+    // Only now, so that the watchdog's descriptors do not lead into the sandbox's mounts.
+    unshare("mnt", libc::CLONE_NEWNS)?;
     let (lifeline, inits_end) = UnixStream::pair().doing("make a socket")?;
     let pid = sys::fork(|| init::main(plan, &entrances, &inits_end, &channel, observer)).doing("start init")?;
     drop((inits_end, channel));
@@ -101,14 +97,33 @@ fn start(
     Ok((init, watchdog))
 }
 
-fn enter_user_namespace(plan: &Plan, supervisor: &UnixStream) -> Result<(), SetupError> {
+/// One at a time, so that a failure names the kind.
+fn unshare(kind: &str, flag: i32) -> Result<(), SetupError> {
+    sys::unshare(flag).during(Stage::Namespace(kind.into()))
+}
+
+/// Those that need nothing of the job's files.
+fn make_first_namespaces(owner: Option<u32>, network: Network, supervisor: &UnixStream) -> Result<(), SetupError> {
+    enter_user_namespace(owner, supervisor)?;
+    unshare("pid", libc::CLONE_NEWPID)?;
+    unshare("ipc", libc::CLONE_NEWIPC)?;
+    unshare("uts", libc::CLONE_NEWUTS)?;
+    rustix::system::sethostname(b"proofbox").during(Stage::Privilege)?;
+    if network == Network::None {
+        unshare("net", libc::CLONE_NEWNET)?;
+        sys::bring_loopback_up().during(Stage::Privilege)?;
+    }
+    Ok(())
+}
+
+fn enter_user_namespace(owner: Option<u32>, supervisor: &UnixStream) -> Result<(), SetupError> {
     let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-    if plan.owner.is_some() {
+    if owner.is_some() {
         rustix::thread::set_thread_groups(&[]).doing("drop root's groups")?;
     }
-    sys::unshare(libc::CLONE_NEWUSER).during(Stage::Namespace("user".into()))?;
+    unshare("user", libc::CLONE_NEWUSER)?;
     std::fs::write("/proc/self/setgroups", "deny").during(Stage::IdMap)?;
-    if plan.owner.is_some() {
+    if owner.is_some() {
         // Only a process outside the namespace may map an id other than its own.
         wire::send(supervisor, &FromKeeper::MapIds, &[]).during(Stage::IdMap)?;
         let answer = wire::receive::<ToKeeper>(supervisor).during(Stage::IdMap)?;

@@ -1,8 +1,8 @@
 //! Runs commands under a declarative [`Spec`]. Knows nothing of C or benchmarks.
 //!
-//! Three processes make a sandbox. The *supervisor* holds a [`Sandbox`]. The *keeper*, a re-executed copy of this
-//! binary, makes the namespaces and enforces the limits from outside the pid namespace. Its child, *init*, is pid 1
-//! and starts commands. Neither is loaded from the root filesystem, so both start whatever C library that has.
+//! Three processes make a sandbox. The *supervisor* holds a [`Sandbox`]. The *keeper*, a single-threaded copy of
+//! this program, makes the namespaces and enforces the limits from outside the pid namespace. Its child, *init*, is pid
+//! 1 and starts commands. Neither is loaded from the root filesystem, so both start whatever C library that has.
 
 mod bpf;
 mod cgroup;
@@ -14,6 +14,7 @@ pub mod host;
 mod init;
 mod job_dir;
 mod keeper;
+mod keeper_process;
 mod mounts;
 mod namespaces;
 mod process_use;
@@ -27,18 +28,24 @@ mod vm;
 mod watchdog;
 mod wire;
 
-pub use cgroup::release as release_cgroup;
 pub use diagnose::SetupError;
 pub use handle::{Control, Input, Sandbox, Session};
 pub use job_dir::remove_all as remove_job_dirs;
+pub use keeper_process::fork_spare as fork_spare_keeper;
 pub use spec::*;
 pub use sys::die_with_this_thread;
 pub use vm::{QEMU, check as check_vm, kvm_is_usable, qemu_version};
 
+/// Leaves the host as it was found. Call it once no sandbox is left.
+pub fn release() {
+    keeper_process::dismiss_spare();
+    cgroup::release();
+}
+
 /// Takes over the process if it was started as one of the sandbox's helpers. Call it before any thread exists.
 pub fn become_helper_if_asked(observer: trace::Observer) {
     match std::env::args_os().nth(1).as_ref().and_then(|word| word.to_str()) {
-        Some(namespaces::KEEPER_ARGUMENT) => keeper::main(observer),
+        Some(keeper_process::KEEPER_ARGUMENT) => keeper::main(observer, None),
         Some(vm::guest::ARGUMENT) if std::process::id() == 1 => vm::guest::main(),
         _ => {}
     }

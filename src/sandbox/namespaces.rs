@@ -1,11 +1,7 @@
 //! The supervisor's side of the namespace backend: lays out a job, starts its keeper, and falls back where it must.
 
-use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Child;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -17,12 +13,12 @@ use super::cpus::Cpus;
 use super::diagnose::{During, SetupError, Stage};
 use super::handle::Connection;
 use super::job_dir::JobDir;
+use super::keeper_process::{self, Process, Started};
 use super::wire::{self, FromKeeper, ToKeeper};
 use super::{Access, Enforced, EnforcedLimits, Isolation, Limits, Mechanism, Network, Options, Spec, host, init};
 use crate::base::{cancel, notice};
 use crate::tree;
 
-pub const KEEPER_ARGUMENT: &str = "--sandbox-keeper";
 /// Below the job's directory: where writes to the root go. The root is mounted over it, which saves a directory.
 pub const ROOT: &str = "0";
 
@@ -77,18 +73,9 @@ enum Overlays {
 
 /// Owns the keeper. Its fields are dropped in order, so the directory goes only after the processes.
 struct Running {
-    _keeper: Keeper,
+    _keeper: Process,
     _job: JobDir,
     _cpus: Cpus,
-}
-
-struct Keeper(Child);
-
-impl Drop for Keeper {
-    /// The keeper ends when its channel closes, having seen every process of the sandbox die.
-    fn drop(&mut self) {
-        let _ = self.0.wait();
-    }
 }
 
 pub fn launch(spec: &Spec) -> Result<Connection> {
@@ -169,20 +156,10 @@ fn try_launch(spec: &Spec, overlays: Overlays) -> Result<Connection> {
             name.replace('_', " ")
         ));
     }
-    let (keeper, keepers_end) = UnixStream::pair()?;
-    let (init, inits_end) = UnixStream::pair()?;
-    let child = std::process::Command::new("/proc/self/exe")
-        .arg0("proofbox")
-        .arg(KEEPER_ARGUMENT)
-        .env_clear()
-        .envs(std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)))
-        .stdin(OwnedFd::from(keepers_end))
-        .stdout(OwnedFd::from(inits_end))
-        .process_group(0)
-        .spawn()
-        .context("cannot start the sandbox's keeper")?;
-    let pid = child.id();
-    let resources = Box::new(Running { _keeper: Keeper(child), _job: job, _cpus: cpus });
+    let Started { keeper, init, process } =
+        keeper_process::start(spec.options.network).context("cannot start the sandbox's keeper")?;
+    let pid = process.0;
+    let resources = Box::new(Running { _keeper: process, _job: job, _cpus: cpus });
     let connection = Connection { keeper, init, isolation, _resources: resources };
     wire::send(&connection.keeper, &ToKeeper::Start(Box::new(plan)), &[])?;
     loop {

@@ -13,9 +13,9 @@ pub fn checked(result: impl Into<i64>) -> io::Result<i64> {
     Some(result.into()).filter(|&result| result != -1).ok_or_else(io::Error::last_os_error)
 }
 
-/// Runs `child` in a new process, which exits with its result. Only the single-threaded helpers may call this.
+/// Runs `child` in a new process, which exits with its result. The caller must have no other thread.
 pub fn fork(child: impl FnOnce() -> i32) -> io::Result<i32> {
-    // SAFETY: keeper and init never start a thread, so no lock can be held across the fork.
+    // SAFETY: callers have not started a thread, so no lock can be held across the fork.
     match checked(unsafe { libc::fork() })? {
         0 => exit(std::panic::catch_unwind(std::panic::AssertUnwindSafe(child)).unwrap_or(101)),
         pid => Ok(pid as i32),
@@ -88,6 +88,33 @@ pub fn close_all_except(keep: &[BorrowedFd]) -> io::Result<()> {
         unsafe { libc::close(fd) };
     }
     Ok(())
+}
+
+/// Where the kernel put this process's arguments and variables, and still reads them for `/proc`.
+pub struct Invocation([std::ops::Range<usize>; 2]);
+
+impl Invocation {
+    pub fn find() -> io::Result<Self> {
+        let stat = read_at(rustix::fs::CWD, "/proc/self/stat")?;
+        // Fields 48 to 51; counting starts after the name, which may hold anything.
+        let fields = stat.rsplit(')').next().unwrap_or_default().split_ascii_whitespace().skip(45).take(4);
+        match fields.map_while(|field| field.parse().ok()).collect::<Vec<usize>>()[..] {
+            [a, b, c, d] if 0 < a && a < b && b <= c && c <= d => Ok(Self([a..b, c..d])),
+            _ => Err(io::ErrorKind::Unsupported.into()),
+        }
+    }
+
+    /// Leaves no variable, and as much of `arguments` as fits. The caller must have no other thread.
+    pub fn replace_with(&self, arguments: &[&str]) {
+        let (text, place) = (arguments.join("\0"), &self.0[0]);
+        // SAFETY: both ranges are writable parts of our own stack, into which Rust holds no reference. Every string
+        // there stays terminated, and no other thread can be reading one.
+        unsafe {
+            libc::clearenv();
+            self.0.iter().for_each(|range| (range.start as *mut u8).write_bytes(0, range.len()));
+            (place.start as *mut u8).copy_from(text.as_ptr(), text.len().min(place.len() - 1));
+        }
+    }
 }
 
 /// Gives every signal its default action and unblocks it.
