@@ -54,6 +54,7 @@ pub fn register(suite: &mut Suite) {
             limits::use_within_the_limits_is_measured_and_allowed,
             debuggers_and_sanitizers_work,
             the_host_is_out_of_reach,
+            our_own_arguments_are_out_of_reach,
             a_neighbour_is_out_of_reach,
             denied_calls_fail_with_their_errno,
             streams_signals_and_status_pass_through,
@@ -121,6 +122,12 @@ fn the_host_is_out_of_reach(mode: Mode) {
     assert!(process.child.try_wait().unwrap().is_none());
     let through_proc = place.run(&[&["run"], mode.flags, &["--", "./start"]].concat());
     assert!(!through_proc.stdout.contains("proofbox"), "the command was the host's own binary");
+}
+
+fn our_own_arguments_are_out_of_reach(mode: Mode) {
+    let script = "if grep -qs 'SECRET_[A]RGUMENT' /proc/[0-9]*/cmdline; then echo seen; fi";
+    let ran = Ran::of(&mut mode.shell(&mode.place(), &["-e", "SECRET_ARGUMENT=1"], script)).expect(0);
+    assert_eq!(ran.stdout, if conceded(mode) == "process\n" { "seen\n" } else { "" });
 }
 
 fn a_neighbour_is_out_of_reach(mode: Mode) {
