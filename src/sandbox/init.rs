@@ -74,7 +74,11 @@ fn confine(
     cpus::pin_to(&plan.cpus).doing("set the CPU affinity")?;
     let trampoline = Trampoline::new().doing("make a program in memory (is vm.memfd_noexec 2?)")?;
     drop_capabilities().doing("drop capabilities")?;
-    let policy = Policy { memory_is_counted: plan.groups.memory.is_some(), pinned: plan.pinned };
+    let policy = Policy {
+        memory_is_counted: plan.groups.memory.is_some(),
+        pinned: plan.pinned,
+        skips_flushes: plan.from_nothing,
+    };
     bpf::install(&seccomp::workload_filter(&policy)).during(Stage::Seccomp)?;
     if sys::unshare(libc::CLONE_NEWUSER).is_ok() {
         return Err(io::Error::other("nested user namespaces are still allowed")).during(Stage::Seccomp);

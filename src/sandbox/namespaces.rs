@@ -38,6 +38,8 @@ pub struct Plan {
     pub groups: Groups,
     pub cpus: Vec<usize>,
     pub pinned: bool,
+    /// There is no layer and no mount, as when a root filesystem is installed: a plain directory that is thrown away.
+    pub from_nothing: bool,
     /// The host's resolver settings, when its network is shared.
     pub resolv_conf: Option<String>,
 }
@@ -147,6 +149,7 @@ fn try_launch(spec: &Spec, overlays: Overlays) -> Result<Connection> {
         groups,
         cpus: cpus.0.clone(),
         pinned: cpus.is_a_restriction(),
+        from_nothing: spec.layers.is_empty() && spec.mounts.is_empty(),
         resolv_conf: shares_network.then(|| std::fs::read_to_string("/etc/resolv.conf").ok()).flatten(),
     };
     let isolation = isolation(&plan);

@@ -94,6 +94,8 @@ pub struct Policy {
     pub memory_is_counted: bool,
     /// The affinity mask is the CPU limit, so it may not be changed.
     pub pinned: bool,
+    /// `fsync` has no effect, as on a volatile overlay.
+    pub skips_flushes: bool,
 }
 
 pub fn workload_filter(policy: &Policy) -> Vec<sock_filter> {
@@ -121,6 +123,9 @@ pub fn workload_filter(policy: &Policy) -> Vec<sock_filter> {
     if !policy.memory_is_counted {
         // Its pages belong to no process and no file system that can be measured. Callers fall back to shm_open.
         rules.remove(&SYS_memfd_create);
+    }
+    if policy.skips_flushes {
+        rules.extend([SYS_fsync, SYS_fdatasync].map(|call| (call, no_effect)));
     }
     if policy.pinned {
         rules.insert(SYS_sched_setaffinity, no_effect);
