@@ -29,7 +29,7 @@ pub struct LimitFlags {
     /// Processes and threads [default: 4096]
     #[arg(long, value_name = "N", value_parser = at_least::<u64>(4))]
     pids: Option<u64>,
-    /// Cores [default: all that proofbox may use]
+    /// Cores [default: all that proofbox may use; for eval, at most 8]
     #[arg(long, value_name = "N", value_parser = at_least::<usize>(1))]
     cpus: Option<usize>,
     /// What it may write; a file counts for at least 4K [default: 16G]

@@ -152,7 +152,7 @@ impl<'a> Job<'a> {
             Steps::Script(script) => self.run_script(script)?,
             Steps::Commands { build, .. } => self.build(build, Scope::Commands)?,
         }
-        self.build(&self.plan.test_build, Scope::Compilers)?;
+        self.build(&self.plan.test_build, Scope::TestBuild)?;
         match self.observer_failure.take() {
             Some(why) => bail!("{why}"),
             None => Ok(()),
@@ -189,9 +189,9 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    /// Tests are never replayed, but the compiler runs among them can be if the base's were recorded.
+    /// Tests are never replayed, but what the test step builds can be, if the base's was recorded.
     fn scope_in_tests(&self) -> Scope {
-        if self.plan.test_build.is_empty() { Scope::Nothing } else { Scope::Compilers }
+        if self.plan.test_build.is_empty() { Scope::Nothing } else { Scope::TestBuild }
     }
 
     /// Stops at the first command that fails.

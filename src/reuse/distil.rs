@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 
+use super::Scope;
 use super::facts::{Age, Depth, Entry, Fact, Hasher, Identity, Names, Seen};
 use super::history::{Deed, History, SpanId, Start};
 use super::invocation::Context;
@@ -39,13 +40,13 @@ struct Summary<'a> {
 pub fn run(
     history: &mut History,
     (span, start): (SpanId, &Start),
-    commands_too: bool,
+    scope: Scope,
     writer: &mut Writer,
 ) -> io::Result<Result<Run, String>> {
     let mut hasher = std::mem::take(&mut history.hasher);
     let distilled = start.context.as_ref().map_err(|why| why.to_string()).and_then(|context| {
         let mut summary = Summary::of(history, span, start.position, context)?;
-        if summary.has_left_the_toolchain && !commands_too {
+        if summary.has_left_the_toolchain && scope == Scope::Compilers {
             return Err("only compilers are recorded in this step".into());
         }
         summary.check_solitude(context)?;
@@ -67,7 +68,7 @@ pub fn run(
             let printed = summary.printed.iter().map(|(fd, text)| Ok((*fd, writer.keep(text)?)));
             let is_compiler = !summary.has_left_the_toolchain;
             Ok(Ok(Run {
-                is_compiler,
+                scope: if is_compiler { Scope::Compilers } else { scope },
                 context: if is_compiler { context.for_compilers } else { context.whole },
                 printed: printed.collect::<io::Result<_>>()?,
                 facts,

@@ -39,11 +39,13 @@ pub enum Mode {
     Replay,
 }
 
-/// What may be recorded or replayed.
-#[derive(Clone, Copy, PartialEq, PartialOrd, Serialize, Deserialize)]
+/// What may be recorded or replayed. Each takes in those before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Scope {
     Nothing,
     Compilers,
+    /// Also the commands of a recipe's `test_build`, which run no test.
+    TestBuild,
     Commands,
 }
 
@@ -80,7 +82,7 @@ impl Findings {
     }
 
     fn hit(&mut self, run: &record::Run) {
-        self.commands += u64::from(!run.is_compiler);
+        self.commands += u64::from(run.scope > Scope::Compilers);
         self.compiler_runs += run.compiler_runs;
     }
 
@@ -94,8 +96,9 @@ impl Findings {
 /// The sandbox's observer. Returns its [`Findings`].
 pub fn observe(request: &str, tracer: &mut Tracer) -> Result<String> {
     let mut request: Request = serde_json::from_str(request)?;
-    if request.scope == Scope::Commands && !clock::files_keep_our_time() {
-        request.scope = Scope::Compilers;
+    if !clock::files_keep_our_time() {
+        (request.scope, request.in_tests) =
+            (request.scope.min(Scope::Compilers), request.in_tests.min(Scope::Compilers));
     }
     let findings = match request.mode {
         Mode::Record => recorder::run(tracer, request.scope)?,

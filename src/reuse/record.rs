@@ -9,8 +9,8 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::DIRECTORY;
 use super::facts::Fact;
+use super::{DIRECTORY, Scope};
 use crate::base::digest::Digest;
 
 const INDEX: &str = "index.json";
@@ -27,8 +27,8 @@ pub struct Index {
 /// One run of a program and all that it started. If its inputs are unchanged, it could do just this again.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Run {
-    /// Nothing but GCC and binutils took part, so `context` is the one for compilers.
-    pub is_compiler: bool,
+    /// The narrowest that it belongs to. If nothing but GCC and binutils took part, `context` is the one for compilers.
+    pub scope: Scope,
     pub context: Digest,
     pub exit_code: i32,
     pub facts: Vec<Fact>,

@@ -119,7 +119,7 @@ impl Recorder {
             self.history.deeds.push((parent, Deed::LeftTheToolchain));
         }
         self.history.loaded(span, &invocation);
-        let is_wanted = is_reached && (self.scope == Scope::Commands || program.is_toolchain());
+        let is_wanted = is_reached && (self.scope > Scope::Compilers || program.is_toolchain());
         if is_wanted && probe.is_none() && self.draw_on_donor((pid, &invocation), span, tracer)? {
             return Ok(());
         }
@@ -237,9 +237,7 @@ impl Recorder {
                 let run = match (status.success() || is_rejection, lingers) {
                     (false, _) => Err("it failed".into()),
                     (_, true) => Err("it leaves a process running".into()),
-                    _ => {
-                        distil::run(&mut self.history, (span, &start), self.scope == Scope::Commands, &mut self.writer)?
-                    }
+                    _ => distil::run(&mut self.history, (span, &start), self.scope, &mut self.writer)?,
                 };
                 match run {
                     Ok(run) => self.save(span, start.invocation.key(), Run { exit_code: status.code(), ..run })?,
@@ -253,7 +251,8 @@ impl Recorder {
 
     fn save(&mut self, span: SpanId, key: Digest, mut run: Run) -> io::Result<()> {
         let inner: Vec<Loose> = self.loose.extract_if(.., |loose| self.history.is_within(loose.span, span)).collect();
-        run.compiler_runs = if run.is_compiler { 1 } else { inner.iter().map(|loose| loose.compiler_runs).sum() };
+        run.compiler_runs =
+            if run.scope == Scope::Compilers { 1 } else { inner.iter().map(|loose| loose.compiler_runs).sum() };
         run.inner = inner.into_iter().map(|loose| (loose.key, loose.extent)).collect();
         let extent = self.writer.add(key, &run)?;
         self.loose.push(Loose { span, key, extent, compiler_runs: run.compiler_runs });
@@ -289,7 +288,7 @@ fn relive(history: &mut History, span: SpanId, invocation: &Invocation, run: &Ru
             _ => history.wrote(span, path, change.removes),
         }
     }
-    if !run.is_compiler {
+    if run.scope > Scope::Compilers {
         history.deeds.push((span, Deed::LeftTheToolchain));
     }
     // What they looked at is not known, so nothing around them may be taken for independent of them.

@@ -57,10 +57,10 @@ pub fn find(
     let mut why = None;
     for extent in extents {
         let run = record.run(extent)?;
-        if !run.is_compiler && scope != Scope::Commands {
+        if run.scope > scope {
             continue;
         }
-        if run.context != if run.is_compiler { context.for_compilers } else { context.whole } {
+        if run.context != if run.scope == Scope::Compilers { context.for_compilers } else { context.whole } {
             why.get_or_insert_with(|| "its environment differs".into());
             continue;
         }

@@ -229,9 +229,8 @@ fn tests_are_never_replayed() {
     let mut scripted = project.row(crate::project::Benchmark::Multilingual);
     let script = scripted["eval_script"].as_str().unwrap().replace("\nmake\n", "\n(sh run-tests) | cat\n");
     scripted["eval_script"] = script.replace("sh run-tests", "sh chance").into();
-    let recipe = RECIPE
-        .replace("'make'", "'sh chance; :'")
-        .replace("'sh run-tests'", "'sh chance; :'\ntest_build = ['sh chance; :']");
+    let recipe =
+        RECIPE.replace("'make'", "'sh chance; :'").replace("'sh run-tests'", "'sh chance; :'\ntest_build = ['true']");
     project.place.write("recipe.toml", recipe);
     let patches = ["echo >> tool.c", "echo >> calc.c"].map(|edit| project.patch(edit));
     for (row, flags) in [(project.row(SweBenchC), &[][..]), (scripted, &["--recipe", "recipe.toml"])] {
