@@ -124,10 +124,11 @@ impl<'a> Summary<'a> {
         for (doer, deed) in &history.deeds[position..] {
             let (is_ours, is_in_probe) = (history.is_within(*doer, span), history.spans[*doer].probe.is_some());
             match deed {
-                Deed::Printed { to, fd, bytes } if is_ours => match context.descriptors.output(*to, *fd) {
-                    Some(output) => summary.print(output.number, bytes),
-                    None => {}
-                },
+                Deed::Printed { to, fd, bytes } if is_ours => context
+                    .descriptors
+                    .output(*to, *fd)
+                    .into_iter()
+                    .for_each(|output| summary.print(output.number, bytes)),
                 Deed::Altered(file) if is_ours && context.descriptors.output(*file, -1).is_some() => {
                     return Err("it rewrites a file that it was given open".into());
                 }
@@ -266,7 +267,7 @@ impl<'a> Summary<'a> {
             let is_in_new_directory = self.touches.get(parent(path)).is_some_and(|up| !up.before.entry.is_directory());
             // The next run's temporary files will have other names.
             let is_temporary = touch.is_written && touch.before.entry == Entry::Absent && path.starts_with("/tmp/cc");
-            !is_in_new_directory && !(is_temporary && Seen::at(path).entry == Entry::Absent)
+            !(is_in_new_directory || (is_temporary && Seen::at(path).entry == Entry::Absent))
         };
         let mut inputs: Vec<_> = self.touches.iter().filter(is_input).collect();
         // The project's own files first: they are what differs, so a miss is found at once.

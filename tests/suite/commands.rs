@@ -15,7 +15,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 /// Makes a script costly enough to be recorded.
-const BUSY: &str = "i=0; while [ $i -lt 30000 ]; do i=$((i + 1)); done\n";
+const BUSY: &str = "i=0; while [ $i -lt 60000 ]; do i=$((i + 1)); done\n";
 const EVERY_FILE: &str = r#"echo 'PASS: adds'; find . -name .git -prune -o -printf '%p:%y:%m:%l\n' | while read -r entry; do
     echo "PASS: $entry:$(cksum 2> /dev/null < "${entry%%:*}" | tr ' ' -)"; done"#;
 
@@ -85,7 +85,7 @@ fn a_command_runs_when_what_it_learnt_has_changed() {
 
 fn what_cannot_be_replayed_always_runs() {
     let cases = [
-        ("background", "sleep 0.5 &", "leaves a process running"),
+        ("background", "sleep 60 &", "leaves a process running"),
         ("clock", "date +%N > /dev/null", "says something else"),
         ("failure", "exit 1", "it failed"),
         ("folder", "mv data/folder data/moved", "renames the directory"),
