@@ -6,7 +6,8 @@ use serde::Serialize;
 
 use super::Plan;
 use super::job::Evidence;
-use super::record::{Flag, Logs, Outcome, Reused, Verdict};
+use super::record::{Audit, Flag, Logs, Outcome, Reused, Verdict};
+use crate::base::notice;
 use crate::base::text::one_line;
 use crate::base::units::rounded;
 use crate::dataset::{Dialect, Instance};
@@ -71,7 +72,35 @@ pub fn outcome(plan: &Plan, evidence: &Evidence) -> Outcome {
     judge(plan, evidence, &parse(plan, evidence)).0
 }
 
-pub fn decide(plan: &Plan, evidence: Evidence) -> (Verdict, Logs) {
+pub struct Decided {
+    pub verdict: Verdict,
+    pub logs: Logs,
+    /// Neither a limit nor the host can have had a hand in it.
+    pub is_repeatable: bool,
+}
+
+impl Decided {
+    pub fn new(plan: &Plan, evidence: Evidence) -> Self {
+        let was_disturbed = evidence.was_disturbed();
+        let (verdict, logs) = decide(plan, evidence);
+        let is_repeatable = verdict.outcome == Outcome::Resolved || (verdict.limit.is_none() && !was_disturbed);
+        Self { verdict, logs, is_repeatable }
+    }
+
+    /// Whichever stands after an audit of the job called `name`.
+    pub fn against(mut self, mut cold: Self, name: &str) -> Self {
+        let Some(difference) = self.verdict.difference_from(&cold.verdict) else {
+            self.verdict.audit = Some(Audit::Agrees);
+            return self;
+        };
+        notice::say(format!("AUDIT FAILED for {name}: {difference}; the result from scratch stands"));
+        cold.verdict.audit = Some(Audit::Differs);
+        cold.verdict.flags.push(Flag::AuditMismatch);
+        cold
+    }
+}
+
+fn decide(plan: &Plan, evidence: Evidence) -> (Verdict, Logs) {
     let results = parse(plan, &evidence);
     let (outcome, reason) = judge(plan, &evidence, &results);
     let mut verdict = Verdict::without_tests(plan.instance, outcome, &reason);

@@ -20,7 +20,9 @@ use crate::tree;
 const SCRIPT_PATH: &str = "/eval.sh";
 /// Puts a script before each of GCC's names on the PATH. The last of the LTO options wins.
 const WITHOUT_LTO: &str = r#"cd /usr/bin && for name in {,x86_64-linux-gnu-}{cc,c++,gcc,g++}{,-[0-9]*}; do
-    [ ! -x "$name" ] || printf '#!/bin/sh\nexec /usr/bin/%s "$@" -fno-lto\n' "$name" > "/usr/local/bin/$name" || exit
+    [ -x "$name" ] || continue
+    rm -f "/usr/local/bin/$name"
+    printf '#!/bin/sh\nexec /usr/bin/%s "$@" -fno-lto -fno-whole-program\n' "$name" > "/usr/local/bin/$name" || exit
 done; chmod +x /usr/local/bin/*"#;
 
 /// One command of the build or the test step.

@@ -15,12 +15,13 @@ use std::time::Instant;
 
 use admission::Admission;
 use anyhow::{Result, bail, ensure};
+use decide::Decided;
 pub use decide::Lists;
 use job::{Evidence, Job};
 pub use plan::{Choices, Plan, Trades};
 use prepare::Prepared;
 pub use record::{Audit, Graded, Outcome, Record};
-use record::{Digests, Flag, Logs, Reused, Verdict};
+use record::{Digests, Logs, Reused, Verdict};
 
 use crate::base::digest::Digest;
 use crate::base::parallel::Once;
@@ -156,33 +157,34 @@ impl<'a> Grader<'a> {
         on_ready();
         let prepared = prepared?;
         let key = key_for(&prepared.inputs);
-        let evidence = self.gather_evidence(plan, prepared, patch, prepared.record.is_some())?;
         let name = format!("{} #{index}", plan.instance.id);
+        let evidence = self.gather_evidence(plan, prepared, patch, prepared.record.is_some())?;
         self.explain(&name, &evidence.findings);
-        let was_disturbed = evidence.was_disturbed();
         let ran_tests = evidence.progress.test.is_some() && evidence.progress.stopped_at.is_none();
-        let (mut verdict, logs) = decide::decide(plan, evidence);
+        let mut decided = Decided::new(plan, evidence);
         if occasion.is_audited {
-            let (mut cold, cold_logs) = decide::decide(plan, self.gather_evidence(plan, prepared, patch, false)?);
-            if let Some(difference) = verdict.difference_from(&cold) {
-                notice::say(format!("AUDIT FAILED for {name}: {difference}; the result from scratch stands"));
-                cold.audit = Some(Audit::Differs);
-                cold.flags.push(Flag::AuditMismatch);
-                return Ok((cold, cold_logs));
+            decided = decided.against(Decided::new(plan, self.gather_evidence(plan, prepared, patch, false)?), &name);
+        }
+        if !self.manner.cold {
+            self.keep(key, &decided);
+            if ran_tests && store.reference::<Lasted>(Kind::Duration, plan.identity).is_none() {
+                let lasted = Lasted { seconds: decided.verdict.seconds["total"] };
+                let _ = store.add_reference(Kind::Duration, plan.identity, &lasted);
             }
-            verdict.audit = Some(Audit::Agrees);
         }
-        if ran_tests && !self.manner.cold && store.reference::<Lasted>(Kind::Duration, plan.identity).is_none() {
-            let _ = store.add_reference(Kind::Duration, plan.identity, &Lasted { seconds: verdict.seconds["total"] });
-        }
-        let is_repeatable = verdict.outcome == Outcome::Resolved || (verdict.limit.is_none() && !was_disturbed);
-        if is_repeatable
-            && !self.manner.cold
-            && let Err(error) = store.add_result(key, &record::to_stored(&verdict, &logs))
-        {
+        Ok((decided.verdict, decided.logs))
+    }
+
+    fn keep(&self, key: Digest, Decided { verdict, logs, is_repeatable }: &Decided) {
+        let entry = match is_repeatable {
+            true => record::to_stored(verdict, logs),
+            // An empty entry hides the result that the audit has refuted.
+            false if verdict.audit == Some(Audit::Differs) => Vec::new(),
+            false => return,
+        };
+        if let Err(error) = self.builder.store.add_result(key, &entry) {
             notice::say_once(format!("results cannot be stored for reuse: {error}"));
         }
-        Ok((verdict, logs))
     }
 
     fn explain(&self, name: &str, findings: &Findings) {

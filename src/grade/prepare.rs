@@ -64,6 +64,8 @@ impl Grader<'_> {
         let work = (&plan.instance.test_patch, &plan.steps, &plan.test_build, plan.trades.no_lto);
         // On another kind of host, or with other cores, few commands would be replayed.
         let place = (host::kind(), self.builder.options.backend, plan.limits.cpus);
+        // What was built with more memory might not have been with less.
+        let work = (work, plan.limits.memory);
         let key = Digest::of_json(&("build", reuse::REVISION, rootfs, sources, work, place));
         let usual = Limits::default();
         let limits = Limits {
@@ -144,8 +146,14 @@ impl Grader<'_> {
 /// Keys of the families of builds that this one is likely to resemble, closest first. All are of its own project.
 fn kin(plan: &Plan, inputs: &Inputs) -> Vec<Digest> {
     let instance = plan.instance;
-    let project =
-        (reuse::REVISION, instance.repo.to_lowercase(), &inputs.rootfs.0, &plan.directory, plan.trades.no_lto);
+    let project = (
+        reuse::REVISION,
+        instance.repo.to_lowercase(),
+        &inputs.rootfs.0,
+        &plan.directory,
+        plan.trades.no_lto,
+        plan.limits.memory,
+    );
     [("commit", instance.base_commit.as_str()), ("version", &instance.version), ("project", "")]
         .map(|likeness| Digest::of_json(&(&project, likeness)))
         .into()

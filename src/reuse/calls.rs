@@ -151,6 +151,8 @@ pub fn decode(pid: i32, number: i64, arguments: [u64; 6]) -> Option<Vec<Access>>
         SYS_pwrite64 | SYS_ftruncate | SYS_sendfile => Some(vec![Access::Alter(a as i32)]),
         SYS_copy_file_range | SYS_splice => Some(vec![Access::Alter(c as i32)]),
         SYS_connect => caller.connect(b),
+        // The filter stops at these four only when they wait for no descriptor.
+        SYS_select | SYS_pselect6 | SYS_poll | SYS_ppoll => Some(vec![Access::Sleep]),
         SYS_nanosleep | SYS_clock_nanosleep => Some(vec![Access::Sleep]),
         _ => None,
     }

@@ -22,12 +22,17 @@ struct Touch<'a> {
     is_written: bool,
     is_removed: bool,
     is_stirred: bool,
+    /// How many entries the command had made when it last made this one.
+    birth: usize,
 }
 
 #[derive(Default)]
 struct Summary<'a> {
     touches: HashMap<&'a str, Touch<'a>>,
     printed: Vec<(i32, Vec<u8>)>,
+    /// When each file that it was given open was last printed to.
+    printed_at: HashMap<Identity, i64>,
+    births: usize,
     probes: Vec<Probe>,
     has_left_the_toolchain: bool,
     written_by_others: HashSet<&'a str>,
@@ -91,7 +96,7 @@ pub fn probe(history: &History, (span, start): (SpanId, &Start), status: Status)
     let mut said = [Vec::new(), Vec::new()];
     for (_, deed) in history.deeds[start.position..].iter().filter(|(doer, _)| history.is_within(*doer, span)) {
         match deed {
-            Deed::Printed { to, fd, bytes } => match context.descriptors.find(*to, *fd).map(|found| found.number) {
+            Deed::Printed { to, fd, bytes, .. } => match context.descriptors.find(*to, *fd).map(|found| found.number) {
                 Some(number @ (1 | 2)) => said[number as usize - 1].extend(bytes),
                 Some(_) => return Err(format!("{} prints elsewhere", invocation.describe())),
                 None => {}
@@ -124,11 +129,12 @@ impl<'a> Summary<'a> {
         for (doer, deed) in &history.deeds[position..] {
             let (is_ours, is_in_probe) = (history.is_within(*doer, span), history.spans[*doer].probe.is_some());
             match deed {
-                Deed::Printed { to, fd, bytes } if is_ours => context
-                    .descriptors
-                    .output(*to, *fd)
-                    .into_iter()
-                    .for_each(|output| summary.print(output.number, bytes)),
+                Deed::Printed { to, fd, bytes, time } if is_ours => {
+                    if let Some(output) = context.descriptors.output(*to, *fd) {
+                        summary.print(output.number, bytes);
+                        summary.printed_at.extend(time.map(|time| (*to, time)));
+                    }
+                }
                 Deed::Altered(file) if is_ours && context.descriptors.output(*file, -1).is_some() => {
                     return Err("it rewrites a file that it was given open".into());
                 }
@@ -159,7 +165,7 @@ impl<'a> Summary<'a> {
             Deed::Listed { path, names } => {
                 self.touches.get_mut(&**path).ok_or_else(|| unseen(path))?.listings.push(names)
             }
-            Deed::Wrote { path, removes } => {
+            Deed::Wrote { path, removes, creates } => {
                 let touch = self.touches.get_mut(&**path).ok_or_else(|| unseen(path))?;
                 if !touch.is_written
                     && !removes
@@ -168,12 +174,16 @@ impl<'a> Summary<'a> {
                     return Err(format!("it changes {path}, which has other names"));
                 }
                 (touch.is_written, touch.is_removed) = (true, touch.is_removed || *removes);
+                if *creates {
+                    self.births += 1;
+                    touch.birth = self.births;
+                }
             }
             Deed::Stirred(path) => self.touches.get_mut(&**path).ok_or_else(|| unseen(path))?.is_stirred = true,
             Deed::Probed(probe) if !self.probes.contains(probe) => self.probes.push((**probe).clone()),
             Deed::LeftTheToolchain => self.has_left_the_toolchain = true,
             Deed::Spoilt(why) => return Err(why.to_string()),
-            Deed::Probed(_) | Deed::Printed { .. } | Deed::Altered(_) => {}
+            Deed::Failed | Deed::Probed(_) | Deed::Printed { .. } | Deed::Altered(_) => {}
         }
         Ok(())
     }
@@ -188,6 +198,7 @@ impl<'a> Summary<'a> {
             is_written: false,
             is_removed: false,
             is_stirred: false,
+            birth: 0,
         });
         if touch.is_written {
             return Ok(());
@@ -222,7 +233,7 @@ impl<'a> Summary<'a> {
         Ok(())
     }
 
-    /// Looks at every path once more, to see that no input has changed and what has been left. Sorted by path.
+    /// Looks at every path once more, to see that no input has changed and what has been left.
     fn settle(&mut self, hasher: &mut Hasher) -> Result<Vec<Left<'a>>, String> {
         let mut left = Vec::new();
         for (&path, touch) in &mut self.touches {
@@ -237,7 +248,7 @@ impl<'a> Summary<'a> {
             match now.entry {
                 _ if !touch.is_written && !touch.is_stirred => continue,
                 Entry::Absent if is_same => continue,
-                // The write may have failed, and then whatever was read later was the old file.
+                // It was opened for writing, and left as it was.
                 Entry::File { .. } if is_same && now.identity == before.identity => {
                     let content = hasher.content(path, &now).filter(|now| touch.content.is_none_or(|old| old == *now));
                     touch.content = Some(content.ok_or_else(|| format!("{path} changed, and its time did not"))?);
@@ -257,8 +268,14 @@ impl<'a> Summary<'a> {
             };
             left.push((path, !stays, now));
         }
-        left.sort_by_key(|(path, ..)| *path);
-        Ok(left)
+        // Some file systems list a directory in the order that its entries were made.
+        left.sort_by_key(|(path, ..)| (self.touches[path].birth, *path));
+        // A replay prints last.
+        let is_newer = |now: &Seen| now.entry.is_file() && self.printed_at.values().any(|&time| now.modified > time);
+        match left.iter().find(|(.., now)| is_newer(now)) {
+            Some((path, ..)) => Err(format!("it writes {path} after the file that it prints to")),
+            None => Ok(left),
+        }
     }
 
     /// The inputs, and when each was last modified if that is one of them.
@@ -272,37 +289,41 @@ impl<'a> Summary<'a> {
         let mut inputs: Vec<_> = self.touches.iter().filter(is_input).collect();
         // The project's own files first: they are what differs, so a miss is found at once.
         inputs.sort_by_key(|(path, _)| (["/usr", "/lib", "/etc"].iter().any(|dir| path.starts_with(dir)), **path));
+        let mut own = HashMap::<&str, Vec<_>>::new();
+        for (&path, touch) in self.touches.iter().filter(|(_, touch)| touch.is_written) {
+            own.entry(parent(path)).or_default().push((path, &touch.before.entry));
+        }
         let fact = |(&path, touch): (&&str, &Touch)| {
             let before = &touch.before;
             let time = touch.depth.has(Depth::AGE).then_some(before.modified);
             let age = time.map(|time| Age::of(time).ok_or_else(|| format!("{path} is from the future"))).transpose()?;
             let size = touch.depth.has(Depth::SIZE).then_some(before.size);
-            let content = if before.entry.is_directory() { self.names_before(path, touch)? } else { touch.content };
+            let content = if before.entry.is_directory() {
+                names_before(path, touch, own.get(path).map_or(&[], Vec::as_slice))?
+            } else {
+                touch.content
+            };
             Ok((Fact { path: path.to_owned(), entry: before.entry.clone(), size, content, age }, time))
         };
         inputs.into_iter().map(fact).collect()
     }
+}
 
-    /// A directory's entries as they were before the command added and removed its own.
-    fn names_before(&self, directory: &str, touch: &Touch) -> Result<Option<Digest>, String> {
-        if touch.listings.is_empty() {
-            return Ok(None);
+/// A directory's entries as they were before the command changed its `own`.
+fn names_before(directory: &str, touch: &Touch, own: &[(&str, &Entry)]) -> Result<Option<Digest>, String> {
+    let digests = touch.listings.iter().map(|&names| {
+        let mut names = names.clone();
+        for (path, before) in own {
+            let name = path.rsplit('/').next().unwrap_or_default();
+            names.remove(name);
+            names.extend(before.letter().map(|letter| (name.to_owned(), letter)));
         }
-        let own: Vec<_> =
-            self.touches.iter().filter(|(path, own)| own.is_written && parent(path) == directory).collect();
-        let digests = touch.listings.iter().map(|&names| {
-            let mut names = names.clone();
-            for (path, own) in &own {
-                let name = path.rsplit('/').next().unwrap_or_default();
-                names.remove(name);
-                names.extend(own.before.entry.letter().map(|letter| (name.to_owned(), letter)));
-            }
-            Digest::of_json(&names)
-        });
-        match Vec::from_iter(digests.collect::<HashSet<_>>())[..] {
-            [digest] => Ok(Some(digest)),
-            _ => Err(format!("{directory} changed while it ran")),
-        }
+        Digest::of_json(&names)
+    });
+    match Vec::from_iter(digests.collect::<HashSet<_>>())[..] {
+        [] => Ok(None),
+        [digest] => Ok(Some(digest)),
+        _ => Err(format!("{directory} changed while it ran")),
     }
 }
 
@@ -310,8 +331,9 @@ fn stamps(left: &[Left], input_times: &[Option<i64>], began: i64) -> Result<Vec<
     let mut new: Vec<i64> = left.iter().map(|(.., now)| now.modified).filter(|&time| time >= began).collect();
     new.sort_unstable();
     new.dedup();
+    let inputs: HashMap<_, _> = input_times.iter().copied().zip(0..).collect();
     let stamp = |(path, _, now): &Left| {
-        let like = || input_times.iter().position(|&time| time == Some(now.modified)).map(Stamp::Like);
+        let like = || inputs.get(&Some(now.modified)).copied().map(Stamp::Like);
         match (Age::of(now.modified), new.binary_search(&now.modified)) {
             (Some(Age::Fresh), Ok(rank)) => Some(Stamp::New(rank + 1)),
             (Some(Age::Old(time)), _) if !now.entry.is_directory() => Some(Stamp::Old(time)),
@@ -325,10 +347,13 @@ fn stamps(left: &[Left], input_times: &[Option<i64>], began: i64) -> Result<Vec<
 
 fn order(summary: &Summary, facts: &[Fact], times: &[Option<i64>], stamps: &[Stamp]) -> Vec<Vec<usize>> {
     // Which of several equally old inputs a time was copied from is not known, so they must stay equal.
-    let is_copied = |time| stamps.iter().any(|stamp| matches!(*stamp, Stamp::Like(input) if times[input] == time));
+    let copied: HashSet<_> = stamps
+        .iter()
+        .filter_map(|stamp| if let Stamp::Like(input) = *stamp { Some(times[input]) } else { None })
+        .collect();
     let mut by_time = BTreeMap::<_, Vec<usize>>::new();
     for (at, fact) in facts.iter().enumerate().filter(|(_, fact)| fact.age == Some(Age::Fresh)) {
-        if summary.touches[fact.path.as_str()].depth.has(Depth::ORDER) || is_copied(times[at]) {
+        if summary.touches[fact.path.as_str()].depth.has(Depth::ORDER) || copied.contains(&times[at]) {
             by_time.entry(times[at]).or_default().push(at);
         }
     }

@@ -28,17 +28,22 @@ pub enum Deed {
         path: Rc<str>,
         names: Box<Names>,
     },
-    /// May change what is at `path`, which has been looked at just before.
+    /// Changes what is at `path`, which has been looked at just before.
     Wrote {
         path: Rc<str>,
         removes: bool,
+        creates: bool,
     },
+    /// A change whose call then failed.
+    Failed,
     /// Adds or removes an entry of this directory, which changes its time.
     Stirred(Rc<str>),
+    /// `time` is the new time of modification, for a regular file.
     Printed {
         to: Identity,
         fd: i32,
         bytes: Box<[u8]>,
+        time: Option<i64>,
     },
     /// Changed an open file in a way that printing to it does not reproduce.
     Altered(Identity),
@@ -134,6 +139,9 @@ impl History {
         if hints.reads_the_clock && invocation.program.is_toolchain() {
             self.spoil(span, "a compiler's arguments mention the clock");
         }
+        if invocation.executable == "/usr/bin/git" && self.spans[span].probe.is_none() {
+            self.spoil(span, "it runs git, whose index knows files by their inodes");
+        }
         self.access(span, "/", &invocation.directory, true, Use::Check);
         for path in [&invocation.executable, LOADER] {
             self.access(span, "/", path, true, Use::Execute);
@@ -210,7 +218,7 @@ impl History {
         };
         self.rearrangements += u64::from(removes && !seen.entry.is_file());
         self.look(span, path, seen, depth);
-        self.wrote(span, path, removes);
+        self.wrote(span, path, removes, is_absent || purpose == Use::MoveOnto);
         if removes || is_absent {
             self.stirred(span, paths::parent(path));
         }
@@ -227,7 +235,9 @@ impl History {
             Program::Shell => plain.without(Depth::SIZE),
             Program::FileTool if seen.entry.is_directory() => plain,
             Program::Driver | Program::Stage | Program::Linker | Program::Plain => plain,
-            Program::FileTool | Program::BuildTool | Program::Probe | Program::Other => timed,
+            Program::FileTool | Program::BuildTool | Program::Probe => timed,
+            // It may ask an open file for its time, which is not watched.
+            Program::Other => timed | Depth::ORDER,
         }
     }
 
@@ -288,8 +298,17 @@ impl History {
         is_empty
     }
 
-    pub fn wrote(&mut self, span: SpanId, path: &str, removes: bool) {
-        self.deeds.push((span, Deed::Wrote { path: path.into(), removes }));
+    pub fn wrote(&mut self, span: SpanId, path: &str, removes: bool, creates: bool) {
+        self.deeds.push((span, Deed::Wrote { path: path.into(), removes, creates }));
+    }
+
+    /// Takes back the changes among the deeds of one call. What it looked at stays an input.
+    pub fn retract(&mut self, call: std::ops::Range<usize>) {
+        for (_, deed) in &mut self.deeds[call] {
+            if matches!(deed, Deed::Wrote { .. } | Deed::Stirred(_)) {
+                *deed = Deed::Failed;
+            }
+        }
     }
 
     pub fn stirred(&mut self, span: SpanId, directory: &str) {

@@ -24,7 +24,7 @@ use crate::sandbox::Observe;
 use crate::sandbox::trace::Tracer;
 
 /// Raise it when a change makes older records unsafe or unreadable.
-pub const REVISION: u32 = 2;
+pub const REVISION: u32 = 3;
 /// Where the record is, inside a sandbox.
 pub const DIRECTORY: &str = "/.proofbox";
 /// Where another build's record is while this one is made, if there is one to draw on.

@@ -25,7 +25,7 @@ const PLAIN: &[&str] = &[
     "objdump", "readlink", "realpath", "rm", "rmdir", "sed", "sort", "tail", "tr", "uname", "uniq", "wc",
 ];
 const GIT_QUESTIONS: &[&str] =
-    &["describe", "diff", "diff-index", "log", "ls-files", "rev-list", "rev-parse", "show", "show-ref", "status"];
+    &["describe", "diff", "log", "ls-files", "rev-list", "rev-parse", "show", "show-ref", "status"];
 
 impl Program {
     pub fn of(executable: &str, arguments: &[String]) -> Self {
@@ -40,7 +40,7 @@ impl Program {
             ("collect2" | "ld.bfd", _) => Self::Linker,
             ("dash" | "bash", _) => Self::Shell,
             ("make" | "cmake" | "ninja" | "env" | "nice" | "xargs", _) => Self::BuildTool,
-            ("ar" | "cp" | "mv" | "ranlib" | "tar" | "touch", _) => Self::FileTool,
+            ("ar" | "cp" | "mv" | "ranlib" | "tar", _) => Self::FileTool,
             ("perl", _) if ["/usr/bin/auto", "/usr/bin/aclocal"].iter().any(|tool| subject.starts_with(tool)) => {
                 Self::FileTool
             }

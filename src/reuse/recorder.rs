@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 
 use super::calls::{self, Access};
-use super::facts::{Depth, Identity, Seen};
+use super::facts::{Depth, Entry, Identity, Seen};
 use super::history::{Deed, History, Span, SpanId, Start};
 use super::invocation::{Context, Invocation};
 use super::program::Program;
@@ -47,6 +48,8 @@ struct Recorder {
     history: History,
     processes: HashMap<i32, Process>,
     printing: HashMap<i32, Printing>,
+    /// The deeds of calls that change files, which stand only if the call succeeds.
+    changing: HashMap<i32, std::ops::Range<usize>>,
     printed: u64,
     loose: Vec<Loose>,
     writer: Writer,
@@ -55,16 +58,17 @@ struct Recorder {
 }
 
 pub fn run(tracer: &mut Tracer, scope: Scope) -> io::Result<Findings> {
-    let (processes, printing, loose, findings) = Default::default();
+    let (processes, printing, changing, loose, findings) = Default::default();
     let (history, writer, donor) = (History::new(), Writer::open()?, Record::open(DONOR_DIRECTORY).ok());
-    let mut recorder = Recorder { scope, history, processes, printing, printed: 0, loose, writer, donor, findings };
+    let mut recorder =
+        Recorder { scope, history, processes, printing, changing, printed: 0, loose, writer, donor, findings };
     while let Some(event) = tracer.next()? {
         match event {
             Event::Forked { parent, child } => recorder.forked(parent, child),
             Event::Executed(pid) => recorder.executed(pid, tracer)?,
             Event::Calling { pid, number, arguments } => {
                 recorder.calling(pid, number, arguments);
-                if recorder.printing.contains_key(&pid) {
+                if recorder.printing.contains_key(&pid) || recorder.changing.contains_key(&pid) {
                     tracer.resume_until_return(pid)?
                 } else {
                     tracer.resume(pid)?
@@ -154,6 +158,7 @@ impl Recorder {
         let Some(accesses) = calls::decode(pid, number, arguments) else {
             return self.history.spoil(span, format!("it makes system call {number} in a way that is not understood"));
         };
+        let first = self.history.deeds.len();
         for access in accesses {
             match access {
                 Access::Path { directory, path, follows, purpose } => {
@@ -167,6 +172,9 @@ impl Recorder {
                 Access::Sleep if self.history.spans[span].may_sleep => {}
                 Access::Sleep => self.history.spoil(span, "it sleeps, perhaps to keep file times apart"),
             }
+        }
+        if self.history.deeds[first..].iter().any(|(_, deed)| matches!(deed, Deed::Wrote { .. })) {
+            self.changing.insert(pid, first..self.history.deeds.len());
         }
     }
 
@@ -198,23 +206,28 @@ impl Recorder {
     }
 
     fn returned(&mut self, pid: i32, value: i64) {
+        if let Some(call) = self.changing.remove(&pid).filter(|_| value < 0) {
+            self.history.retract(call);
+        }
         let Some((Printing { to, fd, bytes, size }, span)) = self.printing.remove(&pid).zip(self.span_of(pid)) else {
             return;
         };
-        let has_grown_by = |count: usize| {
-            size.is_none_or(|size| descriptors::metadata(pid, fd).is_some_and(|file| file.len() == size + count as u64))
-        };
+        let file = size.and_then(|_| descriptors::metadata(pid, fd));
+        let has_grown_by = |count: usize| file.as_ref().map(|file| file.len()) == size.map(|size| size + count as u64);
+        let time = file.as_ref().map(|file| clock::nanoseconds(file.mtime(), file.mtime_nsec()));
         // Whatever did not simply add to the end cannot be done again by printing.
         let deed =
             match usize::try_from(value).ok().filter(|&count| has_grown_by(count)).and_then(|count| bytes.get(..count))
             {
-                Some(written) => Deed::Printed { to, fd, bytes: written.into() },
+                Some(written) => Deed::Printed { to, fd, bytes: written.into(), time },
                 None => Deed::Altered(to),
             };
         self.history.deeds.push((span, deed));
     }
 
     fn ended(&mut self, pid: i32, status: Status, cpu_seconds: f64) -> io::Result<()> {
+        // A call that it died in may have taken effect.
+        self.changing.remove(&pid);
         self.returned(pid, -1);
         let Some(process) = self.processes.remove(&pid) else { return Ok(()) };
         if matches!(status, Status::Signalled(signal) if signal != libc::SIGPIPE) {
@@ -282,10 +295,10 @@ fn relive(history: &mut History, span: SpanId, invocation: &Invocation, run: &Ru
         let before = Seen::at(path).entry;
         history.recall(span, path, Depth::ENTRY);
         match change.product {
-            Some((Product::Directory { mode }, _)) if before == (super::facts::Entry::Directory { mode }) => {
+            Some((Product::Directory { mode }, _)) if before == (Entry::Directory { mode }) => {
                 history.stirred(span, path)
             }
-            _ => history.wrote(span, path, change.removes),
+            _ => history.wrote(span, path, change.removes, change.removes || before == Entry::Absent),
         }
     }
     if run.scope > Scope::Compilers {

@@ -1,6 +1,6 @@
 //! Finding a recorded run whose inputs are all unchanged, and standing in for it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::rc::Rc;
@@ -129,9 +129,10 @@ impl Hit {
         (pid, invocation): (i32, &Invocation),
         tracer: &mut Tracer,
     ) -> io::Result<()> {
-        // Sorted by path, so a directory comes before what it holds.
         let changes = || self.run.changes.iter().map(|change| (invocation.specialise(&change.path), change));
-        for (path, _) in changes().rev().filter(|(_, change)| change.removes) {
+        let removed: BTreeSet<&str> = changes().filter(|(_, change)| change.removes).map(|(path, _)| path).collect();
+        // A directory goes after what it holds.
+        for path in removed.into_iter().rev() {
             std::fs::remove_file(path).or_else(|_| std::fs::remove_dir(path))?;
         }
         changes().try_for_each(|(path, change)| produce(record, path, change))?;

@@ -145,7 +145,7 @@ const QUIET: &[i64] = &[
     SYS_getrusage, SYS_times, SYS_sched_getaffinity, SYS_sched_yield, SYS_uname, SYS_sysinfo, SYS_getrandom, SYS_getuid,
     SYS_geteuid, SYS_getgid, SYS_getegid, SYS_getgroups, SYS_setresuid, SYS_setresgid, SYS_rt_sigaction,
     SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_rt_sigsuspend, SYS_sigaltstack, SYS_alarm, SYS_clock_gettime,
-    SYS_gettimeofday, SYS_time, SYS_poll, SYS_ppoll, SYS_select, SYS_pselect6, SYS_restart_syscall,
+    SYS_gettimeofday, SYS_time, SYS_restart_syscall,
 ];
 
 /// Stops a traced process at every call that may matter to an observer.
@@ -156,5 +156,13 @@ pub fn tracing_filter() -> Vec<sock_filter> {
     let unless_by_descriptor =
         |argument| Rule::When { argument, test: Test::AnyBit(AT_EMPTY_PATH as u32), then: Allow, otherwise: Trace };
     rules.extend([(SYS_newfstatat, unless_by_descriptor(3)), (SYS_statx, unless_by_descriptor(2))]);
+    // Waiting for no descriptor is a way to sleep.
+    let if_none = |argument| Rule::When { argument, test: Test::OneOf(&[0]), then: Trace, otherwise: Allow };
+    rules.extend([
+        (SYS_select, if_none(0)),
+        (SYS_pselect6, if_none(0)),
+        (SYS_poll, if_none(1)),
+        (SYS_ppoll, if_none(1)),
+    ]);
     bpf::compile(&rules, Trace)
 }

@@ -117,6 +117,7 @@ impl Tracer {
                 self.root_ended |= pid == self.root;
                 self.known.remove(&pid);
                 self.scripts.remove(&pid);
+                self.resume_orphans()?;
                 return Ok(Some(Event::Ended { pid, status, cpu_seconds: waited.cpu_seconds }));
             }
             let mut event = None;
@@ -151,7 +152,10 @@ impl Tracer {
                     arguments: [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9],
                 }));
             }
-            libc::PTRACE_EVENT_STOP if !self.known.contains(&pid) => drop(self.early.insert(pid)),
+            libc::PTRACE_EVENT_STOP if !self.known.contains(&pid) => {
+                self.early.insert(pid);
+                self.resume_orphans()?;
+            }
             libc::PTRACE_EVENT_STOP if signal == libc::SIGTRAP => self.resume(pid)?,
             // Job control: it stays stopped until someone continues it.
             libc::PTRACE_EVENT_STOP => ptrace(libc::PTRACE_LISTEN, pid, 0, 0)?,
@@ -162,6 +166,19 @@ impl Tracer {
             _ => ptrace(libc::PTRACE_CONT, pid, 0, signal as u64)?,
         }
         Ok(None)
+    }
+
+    /// A process killed as it forks never reports its child, which would stay stopped for ever.
+    fn resume_orphans(&mut self) -> io::Result<()> {
+        let is_orphan = |pid: &i32| {
+            std::fs::read_to_string(format!("/proc/{pid}/status"))
+                .is_ok_and(|status| status.contains("\nPPid:\t1\n") && status.contains(&format!("\nTgid:\t{pid}\n")))
+        };
+        for pid in self.early.extract_if(is_orphan).collect::<Vec<_>>() {
+            self.known.insert(pid);
+            self.resume(pid)?;
+        }
+        Ok(())
     }
 
     pub fn resume(&self, pid: i32) -> io::Result<()> {

@@ -200,8 +200,8 @@ pub fn writer_name() -> &'static str {
     NAME.get_or_init(|| {
         let mut random = [0; 4];
         let _ = rustix::rand::getrandom(&mut random[..], rustix::rand::GetRandomFlags::empty());
-        let seconds = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        format!("{seconds}-{}-{}-{}", node_name(), std::process::id(), hex::encode(random))
+        let seconds = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+        format!("{seconds:.3}-{}-{}-{}", node_name(), std::process::id(), hex::encode(random))
     })
 }
 

@@ -36,7 +36,7 @@ impl Store {
             let folder = self.root.join("results");
             let mut packs: Vec<PathBuf> =
                 std::fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-            // Oldest first, so that an entry written to replace a damaged one wins.
+            // Oldest first, so that an entry written to replace a damaged or refuted one wins.
             packs.sort();
             let mut places = HashMap::new();
             for pack in packs {

@@ -11,7 +11,7 @@ use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite, Ok(()); a_command_runs_when_what_it_learnt_has_changed, what_cannot_be_replayed_always_runs,
-        mutated_projects_build_as_from_scratch, instances_share_their_builds_and_nothing_else, tests_are_never_replayed);
+        mutated_projects_build_as_from_scratch, instances_share_their_builds_and_nothing_else, tests_are_never_replayed, a_shell_killed_as_it_forks_leaves_nothing_stopped);
 }
 
 /// Makes a script costly enough to be recorded.
@@ -53,18 +53,25 @@ fn a_command_runs_when_what_it_learnt_has_changed() {
         ("copy-time", "cp -p data/stamp copy; find copy -newer README", "echo 1 > data/stamp", "data/stamp has"),
         ("empty", "test -s data/empty && echo full; :", "echo 1 > data/empty", "data/empty has changed"),
         ("environment", "echo $LEVEL", "echo 2 > data/level", "its environment differs"),
+        (
+            "failed-move",
+            "mv data/none data/kept 2> /dev/null; sed -i s/$/!/ data/kept",
+            "echo 1 > data/kept",
+            "data/kept has changed",
+        ),
         ("folder-time", "make -s -f data/rules", "echo 1 > watched/file", "watched has another time"),
         ("git", "git diff --shortstat -- data/asked", "echo 1 > data/asked", "says something else"),
         ("link", "sed 1q data/link/../name", "ln -sfn two/deep data/link", "data/link has changed"),
         ("listing", "touch listed/own; echo listed/*", "touch listed/new", "listed has other entries"),
+        ("lent-time", "touch -r lender lent", "echo 1 > lender/x", "lender has another time"),
         ("mode", "test -x data/tool && echo runs; :", "chmod +x data/tool", "data/tool has changed"),
         ("move", "mv data/from data/to; ln -s to data/alias", "echo other > data/from", "data/from has changed"),
         ("newer", "[ data/a -nt data/b ] && echo newer; :", "echo 1 > data/a", "data/a has another time"),
         ("remove", "rm -r doomed; mkdir -p doomed/new/er", "touch doomed/old/more", "doomed/old has other entries"),
         ("size", "stat -c %s data/sized", "echo longer > data/sized", "data/sized has changed"),
     ];
-    let set_up = "mkdir -p data/one/deep data/two/deep listed watched doomed/old; cd data; touch empty
-        for file in log text stamp level asked tool from a b sized one/deep/x two/deep/x ../listed/x ../watched/file ../doomed/old/x; do echo 0 > $file; done
+    let set_up = "mkdir -p data/one/deep data/two/deep listed watched lender doomed/old; cd data; touch empty
+        for file in kept ../lender/x log text stamp level asked tool from a b sized one/deep/x two/deep/x ../listed/x ../watched/file ../doomed/old/x; do echo 0 > $file; done
         echo one > one/name; echo two > two/name; ln -s one/deep link; printf 'README: watched\n\t@echo stale\n' > rules";
     let (project, row) = with_scripts(&cases.map(|(name, script, ..)| (name, script)), set_up);
     let edits = ["echo >> tool.c"].into_iter().chain(cases.map(|(_, _, edit, _)| edit));
@@ -91,6 +98,9 @@ fn what_cannot_be_replayed_always_runs() {
         ("folder", "mv data/folder data/moved", "renames the directory"),
         ("hard-link", "echo 1 > one; ln one two", "not a plain file"),
         ("kernel", "cat /proc/uptime > /dev/null", "/proc/uptime"),
+        ("nap", "perl -e 'select undef, undef, undef, 0.01'", "it sleeps"),
+        ("order", "echo early; sh steps/failure; touch late", "after the file that it prints to"),
+        ("other-git", "git update-index -q --refresh; :", "it runs git"),
         ("own-git", "echo 1 >> data/level; git diff --shortstat -- data/level", "which it also writes"),
         ("seek", "perl -e 'syswrite STDOUT, q(abc); sysseek STDOUT, 0, 0; syswrite STDOUT, q(x)'", "rewrites a file"),
         ("sleep", "sleep 0.01", "it sleeps"),
@@ -238,4 +248,13 @@ fn tests_are_never_replayed() {
         assert_eq!(records[0]["reused"]["commands"], 1);
         assert_ne!(records[0]["tests"], records[1]["tests"]);
     }
+}
+
+fn a_shell_killed_as_it_forks_leaves_nothing_stopped() {
+    let project = Project::new();
+    let kills =
+        "for i in $(seq 150); do x=$( (for j in $(seq 500); do (:) & done) & sleep 0.005; kill -9 $! ); done; make";
+    let row = with_build(&project, kills);
+    let ran = project.eval(&row, &[project.patch("echo >> calc.c")], &["--timeout", "200"]).expect(0);
+    assert!(ran.records()[0]["resolved"] == true && !ran.stderr.contains("from scratch"), "{}", ran.stderr);
 }

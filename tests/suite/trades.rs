@@ -22,6 +22,7 @@ fn an_audit_samples_and_reports_a_difference() {
         assert_eq!(records.iter().filter(|record| record["reused"]["result"] == true).count(), stored);
     }
     let only_warm = [project.fix_that_runs("test -d /.proofbox")];
+    assert_eq!(project.eval(&row, &only_warm, &[]).records()[0]["outcome"], "resolved");
     let ran = project.eval(&row, &only_warm, &["--audit", "0.05"]).expect(1);
     let record =
         ran.saying("AUDIT FAILED for acme__calc-7 #0: it is resolved with reuse and build_failed").records().remove(0);
@@ -29,6 +30,8 @@ fn an_audit_samples_and_reports_a_difference() {
         [&record["outcome"], &record["audit"], &record["flags"]],
         [&json!("build_failed"), &json!("differs"), &json!(["audit_mismatch"])]
     );
+    let again = project.eval(&row, &only_warm, &[]).records().remove(0);
+    assert_eq!((&again["outcome"], &again["reused"]["result"]), (&json!("build_failed"), &json!(true)));
     for share in ["5", "-0.1", "NaN", "5%"] {
         project.eval(&row, &only_warm, &[&format!("--audit={share}")]).expect(2).saying("from 0 to 1");
     }
