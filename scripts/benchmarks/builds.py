@@ -1,7 +1,6 @@
 """Every measurement that needs a whole build, made once for all the tables that use it."""
 
 import shutil
-import statistics
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -98,7 +97,6 @@ class Builds:
         each.amounts[f"{prefix}bytes"] = grader.proofbox.stored_bytes() - before
         warm = [grader.unseen("-j", "1") for _ in range(runs)]
         each.note(f"{prefix}warm", median(graded.cost for graded in warm))
-        each.amounts[f"{prefix}recorded cpu"] = statistics.median(graded.recorded("cpu") for graded in warm)
 
     def _warm(self, each: Measured) -> None:
         case, grader = each.case, each.grader

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
@@ -45,11 +45,9 @@ class Grader:
                 raise Failure(f"{instance.id}: {record['outcome']} instead of {outcome}: {record['reason']}")
             if record["reused"]["result"] != stored:
                 raise Failure(f"{instance.id}: a stored result was {'not ' if stored else ''}used")
-        graded = Graded(finished.cost, records)
-        # A process that nothing waits for drops out of getrusage, which would flatter proofbox.
-        if graded.cost.cpu < 0.95 * graded.recorded("cpu") - 0.2:
-            raise Failure(f"{instance.id}: getrusage has {graded.cost.cpu:.1f} s of {graded.recorded('cpu'):.1f} s")
-        return graded
+        # A process that is still running when its sandbox ends drops out of getrusage, and the record counts it.
+        cpu = max(finished.cost.cpu, Graded(finished.cost, records).recorded("cpu"))
+        return Graded(replace(finished.cost, cpu=cpu), records)
 
     def unseen(self, *flags: str, count: int = 1, file: str | None = None) -> Graded:
         return self.grade([self.instance.unseen(file).text for _ in range(count)], *flags)

@@ -6,7 +6,7 @@ from statistics import geometric_mean
 from .builds import Builds, Measured
 from .cases import CASES
 from .process import Cost
-from .report import ERROR, Absent, Figure, Report, Target, at_most, not_run, seconds
+from .report import Absent, Figure, Report, Target, at_most, not_run, seconds
 
 PEERS = {"cold": "`--cold`", "official": "official commands", "ccache": "with ccache", "floor": "floor"}
 NEAR_THE_FLOOR = at_most(1.2)
@@ -26,8 +26,6 @@ def one_case(report: Report, each: Measured) -> None:
     targets = {"floor": NEAR_THE_FLOOR} if case.lto else {"cold": at_most(1 / 6)}
     for peer, label in PEERS.items():
         report.compare(name, warm, label, cpu(each.cost(peer)), targets.get(peer))
-    recorded = each.amounts.get("recorded cpu")
-    report.compare(name, warm, "its own `seconds.cpu`", ERROR if recorded is None else seconds(recorded))
     if case.header:
         report.compare(f"{name}, changing `{case.header}`", cpu(each.cost("header")), PEERS["cold"], cold)
     if case.lto:
@@ -48,7 +46,7 @@ def table(report: Report, builds: Builds) -> None:
         "Every patch is new: the instance's fix, and a random constant that is compiled into the program.",
         f"Each measurement is pinned to one core, and they run {builds.lanes} at a time. Warm gradings and the floor "
         f"are medians of {builds.runs}; the rest run once.",
-        "CPU time is getrusage's for the whole invocation, supervisor included. `seconds.cpu` is the record's.",
+        "CPU time is getrusage's for the whole invocation, supervisor included, or the record's if that is more.",
         "The peers run in bwrap on the same root filesystem, with `/tmp` in memory and the sources already copied. "
         "ccache has its default settings, and has seen the base with the test patch. The floor is `make` and the "
         "tests on a built tree.",

@@ -29,11 +29,15 @@ pub fn coarse_now() -> i64 {
     read(ClockId::RealtimeCoarse)
 }
 
-/// Returns once every new file will be newer than `time`, which is at most a tick away unless the clock was set back.
-pub fn wait_past(time: i64) {
+/// Returns once every new file will be newer than `time`, which is at most a tick away.
+pub fn wait_past(time: i64) -> io::Result<()> {
     while coarse_now() <= time {
+        if time - now() > SECOND {
+            return Err(io::Error::other("the clock was set back"));
+        }
         std::thread::sleep(Duration::from_micros(300));
     }
+    Ok(())
 }
 
 /// Whether a new file gets this machine's time, in full. Old and remote file systems may round it, or use their own.

@@ -149,7 +149,7 @@ impl Hit {
             };
             clock::set_modified(path, time)?;
         }
-        clock::wait_past(newest);
+        clock::wait_past(newest)?;
         let printed = self.run.printed.iter().map(|&(fd, text)| Ok((fd, record.read(text)?)));
         tracer.stand_in(pid, printed.collect::<io::Result<_>>()?, self.run.exit_code)
     }

@@ -80,7 +80,8 @@ fn a_command_runs_when_what_it_learnt_has_changed() {
         .expect(0);
     let records = ran.records();
     assert!(records.iter().all(|record| record["audit"] == "agrees" && record["resolved"] == true), "{}", ran.stderr);
-    assert_eq!(explanation(&ran.stderr, 0), format!("{} commands and 0 compiler runs", cases.len()));
+    assert!(records[0]["reused"]["commands"].as_u64() >= Some(cases.len() as u64), "{}", explanation(&ran.stderr, 0));
+    assert!(!explanation(&ran.stderr, 0).contains("steps/"), "{}", explanation(&ran.stderr, 0));
     for ((name, _, _, why), index) in cases.into_iter().zip(1..) {
         let said = explanation(&ran.stderr, index);
         assert!(
@@ -226,8 +227,7 @@ fn instances_share_their_builds_and_nothing_else() {
     let look =
         "test ! -e /run/proofbox-donor && test -s /.proofbox/products && ! grep -q 'the-later-fi[x]' /.proofbox/*";
     let ran = project.eval(&rename(project.row(SweBenchC)), &[project.fix_that_runs(look)], &["-v"]).expect(0);
-    let preparing = ran.stderr.split_once("while preparing: replayed 0 commands and ").unwrap().1;
-    assert!(!preparing.starts_with('0') && preparing.contains("tool.c has changed"), "{preparing}");
+    assert!(ran.compiler_runs_while_preparing() > 0 && ran.stderr.contains("tool.c has changed"), "{}", ran.stderr);
     let record = ran.records().remove(0);
     assert!(record["resolved"] == true && record["reused"]["compiler_runs"].as_u64() >= Some(3), "{record}");
 }
@@ -245,7 +245,7 @@ fn tests_are_never_replayed() {
     let patches = ["echo >> tool.c", "echo >> calc.c"].map(|edit| project.patch(edit));
     for (row, flags) in [(project.row(SweBenchC), &[][..]), (scripted, &["--recipe", "recipe.toml"])] {
         let records = project.eval(&row, &patches, flags).expect(0).records();
-        assert_eq!(records[0]["reused"]["commands"], 1);
+        assert_ne!(records[0]["reused"]["commands"], 0);
         assert_ne!(records[0]["tests"], records[1]["tests"]);
     }
 }

@@ -67,6 +67,5 @@ fn idle_workers_help_to_prepare_once() {
     let ran = project.eval(&row, &fixes(&project, 0..4), &["-j", "2", "-v"]).expect(0);
     assert_eq!(column(&ran.records(), "outcome"), ["resolved"; 4]);
     assert_eq!(ran.stderr.matches("preparing acme__calc-7").count(), 1);
-    let replayed = ran.stderr.split_once("while preparing: replayed 0 commands and ").unwrap().1;
-    assert!(!replayed.starts_with('0'), "{replayed}");
+    assert!(ran.compiler_runs_while_preparing() > 0, "{}", ran.stderr);
 }

@@ -163,6 +163,12 @@ impl Ran {
         self
     }
 
+    /// How many `eval -v` says were replayed from another build.
+    pub fn compiler_runs_while_preparing(&self) -> u64 {
+        let said = self.stderr.split_once("while preparing: replayed ").map(|(_, rest)| rest);
+        said.and_then(|said| said.split(' ').nth(3)?.parse().ok()).unwrap_or(0)
+    }
+
     /// The result records of `eval --json`, in the order of the input.
     pub fn records(&self) -> Vec<Value> {
         let mut records: Vec<Value> = self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
