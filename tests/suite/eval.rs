@@ -16,7 +16,7 @@ pub fn register(suite: &mut Suite) {
         reports_have_swe_benchs_shape,
         limits_are_outcomes_and_spare_the_next_job,
         a_test_patch_that_does_not_apply_is_our_fault,
-        a_script_is_judged_by_what_it_ran,
+        a_script_is_judged_by_what_it_ran, a_patch_for_the_parent_is_merged_three_ways,
         bad_input_is_refused_before_any_work,
         a_damaged_store_costs_time_and_never_a_verdict,
     );
@@ -245,6 +245,25 @@ fn a_script_is_judged_by_what_it_ran() {
     assert_eq!(grade("(sh run-tests) | cat", "sh run-tests; exit", FIX), "tests_failed");
     // Without its test patch the old `adds` would pass.
     assert_eq!(grade("git status", "echo > more-tests", "echo >> calc.c"), "infra_error");
+}
+
+fn a_patch_for_the_parent_is_merged_three_ways() {
+    let mut project = Project::new();
+    let merges = project.patch(&format!("{FIX}; echo >> tool.c; git mv README 'read me*'"));
+    let conflicts = project.patch(&format!("{FIX}; sed -i 's/^}};/}}; int other;/' calc.c"));
+    let commit = "cd repos/acme/calc; sed -i 's/^};/}; int later;/' calc.c; git commit -qam later; git rev-parse HEAD";
+    project.base = project.place.host(commit).trim().to_owned();
+    let grade = |patch| {
+        let record = project.eval(&project.row(Multilingual), &[patch], &[]).expect(0).records().remove(0);
+        (record, project.place.read("logs/run_evaluation/run/org__model/acme__calc-7/run_instance.log"))
+    };
+    let (record, log) = grade(merges);
+    assert_eq!((&record["outcome"], &record["flags"]), (&json!("resolved"), &json!(["fuzzy_apply"])));
+    assert!(!log.contains("+ patch --batch"), "{log}");
+    // The conflict's markers must be gone before `patch` has its turn.
+    let (record, log) = grade(conflicts);
+    assert!(record["outcome"] == "patch_failed" && log.contains("with conflicts"), "{log}");
+    assert!(log.contains("Hunk #1 FAILED at 1."), "{log}");
 }
 
 fn bad_input_is_refused_before_any_work() {
