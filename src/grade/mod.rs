@@ -116,6 +116,7 @@ impl<'a> Grader<'a> {
             self.try_grade(task, (candidate.index, patch), occasion, &mut digests, on_ready)
                 .unwrap_or_else(|error| unrun(Outcome::InfraError, &format!("{}: {error:#}", task.instance.id)))
         };
+        verdict.trades = task.plan.as_ref().map(|plan| plan.trades).unwrap_or_default();
         verdict.seconds.entry("cpu".into()).or_default();
         verdict.seconds.entry("total".into()).or_insert_with(|| rounded(began.elapsed().as_secs_f64()));
         Graded { record: Record::new(task.instance, candidate, verdict, digests), logs }
