@@ -147,7 +147,7 @@ impl<'a> Grader<'a> {
         };
         let key = key_for(task.inputs.get_or_make(|| again_if_vanished(|| self.inputs(plan)))?);
         if let Some((verdict, logs)) =
-            (!self.manner.cold && !occasion.is_audited).then(|| record::from_stored(&store.result(key)?)).flatten()
+            (!self.manner.cold && !occasion.is_audited).then(|| record::from_stored(store.result(key)?)).flatten()
         {
             return Ok((
                 Verdict { seconds: BTreeMap::new(), reused: Reused { result: true, ..Reused::default() }, ..verdict },

@@ -183,10 +183,13 @@ pub fn to_stored(verdict: &Verdict, logs: &Logs) -> Vec<u8> {
     [&serde_json::to_vec(&header).expect("a verdict is plain data")[..], b"\n", &logs.set_up, &logs.output].concat()
 }
 
-pub fn from_stored(bytes: &[u8]) -> Option<(Verdict, Logs)> {
-    let (header, logs) = bytes.split_at(memchr::memchr(b'\n', bytes)? + 1);
+pub fn from_stored(mut bytes: Vec<u8>) -> Option<(Verdict, Logs)> {
+    let (header, logs) = bytes.split_at(memchr::memchr(b'\n', &bytes)? + 1);
     let header =
         serde_json::from_slice::<StoredHeader<Verdict>>(header).ok().filter(|header| header.format == FORMAT)?;
     let (set_up, output) = logs.split_at_checked(header.set_up_length)?;
-    Some((header.verdict, Logs { set_up: set_up.to_vec(), output: output.to_vec() }))
+    let (set_up, start) = (set_up.to_vec(), bytes.len() - output.len());
+    // The output can be tens of megabytes, so it stays in the memory that it came in.
+    bytes.drain(..start);
+    Some((header.verdict, Logs { set_up, output: bytes }))
 }

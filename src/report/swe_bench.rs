@@ -60,7 +60,10 @@ impl<'a> Files<'a> {
         fs_err::write(dir.join("patch.diff"), candidate.patch.as_deref().unwrap_or_default())?;
         fs_err::write(dir.join("eval.sh"), task.plan.as_ref().map(|plan| plan.as_script()).unwrap_or_default())?;
         fs_err::write(dir.join("run_instance.log"), [&graded.logs.set_up, ending.as_bytes()].concat())?;
-        fs_err::write(dir.join("test_output.txt"), [&graded.logs.output, timeout.as_bytes()].concat())?;
+        let mut output = fs_err::File::create(dir.join("test_output.txt"))?;
+        [&graded.logs.output, timeout.as_bytes()]
+            .into_iter()
+            .try_for_each(|part| io::Write::write_all(&mut output, part))?;
         if !is_completed(verdict.outcome) {
             return Ok(());
         }
