@@ -23,11 +23,22 @@ fn any_text(text: &str) {
     let binaries = diff::binary_files(text);
     assert!(binaries.is_empty() || text.contains("GIT binary patch") || text.contains("Binary files "));
     if !text.contains('\r') {
-        assert_eq!(diff::binary_files(&text.replace('\n', "\r\n")), binaries, "line endings matter");
-        assert_eq!(diff::touched_files(&text.replace('\n', "\r\n")), files, "line endings matter");
+        assert_eq!(
+            diff::binary_files(&text.replace('\n', "\r\n")),
+            binaries,
+            "line endings matter"
+        );
+        assert_eq!(
+            diff::touched_files(&text.replace('\n', "\r\n")),
+            files,
+            "line endings matter"
+        );
     }
     let followed = diff::touched_files(&format!("{text}\n--- a/last\n+++ b/last\n"));
-    assert!(text.ends_with('\r') || followed.is_superset(&files), "later text hides a file");
+    assert!(
+        text.ends_with('\r') || followed.is_superset(&files),
+        "later text hides a file"
+    );
 }
 
 /// Between NUL bytes are files: a byte for the kind of change, a name, and lines.
@@ -35,7 +46,9 @@ fn well_formed(input: &[u8]) {
     let (mut patch, mut expected, mut binaries) = (String::new(), BTreeSet::new(), BTreeMap::new());
     for (&kind, file) in input.split(|&byte| byte == 0).filter_map(<[u8]>::split_first) {
         let mut lines = file.split(|&byte| byte == b'\n');
-        let Some(name) = lines.next().filter(|name| !name.is_empty()) else { continue };
+        let Some(name) = lines.next().filter(|name| !name.is_empty()) else {
+            continue;
+        };
         let (old, new, bare) = (quoted("a/", name), quoted("b/", name), quoted("", name));
         let hunk = hunk(lines);
         patch += &match kind % 8 {
@@ -77,5 +90,9 @@ fn quoted(prefix: &str, name: &[u8]) -> String {
         _ => format!("\\{byte:03o}"),
     };
     let text: String = name.iter().map(escape).collect();
-    if text.len() == name.len() { format!("{prefix}{text}") } else { format!("\"{prefix}{text}\"") }
+    if text.len() == name.len() {
+        format!("{prefix}{text}")
+    } else {
+        format!("\"{prefix}{text}\"")
+    }
 }

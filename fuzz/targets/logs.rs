@@ -50,7 +50,9 @@ const LITERAL: [(Parser, &str); 9] = [
 ];
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((&choice, log)) = input.split_first() else { return };
+    let Some((&choice, log)) = input.split_first() else {
+        return;
+    };
     let choice = usize::from(choice) % (PARSERS.len() + LITERAL.len());
     if let Some(at) = choice.checked_sub(PARSERS.len()) {
         return a_later_failure_is_seen(&LITERAL[at].0, log, LITERAL[at].1);
@@ -58,7 +60,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (parser, failure) = &PARSERS[choice];
     let whole = parse(parser, log);
     assert!(whole.contradicted.iter().all(|name| whole.tests.contains_key(name)));
-    assert_eq!(parse(parser, &each_line(log, b"\x1b[1;32m", b"\x1b[m")), whole, "colour matters");
+    assert_eq!(
+        parse(parser, &each_line(log, b"\x1b[1;32m", b"\x1b[m")),
+        whole,
+        "colour matters"
+    );
     match parser {
         ExitStatus => {
             assert_eq!(whole.tests, BTreeMap::from([("suite".to_owned(), Passed)]));
@@ -74,11 +80,24 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         _ => {
             let text = plain_text(log);
             let is_quoted = |name: &str| text.contains(name) || matches!(parser, Tap | Unity);
-            assert!(whole.tests.keys().all(|name| is_quoted(name) && !name.contains(['\n', '\r'])));
-            assert_eq!(parse(parser, &each_line(log, b" ", b"\r")), whole, "indents or line endings matter");
+            assert!(
+                whole
+                    .tests
+                    .keys()
+                    .all(|name| is_quoted(name) && !name.contains(['\n', '\r']))
+            );
+            assert_eq!(
+                parse(parser, &each_line(log, b" ", b"\r")),
+                whole,
+                "indents or line endings matter"
+            );
             let followed = parse(parser, &[log, b"\n", failure.as_bytes()].concat());
             let name = parse(parser, failure.as_bytes()).tests.into_keys().next().unwrap();
-            assert_eq!(followed.tests.get(&name), Some(&Failed), "earlier output hides a failure");
+            assert_eq!(
+                followed.tests.get(&name),
+                Some(&Failed),
+                "earlier output hides a failure"
+            );
             if *parser != Unity {
                 lines_are_read_apart(parser, log, &whole);
             }
@@ -92,7 +111,10 @@ fn parse(parser: &Parser, log: &[u8]) -> Results {
 }
 
 fn each_line(log: &[u8], before: &[u8], after: &[u8]) -> Vec<u8> {
-    log.split(|&byte| byte == b'\n').map(|line| [before, line, after].concat()).collect::<Vec<_>>().join(&b'\n')
+    log.split(|&byte| byte == b'\n')
+        .map(|line| [before, line, after].concat())
+        .collect::<Vec<_>>()
+        .join(&b'\n')
 }
 
 fn a_later_failure_is_seen(parser: &Parser, log: &[u8], failure: &str) {
@@ -105,7 +127,10 @@ fn a_later_failure_is_seen(parser: &Parser, log: &[u8], failure: &str) {
 /// What `--fail-fast` relies on.
 fn lines_are_read_apart(parser: &Parser, log: &[u8], whole: &Results) {
     let mut merged = BTreeMap::new();
-    for (name, status) in log.split(|&byte| byte == b'\n').flat_map(|line| parse(parser, line).tests) {
+    for (name, status) in log
+        .split(|&byte| byte == b'\n')
+        .flat_map(|line| parse(parser, line).tests)
+    {
         merged.entry(name).or_insert_with(Vec::new).push(status);
     }
     assert!(merged.keys().eq(whole.tests.keys()));
@@ -124,7 +149,11 @@ fn a_part_of_a_report_says_nothing(log: &[u8], whole: &Results) {
     assert!(whole.tests.len() <= text.matches("<SubCase").count());
     let all_true = format!("<doctest>{}</doctest>", text.replace("<Expression", "<Other"));
     assert!(
-        text.contains('\x1b') || parse(&Doctest, all_true.as_bytes()).tests.values().all(|status| *status == Passed)
+        text.contains('\x1b')
+            || parse(&Doctest, all_true.as_bytes())
+                .tests
+                .values()
+                .all(|status| *status == Passed)
     );
 }
 
@@ -140,6 +169,9 @@ fn recovery_only_adds_listed_names(parser: &Parser, log: &[u8], whole: &Results)
     let mut added = tests.keys().filter(|name| !whole.tests.contains_key(*name));
     assert!(added.all(|name| listed.contains(name) && plain_text(log).contains(name)));
     if !log.contains(&b'\r') {
-        assert!(recovered(&each_line(log, b"  7 | ", b"")).is_empty(), "source that a compiler quotes is believed");
+        assert!(
+            recovered(&each_line(log, b"  7 | ", b"")).is_empty(),
+            "source that a compiler quotes is believed"
+        );
     }
 }

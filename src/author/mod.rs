@@ -9,6 +9,8 @@ pub use project::{Project, Trial, best_parser};
 
 /// Of an object.
 fn columns(row: serde_json::Value) -> crate::dataset::Columns {
-    let serde_json::Value::Object(columns) = row else { unreachable!("a row is written as an object") };
+    let serde_json::Value::Object(columns) = row else {
+        unreachable!("a row is written as an object")
+    };
     columns
 }

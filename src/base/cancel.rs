@@ -38,7 +38,11 @@ pub fn signal() -> Option<i32> {
 }
 
 pub fn check() -> io::Result<()> {
-    if signal().is_some() || STRUCK.get() { Err(io::Error::other("interrupted")) } else { Ok(()) }
+    if signal().is_some() || STRUCK.get() {
+        Err(io::Error::other("interrupted"))
+    } else {
+        Ok(())
+    }
 }
 
 /// Becomes readable, and stays so, once a stop is requested.
@@ -66,7 +70,10 @@ pub struct Heeding(());
 
 impl Token {
     pub fn new() -> io::Result<Self> {
-        Ok(Self(Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)))
+        Ok(Self(Arc::new(eventfd(
+            0,
+            EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK,
+        )?)))
     }
 
     pub fn cancel(&self) {
@@ -85,7 +92,10 @@ impl Token {
     /// Returns once it is cancelled, or all work is.
     pub fn wait(&self) {
         while !self.is_cancelled() && signal().is_none() {
-            let _ = poll(&mut [self.0.as_fd(), fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)), None);
+            let _ = poll(
+                &mut [self.0.as_fd(), fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)),
+                None,
+            );
         }
     }
 

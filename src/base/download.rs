@@ -137,7 +137,13 @@ impl Downloader {
             .timeout_per_read(Some(Duration::from_secs(90)))
             .timeout_recv_body(Some(Duration::from_secs(1200)))
             .build();
-        Self { agent: config.into(), authorization: None, headers: &[], attempts: ATTEMPTS, guard: None }
+        Self {
+            agent: config.into(),
+            authorization: None,
+            headers: &[],
+            attempts: ATTEMPTS,
+            guard: None,
+        }
     }
 
     /// Sends a bearer token to the scheme, host and port of `url`, and to no other.
@@ -147,7 +153,10 @@ impl Downloader {
 
     /// Likewise for any `Authorization` header.
     pub fn with_authorization(self, url: &str, header: Option<String>) -> Self {
-        Self { authorization: header.map(|header| (origin(url).to_owned(), header)), ..self }
+        Self {
+            authorization: header.map(|header| (origin(url).to_owned(), header)),
+            ..self
+        }
     }
 
     pub fn with_attempts(self, attempts: u32) -> Self {
@@ -156,7 +165,10 @@ impl Downloader {
 
     /// Has `guard` approve each URL, those of redirects too. Loopback is then reached without a proxy.
     pub fn only_to(self, guard: Guard) -> Self {
-        Self { guard: Some(guard), ..self }
+        Self {
+            guard: Some(guard),
+            ..self
+        }
     }
 
     pub fn with_headers(self, headers: &'static [(&'static str, &'static str)]) -> Self {
@@ -170,7 +182,10 @@ impl Downloader {
             if head.status.is_server_error() {
                 return Err(Failure::Passing(format!("HTTP {}", head.status.as_u16())));
             }
-            Ok(Answer(ureq::http::Response::from_parts(head, read_up_to(Cancellable(body.into_reader()), limit)?)))
+            Ok(Answer(ureq::http::Response::from_parts(
+                head,
+                read_up_to(Cancellable(body.into_reader()), limit)?,
+            )))
         };
         self.persist(url, attempt, || 0)
     }
@@ -182,7 +197,11 @@ impl Downloader {
 
     /// Like `get`, into a file. What the file already holds is taken for the body's start, so the caller must verify it.
     pub fn get_to_file(&self, url: &str, path: &Path, limit: u64) -> Result<()> {
-        let file = fs_err::OpenOptions::new().write(true).create(true).open(path)?.into_file();
+        let file = fs_err::OpenOptions::new()
+            .write(true)
+            .create(true)
+            .open(path)?
+            .into_file();
         let length = || file.metadata().map_or(0, |metadata| metadata.len());
         let attempt = || {
             let (start, body) = self.open(url, length())?;
@@ -195,7 +214,10 @@ impl Downloader {
     /// The answer to a form. It may hold a secret, so no redirect is followed.
     pub fn post_form(&self, url: &str, fields: &[(&str, &str)], limit: u64) -> Result<Vec<u8>> {
         let attempt = || {
-            let response = self.by_hand(self.agent.post(url), url)?.send_form(fields.to_vec()).map_err(passing)?;
+            let response = self
+                .by_hand(self.agent.post(url), url)?
+                .send_form(fields.to_vec())
+                .map_err(passing)?;
             match response.status().as_u16() {
                 200 => read_up_to(Cancellable(response.into_body().into_reader()), limit),
                 _ => Err(failure_of(&response, url)),
@@ -207,7 +229,9 @@ impl Downloader {
     /// A request whose redirects are left to the caller.
     fn by_hand<B>(&self, request: RequestBuilder<B>, url: &str) -> Result<RequestBuilder<B>, Failure> {
         let config = request.config().max_redirects(0);
-        let Some(guard) = self.guard else { return Ok(config.build()) };
+        let Some(guard) = self.guard else {
+            return Ok(config.build());
+        };
         guard(url).map_err(lasting)?;
         let is_local = origin(url).split_once("://").is_some_and(|(_, host)| is_loopback(host));
         Ok(if is_local { config.proxy(None) } else { config }.build())
@@ -216,7 +240,10 @@ impl Downloader {
     /// The body from `offset` on, or from 0 if the server will not skip; and which of the two it is.
     fn open(&self, url: &str, offset: u64) -> Result<(u64, impl Read + use<>), Failure> {
         if let Some(path) = url.strip_prefix("file:") {
-            return Ok((0, Cancellable::<Box<dyn Read>>(Box::new(File::open(path).map_err(lasting)?))));
+            return Ok((
+                0,
+                Cancellable::<Box<dyn Read>>(Box::new(File::open(path).map_err(lasting)?)),
+            ));
         }
         let response = self.request(url, offset)?;
         let is_the_rest =
@@ -234,12 +261,18 @@ impl Downloader {
     fn request(&self, url: &str, offset: u64) -> Result<Response, Failure> {
         let mut url = url.to_owned();
         for _ in 0..=MOST_REDIRECTS {
-            let mut request =
-                self.headers.iter().fold(self.agent.get(&url), |it, (name, value)| it.header(*name, *value));
+            let mut request = self
+                .headers
+                .iter()
+                .fold(self.agent.get(&url), |it, (name, value)| it.header(*name, *value));
             if offset > 0 {
                 request = request.header("Range", format!("bytes={offset}-"));
             }
-            match self.authorization.as_ref().filter(|(own, _)| own.eq_ignore_ascii_case(origin(&url))) {
+            match self
+                .authorization
+                .as_ref()
+                .filter(|(own, _)| own.eq_ignore_ascii_case(origin(&url)))
+            {
                 Some((_, authorization)) => request = request.header("Authorization", authorization),
                 None if self.guard.is_none() => return request.call().map_err(passing),
                 None => {}
@@ -269,12 +302,25 @@ impl Downloader {
             match failure {
                 Failure::Passing(_) if failures < self.attempts => sleep(Duration::from_millis(300) * failures)?,
                 Failure::Busy(status, wait) if failures < self.attempts && wait <= LONGEST_WAIT => {
-                    notice::say(format!("{url}: HTTP {status}; waiting {} s, as the server asks", wait.as_secs()));
+                    notice::say(format!(
+                        "{url}: HTTP {status}; waiting {} s, as the server asks",
+                        wait.as_secs()
+                    ));
                     sleep(wait)?
                 }
                 Failure::Busy(status, wait) => bail!("{url}: HTTP {status}; try again in {} s", wait.as_secs()),
-                Failure::Refused { status, code, challenge } => {
-                    return Err(Refusal { url, status, code, challenge }.into());
+                Failure::Refused {
+                    status,
+                    code,
+                    challenge,
+                } => {
+                    return Err(Refusal {
+                        url,
+                        status,
+                        code,
+                        challenge,
+                    }
+                    .into());
                 }
                 Failure::Passing(why) | Failure::Final(why) => bail!("{url}: {}", one_line(&why, 300)),
             }
@@ -289,16 +335,31 @@ fn failure_of(response: &Response, url: &str) -> Failure {
         return asked_wait(response)
             .map_or_else(|| passing(format!("HTTP {status}")), |wait| Failure::Busy(status, wait));
     }
-    let challenges = response.headers().get_all("www-authenticate").iter().filter_map(|value| value.to_str().ok());
+    let challenges = response
+        .headers()
+        .get_all("www-authenticate")
+        .iter()
+        .filter_map(|value| value.to_str().ok());
     let is_own = origin(&response.get_uri().to_string()).eq_ignore_ascii_case(origin(url));
     let challenge = Some(challenges.collect::<Vec<_>>().join(", ")).filter(|all| is_own && !all.is_empty());
-    Failure::Refused { status, code: header(response, "x-error-code").map(str::to_owned), challenge }
+    Failure::Refused {
+        status,
+        code: header(response, "x-error-code").map(str::to_owned),
+        challenge,
+    }
 }
 
 fn read_up_to(reader: impl Read, limit: u64) -> Result<Vec<u8>, Failure> {
     let mut body = Vec::new();
-    reader.take(limit.saturating_add(1)).read_to_end(&mut body).map_err(passing)?;
-    if body.len() as u64 > limit { Err(too_long(limit)) } else { Ok(body) }
+    reader
+        .take(limit.saturating_add(1))
+        .read_to_end(&mut body)
+        .map_err(passing)?;
+    if body.len() as u64 > limit {
+        Err(too_long(limit))
+    } else {
+        Ok(body)
+    }
 }
 
 /// Ctrl-C ends it.
@@ -313,7 +374,9 @@ pub fn sleep(time: Duration) -> io::Result<()> {
 
 fn write_from(mut file: &File, start: u64, mut body: impl Read) -> Result<(), Failure> {
     let unwritable = |error| Failure::Final(format!("cannot be saved: {error}"));
-    file.set_len(start).and_then(|()| file.seek(io::SeekFrom::Start(start))).map_err(unwritable)?;
+    file.set_len(start)
+        .and_then(|()| file.seek(io::SeekFrom::Start(start)))
+        .map_err(unwritable)?;
     let mut buffer = vec![0; 1 << 16];
     loop {
         match body.read(&mut buffer).map_err(passing)? {
@@ -330,9 +393,19 @@ fn header<'a, Body>(response: &'a ureq::http::Response<Body>, name: &str) -> Opt
 /// `Retry-After` in seconds or as a date, or the `t=` of `RateLimit`, which is what Hugging Face sends.
 fn asked_wait(response: &Response) -> Option<Duration> {
     let seconds = |text: &str| text.parse().ok().map(Duration::from_secs);
-    let until =
-        |text| Some(httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).unwrap_or_default());
-    let window = || header(response, "ratelimit")?.split(';').find_map(|part| seconds(part.trim().strip_prefix("t=")?));
+    let until = |text| {
+        Some(
+            httpdate::parse_http_date(text)
+                .ok()?
+                .duration_since(SystemTime::now())
+                .unwrap_or_default(),
+        )
+    };
+    let window = || {
+        header(response, "ratelimit")?
+            .split(';')
+            .find_map(|part| seconds(part.trim().strip_prefix("t=")?))
+    };
     header(response, "retry-after")
         .and_then(|text| seconds(text).or_else(|| until(text)))
         .or_else(|| window().filter(|_| response.status() == 429))
@@ -346,7 +419,10 @@ pub fn origin(url: &str) -> &str {
 
 /// Whether `HOST[:PORT]` is this machine by its very name.
 pub fn is_loopback(authority: &str) -> bool {
-    let host = authority.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(authority, |it| it.0);
+    let host = authority
+        .rsplit_once(':')
+        .filter(|(_, port)| port.parse::<u16>().is_ok())
+        .map_or(authority, |it| it.0);
     let address = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
     host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
 }
@@ -367,11 +443,19 @@ fn follow(url: &str, location: &str) -> String {
         format!("{}:{location}", url.split(':').next().unwrap_or_default())
     } else if location.starts_with('/') {
         format!("{}{location}", origin(url))
-    } else if location.split(['/', '?']).next().is_some_and(|scheme| scheme.ends_with(':')) {
+    } else if location
+        .split(['/', '?'])
+        .next()
+        .is_some_and(|scheme| scheme.ends_with(':'))
+    {
         location.to_owned()
     } else {
         let path = url[origin(url).len()..].split('?').next().unwrap_or_default();
-        format!("{}{}/{location}", origin(url), path.rsplit_once('/').map_or("", |(folder, _)| folder))
+        format!(
+            "{}{}/{location}",
+            origin(url),
+            path.rsplit_once('/').map_or("", |(folder, _)| folder)
+        )
     }
 }
 
@@ -386,7 +470,9 @@ impl<R: Read> Read for Cancellable<R> {
 
 /// A URL fit for messages, which end up in logs and result records.
 pub fn without_login(url: &str) -> String {
-    let Some((scheme, rest)) = url.split_once("://") else { return url.to_owned() };
+    let Some((scheme, rest)) = url.split_once("://") else {
+        return url.to_owned();
+    };
     let authority = rest.split('/').next().unwrap_or(rest);
     format!("{scheme}://{}", &rest[authority.rfind('@').map_or(0, |at| at + 1)..])
 }
@@ -418,7 +504,10 @@ mod tests {
 
     #[test]
     fn passwords_stay_out_of_messages() {
-        assert_eq!(super::without_login("https://me:p@ss@mirror.test/a@b"), "https://mirror.test/a@b");
+        assert_eq!(
+            super::without_login("https://me:p@ss@mirror.test/a@b"),
+            "https://mirror.test/a@b"
+        );
         assert_eq!(super::without_login("http://mirror.test/a@b"), "http://mirror.test/a@b");
     }
 }

@@ -19,7 +19,10 @@ pub fn read_settings(path: &Path) -> Result<String> {
         .and_then(|file| file.take(LARGEST_SETTINGS_FILE + 1).read_to_string(&mut text))
         .map_err(|error| bad_input!("{}: cannot be read as UTF-8 text: {error}", path.display()))?;
     if text.len() as u64 > LARGEST_SETTINGS_FILE {
-        return Err(bad_input!("{}: is over 8M, the limit for a TOML file; is it the right file?", path.display()));
+        return Err(bad_input!(
+            "{}: is over 8M, the limit for a TOML file; is it the right file?",
+            path.display()
+        ));
     }
     // A carriage return left in a multi-line command would reach the shell.
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
@@ -37,9 +40,9 @@ pub fn parse_toml<T: DeserializeOwned>(origin: &str, text: &str, newest_format: 
         Some(format) if format > newest_format => Err(bad_input!(
             "{origin}: has format {format}, and this release reads up to {newest_format}; upgrade proofbox"
         )),
-        _ => {
-            Err(bad_input!("{origin}:1: the first line should be `format = {newest_format}`, a number without quotes"))
-        }
+        _ => Err(bad_input!(
+            "{origin}:1: the first line should be `format = {newest_format}`, a number without quotes"
+        )),
     }
 }
 
@@ -50,8 +53,13 @@ pub fn replace_file(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
 
 pub fn replace_file_by(path: &Path, fill: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> std::io::Result<()> {
     let write = || {
-        let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
-        let mut staged = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
+        let folder = std::path::absolute(path)?
+            .parent()
+            .map(Path::to_owned)
+            .unwrap_or_default();
+        let mut staged = tempfile::Builder::new()
+            .permissions(PermissionsExt::from_mode(0o666))
+            .tempfile_in(folder)?;
         fill(&mut staged)?;
         std::io::Result::Ok(staged.persist(path).map(drop)?)
     };
@@ -82,12 +90,20 @@ pub fn one_line(text: &str, width: usize) -> String {
     let line = printable(&text.split_whitespace().collect::<Vec<_>>().join(" "));
     match line.char_indices().nth(width) {
         None => line,
-        Some(_) => line.chars().take(width.saturating_sub(3)).chain("...".chars()).collect(),
+        Some(_) => line
+            .chars()
+            .take(width.saturating_sub(3))
+            .chain("...".chars())
+            .collect(),
     }
 }
 
 pub fn shell_quote(word: &str) -> String {
-    if !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-./:,+@".contains(&byte)) {
+    if !word.is_empty()
+        && word
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"_-./:,+@".contains(&byte))
+    {
         return word.to_owned();
     }
     format!("'{}'", word.replace('\'', r"'\''"))
@@ -99,7 +115,11 @@ pub fn file_name(name: &str) -> String {
     if !matches!(plain.as_str(), "" | "." | "..") && plain.len() <= 120 && !plain.contains(char::is_control) {
         return plain;
     }
-    let kept: String = plain.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '_' || *c == '-').take(80).collect();
+    let kept: String = plain
+        .chars()
+        .filter(|c| c.is_ascii_alphanumeric() || *c == '_' || *c == '-')
+        .take(80)
+        .collect();
     format!("{kept}-{}", &Digest::of(name).hex()[..12])
 }
 

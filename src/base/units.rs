@@ -7,7 +7,11 @@ const SUFFIXES: [&str; 5] = ["", "K", "M", "G", "T"];
 /// Reads `512M`, `4G`, `1.5GiB` or plain bytes. Every suffix is a power of 1024.
 pub fn parse_size(text: &str) -> Result<u64, String> {
     let upper = text.trim().to_ascii_uppercase();
-    let (number, suffix) = upper.split_at(upper.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(upper.len()));
+    let (number, suffix) = upper.split_at(
+        upper
+            .find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(upper.len()),
+    );
     let suffix = suffix.trim_start();
     let suffix = suffix.strip_suffix("IB").or(suffix.strip_suffix('B')).unwrap_or(suffix);
     let power = SUFFIXES.iter().position(|known| *known == suffix);
@@ -23,7 +27,11 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
 pub fn show_size(bytes: u64) -> String {
     let power = (bytes.max(1).ilog2() as usize / 10).min(SUFFIXES.len() - 1);
     let number = format!("{:.1}", bytes as f64 / 1024f64.powi(power as i32));
-    format!("{}{}", number.trim_end_matches(".0"), if power == 0 { " bytes" } else { SUFFIXES[power] })
+    format!(
+        "{}{}",
+        number.trim_end_matches(".0"),
+        if power == 0 { " bytes" } else { SUFFIXES[power] }
+    )
 }
 
 pub fn parse_seconds(text: &str) -> Result<f64, String> {
@@ -52,7 +60,13 @@ mod tests {
 
     #[test]
     fn sizes_read_in_their_usual_spellings() {
-        for (text, bytes) in [("512M", 512 << 20), ("4g", 4 << 30), ("1.5GiB", 3 << 29), ("64 KB", 65536), ("10", 10)] {
+        for (text, bytes) in [
+            ("512M", 512 << 20),
+            ("4g", 4 << 30),
+            ("1.5GiB", 3 << 29),
+            ("64 KB", 65536),
+            ("10", 10),
+        ] {
             assert_eq!(parse_size(text), Ok(bytes), "{text}");
         }
         for text in ["", "0", "-1G", "G", "4X", "1e3", "99999999T", "4GG", "é"] {
@@ -62,7 +76,13 @@ mod tests {
 
     #[test]
     fn sizes_and_durations_show_briefly() {
-        assert_eq!([show_size(4 << 30), show_size(1536), show_size(10)], ["4G", "1.5K", "10 bytes"]);
-        assert_eq!([5, 125, 7260].map(|s| show_duration(Duration::from_secs(s))), ["5.0s", "2m05s", "2h01m"]);
+        assert_eq!(
+            [show_size(4 << 30), show_size(1536), show_size(10)],
+            ["4G", "1.5K", "10 bytes"]
+        );
+        assert_eq!(
+            [5, 125, 7260].map(|s| show_duration(Duration::from_secs(s))),
+            ["5.0s", "2m05s", "2h01m"]
+        );
     }
 }

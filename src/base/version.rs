@@ -10,21 +10,29 @@ pub fn compare_debian(a: &str, b: &str) -> Ordering {
         (epoch, upstream, revision)
     }
     let (a, b) = (parts(a), parts(b));
-    compare(a.0, b.0).then_with(|| compare(a.1, b.1)).then_with(|| compare(a.2, b.2))
+    compare(a.0, b.0)
+        .then_with(|| compare(a.1, b.1))
+        .then_with(|| compare(a.2, b.2))
 }
 
 /// Compares runs of digits as numbers and the text between them by [`weight`].
 pub fn compare(a: &str, b: &str) -> Ordering {
     let (mut a, mut b) = (a.as_bytes(), b.as_bytes());
     while !a.is_empty() || !b.is_empty() {
-        let (text_a, text_b) = (take(&mut a, |c| !c.is_ascii_digit()), take(&mut b, |c| !c.is_ascii_digit()));
+        let (text_a, text_b) = (
+            take(&mut a, |c| !c.is_ascii_digit()),
+            take(&mut b, |c| !c.is_ascii_digit()),
+        );
         let weights = |i: usize| (weight(text_a.get(i)), weight(text_b.get(i)));
         if let Some((x, y)) = (0..text_a.len().max(text_b.len())).map(weights).find(|(x, y)| x != y) {
             return x.cmp(&y);
         }
         take(&mut a, |c| c == b'0');
         take(&mut b, |c| c == b'0');
-        let (x, y) = (take(&mut a, |c| c.is_ascii_digit()), take(&mut b, |c| c.is_ascii_digit()));
+        let (x, y) = (
+            take(&mut a, |c| c.is_ascii_digit()),
+            take(&mut b, |c| c.is_ascii_digit()),
+        );
         if x != y {
             return (x.len(), x).cmp(&(y.len(), y));
         }
@@ -54,8 +62,17 @@ mod tests {
 
     #[test]
     fn versions_sort_as_dpkg_sorts_them() {
-        let ascending =
-            ["1.0~rc1", "1.0", "1.0-1", "1.0-1+deb12u2", "1.0-1+deb12u10", "1.0a", "1.0+x", "1.10", "1:0.1"];
+        let ascending = [
+            "1.0~rc1",
+            "1.0",
+            "1.0-1",
+            "1.0-1+deb12u2",
+            "1.0-1+deb12u10",
+            "1.0a",
+            "1.0+x",
+            "1.10",
+            "1:0.1",
+        ];
         for (i, a) in ascending.iter().enumerate() {
             for (j, b) in ascending.iter().enumerate() {
                 assert_eq!(compare_debian(a, b), i.cmp(&j), "{a} against {b}");

@@ -9,8 +9,12 @@ use crate::store::writer_name;
 /// The indexes of a `share` of the candidates that have a patch, rounded up. Each run draws others.
 pub fn sample(candidates: &[&Candidate], share: f64) -> HashSet<usize> {
     let has_patch = |candidate: &&Candidate| !candidate.patch.is_empty();
-    let mut indexes: Vec<usize> =
-        candidates.iter().copied().filter(has_patch).map(|candidate| candidate.index).collect();
+    let mut indexes: Vec<usize> = candidates
+        .iter()
+        .copied()
+        .filter(has_patch)
+        .map(|candidate| candidate.index)
+        .collect();
     // Without the allowance, 0.07 of 100 would be 8.
     let count = (indexes.len() as f64 * share * (1.0 - 1e-12)).ceil() as usize;
     if count > 0 {

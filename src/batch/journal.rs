@@ -48,7 +48,10 @@ impl Manifest {
         let mut manifests = Vec::new();
         for path in files_in(&run_directory.join("writers"), "json") {
             let text = fs_err::read(&path)?;
-            match serde_json::from_slice::<serde_json::Value>(&text).ok().and_then(|value| value["format"].as_u64()) {
+            match serde_json::from_slice::<serde_json::Value>(&text)
+                .ok()
+                .and_then(|value| value["format"].as_u64())
+            {
                 Some(format) if format > FORMAT.into() => {
                     return Err(bad_input!("{}: has format {format}; upgrade proofbox", path.display()));
                 }
@@ -71,8 +74,14 @@ impl Manifest {
 }
 
 fn files_in(folder: &Path, extension: &str) -> BTreeSet<PathBuf> {
-    let paths = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    paths.filter(|path| path.extension().is_some_and(|found| found == extension)).collect()
+    let paths = std::fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    paths
+        .filter(|path| path.extension().is_some_and(|found| found == extension))
+        .collect()
 }
 
 fn journal_path(run_directory: &Path, writer: &str) -> PathBuf {
@@ -82,7 +91,11 @@ fn journal_path(run_directory: &Path, writer: &str) -> PathBuf {
 /// Every writer that has a journal here, newest first.
 pub fn writers(run_directory: &Path) -> Vec<String> {
     let name = |path: PathBuf| Some(path.file_stem()?.to_str()?.to_owned());
-    files_in(&run_directory.join("journal"), "jsonl").into_iter().rev().filter_map(name).collect()
+    files_in(&run_directory.join("journal"), "jsonl")
+        .into_iter()
+        .rev()
+        .filter_map(name)
+        .collect()
 }
 
 /// Calls `each` with the record of every candidate, once: that of the first of `writers` that has a whole one.
@@ -114,19 +127,38 @@ impl Journal {
     pub fn open(run_directory: &Path, assignment: Assignment, context: serde_json::Value) -> Result<Self> {
         let mut earlier = Manifest::all_in(run_directory)?;
         earlier.retain(|manifest| manifest.assignment == assignment);
-        let closed: BTreeSet<String> =
-            earlier.iter().filter(|manifest| manifest.is_finished).flat_map(Manifest::chain).collect();
-        let resumes = earlier.into_iter().map(|manifest| manifest.writer).filter(|writer| !closed.contains(writer));
+        let closed: BTreeSet<String> = earlier
+            .iter()
+            .filter(|manifest| manifest.is_finished)
+            .flat_map(Manifest::chain)
+            .collect();
+        let resumes = earlier
+            .into_iter()
+            .map(|manifest| manifest.writer)
+            .filter(|writer| !closed.contains(writer));
         let writer = writer_name().to_owned();
-        let manifest =
-            Manifest { format: FORMAT, writer, assignment, resumes: resumes.collect(), is_finished: false, context };
+        let manifest = Manifest {
+            format: FORMAT,
+            writer,
+            assignment,
+            resumes: resumes.collect(),
+            is_finished: false,
+            context,
+        };
         let create = || {
-            ["journal", "writers"].iter().try_for_each(|folder| fs_err::create_dir_all(run_directory.join(folder)))?;
+            ["journal", "writers"]
+                .iter()
+                .try_for_each(|folder| fs_err::create_dir_all(run_directory.join(folder)))?;
             manifest.save(run_directory)?;
             fs_err::File::create_new(journal_path(run_directory, &manifest.writer))
         };
         let file = create().map_err(|error| bad_input!("{error}; choose another --out"))?;
-        Ok(Self { run_directory: run_directory.to_owned(), manifest, file, flushed: Instant::now() })
+        Ok(Self {
+            run_directory: run_directory.to_owned(),
+            manifest,
+            file,
+            flushed: Instant::now(),
+        })
     }
 
     /// The results that earlier writers left.

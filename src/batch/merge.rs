@@ -37,7 +37,9 @@ impl Merged {
         let is_left = |input: &Digest| found.iter().all(|run| run.0[0].1.assignment.input != *input);
         earlier.into_iter().filter(is_left).for_each(name_earlier_run);
         for directory in unused.iter().map(|directory| directory.display()) {
-            notice::say(format!("{directory}: has no part of a whole run, and is left out ({why})"));
+            notice::say(format!(
+                "{directory}: has no part of a whole run, and is left out ({why})"
+            ));
         }
         Ok(found)
     }
@@ -50,11 +52,18 @@ impl Merged {
     ) -> Result<Option<Self>> {
         let mut all = Vec::new();
         for directory in run_directories {
-            all.extend(Manifest::all_in(directory)?.into_iter().map(|manifest| (directory.clone(), manifest)));
+            all.extend(
+                Manifest::all_in(directory)?
+                    .into_iter()
+                    .map(|manifest| (directory.clone(), manifest)),
+            );
         }
         all.sort_by(|(_, a), (_, b)| a.writer.cmp(&b.writer));
         let assignments = || all.iter().map(|(_, manifest)| manifest.assignment);
-        let latest = match (assignments().rfind(|it| input.is_none_or(|input| it.input == input)), input) {
+        let latest = match (
+            assignments().rfind(|it| input.is_none_or(|input| it.input == input)),
+            input,
+        ) {
             (Some(latest), _) => latest,
             (None, None) => return Ok(None),
             (None, Some(input)) => bail!("no shard was run with the input {input}; were its files changed meanwhile?"),
@@ -68,9 +77,13 @@ impl Merged {
         let (mut standing, mut lacking) = (Vec::new(), Vec::new());
         for number in 1..=of {
             let (ours, foreign): (Vec<_>, Vec<_>) =
-                shards.remove(&number).into_iter().flatten().partition(|(_, Manifest { assignment, .. })| {
-                    (assignment.input, assignment.shard.of) == (latest.input, of)
-                });
+                shards
+                    .remove(&number)
+                    .into_iter()
+                    .flatten()
+                    .partition(|(_, Manifest { assignment, .. })| {
+                        (assignment.input, assignment.shard.of) == (latest.input, of)
+                    });
             let (was_begun, is_cut_off) = (!ours.is_empty(), ours.last().is_some_and(|(_, it)| !it.is_finished));
             let mut finished: Vec<_> = ours.into_iter().filter(|(_, manifest)| manifest.is_finished).collect();
             match finished.pop() {
@@ -87,9 +100,9 @@ impl Merged {
                 }
                 None if was_begun => lacking.push(format!("shard {number}/{of} is unfinished")),
                 None if foreign.is_empty() => lacking.push(format!("shard {number}/{of} is missing")),
-                None => {
-                    lacking.push(format!("shard {number}/{of} is missing (one was run with other input, flags or N)"))
-                }
+                None => lacking.push(format!(
+                    "shard {number}/{of} is missing (one was run with other input, flags or N)"
+                )),
             }
         }
         if !lacking.is_empty() {
@@ -122,7 +135,10 @@ impl Merged {
             let journal::Assignment { shard, candidates, .. } = manifest.assignment;
             if count != candidates {
                 let folder = directory.join("journal");
-                bail!("{}: has {count} of the {candidates} results of shard {shard}; run it again", folder.display());
+                bail!(
+                    "{}: has {count} of the {candidates} results of shard {shard}; run it again",
+                    folder.display()
+                );
             }
         }
         Ok(())
@@ -130,7 +146,9 @@ impl Merged {
 }
 
 fn name_earlier_run(input: Digest) {
-    notice::say(format!("an earlier run has this id too; merge its shards with --input {input}"));
+    notice::say(format!(
+        "an earlier run has this id too; merge its shards with --input {input}"
+    ));
 }
 
 fn compare(earlier: &(PathBuf, Manifest), later: &(PathBuf, Manifest)) -> Result<()> {
@@ -143,8 +161,13 @@ fn compare(earlier: &(PathBuf, Manifest), later: &(PathBuf, Manifest)) -> Result
         anyhow::Ok(outcomes)
     };
     let (first, second) = (outcomes(earlier)?, outcomes(later)?);
-    let differing = second.iter().filter(|(index, outcome)| first.get(index) != Some(outcome)).count();
+    let differing = second
+        .iter()
+        .filter(|(index, outcome)| first.get(index) != Some(outcome))
+        .count();
     let shard = later.1.assignment.shard;
-    notice::say(format!("shard {shard} is doubled, and {differing} of its outcomes differ; only the later run counts"));
+    notice::say(format!(
+        "shard {shard} is doubled, and {differing} of its outcomes differ; only the later run counts"
+    ));
     Ok(())
 }

@@ -35,7 +35,13 @@ pub fn grade_all(
     // Neighbouring rows share their images' lower layers, which under a limit may not be there for long.
     let keeps_its_place =
         |task: &Task| grader.store().has_limit() && task.plan.as_ref().is_ok_and(|plan| plan.rootfs.image().is_some());
-    let seconds = |task: &Task| if keeps_its_place(task) { f64::MAX } else { grader.expected_seconds(task) };
+    let seconds = |task: &Task| {
+        if keeps_its_place(task) {
+            f64::MAX
+        } else {
+            grader.expected_seconds(task)
+        }
+    };
     let queue = Queue::new(tasks, candidates, workers, seconds);
     let pulls = Pulls::new(grader, tasks, candidates, &queue, workers);
     let audited = audit::sample(candidates, audit);
@@ -50,7 +56,10 @@ pub fn grade_all(
             scope.spawn(move || {
                 while let Some((candidate, _shift, turn)) = queue.next() {
                     let idle_workers = turn.as_ref().map_or(0, |turn| turn.idle_workers);
-                    let occasion = Occasion { idle_workers, is_audited: audited.contains(&candidate.index) };
+                    let occasion = Occasion {
+                        idle_workers,
+                        is_audited: audited.contains(&candidate.index),
+                    };
                     let grade = || grader.grade(&tasks[candidate.instance], candidate, occasion, || drop(turn));
                     let graded = pulls.with_image(candidate.instance, grade);
                     // What was cut short by Ctrl-C has no verdict.
@@ -61,7 +70,9 @@ pub fn grade_all(
                 }
             });
         }
-        let handed_on = receiver.into_iter().try_for_each(|(candidate, graded)| done(candidate, graded));
+        let handed_on = receiver
+            .into_iter()
+            .try_for_each(|(candidate, graded)| done(candidate, graded));
         queue.close();
         pulls.stop();
         handed_on

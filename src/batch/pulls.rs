@@ -53,20 +53,43 @@ impl<'a> Pulls<'a> {
         queue: &Queue,
         workers: usize,
     ) -> Self {
-        let needs = candidates.iter().filter_map(|it| Some((it.instance, grader.image_for(&tasks[it.instance], it)?)));
+        let needs = candidates
+            .iter()
+            .filter_map(|it| Some((it.instance, grader.image_for(&tasks[it.instance], it)?)));
         let needs: HashMap<usize, _> = needs.collect();
         let (mut numbers, mut images, mut image_of) = (BTreeMap::new(), Vec::<Vec<usize>>::new(), HashMap::new());
-        for (instance, name) in queue.instances().into_iter().filter_map(|it| Some((it, needs.get(&it)?))) {
+        for (instance, name) in queue
+            .instances()
+            .into_iter()
+            .filter_map(|it| Some((it, needs.get(&it)?)))
+        {
             let image = *numbers.entry(name).or_insert(images.len());
             images.resize(numbers.len(), Vec::new());
             images[image].push(instance);
             image_of.insert(instance, image);
         }
         let mut owed = vec![0; images.len()];
-        candidates.iter().filter_map(|it| image_of.get(&it.instance)).for_each(|&image| owed[image] += 1);
+        candidates
+            .iter()
+            .filter_map(|it| image_of.get(&it.instance))
+            .for_each(|&image| owed[image] += 1);
         queue.hold_back(BTreeSet::from_iter(needs.into_keys()));
-        let state = Mutex::new(State { begun: 0, ended: 0, holds: HashMap::new(), owed, is_stopped: false });
-        Self { grader, tasks, images, image_of, window: workers + AHEAD, state, changed: Condvar::new() }
+        let state = Mutex::new(State {
+            begun: 0,
+            ended: 0,
+            holds: HashMap::new(),
+            owed,
+            is_stopped: false,
+        });
+        Self {
+            grader,
+            tasks,
+            images,
+            image_of,
+            window: workers + AHEAD,
+            state,
+            changed: Condvar::new(),
+        }
     }
 
     pub fn threads(&self) -> usize {
@@ -107,9 +130,15 @@ impl<'a> Pulls<'a> {
 
     /// Runs the grading of one of `instance`'s candidates.
     pub fn with_image<T>(&self, instance: usize, grade: impl FnOnce() -> T) -> T {
-        let Some(&image) = self.image_of.get(&instance) else { return grade() };
+        let Some(&image) = self.image_of.get(&instance) else {
+            return grade();
+        };
         let hold = self.state.lock().unwrap().holds.get(&image).cloned();
-        let using = Use { pulls: self, image, hold };
+        let using = Use {
+            pulls: self,
+            image,
+            hold,
+        };
         match &using.hold {
             Some(hold) => hold.during(grade),
             None => grade(),

@@ -46,16 +46,35 @@ impl<'a> Queue<'a> {
         for &candidate in candidates {
             by_instance.entry(candidate.instance).or_default().push_back(candidate);
         }
-        let mut order: Vec<_> = by_instance.into_iter().map(|(at, waiting)| (seconds(&tasks[at]), waiting)).collect();
+        let mut order: Vec<_> = by_instance
+            .into_iter()
+            .map(|(at, waiting)| (seconds(&tasks[at]), waiting))
+            .collect();
         order.sort_by(|(a, _), (b, _)| b.total_cmp(a));
         let waiting = order.into_iter().map(|(_, waiting)| waiting).enumerate().collect();
-        let state = Mutex::new(State { waiting, being_prepared: BTreeSet::new(), held_back: BTreeSet::new(), busy: 0 });
-        Self { tasks, workers, state, changed: Condvar::new() }
+        let state = Mutex::new(State {
+            waiting,
+            being_prepared: BTreeSet::new(),
+            held_back: BTreeSet::new(),
+            busy: 0,
+        });
+        Self {
+            tasks,
+            workers,
+            state,
+            changed: Condvar::new(),
+        }
     }
 
     /// In the order of work.
     pub fn instances(&self) -> Vec<usize> {
-        self.state.lock().unwrap().waiting.values().map(|candidates| candidates[0].instance).collect()
+        self.state
+            .lock()
+            .unwrap()
+            .waiting
+            .values()
+            .map(|candidates| candidates[0].instance)
+            .collect()
     }
 
     pub fn hold_back(&self, instances: BTreeSet<usize>) {
@@ -64,7 +83,9 @@ impl<'a> Queue<'a> {
 
     pub fn let_through(&self, instances: &[usize]) {
         let mut state = self.state.lock().unwrap();
-        instances.iter().for_each(|instance| _ = state.held_back.remove(instance));
+        instances
+            .iter()
+            .for_each(|instance| _ = state.held_back.remove(instance));
         self.changed.notify_all();
     }
 
@@ -89,7 +110,11 @@ impl<'a> Queue<'a> {
             }
             state.busy += 1;
             let takes_turn = !self.tasks[candidate.instance].is_ready() && state.being_prepared.insert(place);
-            let turn = takes_turn.then(|| Turn { queue: self, place, idle_workers: self.idle_share(&state) });
+            let turn = takes_turn.then(|| Turn {
+                queue: self,
+                place,
+                idle_workers: self.idle_share(&state),
+            });
             return Some((candidate, Shift(self), turn));
         }
         None
@@ -109,7 +134,9 @@ impl<'a> Queue<'a> {
 impl<'a> State<'a> {
     fn startable(&self) -> impl Iterator<Item = (&usize, &VecDeque<&'a Candidate>)> {
         let is_free = |place, instance| !self.being_prepared.contains(place) && !self.held_back.contains(instance);
-        self.waiting.iter().filter(move |(place, candidates)| is_free(*place, &candidates[0].instance))
+        self.waiting
+            .iter()
+            .filter(move |(place, candidates)| is_free(*place, &candidates[0].instance))
     }
 }
 

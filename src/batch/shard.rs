@@ -25,10 +25,14 @@ impl FromStr for Shard {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let parts = text.split_once('/').and_then(|(k, n)| Some((k.trim().parse().ok()?, n.trim().parse().ok()?)));
+        let parts = text
+            .split_once('/')
+            .and_then(|(k, n)| Some((k.trim().parse().ok()?, n.trim().parse().ok()?)));
         match parts {
             Some((number, of)) if (1..=of).contains(&number) && of <= MOST_SHARDS => Ok(Self { number, of }),
-            _ => Err(format!("write it like 3/8, counting from 1, with at most {MOST_SHARDS} shards")),
+            _ => Err(format!(
+                "write it like 3/8, counting from 1, with at most {MOST_SHARDS} shards"
+            )),
         }
     }
 }
@@ -53,7 +57,10 @@ impl Shard {
         }
         let mut kinds: BTreeMap<_, Vec<(usize, usize)>> = BTreeMap::new();
         for (instance, weight) in weights {
-            kinds.entry(kind(&tasks[instance])).or_default().push((weight, instance));
+            kinds
+                .entry(kind(&tasks[instance]))
+                .or_default()
+                .push((weight, instance));
         }
         let (mut totals, mut ours) = (vec![0; self.of], BTreeSet::new());
         for mut members in kinds.into_values() {
@@ -73,6 +80,15 @@ impl Shard {
 
 /// A project; and where one exit status is a whole suite's result, that suite.
 fn kind<'t>(task: &'t Task) -> (&'t str, bool, &'t str) {
-    let suite = task.plan.as_ref().ok().filter(|plan| plan.parser == Parser::ExitStatus).map(|plan| &plan.suite);
-    (&task.instance.repo, task.instance.eval_script.is_some(), suite.map_or("", String::as_str))
+    let suite = task
+        .plan
+        .as_ref()
+        .ok()
+        .filter(|plan| plan.parser == Parser::ExitStatus)
+        .map(|plan| &plan.suite);
+    (
+        &task.instance.repo,
+        task.instance.eval_script.is_some(),
+        suite.map_or("", String::as_str),
+    )
 }

@@ -15,12 +15,21 @@ use crate::base::text::{printable, shell_quote};
 use crate::store::writer_name;
 
 /// sbatch would pass the login node's scratch on to the job, or read these as options that break the pair of jobs.
-const WITHHELD: [&str; 5] = ["PROOFBOX_SCRATCH", "SLURM_TMPDIR", "TMPDIR", "SBATCH_ARRAY_INX", "SBATCH_WAIT"];
+const WITHHELD: [&str; 5] = [
+    "PROOFBOX_SCRATCH",
+    "SLURM_TMPDIR",
+    "TMPDIR",
+    "SBATCH_ARRAY_INX",
+    "SBATCH_WAIT",
+];
 
 /// Options of sbatch that would break the pair of jobs: their spellings, and what to do instead.
 const REFUSED: [(&[&str], &str); 5] = [
     (&["--array", "-a"], "use --shards, --only and --at-once"),
-    (&["--wait", "-W"], "the merge could not be submitted until the array had ended; leave it out"),
+    (
+        &["--wait", "-W"],
+        "the merge could not be submitted until the array had ended; leave it out",
+    ),
     (&["--test-only"], "use --dry-run"),
     (&["--wrap"], "proofbox writes the scripts; leave it out"),
     (&["--quiet", "-Q"], "it would hide the job's number; leave it out"),
@@ -65,7 +74,9 @@ pub fn check_options(options: &[OsString]) -> Result<()> {
     for word in options.iter().map(|word| word.to_string_lossy()) {
         let (is_option, is_long) = (word.starts_with('-') && word != "--", word.starts_with("--"));
         if !is_option && (!may_be_a_value || word == ":" || word == "--") {
-            return Err(bad_input!("{word:?} is not an option of sbatch; only those go after `--`"));
+            return Err(bad_input!(
+                "{word:?} is not an option of sbatch; only those go after `--`"
+            ));
         }
         let name = if is_long { word.split('=').next() } else { word.get(..2) }.unwrap_or_default();
         if let Some((_, cure)) = REFUSED.iter().find(|(spellings, _)| spellings.contains(&name)) {
@@ -87,7 +98,10 @@ impl Submission {
             Ok(merge) => Ok((array, merge)),
             Err(error) => Err(error.context(match array.cancel() {
                 Ok(()) => format!("the merge was not submitted, so array {} was cancelled", array.number),
-                Err(why) => format!("the merge was not submitted; cancel array {} yourself ({why:#})", array.number),
+                Err(why) => format!(
+                    "the merge was not submitted; cancel array {} yourself ({why:#})",
+                    array.number
+                ),
             })),
         }
     }
@@ -105,7 +119,11 @@ impl Submission {
     /// Each call of sbatch, and the script that it would be given.
     pub fn describe(&self) -> String {
         let describe = |what: &str, Job { options, script }| format!("# {what}: sbatch {}\n{script}", words(&options));
-        format!("{}\n{}", describe("The array", self.array()), describe("The merge", self.merge(SOME_ARRAY, None)))
+        format!(
+            "{}\n{}",
+            describe("The array", self.array()),
+            describe("The merge", self.merge(SOME_ARRAY, None))
+        )
     }
 
     // Of two like options the later wins, and any wins over a line of the script.
@@ -114,7 +132,11 @@ impl Submission {
         let mut options = vec![self.output_option("%A_%a.out", "shards.out")];
         options.extend(self.options.iter().cloned());
         let only = self.only.iter().map(usize::to_string).collect::<Vec<_>>().join(",");
-        let tasks = if only.is_empty() { format!("1-{}", self.shards) } else { only };
+        let tasks = if only.is_empty() {
+            format!("1-{}", self.shards)
+        } else {
+            only
+        };
         options.push(format!("--array={tasks}{at_once}").into());
         let (eval, shards, requeues) = (words(&self.eval), self.shards, self.requeues);
         // SLURM_JOB_ID will not do for requeueing: for one of the tasks it names the whole array.
@@ -176,9 +198,15 @@ exit 1
     /// Slurm expands `%` in a path, unless the path has a backslash: then it expands nothing, and tasks share a file.
     fn output_option(&self, pattern: &str, plain: &str) -> OsString {
         let folder = self.output().into_os_string().into_vec();
-        let (special, name) = if folder.contains(&b'\\') { (b'\\', plain) } else { (b'%', pattern) };
-        let folder =
-            folder.iter().flat_map(|&byte| std::iter::repeat_n(byte, 1 + usize::from(byte == special))).collect();
+        let (special, name) = if folder.contains(&b'\\') {
+            (b'\\', plain)
+        } else {
+            (b'%', pattern)
+        };
+        let folder = folder
+            .iter()
+            .flat_map(|&byte| std::iter::repeat_n(byte, 1 + usize::from(byte == special)))
+            .collect();
         let mut option = OsString::from("--output=");
         option.push(Path::new(&OsString::from_vec(folder)).join(name));
         option
@@ -202,7 +230,10 @@ impl Job {
         let printed = run(sbatch.arg("--parsable").args(&self.options).stdin(script))?;
         // A site's wrapper may print more.
         printed.lines().rev().find_map(JobId::parse).ok_or_else(|| {
-            anyhow!("sbatch printed no job number, but {:?}; see with squeue whether it took the job", printed.trim())
+            anyhow!(
+                "sbatch printed no job number, but {:?}; see with squeue whether it took the job",
+                printed.trim()
+            )
         })
     }
 }
@@ -210,12 +241,19 @@ impl Job {
 impl JobId {
     fn parse(line: &str) -> Option<Self> {
         let mut fields = line.trim().splitn(2, ';');
-        Some(Self { number: fields.next()?.parse().ok()?, cluster: fields.next().map(str::to_owned) })
+        Some(Self {
+            number: fields.next()?.parse().ok()?,
+            cluster: fields.next().map(str::to_owned),
+        })
     }
 
     fn cancel(&self) -> Result<()> {
         let cluster = self.cluster.iter().map(|cluster| format!("--clusters={cluster}"));
-        run(Command::new("scancel").args(cluster).arg(self.number.to_string()).stdin(Stdio::null())).map(drop)
+        run(Command::new("scancel")
+            .args(cluster)
+            .arg(self.number.to_string())
+            .stdin(Stdio::null()))
+        .map(drop)
     }
 }
 
@@ -228,7 +266,12 @@ fn run(command: &mut Command) -> Result<String> {
         _ => anyhow!("cannot run {program}: {error}"),
     })?;
     let said = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "{program} refused ({}):\n{}", output.status, said.trim());
+    ensure!(
+        output.status.success(),
+        "{program} refused ({}):\n{}",
+        output.status,
+        said.trim()
+    );
     said.lines().for_each(notice::say_once);
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
@@ -240,7 +283,9 @@ pub fn words(words: &[OsString]) -> String {
 
 fn word(word: impl AsRef<OsStr>) -> String {
     let word = word.as_ref();
-    let plain = word.to_str().filter(|text| !text.contains('\n') && printable(text) == *text);
+    let plain = word
+        .to_str()
+        .filter(|text| !text.contains('\n') && printable(text) == *text);
     match plain.map(|text| (text, text.strip_prefix("--").and_then(|flag| flag.split_once('=')))) {
         Some((_, Some((name, value)))) => format!("--{}={}", shell_quote(name), shell_quote(value)),
         Some((text, None)) => shell_quote(text),

@@ -48,19 +48,38 @@ pub struct Arguments {
 }
 
 pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
-    let Arguments { dataset, command, access, outputs, grading, .. } = &arguments;
+    let Arguments {
+        dataset,
+        command,
+        access,
+        outputs,
+        grading,
+        ..
+    } = &arguments;
     let builder = grading.build.builder(store, &access.checked_mounts(&grading.build)?)?;
     let benchmark = Benchmark::load(store, dataset, grading)?;
     let (tasks, drafts) = (benchmark.tasks()?, dataset::read_drafts(store, &dataset.query())?);
     benchmark.check(store, &tasks)?;
-    let (agent, program) =
-        (Agent { command, timeout: arguments.agent_timeout, settings: access.digest()? }, Path::new(&command[0]));
-    let folder = outputs.out.join("agent").join(file_name(&outputs.run_id)).join(file_name(&outputs.model_or(program)));
+    let (agent, program) = (
+        Agent {
+            command,
+            timeout: arguments.agent_timeout,
+            settings: access.digest()?,
+        },
+        Path::new(&command[0]),
+    );
+    let folder = outputs
+        .out
+        .join("agent")
+        .join(file_name(&outputs.run_id))
+        .join(file_name(&outputs.model_or(program)));
     let mut work = Vec::new();
     // Every first attempt before any second, so that workers do not all wait for one instance's build.
     for number in 1..=arguments.attempts {
-        for (plan, draft) in
-            tasks.iter().zip(&drafts).filter_map(|(task, draft)| Some((task.plan.as_ref().ok()?, draft)))
+        for (plan, draft) in tasks
+            .iter()
+            .zip(&drafts)
+            .filter_map(|(task, draft)| Some((task.plan.as_ref().ok()?, draft)))
         {
             let assignment = assign(draft, number, &folder)?;
             agent.check(&assignment)?;
@@ -78,38 +97,73 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
             work.len()
         ));
     }
-    let (grader, count) = (Grader::new(&builder, &benchmark.repos, grading.manner()), AtomicUsize::new(0));
+    let (grader, count) = (
+        Grader::new(&builder, &benchmark.repos, grading.manner()),
+        AtomicUsize::new(0),
+    );
     let attempt = |plan: &Plan, assignment| {
-        agent.attempt(store, &access.blueprint(&grader, plan, &grading.build, None)?, assignment)
+        agent.attempt(
+            store,
+            &access.blueprint(&grader, plan, &grading.build, None)?,
+            assignment,
+        )
     };
-    parallel::try_map(&pending, arguments.agents.unwrap_or(grading.workers()), |(plan, _, assignment)| {
-        let made = in_turn(store, plan, tasks.len(), || attempt(plan, assignment));
-        cancel::check()?;
-        let news =
-            made.as_ref().map_or_else(|error| format!("not done: {}", one_line(&format!("{error:#}"), 2000)), tell);
-        let (count, id) = (count.fetch_add(1, Ordering::Relaxed) + 1, one_line(assignment.instance_id, 80));
-        progress::say(&format!("[{count}/{}] {id}, attempt {}: {news}", pending.len(), assignment.number));
-        Ok(())
-    })?;
+    parallel::try_map(
+        &pending,
+        arguments.agents.unwrap_or(grading.workers()),
+        |(plan, _, assignment)| {
+            let made = in_turn(store, plan, tasks.len(), || attempt(plan, assignment));
+            cancel::check()?;
+            let news = made.as_ref().map_or_else(
+                |error| format!("not done: {}", one_line(&format!("{error:#}"), 2000)),
+                tell,
+            );
+            let (count, id) = (
+                count.fetch_add(1, Ordering::Relaxed) + 1,
+                one_line(assignment.instance_id, 80),
+            );
+            progress::say(&format!(
+                "[{count}/{}] {id}, attempt {}: {news}",
+                pending.len(),
+                assignment.number
+            ));
+            Ok(())
+        },
+    )?;
 
     let predictions = folder.join("predictions.jsonl");
-    let written =
-        write_predictions(&predictions, &agent, work.iter().map(|(.., assignment)| assignment), |at, made| {
-            outputs.prediction(at.instance_id, program, &made.patch, made.cost)
-        })?;
+    let written = write_predictions(
+        &predictions,
+        &agent,
+        work.iter().map(|(.., assignment)| assignment),
+        |at, made| outputs.prediction(at.instance_id, program, &made.patch, made.cost),
+    )?;
     notice::say(format!("predictions and transcripts: {}", folder.display()));
     if written < work.len() {
-        notice::say(format!("{} attempts are not done; the same command makes them again", work.len() - written));
+        notice::say(format!(
+            "{} attempts are not done; the same command makes them again",
+            work.len() - written
+        ));
     }
-    let status = if written < tasks.len() * arguments.attempts { SOME_NOT_DONE } else { 0 };
+    let status = if written < tasks.len() * arguments.attempts {
+        SOME_NOT_DONE
+    } else {
+        0
+    };
     if arguments.no_grade || written == 0 {
         return Ok(status);
     }
-    Ok(arguments.outputs.grade(store, arguments.dataset, arguments.grading, &predictions)?.max(status))
+    Ok(arguments
+        .outputs
+        .grade(store, arguments.dataset, arguments.grading, &predictions)?
+        .max(status))
 }
 
 fn assign<'a>(Draft { instance, columns }: &'a Draft, number: usize, folder: &Path) -> Result<Assignment<'a>> {
-    let statement = columns.get("problem_statement").and_then(|text| text.as_str()).filter(|it| !it.trim().is_empty());
+    let statement = columns
+        .get("problem_statement")
+        .and_then(|text| text.as_str())
+        .filter(|it| !it.trim().is_empty());
     let statement = statement.ok_or_else(|| {
         bad_input!(
             "{}: has no `problem_statement` for the agent; add one, or give --skips {}",
@@ -118,15 +172,29 @@ fn assign<'a>(Draft { instance, columns }: &'a Draft, number: usize, folder: &Pa
         )
     })?;
     let folder = folder.join(file_name(&instance.id)).join(number.to_string());
-    Ok(Assignment { instance_id: &instance.id, base_commit: &instance.base_commit, statement, number, folder })
+    Ok(Assignment {
+        instance_id: &instance.id,
+        base_commit: &instance.base_commit,
+        statement,
+        number,
+        folder,
+    })
 }
 
 fn tell(attempt: &Attempt) -> String {
-    let mut news = vec![attempt.reason.clone().unwrap_or_else(|| format!("exit status {}", attempt.exit_status))];
+    let mut news = vec![
+        attempt
+            .reason
+            .clone()
+            .unwrap_or_else(|| format!("exit status {}", attempt.exit_status)),
+    ];
     news.push(format!("a patch of {} lines", attempt.patch.lines().count()));
     news.extend(attempt.cost.map(|cost| format!("${cost:.2}")));
     if !attempt.refused_hosts.is_empty() {
-        news.push(format!("refused, for want of --allow: {}", attempt.refused_hosts.join(" ")));
+        news.push(format!(
+            "refused, for want of --allow: {}",
+            attempt.refused_hosts.join(" ")
+        ));
     }
     if !attempt.unreachable_hosts.is_empty() {
         news.push(format!("could not reach {}", attempt.unreachable_hosts.join(" ")));

@@ -65,7 +65,11 @@ impl DatasetFlags {
             sources: &self.datasets,
             split: self.split.as_deref().unwrap_or("test"),
             dialect: self.dialect,
-            selection: Selection { ids: &self.instances, specifics: &self.specifics, skips: &self.skips },
+            selection: Selection {
+                ids: &self.instances,
+                specifics: &self.specifics,
+                skips: &self.skips,
+            },
         }
     }
 
@@ -76,7 +80,10 @@ impl DatasetFlags {
     ) -> Result<Choices> {
         let repos: Vec<&str> = instances.map(|instance| instance.repo.as_str()).collect();
         let own_recipe = self.recipe.as_deref().map(Recipe::load).transpose()?;
-        if let Some(recipe) = own_recipe.as_ref().filter(|recipe| !repos.iter().any(|repo| recipe.covers(repo))) {
+        if let Some(recipe) = own_recipe
+            .as_ref()
+            .filter(|recipe| !repos.iter().any(|repo| recipe.covers(repo)))
+        {
             return Err(bad_input!(
                 "{}: its `repos` name none of the dataset's, such as {}; add it there",
                 recipe.origin,
@@ -85,10 +92,21 @@ impl DatasetFlags {
         }
         Ok(Choices {
             recipes: own_recipe.into_iter().chain(Recipe::shipped()?).collect(),
-            rootfs: self.rootfs.as_deref().map(|name| Rootfs::load(name, Path::new(""))).transpose()?,
-            images: Images { always: self.images, namespace: self.namespace.clone(), tag: self.image_tag.clone() },
+            rootfs: self
+                .rootfs
+                .as_deref()
+                .map(|name| Rootfs::load(name, Path::new("")))
+                .transpose()?,
+            images: Images {
+                always: self.images,
+                namespace: self.namespace.clone(),
+                tag: self.image_tag.clone(),
+            },
             limits: grading.limits.chosen(),
-            trades: Trades { fail_fast: grading.fail_fast, no_lto: grading.no_lto },
+            trades: Trades {
+                fail_fast: grading.fail_fast,
+                no_lto: grading.no_lto,
+            },
             is_strict: grading.strict,
             is_fuzzy: grading.fuzzy,
         })
@@ -96,7 +114,12 @@ impl DatasetFlags {
 
     /// With paths that hold in any directory.
     pub fn anchored(&self) -> Self {
-        let anchored = |path: &PathBuf| std::path::absolute(path).ok().filter(|it| it.exists()).unwrap_or(path.clone());
+        let anchored = |path: &PathBuf| {
+            std::path::absolute(path)
+                .ok()
+                .filter(|it| it.exists())
+                .unwrap_or(path.clone())
+        };
         Self {
             datasets: self.datasets.iter().map(anchored).collect(),
             repos: self.repos.as_ref().map(anchored),
@@ -145,7 +168,12 @@ impl GradingFlags {
     }
 
     pub fn manner(&self) -> Manner {
-        Manner { cold: self.cold, verbose: self.verbose, retries: self.retries, is_checking: false }
+        Manner {
+            cold: self.cold,
+            verbose: self.verbose,
+            retries: self.retries,
+            is_checking: false,
+        }
     }
 }
 
@@ -160,7 +188,11 @@ impl Benchmark {
     pub fn load(store: &Store, flags: &DatasetFlags, grading: &GradingFlags) -> Result<Self> {
         let dataset = dataset::read(store, &flags.query())?;
         let choices = flags.choices(grading, dataset.instances.iter())?;
-        Ok(Self { dataset, repos: Repos::new(flags.repos.clone())?, choices })
+        Ok(Self {
+            dataset,
+            repos: Repos::new(flags.repos.clone())?,
+            choices,
+        })
     }
 
     /// One for each instance, in their order.
@@ -183,7 +215,10 @@ impl Benchmark {
     }
 
     pub fn check_sources(&self, store: &Store, tasks: &[&Task]) -> Result<()> {
-        tasks.iter().flat_map(|task| &task.plan).try_for_each(|plan| plan.check_sources(store, &self.repos))
+        tasks
+            .iter()
+            .flat_map(|task| &task.plan)
+            .try_for_each(|plan| plan.check_sources(store, &self.repos))
     }
 }
 
@@ -191,7 +226,10 @@ impl Benchmark {
 pub fn name_obstacles(tasks: &[&Task]) -> Result<()> {
     let obstacle = |task: &&Task| {
         let why = task.plan.as_ref().err()?;
-        Some(format!("{}: {} cannot be graded: {why}", task.instance.place, task.instance.id))
+        Some(format!(
+            "{}: {} cannot be graded: {why}",
+            task.instance.place, task.instance.id
+        ))
     };
     let obstacles: Vec<String> = tasks.iter().filter_map(obstacle).collect();
     if obstacles.len() == tasks.len() && !tasks.is_empty() {

@@ -36,7 +36,10 @@ impl Checkout {
                 .ok()
                 .filter(|dir| dir.is_dir())
                 .ok_or_else(|| bad_input!("--checkout {}: no such folder", dir.display()))?,
-            None => match std::env::current_dir().ok().filter(|dir| std::fs::read_dir(dir).is_ok()) {
+            None => match std::env::current_dir()
+                .ok()
+                .filter(|dir| std::fs::read_dir(dir).is_ok())
+            {
                 Some(dir) => dir,
                 None => return Ok(None),
             },
@@ -58,20 +61,29 @@ impl Checkout {
                 ours.display()
             ));
         }
-        Ok(Some(Self { hidden: ours.into_iter().filter(|ours| ours.starts_with(&dir)).collect(), dir }))
+        Ok(Some(Self {
+            hidden: ours.into_iter().filter(|ours| ours.starts_with(&dir)).collect(),
+            dir,
+        }))
     }
 
     pub fn mount(&self) -> Mount {
         Mount {
             source: self.dir.clone(),
             target: TARGET.into(),
-            access: Access::CopyOnWrite { except: self.hidden.clone() },
+            access: Access::CopyOnWrite {
+                except: self.hidden.clone(),
+            },
         }
     }
 
     pub fn receive(&self, output: Output) -> Result<()> {
-        tree::unpack(io::BufReader::new(output.archive), tree::open_root(&self.dir)?, &Unpack::default())
-            .with_context(|| format!("cannot copy {} out", output.path.display()))
+        tree::unpack(
+            io::BufReader::new(output.archive),
+            tree::open_root(&self.dir)?,
+            &Unpack::default(),
+        )
+        .with_context(|| format!("cannot copy {} out", output.path.display()))
     }
 }
 
@@ -85,8 +97,15 @@ pub fn check_outputs(checkout: Option<&Checkout>, paths: &[PathBuf]) -> Result<(
                 path.display()
             ));
         }
-        if checkout.hidden.iter().any(|hidden| hidden.starts_with(&place) || place.starts_with(hidden)) {
-            return Err(bad_input!("--copy-out {}: overlaps proofbox's store or scratch; move those", path.display()));
+        if checkout
+            .hidden
+            .iter()
+            .any(|hidden| hidden.starts_with(&place) || place.starts_with(hidden))
+        {
+            return Err(bad_input!(
+                "--copy-out {}: overlaps proofbox's store or scratch; move those",
+                path.display()
+            ));
         }
     }
     Ok(())
@@ -111,9 +130,15 @@ pub fn stage_outputs(store: &Store, sandbox: &mut Sandbox, paths: &[PathBuf], li
         size.and_then(|()| Ok(archive.rewind()?))?;
         check_entries(&archive, &tree::confined(path)?.iter().collect::<PathBuf>())?;
         archive.rewind()?;
-        anyhow::Ok(Output { path: path.clone(), archive })
+        anyhow::Ok(Output {
+            path: path.clone(),
+            archive,
+        })
     };
-    paths.iter().map(|path| stage(path).with_context(|| format!("cannot copy {} out", path.display()))).collect()
+    paths
+        .iter()
+        .map(|path| stage(path).with_context(|| format!("cannot copy {} out", path.display())))
+        .collect()
 }
 
 /// Whatever reads an output next, such as an artifact upload, must not be led to the host's own files.
@@ -121,13 +146,23 @@ fn check_entries(archive: &File, asked: &Path) -> Result<()> {
     for entry in tar::Archive::new(archive).entries_with_seek()? {
         let entry = entry?;
         let path = entry.path()?;
-        ensure!(path.starts_with(asked) && !is_gits(&path), "{} may not be copied out", path.display());
-        let leads_down =
-            |target: &Path| target.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        ensure!(
+            path.starts_with(asked) && !is_gits(&path),
+            "{} may not be copied out",
+            path.display()
+        );
+        let leads_down = |target: &Path| {
+            target
+                .components()
+                .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+        };
         match entry.header().entry_type() {
             EntryType::Regular | EntryType::Directory => {}
             EntryType::Symlink if path != asked && entry.link_name()?.is_some_and(|target| leads_down(&target)) => {}
-            _ => bail!("{} is a symbolic link, which could lead to the host's files", path.display()),
+            _ => bail!(
+                "{} is a symbolic link, which could lead to the host's files",
+                path.display()
+            ),
         }
     }
     Ok(())

@@ -17,8 +17,10 @@ use crate::source::Repos;
 use crate::store::Store;
 
 #[derive(clap::Args)]
-#[command(after_help = "With --offline only the clone's history is read, and a commit's message is the statement. \
-    Otherwise GitHub is asked, with GITHUB_TOKEN if that is set.")]
+#[command(
+    after_help = "With --offline only the clone's history is read, and a commit's message is the statement. \
+    Otherwise GitHub is asked, with GITHUB_TOKEN if that is set."
+)]
 pub struct Arguments {
     #[arg(value_name = "OWNER/NAME")]
     repo: String,
@@ -51,16 +53,24 @@ pub struct Arguments {
 pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     let (repo, is_offline) = (arguments.repo.trim().trim_end_matches('/'), download::is_forbidden());
     if !is_repo(repo) {
-        return Err(bad_input!("{repo:?} should be written owner/name; a clone's folder goes in --repos"));
+        return Err(bad_input!(
+            "{repo:?} should be written owner/name; a clone's folder goes in --repos"
+        ));
     }
     if arguments.all_commits && !is_offline {
         return Err(bad_input!("--all-commits reads only the history; add --offline"));
     }
     let own = arguments.recipe.as_deref().map(Recipe::load).transpose()?;
     if let Some(recipe) = own.as_ref().filter(|recipe| !recipe.covers(repo)) {
-        return Err(bad_input!("{}: its `repos` do not name {repo}; add it there", recipe.origin));
+        return Err(bad_input!(
+            "{}: its `repos` do not name {repo}; add it there",
+            recipe.origin
+        ));
     }
-    let recipe = own.into_iter().chain(Recipe::shipped()?).find(|recipe| recipe.covers(repo));
+    let recipe = own
+        .into_iter()
+        .chain(Recipe::shipped()?)
+        .find(|recipe| recipe.covers(repo));
     check_not_among(&arguments.out_file, &arguments.recipe)?;
     let mut out = RowWriter::create(&arguments.out_file)?;
     let mut progress = arguments.out_file.clone().into_os_string();
@@ -81,7 +91,10 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     let (considered, Funnel { dropped, collected, .. }) = (funnel.considered(), &funnel);
     print(&match arguments.json {
         true => {
-            format!("{}\n", json!({"format": 1, "considered": considered, "dropped": dropped, "collected": collected}))
+            format!(
+                "{}\n",
+                json!({"format": 1, "considered": considered, "dropped": dropped, "collected": collected})
+            )
         }
         false => table(&funnel, is_offline) + &format!("wrote {collected} rows to {}\n", arguments.out_file.display()),
     })?;
@@ -90,7 +103,11 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
 
 fn table(funnel: &Funnel, is_offline: bool) -> String {
     let mut left = funnel.considered();
-    let start = [String::new(), left.to_string(), if is_offline { "commits" } else { "pull requests" }.to_owned()];
+    let start = [
+        String::new(),
+        left.to_string(),
+        if is_offline { "commits" } else { "pull requests" }.to_owned(),
+    ];
     let mut rows = vec![["dropped", "left", "why"].map(String::from).to_vec(), start.to_vec()];
     for (filter, count) in &funnel.dropped {
         left -= count;

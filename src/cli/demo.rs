@@ -26,8 +26,16 @@ macro_rules! example {
 const CANDIDATES: [(&str, &str, Outcome); 4] = [
     ("fixes-it", example!("fixes-it.patch"), Outcome::Resolved),
     ("misses-it", example!("misses-it.patch"), Outcome::TestsFailed),
-    ("breaks-another-test", example!("breaks-another-test.patch"), Outcome::TestsFailed),
-    ("does-not-compile", example!("does-not-compile.patch"), Outcome::BuildFailed),
+    (
+        "breaks-another-test",
+        example!("breaks-another-test.patch"),
+        Outcome::TestsFailed,
+    ),
+    (
+        "does-not-compile",
+        example!("does-not-compile.patch"),
+        Outcome::BuildFailed,
+    ),
 ];
 
 const REAL_BENCHMARK: &str = r#"
@@ -47,19 +55,32 @@ pub struct Arguments {
 
 pub fn main(store: &Store, Arguments { out, build }: Arguments) -> Result<u8> {
     let mut instance: Value = serde_json::from_str(example!("instance.json"))?;
-    notice::say(format!("the bug: {}", instance["problem_statement"].as_str().unwrap_or_default()));
+    notice::say(format!(
+        "the bug: {}",
+        instance["problem_statement"].as_str().unwrap_or_default()
+    ));
     let repos = out.join("repos");
     instance["base_commit"] = make_repository(store, &build, &repos.join("jqlang/jq.git"))?.into();
     (instance["patch"], instance["test_patch"]) = (CANDIDATES[0].1.into(), example!("test.patch").into());
     let prediction = |(name, patch, _)| json!({"instance_id": instance["instance_id"], "model_name_or_path": name, "model_patch": patch});
-    let (dataset, predictions, recipe) =
-        (out.join("dataset.jsonl"), out.join("predictions.jsonl"), out.join("recipe.toml"));
+    let (dataset, predictions, recipe) = (
+        out.join("dataset.jsonl"),
+        out.join("predictions.jsonl"),
+        out.join("recipe.toml"),
+    );
     fs_err::write(&dataset, format!("{instance}\n"))?;
-    fs_err::write(&predictions, CANDIDATES.map(|candidate| format!("{}\n", prediction(candidate))).concat())?;
+    fs_err::write(
+        &predictions,
+        CANDIDATES
+            .map(|candidate| format!("{}\n", prediction(candidate)))
+            .concat(),
+    )?;
     fs_err::write(&recipe, example!("recipe.toml"))?;
     let [d, p, r, s, o] =
         [&dataset, &predictions, &recipe, &repos, &out].map(|path| shell_quote(&path.to_string_lossy()));
-    notice::say(format!("running: proofbox eval {d} -p {p} --recipe {r} --repos {s} --out {o}"));
+    notice::say(format!(
+        "running: proofbox eval {d} -p {p} --recipe {r} --repos {s} --out {o}"
+    ));
     let arguments = eval::Arguments {
         dataset: DatasetFlags {
             datasets: vec![dataset],
@@ -70,7 +91,10 @@ pub fn main(store: &Store, Arguments { out, build }: Arguments) -> Result<u8> {
         predictions: vec![predictions],
         run_id: "run".into(),
         out,
-        grading: GradingFlags { build, ..Default::default() },
+        grading: GradingFlags {
+            build,
+            ..Default::default()
+        },
         ..Default::default()
     };
     for (result, (name, _, expected)) in eval::evaluate(store, &arguments)?.rows.iter().zip(CANDIDATES) {
@@ -99,6 +123,10 @@ fn make_repository(store: &Store, build: &BuildFlags, repository: &Path) -> Resu
         "Name a mirror of Debian in PROOFBOX_DEBIAN_MIRROR.",
     )?;
     let unpacked = store.temporary_directory()?;
-    tree::unpack(decompress(&release.file, &tarball)?, tree::open_root(unpacked.path())?, &Unpack::default())?;
+    tree::unpack(
+        decompress(&release.file, &tarball)?,
+        tree::open_root(unpacked.path())?,
+        &Unpack::default(),
+    )?;
     source::commit_release(&unpacked.path().join("jq-jq-1.7.1"), repository, "jq-1.7.1")
 }

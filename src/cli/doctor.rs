@@ -47,29 +47,62 @@ struct Check {
 
 impl Check {
     fn ok(name: &'static str, detail: impl Into<String>) -> Self {
-        Self { name, status: Health::Ok, detail: detail.into(), cure: None }
+        Self {
+            name,
+            status: Health::Ok,
+            detail: detail.into(),
+            cure: None,
+        }
     }
 
     fn unless(self, holds: bool, status: Health, cure: &str) -> Self {
-        if holds { self } else { Self { status, cure: Some(cure.to_owned()), ..self } }
+        if holds {
+            self
+        } else {
+            Self {
+                status,
+                cure: Some(cure.to_owned()),
+                ..self
+            }
+        }
     }
 
     fn of<T>(name: &'static str, tried: &Result<T>, if_good: &str, if_bad: Health) -> Self {
-        let Err(error) = tried else { return Self::ok(name, if_good) };
+        let Err(error) = tried else {
+            return Self::ok(name, if_good);
+        };
         let (detail, cure) = error
             .downcast_ref::<SetupError>()
             .map_or((format!("{error:#}"), None), |error| (error.summary(), error.advice()));
-        Self { name, status: if_bad, detail, cure }
+        Self {
+            name,
+            status: if_bad,
+            detail,
+            cure,
+        }
     }
 }
 
 pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
-    let checks: Vec<Check> = machine().into_iter().chain(start_up(store)).chain(surroundings(store)).collect();
+    let checks: Vec<Check> = machine()
+        .into_iter()
+        .chain(start_up(store))
+        .chain(surroundings(store))
+        .collect();
     let works = checks.iter().all(|check| check.status != Health::Failed);
     if arguments.json {
-        print(&format!("{}\n", serde_json::json!({"format": FORMAT, "ok": works, "checks": checks})))?;
+        print(&format!(
+            "{}\n",
+            serde_json::json!({"format": FORMAT, "ok": works, "checks": checks})
+        ))?;
     } else {
-        for Check { name, status, detail, cure } in &checks {
+        for Check {
+            name,
+            status,
+            detail,
+            cure,
+        } in &checks
+        {
             let status = ["ok", "weaker", "FAILED"][*status as usize];
             let cure: String = cure
                 .iter()
@@ -101,42 +134,69 @@ fn machine() -> [Check; 2] {
 
 /// Starts from the least that a sandbox can do with, and adds one thing at a time.
 fn start_up(store: &Store) -> Vec<Check> {
-    let least =
-        Options { network: Network::Host, host_proc: true, no_overlay: true, no_cgroup: true, ..Options::default() };
+    let least = Options {
+        network: Network::Host,
+        host_proc: true,
+        no_overlay: true,
+        no_cgroup: true,
+        ..Options::default()
+    };
     let bare = with_sandbox(store, least, |_| Ok(()));
-    let mut checks =
-        vec![Check::of("sandbox", &bare, "namespaces, pivot_root, capabilities and seccomp work", Health::Failed)];
+    let mut checks = vec![Check::of(
+        "sandbox",
+        &bare,
+        "namespaces, pivot_root, capabilities and seccomp work",
+        Health::Failed,
+    )];
     if bare.is_err() {
         return checks;
     }
     let attempt = |options| with_sandbox(store, options, |sandbox| Ok(sandbox.isolation().clone()));
     checks.push(Check::of(
         "network",
-        &attempt(Options { network: Network::None, ..least }),
+        &attempt(Options {
+            network: Network::None,
+            ..least
+        }),
         "each job gets a private loopback",
         Health::Failed,
     ));
     checks.push(Check::of(
         "proc",
-        &attempt(Options { host_proc: false, ..least }),
+        &attempt(Options {
+            host_proc: false,
+            ..least
+        }),
         "each job sees only its own processes",
         Health::Failed,
     ));
-    let overlay = attempt(Options { no_overlay: false, ..least });
+    let overlay = attempt(Options {
+        no_overlay: false,
+        ..least
+    });
     let cure = "Each job gets a copy of its files, which is slower. Overlays need Linux 5.11 and --scratch on a local file system.";
-    checks.push(Check::of("overlay", &overlay, "layers are stacked without copying", Health::Weaker).unless(
-        overlay.is_ok(),
-        Health::Weaker,
-        cure,
-    ));
-    checks.push(limits(attempt(Options { no_cgroup: false, ..least })));
+    checks.push(
+        Check::of(
+            "overlay",
+            &overlay,
+            "layers are stacked without copying",
+            Health::Weaker,
+        )
+        .unless(overlay.is_ok(), Health::Weaker, cure),
+    );
+    checks.push(limits(attempt(Options {
+        no_cgroup: false,
+        ..least
+    })));
     let traced = with_sandbox(store, least, trace);
     let cure = "Every candidate is built from scratch. Ask for: sysctl -w kernel.yama.ptrace_scope=2, or a container that allows ptrace.";
-    checks.push(Check::of("reuse", &traced, "builds can be traced and replayed", Health::Weaker).unless(
-        traced.is_ok(),
-        Health::Weaker,
-        cure,
-    ));
+    checks.push(
+        Check::of("reuse", &traced, "builds can be traced and replayed", Health::Weaker).unless(
+            traced.is_ok(),
+            Health::Weaker,
+            cure,
+        ),
+    );
     checks
 }
 
@@ -144,7 +204,10 @@ fn with_sandbox<T>(store: &Store, options: Options, work: impl FnOnce(&mut Sandb
     let layer = store.temporary_directory()?;
     fs_err::set_permissions(layer.path(), std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
     let (layers, scratch) = (vec![layer.path().to_owned()], store.work_directory()?.to_owned());
-    let limits = Limits { timeout: 60.0, ..Limits::default() };
+    let limits = Limits {
+        timeout: 60.0,
+        ..Limits::default()
+    };
     let mut sandbox = Sandbox::create_without_fallback(&Spec {
         layers,
         mounts: Vec::new(),
@@ -160,8 +223,15 @@ fn with_sandbox<T>(store: &Store, options: Options, work: impl FnOnce(&mut Sandb
 /// The program is empty and fails to start, but only after the observer has attached to it.
 fn trace(sandbox: &mut Sandbox) -> Result<()> {
     sandbox.import(|out| Ok(tree::one_file(out, "empty", &[])?))?;
-    let request = Request { mode: Mode::Record, scope: Scope::Compilers, in_tests: Scope::Nothing };
-    let command = Command { observe: Some(request.to_observe()), ..Command::new(["/empty"], "/") };
+    let request = Request {
+        mode: Mode::Record,
+        scope: Scope::Compilers,
+        in_tests: Scope::Nothing,
+    };
+    let command = Command {
+        observe: Some(request.to_observe()),
+        ..Command::new(["/empty"], "/")
+    };
     match sandbox.exec(&command, Input::Nothing, &mut Vec::new())?.observed {
         Some(Observed::Unavailable(why) | Observed::Failed(why)) => anyhow::bail!("{why}"),
         _ => Ok(()),
@@ -169,7 +239,9 @@ fn trace(sandbox: &mut Sandbox) -> Result<()> {
 }
 
 fn limits(tried: Result<Isolation>) -> Check {
-    let Ok(Isolation { limits, .. }) = &tried else { return Check::of("cgroups", &tried, "", Health::Failed) };
+    let Ok(Isolation { limits, .. }) = &tried else {
+        return Check::of("cgroups", &tried, "", Health::Failed);
+    };
     let name = |by| match by {
         Mechanism::CgroupV2 => "cgroup v2",
         Mechanism::CgroupV1 => "cgroup v1",
@@ -180,7 +252,15 @@ fn limits(tried: Result<Isolation>) -> Check {
     } else {
         "Limits are best effort. For exact ones, start proofbox alone in a delegated cgroup: systemd-run --user --scope -p Delegate=yes proofbox ..."
     };
-    Check::ok("cgroups", format!("memory by {}, processes by {}", name(limits.memory.by), name(limits.pids.by))).unless(
+    Check::ok(
+        "cgroups",
+        format!(
+            "memory by {}, processes by {}",
+            name(limits.memory.by),
+            name(limits.pids.by)
+        ),
+    )
+    .unless(
         !limits.memory.best_effort && !limits.pids.best_effort,
         Health::Weaker,
         cure,
@@ -188,15 +268,23 @@ fn limits(tried: Result<Isolation>) -> Check {
 }
 
 fn surroundings(store: &Store) -> Vec<Check> {
-    let within = host::outer_container().map(|kind| format!(", inside {kind}")).unwrap_or_default();
+    let within = host::outer_container()
+        .map(|kind| format!(", inside {kind}"))
+        .unwrap_or_default();
     let mut checks = vec![Check::ok(
         "allocation",
-        format!("{} cores and {} of memory{within}", host::cores(), show_size(host::memory())),
+        format!(
+            "{} cores and {} of memory{within}",
+            host::cores(),
+            show_size(host::memory())
+        ),
     )];
     let space = |name, path: &Path, flag| {
         let free = rustix::fs::statvfs(path).map_or(0, |fs| fs.f_bavail * fs.f_frsize);
-        let cure =
-            format!("A root filesystem and a few builds take {}; move it with {flag}.", show_size(COMFORTABLE_SPACE));
+        let cure = format!(
+            "A root filesystem and a few builds take {}; move it with {flag}.",
+            show_size(COMFORTABLE_SPACE)
+        );
         Check::ok(name, format!("{}, with {} free", path.display(), show_size(free))).unless(
             free >= COMFORTABLE_SPACE,
             Health::Weaker,
@@ -204,9 +292,15 @@ fn surroundings(store: &Store) -> Vec<Check> {
         )
     };
     checks.push(space("store", store.root(), "--store"));
-    checks.extend(store.scratch_root().map(|scratch| space("scratch", scratch, "--scratch")));
-    let adjustment =
-        std::fs::read_to_string("/proc/self/oom_score_adj").ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0);
+    checks.extend(
+        store
+            .scratch_root()
+            .map(|scratch| space("scratch", scratch, "--scratch")),
+    );
+    let adjustment = std::fs::read_to_string("/proc/self/oom_score_adj")
+        .ok()
+        .and_then(|text| text.trim().parse().ok())
+        .unwrap_or(0);
     let cure = "redis's oom-score-adj tests fail when it is raised, whatever the patch. Ask for jobs to start at 0.";
     checks.push(Check::ok("oom_score_adj", adjustment.to_string()).unless(adjustment <= 0, Health::Weaker, cure));
     let git = std::process::Command::new("git")
@@ -225,7 +319,9 @@ fn surroundings(store: &Store) -> Vec<Check> {
             "Install QEMU if you want --backend vm.",
         ),
         Some(version) => Check::ok("vm", version).unless(
-            store.images_directory().is_ok_and(|images| sandbox::kvm_is_usable(&images)),
+            store
+                .images_directory()
+                .is_ok_and(|images| sandbox::kvm_is_usable(&images)),
             Health::Weaker,
             "--backend vm is emulated, and slow. Ask for access to a working /dev/kvm (the kvm group).",
         ),

@@ -65,14 +65,21 @@ pub struct Arguments {
 }
 
 fn parse_share(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("give a number from 0 to 1, such as 0.05")
+    text.parse()
+        .ok()
+        .filter(|share| (0.0..=1.0).contains(share))
+        .ok_or("give a number from 0 to 1, such as 0.05")
 }
 
 pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     if arguments.dry_run {
         return dry_run::main(store, &arguments);
     }
-    Ok(if evaluate(store, &arguments)?.has_faults() { SOME_NOT_DONE } else { 0 })
+    Ok(if evaluate(store, &arguments)?.has_faults() {
+        SOME_NOT_DONE
+    } else {
+        0
+    })
 }
 
 impl Arguments {
@@ -87,7 +94,10 @@ impl Arguments {
             (0..count)
                 .map(|instance| Candidate::new(count + instance, instance, Soundness::MODELS[1], Patch::new(None))),
         );
-        Ok(Predictions { candidates, ..Predictions::default() })
+        Ok(Predictions {
+            candidates,
+            ..Predictions::default()
+        })
     }
 
     /// Leaves only the candidates of the shard.
@@ -98,17 +108,31 @@ impl Arguments {
     }
 
     pub fn manner(&self) -> Manner {
-        Manner { is_checking: self.check, ..self.grading.manner() }
+        Manner {
+            is_checking: self.check,
+            ..self.grading.manner()
+        }
     }
 
     /// Two runs with the same one may share their results by index.
     pub fn fingerprint(&self, grader: &Grader, tasks: &[Task], candidates: &[Candidate]) -> Digest {
         let of_tasks: Vec<Digest> = tasks.iter().map(|task| grader.fingerprint(task)).collect();
         let first = Digest::of_json(&(of_tasks, self.audit, self.log_policy(candidates.len())));
-        candidates.iter().fold(first, |earlier, Candidate { index, instance, model, patch, id, cost }| {
-            let digest = Digest::of_json(&(earlier, index, instance, model, patch.digest(), id));
-            cost.map_or(digest, |cost| Digest::of_json(&(digest, cost)))
-        })
+        candidates.iter().fold(
+            first,
+            |earlier,
+             Candidate {
+                 index,
+                 instance,
+                 model,
+                 patch,
+                 id,
+                 cost,
+             }| {
+                let digest = Digest::of_json(&(earlier, index, instance, model, patch.digest(), id));
+                cost.map_or(digest, |cost| Digest::of_json(&(digest, cost)))
+            },
+        )
     }
 
     fn log_policy(&self, candidates: usize) -> LogPolicy {
@@ -129,7 +153,10 @@ impl Arguments {
 
 pub fn evaluate(store: &Store, arguments: &Arguments) -> Result<Tally> {
     let benchmark = Benchmark::load(store, &arguments.dataset, &arguments.grading)?;
-    let Predictions { mut candidates, passed_over } = arguments.candidates(store, &benchmark)?;
+    let Predictions {
+        mut candidates,
+        passed_over,
+    } = arguments.candidates(store, &benchmark)?;
     let tasks = benchmark.tasks()?;
     benchmark.check(store, wanted(&candidates).into_iter().map(|instance| &tasks[instance]))?;
     let builder = arguments.grading.build.builder(store, &[])?;
@@ -144,26 +171,45 @@ pub fn evaluate(store: &Store, arguments: &Arguments) -> Result<Tally> {
     };
     let input = arguments.fingerprint(&grader, &tasks, &candidates);
     arguments.narrow(&tasks, &mut candidates);
-    let assignment = Assignment { input, shard: arguments.shard.unwrap_or(Shard::WHOLE), candidates: candidates.len() };
-    let mut journal = Journal::open(&context.layout.run_directory(), assignment, serde_json::to_value(&context)?)?;
+    let assignment = Assignment {
+        input,
+        shard: arguments.shard.unwrap_or(Shard::WHOLE),
+        candidates: candidates.len(),
+    };
+    let mut journal = Journal::open(
+        &context.layout.run_directory(),
+        assignment,
+        serde_json::to_value(&context)?,
+    )?;
     write_run_metadata(&context)?;
 
     let mut tally = Tally::default();
     let mut count = |record: &_| {
         tally.add(record);
-        if arguments.json { print(&record.to_line()) } else { Ok(()) }
+        if arguments.json {
+            print(&record.to_line())
+        } else {
+            Ok(())
+        }
     };
     let pending = resume(&journal, &grader, &tasks, &candidates, &context.layout, &mut count)?;
     let mut files = Files::new(&context.layout, &context.roster, &candidates)?;
     let workers = arguments.grading.workers();
     let mut progress = Progress::start(pending.len(), wanted(pending.iter().copied()).len(), workers);
-    batch::grade_all(&grader, &tasks, &pending, workers, arguments.audit.unwrap_or(0.0), |candidate, graded| {
-        // The journal last, since what it holds is not done again.
-        files.write(&tasks[candidate.instance], candidate, &graded)?;
-        journal.append(&graded.record)?;
-        progress.finished(&graded.record);
-        count(&graded.record)
-    })?;
+    batch::grade_all(
+        &grader,
+        &tasks,
+        &pending,
+        workers,
+        arguments.audit.unwrap_or(0.0),
+        |candidate, graded| {
+            // The journal last, since what it holds is not done again.
+            files.write(&tasks[candidate.instance], candidate, &graded)?;
+            journal.append(&graded.record)?;
+            progress.finished(&graded.record);
+            count(&graded.record)
+        },
+    )?;
     drop(progress);
     report::conclude(&context, &tally, arguments.shard, arguments.json)?;
     journal.finish()?;
@@ -186,32 +232,55 @@ fn resume<'c>(
 ) -> Result<Vec<&'c Candidate>> {
     let (mut is_done, mut rootfs) = (vec![false; candidates.len()], HashMap::new());
     journal.resume(|record| {
-        let Ok(at) = candidates.binary_search_by_key(&record.index, |candidate| candidate.index) else { return Ok(()) };
+        let Ok(at) = candidates.binary_search_by_key(&record.index, |candidate| candidate.index) else {
+            return Ok(());
+        };
         let instance = candidates[at].instance;
         // A definition or its lock may have been edited meanwhile.
-        let current = *rootfs.entry(instance).or_insert_with(|| grader.rootfs_of(&tasks[instance]));
+        let current = *rootfs
+            .entry(instance)
+            .or_insert_with(|| grader.rootfs_of(&tasks[instance]));
         is_done[at] = record.verdict.outcome != Outcome::InfraError
             && record.digests.rootfs.is_none_or(|used| Some(used) == current)
 // Another run of this name may have replaced its files.
 && (layout.logs != LogPolicy::Files || SavedLogs::folder(&layout.run_directory(), &record).is_some());
         if is_done[at] { done(&record) } else { Ok(()) }
     })?;
-    let pending: Vec<_> = candidates.iter().zip(is_done).filter_map(|(it, is_done)| (!is_done).then_some(it)).collect();
+    let pending: Vec<_> = candidates
+        .iter()
+        .zip(is_done)
+        .filter_map(|(it, is_done)| (!is_done).then_some(it))
+        .collect();
     if pending.len() < candidates.len() {
         let resumed = candidates.len() - pending.len();
-        notice::say(format!("resuming: {resumed} of {} results are in the journal", candidates.len()));
+        notice::say(format!(
+            "resuming: {resumed} of {} results are in the journal",
+            candidates.len()
+        ));
     }
     Ok(pending)
 }
 
 /// SWE-bench 5's `run.json`.
-fn write_run_metadata(Context { layout, roster, dataset, .. }: &Context) -> Result<()> {
+fn write_run_metadata(
+    Context {
+        layout,
+        roster,
+        dataset,
+        ..
+    }: &Context,
+) -> Result<()> {
     let (source, split) = (&dataset.datasets[0], dataset.split.as_deref().unwrap_or("test"));
-    let now = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string().replace('Z', "+00:00");
+    let now = humantime::format_rfc3339_seconds(std::time::SystemTime::now())
+        .to_string()
+        .replace('Z', "+00:00");
     let task_repo = source.join("sweb.yaml").exists().then_some(source);
     let metadata = json!({"dataset": source, "split": split, "task_repo": task_repo, "created_at": now});
     if roster.has_version_5 {
-        replace_file(&layout.run_directory().join("run.json"), format!("{metadata:#}\n").as_bytes())?;
+        replace_file(
+            &layout.run_directory().join("run.json"),
+            format!("{metadata:#}\n").as_bytes(),
+        )?;
     }
     Ok(())
 }

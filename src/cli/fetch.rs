@@ -46,9 +46,14 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     // One server's fault should not keep the user from what the others have.
     let mut failures = usize::from(report(builder.fetch(&missing))?);
     let grader = Grader::new(&builder, &benchmark.repos, arguments.grading.manner());
-    let by_image: BTreeMap<_, _> = plans.iter().filter_map(|&plan| Some((plan.rootfs.image()?, plan))).collect();
+    let by_image: BTreeMap<_, _> = plans
+        .iter()
+        .filter_map(|&plan| Some((plan.rootfs.image()?, plan)))
+        .collect();
     let keep = |plan: &&Plan| report(grader.keep_image(plan)).map(usize::from);
-    failures += parallel::try_map(&Vec::from_iter(by_image.into_values()), IMAGES_AT_ONCE, keep)?.iter().sum::<usize>();
+    failures += parallel::try_map(&Vec::from_iter(by_image.into_values()), IMAGES_AT_ONCE, keep)?
+        .iter()
+        .sum::<usize>();
     for (repo, commits) in commits {
         for wanted in commits {
             let has_failed = report(source::fetch(store, &benchmark.repos, wanted))?;
@@ -62,7 +67,11 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
         notice::say("not everything was fetched; run this again to go on where it stopped");
         return Ok(SOME_NOT_DONE);
     }
-    print(&format!("{} of {} instances can be prepared and graded with --offline\n", plans.len(), tasks.len()))?;
+    print(&format!(
+        "{} of {} instances can be prepared and graded with --offline\n",
+        plans.len(),
+        tasks.len()
+    ))?;
     Ok(if plans.len() < tasks.len() { SOME_NOT_DONE } else { 0 })
 }
 
@@ -87,5 +96,7 @@ fn forecast(store: &Store, repos: &Repos, missing: &Missing, commits: &Commits) 
 /// Whether it failed. Only Ctrl-C is an error.
 fn report(result: Result<()>) -> Result<bool> {
     cancel::check()?;
-    Ok(result.inspect_err(|error| notice::say(format!("error: {error:#}"))).is_err())
+    Ok(result
+        .inspect_err(|error| notice::say(format!("error: {error:#}")))
+        .is_err())
 }

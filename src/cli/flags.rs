@@ -22,14 +22,21 @@ pub fn at_least<T: TryFrom<u64> + Clone + Send + Sync>(least: u64) -> RangedU64V
 pub fn check_not_among<'p>(output: &Path, inputs: impl IntoIterator<Item = &'p PathBuf>) -> Result<()> {
     let target = output.canonicalize().ok();
     if target.is_some() && inputs.into_iter().any(|input| input.canonicalize().ok() == target) {
-        return Err(bad_input!("{}: is an input, and would be lost; choose another -o", output.display()));
+        return Err(bad_input!(
+            "{}: is an input, and would be lost; choose another -o",
+            output.display()
+        ));
     }
     Ok(())
 }
 
 pub fn parse_memory(text: &str) -> Result<u64, String> {
     parse_size(text).and_then(|bytes| {
-        if bytes < 8 << 20 { Err("a sandbox needs at least 8M; write it like 512M or 4G".into()) } else { Ok(bytes) }
+        if bytes < 8 << 20 {
+            Err("a sandbox needs at least 8M; write it like 512M or 4G".into())
+        } else {
+            Ok(bytes)
+        }
     })
 }
 
@@ -58,8 +65,22 @@ pub struct LimitFlags {
 
 impl LimitFlags {
     pub fn chosen(&self) -> ChosenLimits {
-        let Self { timeout, memory, pids, cpus, disk, output } = *self;
-        ChosenLimits { timeout, memory, pids, cpus, disk, output }
+        let Self {
+            timeout,
+            memory,
+            pids,
+            cpus,
+            disk,
+            output,
+        } = *self;
+        ChosenLimits {
+            timeout,
+            memory,
+            pids,
+            cpus,
+            disk,
+            output,
+        }
     }
 }
 
@@ -85,8 +106,20 @@ pub struct IsolationFlags {
 
 impl IsolationFlags {
     pub fn options(self) -> Options {
-        let Self { backend, net, host_proc, no_overlay, no_cgroup } = self;
-        Options { backend, network: net, host_proc, no_overlay, no_cgroup }
+        let Self {
+            backend,
+            net,
+            host_proc,
+            no_overlay,
+            no_cgroup,
+        } = self;
+        Options {
+            backend,
+            network: net,
+            host_proc,
+            no_overlay,
+            no_cgroup,
+        }
     }
 }
 
@@ -128,8 +161,14 @@ pub struct BindFlags {
 impl BindFlags {
     /// In an order in which one inside another comes after it.
     pub fn mounts(&self) -> Result<Vec<Mount>> {
-        let writable = self.bind.iter().map(|bind| parse_bind("--bind", bind, Access::Writable));
-        let read_only = self.ro_bind.iter().map(|bind| parse_bind("--ro-bind", bind, Access::ReadOnly));
+        let writable = self
+            .bind
+            .iter()
+            .map(|bind| parse_bind("--bind", bind, Access::Writable));
+        let read_only = self
+            .ro_bind
+            .iter()
+            .map(|bind| parse_bind("--ro-bind", bind, Access::ReadOnly));
         let mut mounts = writable.chain(read_only).collect::<Result<Vec<_>>>()?;
         mounts.sort_by(|a, b| a.target.cmp(&b.target));
         Ok(mounts)
@@ -145,15 +184,25 @@ pub fn parse_bind(flag: &str, bind: &str, access: Access) -> Result<Mount> {
         bad_input!("{flag} {bind}: write it SRC:DST, where DST is an absolute path outside /proc, without `..`")
     })?;
     let source = std::fs::canonicalize(source).map_err(|error| bad_input!("{flag} {bind}: {source}: {error}"))?;
-    Ok(Mount { source, target: Path::new("/").join(parts.iter().collect::<PathBuf>()), access })
+    Ok(Mount {
+        source,
+        target: Path::new("/").join(parts.iter().collect::<PathBuf>()),
+        access,
+    })
 }
 
 /// `NAME=VALUE` as it stands, and `NAME` with the host's value if it has one.
 pub fn variables(settings: &[OsString]) -> Vec<(OsString, OsString)> {
     let variable = |setting: &OsString| {
-        let mut parts = setting.as_bytes().splitn(2, |&byte| byte == b'=').map(|it| OsStr::from_bytes(it).to_owned());
+        let mut parts = setting
+            .as_bytes()
+            .splitn(2, |&byte| byte == b'=')
+            .map(|it| OsStr::from_bytes(it).to_owned());
         let name = parts.next().unwrap_or_default();
-        parts.next().or_else(|| std::env::var_os(&name)).map(|value| (name, value))
+        parts
+            .next()
+            .or_else(|| std::env::var_os(&name))
+            .map(|value| (name, value))
     };
     settings.iter().filter_map(variable).collect()
 }

@@ -39,11 +39,22 @@ pub struct Arguments {
 
 impl Arguments {
     fn selects(&self, record: &Record) -> bool {
-        let id = || record.id.as_ref().map(|id| id.as_str().map_or_else(|| id.to_string(), str::to_owned));
+        let id = || {
+            record
+                .id
+                .as_ref()
+                .map(|id| id.as_str().map_or_else(|| id.to_string(), str::to_owned))
+        };
         self.index.is_none_or(|index| index == record.index)
             && (self.id.is_none() || self.id == id())
-            && self.instance.as_ref().is_none_or(|instance| *instance == record.instance_id)
-            && self.model.as_ref().is_none_or(|model| *model == record.model_name_or_path)
+            && self
+                .instance
+                .as_ref()
+                .is_none_or(|instance| *instance == record.instance_id)
+            && self
+                .model
+                .as_ref()
+                .is_none_or(|model| *model == record.model_name_or_path)
     }
 }
 
@@ -54,7 +65,10 @@ pub fn main(arguments: Arguments) -> Result<u8> {
         let manifests = Manifest::all_in(&directory)?;
         let input = manifests.last().map(|manifest| manifest.assignment.input);
         let is_current = |writer: &String| {
-            input.is_none() || manifests.iter().any(|it| it.writer == *writer && Some(it.assignment.input) == input)
+            input.is_none()
+                || manifests
+                    .iter()
+                    .any(|it| it.writer == *writer && Some(it.assignment.input) == input)
         };
         let writers: Vec<String> = journal::writers(&directory).into_iter().filter(is_current).collect();
         journal::read(&directory, &writers, |writer, record| {
@@ -70,10 +84,19 @@ pub fn main(arguments: Arguments) -> Result<u8> {
             let names = one_line(&format!("{} {}", it.instance_id, it.model_name_or_path), 120);
             format!("\n  --index {}: {names} {}", it.index, it.verdict.outcome)
         };
-        return Err(bad_input!("{count} results fit; choose one{}", found.iter().map(line).collect::<String>()));
+        return Err(bad_input!(
+            "{count} results fit; choose one{}",
+            found.iter().map(line).collect::<String>()
+        ));
     };
     let log = SavedLogs::default().read(directory, writer, record, &arguments.file)?;
-    let log = log.ok_or_else(|| anyhow!("{} of #{} was not kept; see eval's --logs", arguments.file, record.index))?;
+    let log = log.ok_or_else(|| {
+        anyhow!(
+            "{} of #{} was not kept; see eval's --logs",
+            arguments.file,
+            record.index
+        )
+    })?;
     // Code under test wrote it, and must not drive a terminal.
     if std::io::stdout().is_terminal() {
         print(&printable(&plain_text(&log).replace("\r\n", "\n")))?;

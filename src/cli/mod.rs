@@ -51,10 +51,22 @@ const BAD_INPUT: u8 = 2;
 #[command(version, about, max_term_width = 110)]
 struct Arguments {
     /// Where packed layers and results are kept; may be shared and on NFS [default: ~/.cache/proofbox]
-    #[arg(long, global = true, env = "PROOFBOX_STORE", value_name = "DIR", help_heading = "Directories")]
+    #[arg(
+        long,
+        global = true,
+        env = "PROOFBOX_STORE",
+        value_name = "DIR",
+        help_heading = "Directories"
+    )]
     store: Option<PathBuf>,
     /// Where layers are unpacked and sandboxes write; a local disk [default: $SLURM_TMPDIR, $TMPDIR or /var/tmp]
-    #[arg(long, global = true, env = "PROOFBOX_SCRATCH", value_name = "DIR", help_heading = "Directories")]
+    #[arg(
+        long,
+        global = true,
+        env = "PROOFBOX_SCRATCH",
+        value_name = "DIR",
+        help_heading = "Directories"
+    )]
     scratch: Option<PathBuf>,
     /// Keep the store within this size, by removing what was used longest ago and can be made again
     #[arg(long, global = true, env = "PROOFBOX_STORE_LIMIT", value_name = "SIZE", value_parser = parse_size, help_heading = "Directories")]
@@ -172,7 +184,9 @@ fn dispatch(arguments: Arguments) -> Result<u8> {
     }
     let store = Store::open(arguments.store, arguments.scratch)?;
     // `store gc` applies the limit by its own rules.
-    let limit = arguments.store_limit.filter(|_| !matches!(arguments.command, Command::Store(_)));
+    let limit = arguments
+        .store_limit
+        .filter(|_| !matches!(arguments.command, Command::Store(_)));
     store.with_upkeep(limit, || match arguments.command {
         Command::Demo(arguments) => demo::main(&store, arguments),
         Command::Doctor(arguments) => doctor::main(&store, arguments),

@@ -42,7 +42,10 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
             Ok(Readiness::BuildNotStored) => (false, "failed: its build could not be stored".to_owned()),
             Err(error) => (false, format!("failed: {}", one_line(&format!("{error:#}"), 2000))),
         };
-        let (number, id) = (done.fetch_add(1, Ordering::Relaxed) + 1, one_line(&task.instance.id, 200));
+        let (number, id) = (
+            done.fetch_add(1, Ordering::Relaxed) + 1,
+            one_line(&task.instance.id, 200),
+        );
         print(&format!("[{number}/{}] {id} {news}\n", tasks.len())).map(|()| is_ready)
     })?;
     Ok(if are_ready.contains(&false) { SOME_NOT_DONE } else { 0 })

@@ -80,17 +80,26 @@ impl Progress {
         self.done += 1;
         self.instances_seen.insert(record.instance_id.clone());
         if verdict.isolation.is_some() && !verdict.reused.result {
-            self.worked =
-                (self.worked.0 + 1, self.worked.1 + verdict.seconds.get("total").copied().unwrap_or_default());
+            self.worked = (
+                self.worked.0 + 1,
+                self.worked.1 + verdict.seconds.get("total").copied().unwrap_or_default(),
+            );
         }
-        let estimate = self.time_left().map(|time| format!("about {} left", show_duration(time))).unwrap_or_default();
+        let estimate = self
+            .time_left()
+            .map(|time| format!("about {} left", show_duration(time)))
+            .unwrap_or_default();
         let note = match verdict.resolved {
             None => format!(": {}", verdict.reason),
             Some(_) if verdict.reused.result => " (stored)".to_owned(),
             Some(_) => String::new(),
         };
-        let line =
-            format!("[{}/{}] {} {what}{note}  {estimate}", self.done, self.total, one_line(&record.instance_id, 80),);
+        let line = format!(
+            "[{}/{}] {} {what}{note}  {estimate}",
+            self.done,
+            self.total,
+            one_line(&record.instance_id, 80),
+        );
         if self.total <= MOST_LINES || verdict.resolved.is_none() || self.said.elapsed() > Duration::from_secs(10) {
             say(line.trim_end());
             self.said = Instant::now();

@@ -108,38 +108,80 @@ pub fn main(store: &Store, command: Command) -> Result<u8> {
 
 fn check_folder_of(file: &Path) -> Result<()> {
     if file.is_dir() || !std::path::absolute(file)?.parent().is_some_and(Path::is_dir) {
-        return Err(bad_input!("{}: cannot be written; name a file in a folder that exists", file.display()));
+        return Err(bad_input!(
+            "{}: cannot be written; name a file in a folder that exists",
+            file.display()
+        ));
     }
     Ok(())
 }
 
-fn init(store: &Store, Init { project, out_file: output, force, trial: flags }: Init) -> Result<u8> {
+fn init(
+    store: &Store,
+    Init {
+        project,
+        out_file: output,
+        force,
+        trial: flags,
+    }: Init,
+) -> Result<u8> {
     if output.exists() && !force {
         return Err(bad_input!("{}: exists; give another -o, or --force", output.display()));
     }
-    flags.log.iter().chain([&output]).try_for_each(|file| check_folder_of(file))?;
+    flags
+        .log
+        .iter()
+        .chain([&output])
+        .try_for_each(|file| check_folder_of(file))?;
     let project = Project::open(store, &project, flags.repos.clone(), &flags.commit)?;
     let (builder, folder) = (flags.build.builder(store, &[])?, store.temporary_directory()?);
     let draft = folder.path().join("recipe.toml");
     let (guess, trial) = Detector::new(&builder, &project, flags.limits.chosen(), &draft).detect()?;
-    let outcome =
-        if trial.passes() > 0 { summary(&trial.verdict) } else { format!("UNFINISHED: {}", trial.verdict.reason) };
-    replace_file(&output, guess.text(&project, &format!("At {}: {outcome}.", &project.commit[..12])).as_bytes())?;
+    let outcome = if trial.passes() > 0 {
+        summary(&trial.verdict)
+    } else {
+        format!("UNFINISHED: {}", trial.verdict.reason)
+    };
+    replace_file(
+        &output,
+        guess
+            .text(&project, &format!("At {}: {outcome}.", &project.commit[..12]))
+            .as_bytes(),
+    )?;
     // This locks its packages beside it.
     let recipe = Recipe::load(&output)?;
     let settings = recipe.settings_for(&Instance::unlisted("", "", "", Dialect::SweBenchC));
     builder.build(&recipe.rootfs(&settings, None)?)?;
-    notice::say(format!("wrote {}, for {} on {}", output.display(), guess.system.name, guess.rootfs));
+    notice::say(format!(
+        "wrote {}, for {} on {}",
+        output.display(),
+        guess.system.name,
+        guess.rootfs
+    ));
     conclude(&trial, &flags)
 }
 
-fn check(store: &Store, Check { recipe, project, dialect, trial: flags }: Check) -> Result<u8> {
+fn check(
+    store: &Store,
+    Check {
+        recipe,
+        project,
+        dialect,
+        trial: flags,
+    }: Check,
+) -> Result<u8> {
     let recipe = Recipe::load(&recipe)?;
     flags.log.iter().try_for_each(|file| check_folder_of(file))?;
-    let name = project.as_deref().or(recipe.repo().filter(|_| flags.repos.is_some())).unwrap_or(".");
+    let name = project
+        .as_deref()
+        .or(recipe.repo().filter(|_| flags.repos.is_some()))
+        .unwrap_or(".");
     let project = Project::open(store, name, flags.repos.clone(), &flags.commit)?;
     let choices = Choices::only(recipe, flags.limits.chosen());
-    conclude(&project.try_out(&flags.build.builder(store, &[])?, &choices, dialect)?, &flags)
+    conclude(
+        &project.try_out(&flags.build.builder(store, &[])?, &choices, dialect)?,
+        &flags,
+    )
 }
 
 /// Tests that fail are no fault of a recipe's, as long as it builds and some pass.
@@ -152,7 +194,10 @@ fn conclude(trial: &Trial, flags: &TrialFlags) -> Result<u8> {
         let text = testlog::plain_text(&trial.log);
         let last = Vec::from_iter(text.lines().rev().take(20).map(|line| one_line(line, 200)));
         let last: String = last.iter().rev().map(|line| format!("\n  {line}")).collect();
-        notice::say(format!("the recipe does not work: {}\nIts log, which --log saves, ends:{last}", verdict.reason));
+        notice::say(format!(
+            "the recipe does not work: {}\nIts log, which --log saves, ends:{last}",
+            verdict.reason
+        ));
     }
     let result = json!({
         "format": 1,
@@ -163,29 +208,47 @@ fn conclude(trial: &Trial, flags: &TrialFlags) -> Result<u8> {
         "cases": verdict.cases,
         "duplicates": duplicates,
     });
-    print(&if flags.json { format!("{result}\n") } else { listing(&verdict.tests) + &summary(verdict) + "\n" })?;
+    print(&if flags.json {
+        format!("{result}\n")
+    } else {
+        listing(&verdict.tests) + &summary(verdict) + "\n"
+    })?;
     Ok(if works { 0 } else { SOME_NOT_DONE })
 }
 
 fn listing(tests: &BTreeMap<String, TestStatus>) -> String {
     let line = |(name, status): (&String, _)| {
-        format!("{:8} {}\n", json!(status).as_str().unwrap_or_default(), one_line(name, 300))
+        format!(
+            "{:8} {}\n",
+            json!(status).as_str().unwrap_or_default(),
+            one_line(name, 300)
+        )
     };
     tests.iter().map(line).collect()
 }
 
 fn warn_of(duplicates: &BTreeMap<String, usize>) {
     for (name, count) in duplicates.iter().take(20) {
-        notice::say(format!("warning: duplicate name: {count} tests are `{}`, and count as one", one_line(name, 200)));
+        notice::say(format!(
+            "warning: duplicate name: {count} tests are `{}`, and count as one",
+            one_line(name, 200)
+        ));
     }
     if duplicates.len() > 20 {
-        notice::say(format!("warning: {} more names are duplicates; --json lists them", duplicates.len() - 20));
+        notice::say(format!(
+            "warning: {} more names are duplicates; --json lists them",
+            duplicates.len() - 20
+        ));
     }
 }
 
 fn read_log(path: &Path) -> Result<Vec<u8>> {
     let (name, mut log) = (path.display(), Vec::new());
-    let source = if path == Path::new("-") { Path::new("/dev/stdin") } else { path };
+    let source = if path == Path::new("-") {
+        Path::new("/dev/stdin")
+    } else {
+        path
+    };
     let read = std::fs::File::open(source).and_then(|file| file.take(LARGEST_LOG + 1).read_to_end(&mut log));
     read.map_err(|error| bad_input!("{name}: {error}; give what a test command printed"))?;
     match &log[..] {
@@ -198,7 +261,9 @@ fn read_log(path: &Path) -> Result<Vec<u8>> {
 
 fn chosen_parser(arguments: &Parse) -> Result<Option<Parser>> {
     if let Some(path) = &arguments.recipe {
-        let parser = Recipe::load(path)?.settings_for(&Instance::unlisted("", "", "", Dialect::SweBenchC)).parser;
+        let parser = Recipe::load(path)?
+            .settings_for(&Instance::unlisted("", "", "", Dialect::SweBenchC))
+            .parser;
         return parser
             .map(Some)
             .ok_or_else(|| bad_input!("{}: its [defaults] have no `parser`; add one", path.display()));
@@ -206,7 +271,9 @@ fn chosen_parser(arguments: &Parse) -> Result<Option<Parser>> {
     let Some(name) = &arguments.parser else { return Ok(None) };
     let known = || Vec::from_iter(Parser::NAMED.iter().map(parser_name)).join(", ");
     let parser = parser_named(&name.trim().to_ascii_lowercase());
-    parser.map(Some).ok_or_else(|| bad_input!("there is no parser {name:?}; give one of: {}", known()))
+    parser
+        .map(Some)
+        .ok_or_else(|| bad_input!("there is no parser {name:?}; give one of: {}", known()))
 }
 
 fn parse(arguments: Parse) -> Result<u8> {
@@ -222,7 +289,10 @@ fn parse(arguments: Parse) -> Result<u8> {
         notice::say("found no test; try another --parser, or patterns of your own in a --recipe");
     }
     print(&match arguments.json {
-        true => format!("{}\n", json!({"format": 1, "parser": parser, "tests": tests, "duplicates": duplicates})),
+        true => format!(
+            "{}\n",
+            json!({"format": 1, "parser": parser, "tests": tests, "duplicates": duplicates})
+        ),
         false if tests.is_empty() => String::new(),
         false => listing(&tests) + &format!("{} tests, read by the parser {}\n", tests.len(), parser_name(&parser)),
     })?;

@@ -48,7 +48,11 @@ impl Flags {
     fn load(&self, store: &Store, flags: DatasetFlags, was_strict: bool) -> Result<(Benchmark, DatasetFlags)> {
         let flags = DatasetFlags {
             dialect: self.dialect.or(flags.dialect),
-            instances: if self.instances.is_empty() { flags.instances } else { self.instances.clone() },
+            instances: if self.instances.is_empty() {
+                flags.instances
+            } else {
+                self.instances.clone()
+            },
             recipe: self.recipe.clone().or(flags.recipe),
             repos: None,
             rootfs: None,
@@ -57,13 +61,18 @@ impl Flags {
             ..flags
         };
         if flags.datasets.is_empty() {
-            return Err(bad_input!("the run does not say what its dataset was; give it with --dataset"));
+            return Err(bad_input!(
+                "the run does not say what its dataset was; give it with --dataset"
+            ));
         }
         Ok((
             Benchmark::load(
                 store,
                 &flags,
-                &GradingFlags { strict: self.strict || was_strict, ..GradingFlags::default() },
+                &GradingFlags {
+                    strict: self.strict || was_strict,
+                    ..GradingFlags::default()
+                },
             )?,
             flags,
         ))
@@ -72,7 +81,9 @@ impl Flags {
 
 fn plan_of<'t>(task: &'t Task) -> Result<&'t Plan<'t>> {
     let instance = task.instance;
-    task.plan.as_ref().map_err(|why| bad_input!("{}: {} cannot be graded: {why}", instance.place, instance.id))
+    task.plan
+        .as_ref()
+        .map_err(|why| bad_input!("{}: {} cannot be graded: {why}", instance.place, instance.id))
 }
 
 pub fn from_journal(
@@ -84,13 +95,18 @@ pub fn from_journal(
 ) -> Result<Context> {
     let flags = &arguments.regrading;
     let (benchmark, dataset) = flags.load(store, arguments.dataset(&context.dataset), context.is_strict)?;
-    context.dataset = DatasetFlags { repos: context.dataset.repos, ..dataset };
+    context.dataset = DatasetFlags {
+        repos: context.dataset.repos,
+        ..dataset
+    };
     context.is_strict |= flags.strict;
     let (tasks, mut logs, mut without_log) = (benchmark.tasks()?, SavedLogs::default(), 0);
     let by_id: HashMap<&str, &Task> = tasks.iter().map(|task| (task.instance.id.as_str(), task)).collect();
     context.roster = context.roster.with_instances(&benchmark.dataset.instances);
     merged.read(|directory, writer, mut record| {
-        let Some(task) = by_id.get(record.instance_id.as_str()) else { return Ok(()) };
+        let Some(task) = by_id.get(record.instance_id.as_str()) else {
+            return Ok(());
+        };
         if record.verdict.test_step.is_some() {
             match logs.read(directory, writer, &record, "test_output.txt")? {
                 Some(log) => record.verdict = regrade::again(plan_of(task)?, record.verdict, &log),
@@ -99,12 +115,16 @@ pub fn from_journal(
         }
         if let Some(folder) = SavedLogs::folder(directory, &record).filter(|_| context.layout.logs == LogPolicy::Files)
         {
-            context.layout.write_reports(&context.roster, &folder, task.instance, &record)?;
+            context
+                .layout
+                .write_reports(&context.roster, &folder, task.instance, &record)?;
         }
         count(&record, Origin::journal(directory, writer))
     })?;
     if without_log > 0 {
-        notice::say(format!("{without_log} results keep their verdicts, since their logs were not kept"));
+        notice::say(format!(
+            "{without_log} results keep their verdicts, since their logs were not kept"
+        ));
     }
     Ok(context)
 }
@@ -123,17 +143,31 @@ pub fn from_folders(
 ) -> Result<Context> {
     let (flags, out) = (&arguments.regrading, arguments.run.outs[0].clone());
     let (run_id, directories) = match flags.workdir {
-        Some(_) => (arguments.run.run_ids.first().cloned().unwrap_or("run".into()), Vec::new()),
+        Some(_) => (
+            arguments.run.run_ids.first().cloned().unwrap_or("run".into()),
+            Vec::new(),
+        ),
         None => arguments.run.locate()?,
     };
     let noted = directories.first().map(|it| run_metadata(it)).unwrap_or_default();
     let (benchmark, dataset) = flags.load(store, arguments.dataset(&noted), false)?;
     let (tasks, instances) = (benchmark.tasks()?, &benchmark.dataset.instances);
     let (report_dir, workdir) = (arguments.report_dir.clone(), flags.workdir.clone());
-    let layout = Layout { out, run_id, report_dir, workdir, logs: LogPolicy::Files };
+    let layout = Layout {
+        out,
+        run_id,
+        report_dir,
+        workdir,
+        logs: LogPolicy::Files,
+    };
     let mut found = Vec::new();
-    let models: BTreeSet<PathBuf> =
-        directories.iter().flat_map(std::fs::read_dir).flatten().flatten().map(|it| it.path()).collect();
+    let models: BTreeSet<PathBuf> = directories
+        .iter()
+        .flat_map(std::fs::read_dir)
+        .flatten()
+        .flatten()
+        .map(|it| it.path())
+        .collect();
     for folder in &models {
         let model = folder.file_name().unwrap_or_default().to_string_lossy();
         let folders = instances.iter().map(|instance| folder.join(file_name(&instance.id)));
@@ -145,38 +179,72 @@ pub fn from_folders(
     }
     if flags.workdir.is_some() {
         let roster = Roster::new(instances, std::iter::empty(), BTreeMap::new());
-        let folders = instances.iter().map(|instance| layout.multi_swe_bench_folder(&roster, instance, ""));
-        found.extend(folders.enumerate().map(|(instance, folder)| Found { model: "model".into(), instance, folder }));
+        let folders = instances
+            .iter()
+            .map(|instance| layout.multi_swe_bench_folder(&roster, instance, ""));
+        found.extend(folders.enumerate().map(|(instance, folder)| Found {
+            model: "model".into(),
+            instance,
+            folder,
+        }));
     }
     // Upstream makes no folder for an empty patch, or for an instance that was not chosen; its final report names them.
     let names = found.iter().map(|found| &found.model).collect::<BTreeSet<_>>();
-    let earlier: BTreeMap<String, Value> =
-        names.into_iter().map(|model| (model.clone(), layout.earlier_report(model))).collect();
+    let earlier: BTreeMap<String, Value> = names
+        .into_iter()
+        .map(|model| (model.clone(), layout.earlier_report(model)))
+        .collect();
     let listed = |model: &str, key: &str| BTreeSet::<String>::deserialize(&earlier[model][key]).unwrap_or_default();
-    let empty: BTreeMap<&String, _> = earlier.keys().map(|model| (model, listed(model, "empty_patch_ids"))).collect();
+    let empty: BTreeMap<&String, _> = earlier
+        .keys()
+        .map(|model| (model, listed(model, "empty_patch_ids")))
+        .collect();
     found.retain(|found| found.folder.is_dir() || empty[&found.model].contains(&instances[found.instance].id));
     if found.is_empty() {
         let place = flags.workdir.clone().unwrap_or_else(|| layout.run_directory());
-        return Err(bad_input!("{}: has no logs for this dataset's instances; is it the right one?", place.display()));
+        return Err(bad_input!(
+            "{}: has no logs for this dataset's instances; is it the right one?",
+            place.display()
+        ));
     }
     let not_chosen = |model: &String| {
         let submitted = listed(model, "submitted_ids").into_iter();
-        (model.clone(), submitted.filter(|id| benchmark.dataset.position(id).is_none()).collect())
+        (
+            model.clone(),
+            submitted
+                .filter(|id| benchmark.dataset.position(id).is_none())
+                .collect(),
+        )
     };
-    let roster =
-        Roster::new(instances, found.iter().map(|it| it.model.as_str()), earlier.keys().map(not_chosen).collect());
+    let roster = Roster::new(
+        instances,
+        found.iter().map(|it| it.model.as_str()),
+        earlier.keys().map(not_chosen).collect(),
+    );
     // All are decided before any report is replaced.
-    let records = found.iter().enumerate().map(|(index, found)| found.decide(index, plan_of(&tasks[found.instance])?));
+    let records = found
+        .iter()
+        .enumerate()
+        .map(|(index, found)| found.decide(index, plan_of(&tasks[found.instance])?));
     for (found, record) in found.iter().zip(records.collect::<Result<Vec<_>>>()?) {
         layout.write_reports(&roster, &found.folder, &instances[found.instance], &record)?;
         count(&record, Origin::Folder(found.folder.clone()))?;
     }
-    Ok(Context { layout, roster, dataset, is_check: false, is_strict: flags.strict })
+    Ok(Context {
+        layout,
+        roster,
+        dataset,
+        is_check: false,
+        is_strict: flags.strict,
+    })
 }
 
 impl Found {
     fn decide(&self, index: usize, plan: &Plan) -> Result<Record> {
-        let (patch, log) = (Kept::Patch.in_folder(&self.folder)?, Kept::Output.in_folder(&self.folder)?);
+        let (patch, log) = (
+            Kept::Patch.in_folder(&self.folder)?,
+            Kept::Output.in_folder(&self.folder)?,
+        );
         // Where the patch was not kept, the log alone decides.
         let unknown = if self.folder.is_dir() { "not kept" } else { "" };
         let patch = patch.as_deref().map_or(unknown.into(), String::from_utf8_lossy);
@@ -187,8 +255,18 @@ impl Found {
             )
         })?;
         let (instance, model, patch) = (self.instance, self.model.clone(), Patch::new(Some(&patch)));
-        let digests = Digests { rootfs: None, recipe: None, sources: None, patch: patch.digest() };
-        Ok(Record::new(plan.instance, &Candidate::new(index, instance, model, patch), verdict, digests))
+        let digests = Digests {
+            rootfs: None,
+            recipe: None,
+            sources: None,
+            patch: patch.digest(),
+        };
+        Ok(Record::new(
+            plan.instance,
+            &Candidate::new(index, instance, model, patch),
+            verdict,
+            digests,
+        ))
     }
 }
 
@@ -198,5 +276,9 @@ fn run_metadata(run_directory: &Path) -> DatasetFlags {
     let metadata: Value = serde_json::from_slice(&text).unwrap_or_default();
     let source = metadata["task_repo"].as_str().or(metadata["dataset"].as_str());
     let split = metadata["split"].as_str().map(str::to_owned);
-    DatasetFlags { datasets: source.map(PathBuf::from).into_iter().collect(), split, ..DatasetFlags::default() }
+    DatasetFlags {
+        datasets: source.map(PathBuf::from).into_iter().collect(),
+        split,
+        ..DatasetFlags::default()
+    }
 }

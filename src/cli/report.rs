@@ -69,13 +69,25 @@ struct Counted {
 impl Arguments {
     /// A run's own flags, with the rows that this command line names.
     pub fn dataset(&self, own: &DatasetFlags) -> DatasetFlags {
-        let datasets = if self.datasets.is_empty() { &own.datasets } else { &self.datasets };
-        DatasetFlags { datasets: datasets.clone(), split: self.split.clone().or(own.split.clone()), ..own.clone() }
+        let datasets = if self.datasets.is_empty() {
+            &own.datasets
+        } else {
+            &self.datasets
+        };
+        DatasetFlags {
+            datasets: datasets.clone(),
+            split: self.split.clone().or(own.split.clone()),
+            ..own.clone()
+        }
     }
 
     /// The runs as proofbox recorded them. None, if the logs are another harness's.
     fn recorded(&self) -> Result<Vec<(Merged, Context)>> {
-        let mut runs = if self.regrading.workdir.is_some() { Vec::new() } else { self.run.recorded(self.input)? };
+        let mut runs = if self.regrading.workdir.is_some() {
+            Vec::new()
+        } else {
+            self.run.recorded(self.input)?
+        };
         match &mut runs[..] {
             [] if self.regrading.regrade => {}
             [] => return Err(runs::without_manifest(&self.run.outs[0])),
@@ -113,23 +125,41 @@ impl Arguments {
                 context
             }
         };
-        Ok(Counted { context, tally, samples })
+        Ok(Counted {
+            context,
+            tally,
+            samples,
+        })
     }
 }
 
 pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     let recorded = arguments.recorded()?;
-    let datasets = recorded.iter().flat_map(|(_, context)| &context.dataset.datasets).chain(&arguments.datasets);
+    let datasets = recorded
+        .iter()
+        .flat_map(|(_, context)| &context.dataset.datasets)
+        .chain(&arguments.datasets);
     let logs = arguments.run.outs.iter().map(|out| out.join(Layout::RUNS));
-    let inputs: Vec<PathBuf> = datasets.cloned().chain(logs).chain(arguments.regrading.workdir.clone()).collect();
+    let inputs: Vec<PathBuf> = datasets
+        .cloned()
+        .chain(logs)
+        .chain(arguments.regrading.workdir.clone())
+        .collect();
     arguments.outputs.check(&inputs, arguments.json)?;
     arguments.analysis.check()?;
 
     let runs = match recorded.is_empty() {
         true => vec![arguments.count(store, None)?],
-        false => recorded.into_iter().map(|run| arguments.count(store, Some(run))).collect::<Result<_>>()?,
+        false => recorded
+            .into_iter()
+            .map(|run| arguments.count(store, Some(run)))
+            .collect::<Result<_>>()?,
     };
-    let status = if runs.iter().any(|run| run.tally.has_faults()) { SOME_NOT_DONE } else { 0 };
+    let status = if runs.iter().any(|run| run.tally.has_faults()) {
+        SOME_NOT_DONE
+    } else {
+        0
+    };
     let is_stdout_taken = arguments.json || arguments.outputs.takes_stdout();
     let mut shows_tables = !is_stdout_taken;
     // Runs that are compared may share a folder, in which one's final report would replace another's.
@@ -156,7 +186,9 @@ pub fn conclude(context: &Context, tally: &Tally, shard: Option<Shard>, is_json:
     let reports = match (shard, &soundness) {
         (Some(_), _) => Vec::new(),
         (None, Some(soundness)) => {
-            let path = layout.report_directory().join(format!("check.{}.json", file_name(&layout.run_id)));
+            let path = layout
+                .report_directory()
+                .join(format!("check.{}.json", file_name(&layout.run_id)));
             soundness.write(&path).map(|()| vec![path])?
         }
         (None, None) => layout.write_final_reports(&context.roster, tally)?,
@@ -167,9 +199,13 @@ pub fn conclude(context: &Context, tally: &Tally, shard: Option<Shard>, is_json:
     } else {
         print(&table)?
     }
-    reports.iter().for_each(|path| notice::say(format!("report: {}", path.display())));
+    reports
+        .iter()
+        .for_each(|path| notice::say(format!("report: {}", path.display())));
     if let Some(shard) = shard {
-        notice::say(format!("shard {shard} is done; when all are, `proofbox report` merges them"));
+        notice::say(format!(
+            "shard {shard} is done; when all are, `proofbox report` merges them"
+        ));
     } else if tally.superseded() > 0 {
         notice::say(
             "a report counts a model's last candidate for each instance, as SWE-bench does; the journal has them all",

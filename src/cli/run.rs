@@ -59,19 +59,37 @@ pub struct Arguments {
 
 pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     let rootfs = Rootfs::load(&arguments.rootfs, Path::new(""))?;
-    let checkout = if arguments.no_checkout { None } else { Checkout::choose(store, arguments.checkout.as_deref())? };
+    let checkout = if arguments.no_checkout {
+        None
+    } else {
+        Checkout::choose(store, arguments.checkout.as_deref())?
+    };
     checkout::check_outputs(checkout.as_ref(), &arguments.copy_out)?;
     let mut mounts: Vec<Mount> = checkout.iter().map(Checkout::mount).collect();
     mounts.extend(arguments.binds.mounts()?);
     // A mount inside another must come after it.
     mounts.sort_by(|a, b| a.target.cmp(&b.target));
-    let result_file = arguments.result.as_deref().map(|file| ResultFile::open("--result", file)).transpose()?;
+    let result_file = arguments
+        .result
+        .as_deref()
+        .map(|file| ResultFile::open("--result", file))
+        .transpose()?;
 
     let builder = arguments.build.builder(store, &mounts)?;
-    let (layers, built) =
-        again_if_vanished(|| builder.build(&rootfs).and_then(|built| Ok((built.unpack(store)?, built))))?;
-    let limits = arguments.limits.chosen().over(Limits { timeout: 3600.0, output: 1 << 30, ..Limits::default() });
-    let mut sandbox = Sandbox::create(&crate::sandbox::Spec { mounts, ..builder.spec(layers, limits)? })?;
+    let (layers, built) = again_if_vanished(|| {
+        builder
+            .build(&rootfs)
+            .and_then(|built| Ok((built.unpack(store)?, built)))
+    })?;
+    let limits = arguments.limits.chosen().over(Limits {
+        timeout: 3600.0,
+        output: 1 << 30,
+        ..Limits::default()
+    });
+    let mut sandbox = Sandbox::create(&crate::sandbox::Spec {
+        mounts,
+        ..builder.spec(layers, limits)?
+    })?;
     let began = Instant::now();
     let status = execute(&mut sandbox, &built, &arguments, checkout.is_some())?;
     let seconds = began.elapsed().as_secs_f64();
@@ -115,10 +133,19 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
 }
 
 fn execute(sandbox: &mut Sandbox, built: &Built, arguments: &Arguments, has_checkout: bool) -> Result<Status> {
-    let start = if has_checkout { Path::new(checkout::TARGET) } else { built.directory().unwrap_or(Path::new("/")) };
+    let start = if has_checkout {
+        Path::new(checkout::TARGET)
+    } else {
+        built.directory().unwrap_or(Path::new("/"))
+    };
     let mut console = Console::attach(true)?;
-    let mut command =
-        built.command(&arguments.command, arguments.workdir.as_ref().map_or(start.to_owned(), |dir| start.join(dir)));
+    let mut command = built.command(
+        &arguments.command,
+        arguments
+            .workdir
+            .as_ref()
+            .map_or(start.to_owned(), |dir| start.join(dir)),
+    );
     console.prepare(&mut command);
     command.environment.extend(variables(&arguments.env));
     match sandbox.exec(&command, Input::From(std::io::stdin().as_fd()), &mut console) {
@@ -129,7 +156,9 @@ fn execute(sandbox: &mut Sandbox, built: &Built, arguments: &Arguments, has_chec
 
 /// Our reader has gone, as the command would have found by SIGPIPE.
 pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref().is_some_and(|error: &std::io::Error| error.kind() == std::io::ErrorKind::BrokenPipe)
+    error
+        .downcast_ref()
+        .is_some_and(|error: &std::io::Error| error.kind() == std::io::ErrorKind::BrokenPipe)
 }
 
 /// The outcome, our exit status, and an explanation if the command did not simply end.
@@ -158,8 +187,11 @@ pub struct ResultFile<'a> {
 impl<'a> ResultFile<'a> {
     pub fn open(flag: &'a str, path: &'a Path) -> Result<Self> {
         let folder = tree::open_root(std::path::absolute(path)?.parent().unwrap_or(path));
-        let file =
-            Self { flag, path, folder: folder.map_err(|error| bad_input!("{flag} {}: {error}", path.display()))? };
+        let file = Self {
+            flag,
+            path,
+            folder: folder.map_err(|error| bad_input!("{flag} {}: {error}", path.display()))?,
+        };
         file.place().map_err(|why| bad_input!("{why}"))?;
         Ok(file)
     }

@@ -60,7 +60,12 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
 
 /// Checks the dataset, and grades what `feed` takes in until it returns.
 pub fn with_intake(store: &Store, arguments: &Arguments, feed: impl FnOnce(Arc<Intake>) -> Result<u8>) -> Result<u8> {
-    let Arguments { dataset, queue, max_line, grading } = arguments;
+    let Arguments {
+        dataset,
+        queue,
+        max_line,
+        grading,
+    } = arguments;
     let benchmark = Arc::new(Benchmark::load(store, dataset, grading)?);
     let tasks = benchmark.tasks()?;
     benchmark.check(store, &tasks)?;
@@ -69,7 +74,11 @@ pub fn with_intake(store: &Store, arguments: &Arguments, feed: impl FnOnce(Arc<I
     let (rows, room) = (benchmark.clone(), Room::new(*queue));
     let parser = Parser::new(Box::new(move |name| rows.dataset.position(name)), *max_line);
     let status = stream::grade(&grader, tasks, grading.workers(), !grading.cold, &room, |backlog| {
-        let status = feed(Arc::new(Intake { parser, room: room.clone(), backlog: backlog.clone() }))?;
+        let status = feed(Arc::new(Intake {
+            parser,
+            room: room.clone(),
+            backlog: backlog.clone(),
+        }))?;
         cancel::check()?;
         // An instance may still be in preparation for candidates that were cancelled.
         cancel::request(SIGTERM);

@@ -18,11 +18,15 @@ static DRAIN: Mutex<Option<Box<dyn FnOnce() + Send>>> = Mutex::new(None);
 pub fn listen() -> io::Result<()> {
     // Under nohup, a hang-up must stay ignored.
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored =
-        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok()).unwrap_or(0);
+    let ignored = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok())
+        .unwrap_or(0);
     let hang_up = Some(SIGHUP).filter(|signal| ignored & 1 << (signal - 1) == 0);
     let mut signals = signal_hook::iterator::Signals::new(
-        [SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGWINCH].into_iter().chain(hang_up),
+        [SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGWINCH]
+            .into_iter()
+            .chain(hang_up),
     )?;
     std::thread::spawn(move || {
         for signal in signals.forever() {
@@ -31,7 +35,11 @@ pub fn listen() -> io::Result<()> {
             } else if let Some(drain) = DRAIN.lock().unwrap().take_if(|_| signal == SIGTERM) {
                 drain();
             } else if signal != SIGWINCH {
-                let patience = if cancel::signal().is_some() { Duration::from_secs(1) } else { GRACE };
+                let patience = if cancel::signal().is_some() {
+                    Duration::from_secs(1)
+                } else {
+                    GRACE
+                };
                 cancel::request(signal);
                 std::thread::spawn(move || {
                     std::thread::sleep(patience);

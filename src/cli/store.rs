@@ -54,11 +54,23 @@ pub fn main(store: &Store, command: Command, limit: Option<u64>) -> Result<u8> {
 fn show_usage(store: &Store, json: bool, limit: Option<u64>) -> Result<()> {
     let (stored, scratch) = (store.usage()?, store.scratch_usage()?);
     if json {
-        return print(&format!("{}\n", json!({"format": FORMAT, "limit": limit, "store": stored, "scratch": scratch})));
+        return print(&format!(
+            "{}\n",
+            json!({"format": FORMAT, "limit": limit, "store": stored, "scratch": scratch})
+        ));
     }
-    let limit = limit.map(|limit| format!(", limited to {}", show_size(limit))).unwrap_or_default();
-    let heading = format!("{:12}{:>11}{:>9}{:>11}{:>11}\n", "", "size", "files", "in use", "fetched");
-    print(&format!("{heading}{}{}", table("store", &stored, &limit), table("scratch", &scratch, "")))
+    let limit = limit
+        .map(|limit| format!(", limited to {}", show_size(limit)))
+        .unwrap_or_default();
+    let heading = format!(
+        "{:12}{:>11}{:>9}{:>11}{:>11}\n",
+        "", "size", "files", "in use", "fetched"
+    );
+    print(&format!(
+        "{heading}{}{}",
+        table("store", &stored, &limit),
+        table("scratch", &scratch, "")
+    ))
 }
 
 fn table(title: &str, usage: &Usage, remark: &str) -> String {
@@ -67,21 +79,49 @@ fn table(title: &str, usage: &Usage, remark: &str) -> String {
             .map(|bytes| if bytes == 0 { "-".to_owned() } else { show_size(bytes) });
         format!("{name:12}{size:>11}{:>9}{in_use:>11}{fetched:>11}", share.size.files)
     };
-    let parts = usage.parts.iter().map(|(part, share)| row(&format!("  {part:?}").to_lowercase(), share) + "\n");
-    format!("{}  {}{remark}\n{}", row(title, &usage.total), printable(&usage.path), parts.collect::<String>())
+    let parts = usage
+        .parts
+        .iter()
+        .map(|(part, share)| row(&format!("  {part:?}").to_lowercase(), share) + "\n");
+    format!(
+        "{}  {}{remark}\n{}",
+        row(title, &usage.total),
+        printable(&usage.path),
+        parts.collect::<String>()
+    )
 }
 
 fn collect(store: &Store, collection: &Collection, limit: Option<u64>) -> Result<u8> {
     let days = if collection.all { 0 } else { u64::from(collection.days) };
-    let (grace, unused_for) = (Duration::from_secs(collection.grace), Duration::from_secs(days * 24 * 3600));
-    let collected = store.collect(&Policy { grace, unused_for, limit, fetched_too: collection.fetched })?;
+    let (grace, unused_for) = (
+        Duration::from_secs(collection.grace),
+        Duration::from_secs(days * 24 * 3600),
+    );
+    let collected = store.collect(&Policy {
+        grace,
+        unused_for,
+        limit,
+        fetched_too: collection.fetched,
+    })?;
     let show = |size: Size| format!("removed {} files ({})", size.files, show_size(size.bytes));
     let (merged, left) = (collected.merged_packs, show_size(collected.bytes_left));
-    print(&format!("store: {}, merged {merged} packs of results; {left} left\n", show(collected.removed)))?;
+    print(&format!(
+        "store: {}, merged {merged} packs of results; {left} left\n",
+        show(collected.removed)
+    ))?;
     print(&format!("scratch: {}\n", show(store.collect_scratch(grace)?)))?;
-    let Some(limit) = limit.filter(|&limit| collected.bytes_left > limit) else { return Ok(0) };
-    let fetched = if collection.fetched { "" } else { ", or fetched (see --fetched)" };
-    notice::say(format!("still over {}: the rest is in use, or was within --grace{fetched}", show_size(limit)));
+    let Some(limit) = limit.filter(|&limit| collected.bytes_left > limit) else {
+        return Ok(0);
+    };
+    let fetched = if collection.fetched {
+        ""
+    } else {
+        ", or fetched (see --fetched)"
+    };
+    notice::say(format!(
+        "still over {}: the rest is in use, or was within --grace{fetched}",
+        show_size(limit)
+    ));
     Ok(SOME_NOT_DONE)
 }
 
@@ -91,7 +131,10 @@ fn verify(store: &Store) -> Result<u8> {
         print(&format!("damaged: {}\n", printable(&path.display().to_string())))?;
     }
     let (size, damaged) = (show_size(verified.bytes), verified.damaged.len());
-    print(&format!("checked {} files ({size}): {damaged} damaged\n", verified.files))?;
+    print(&format!(
+        "checked {} files ({size}): {damaged} damaged\n",
+        verified.files
+    ))?;
     if damaged == 0 {
         return Ok(0);
     }

@@ -74,10 +74,14 @@ pub fn main(store: &Store, Arguments { eval, slurm }: Arguments) -> Result<u8> {
     let (instances, input) = check_input(store, &eval, given)?;
     let shards = slurm.shards.min(instances).min(MOST_SHARDS);
     if shards < slurm.shards {
-        notice::say(format!("there is a shard for each instance, {shards} in all, since its candidates stay together"));
+        notice::say(format!(
+            "there is a shard for each instance, {shards} in all, since its candidates stay together"
+        ));
     }
     if let Some(number) = slurm.only.iter().find(|&&number| number > shards) {
-        return Err(bad_input!("--only {number}: the shards are numbered from 1 to {shards}"));
+        return Err(bad_input!(
+            "--only {number}: the shards are numbered from 1 to {shards}"
+        ));
     }
     let out = std::path::absolute(&eval.out)?;
     let submission = Submission {
@@ -85,7 +89,11 @@ pub fn main(store: &Store, Arguments { eval, slurm }: Arguments) -> Result<u8> {
         eval: [command("eval", store)?, spell::<eval::Arguments>(given), globals(given)].concat(),
         merge: [
             command("report", store)?,
-            vec![flag("run-id", &eval.run_id), flag("input", input.to_string()), out.clone().into()],
+            vec![
+                flag("run-id", &eval.run_id),
+                flag("input", input.to_string()),
+                out.clone().into(),
+            ],
         ]
         .concat(),
         shards,
@@ -101,7 +109,10 @@ pub fn main(store: &Store, Arguments { eval, slurm }: Arguments) -> Result<u8> {
     }
     let (array, merge) = submission.submit()?;
     print(&match eval.json {
-        true => format!("{}\n", json!({"array": array.number, "merge": merge.number, "cluster": array.cluster})),
+        true => format!(
+            "{}\n",
+            json!({"array": array.number, "merge": merge.number, "cluster": array.cluster})
+        ),
         false => format!("array {}\nmerge {}\n", array.number, merge.number),
     })?;
     notice::say(format!("the jobs will print to {}", submission.output().display()));
@@ -116,11 +127,23 @@ fn check_flags(eval: &eval::Arguments, flags: &SlurmFlags, given: &ArgMatches) -
     slurm::check_options(&flags.merge_option)?;
     // It would be used up here, and the nodes would find nothing in its place.
     let is_a_pipe = |path: &&PathBuf| {
-        ["/dev/stdin", "/dev/fd", "/proc"].iter().any(|place| path.starts_with(place))
+        ["/dev/stdin", "/dev/fd", "/proc"]
+            .iter()
+            .any(|place| path.starts_with(place))
             || path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
     };
-    match eval.dataset.datasets.iter().chain(&eval.predictions).chain(&eval.dataset.recipe).find(is_a_pipe) {
-        Some(path) => Err(bad_input!("{}: the nodes cannot read a pipe; save it as a file", path.display())),
+    match eval
+        .dataset
+        .datasets
+        .iter()
+        .chain(&eval.predictions)
+        .chain(&eval.dataset.recipe)
+        .find(is_a_pipe)
+    {
+        Some(path) => Err(bad_input!(
+            "{}: the nodes cannot read a pipe; save it as a file",
+            path.display()
+        )),
         None => Ok(()),
     }
 }
@@ -133,12 +156,21 @@ fn check_input(store: &Store, eval: &eval::Arguments, given: &ArgMatches) -> Res
     let candidates = eval.candidates(store, &benchmark)?.candidates;
     let (wanted, tasks) = (eval::wanted(&candidates), benchmark.tasks()?);
     let builder = eval.grading.build.builder(store, &[])?;
-    let input = eval.fingerprint(&Grader::new(&builder, &benchmark.repos, eval.manner()), &tasks, &candidates);
+    let input = eval.fingerprint(
+        &Grader::new(&builder, &benchmark.repos, eval.manner()),
+        &tasks,
+        &candidates,
+    );
     let tasks: Vec<&Task> = wanted.iter().map(|&instance| &tasks[instance]).collect();
     let plans: Vec<&Plan> = tasks.iter().flat_map(|task| &task.plan).collect();
     let lacks_sources = |plan: &&Plan| plan.check_sources(store, &benchmark.repos).is_err();
     if (eval.dataset.repos.is_none() && plans.iter().any(lacks_sources)) || lacks_a_rootfs(&builder, &plans)? {
-        let fetch = [command("fetch", store)?, spell::<DatasetFlags>(given), spell::<GradingFlags>(given)].concat();
+        let fetch = [
+            command("fetch", store)?,
+            spell::<DatasetFlags>(given),
+            spell::<GradingFlags>(given),
+        ]
+        .concat();
         let fetch = slurm::words(&fetch);
         return Err(bad_input!(
             "the store lacks sources, packages or images, and the tasks download nothing; first run:\n  {fetch}"
@@ -160,12 +192,20 @@ fn lacks_a_rootfs(builder: &Builder, plans: &[&Plan]) -> Result<bool> {
         unbuilt.extend(builder.find(&plan.rootfs)?.is_none().then_some(&plan.rootfs));
     }
     let missing = builder.missing(unbuilt)?;
-    Ok(missing.packages.iter().any(|package| !builder.has_kernel_from(package.sha256)) || !missing.downloads.is_empty())
+    Ok(missing
+        .packages
+        .iter()
+        .any(|package| !builder.has_kernel_from(package.sha256))
+        || !missing.downloads.is_empty())
 }
 
 /// This very program, with this store, wherever it runs.
 fn command(name: &str, store: &Store) -> Result<Vec<OsString>> {
-    Ok(vec![std::env::current_exe()?.into(), name.into(), flag("store", store.root())])
+    Ok(vec![
+        std::env::current_exe()?.into(),
+        name.into(),
+        flag("store", store.root()),
+    ])
 }
 
 fn is_typed(given: &ArgMatches, id: &str) -> bool {
@@ -175,7 +215,9 @@ fn is_typed(given: &ArgMatches, id: &str) -> bool {
 /// The flags of `T` that the user gave, as words for another command.
 fn spell<T: Args>(given: &ArgMatches) -> Vec<OsString> {
     let command = T::augment_args(clap::Command::new(""));
-    let own = command.get_arguments().filter(|argument| !["json", "dry_run"].contains(&argument.get_id().as_str()));
+    let own = command
+        .get_arguments()
+        .filter(|argument| !["json", "dry_run"].contains(&argument.get_id().as_str()));
     own.flat_map(|argument| words(argument, given)).collect()
 }
 
@@ -187,21 +229,29 @@ fn globals(given: &ArgMatches) -> Vec<OsString> {
         _ => argument.is_global_set(),
     };
     let command = super::Arguments::command();
-    let passed_on = command.get_arguments().filter(is_passed_on).flat_map(|argument| words(argument, given));
+    let passed_on = command
+        .get_arguments()
+        .filter(is_passed_on)
+        .flat_map(|argument| words(argument, given));
     passed_on.chain(["--offline".into()]).collect()
 }
 
 fn words(argument: &Arg, given: &ArgMatches) -> Vec<OsString> {
     let id = argument.get_id().as_str();
-    if given.value_source(id).is_none_or(|source| source == ValueSource::DefaultValue) {
+    if given
+        .value_source(id)
+        .is_none_or(|source| source == ValueSource::DefaultValue)
+    {
         return Vec::new();
     }
     let values = given.get_raw(id).into_iter().flatten();
     match (argument.get_long(), argument.get_action()) {
         (None, _) => values.map(OsString::from).collect(),
-        (Some(name), ArgAction::SetTrue) => {
-            given.get_flag(id).then(|| format!("--{name}").into()).into_iter().collect()
-        }
+        (Some(name), ArgAction::SetTrue) => given
+            .get_flag(id)
+            .then(|| format!("--{name}").into())
+            .into_iter()
+            .collect(),
         (Some(name), _) => values.map(|value| flag(name, value)).collect(),
     }
 }

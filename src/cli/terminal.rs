@@ -29,14 +29,19 @@ impl Console {
             raw.make_raw();
             termios::tcsetattr(io::stdin(), OptionalActions::Drain, &raw)?;
         }
-        Ok(Self { signals: Passed::begin()?, saved })
+        Ok(Self {
+            signals: Passed::begin()?,
+            saved,
+        })
     }
 
     pub fn prepare(&self, command: &mut Command) {
         command.streams = self.streams();
-        command
-            .environment
-            .extend(std::env::var_os("TERM").filter(|_| self.is_terminal()).map(|it| ("TERM".into(), it)));
+        command.environment.extend(
+            std::env::var_os("TERM")
+                .filter(|_| self.is_terminal())
+                .map(|it| ("TERM".into(), it)),
+        );
     }
 
     fn is_terminal(&self) -> bool {
@@ -47,7 +52,11 @@ impl Console {
         let identity = |fd: BorrowedFd| rustix::fs::fstat(fd).ok().map(|stat| (stat.st_dev, stat.st_ino));
         let together = identity(io::stdout().as_fd()) == identity(io::stderr().as_fd());
         match (self.is_terminal(), size()) {
-            (true, (rows, columns)) => Streams::Terminal { rows, columns, with_stderr: together },
+            (true, (rows, columns)) => Streams::Terminal {
+                rows,
+                columns,
+                with_stderr: together,
+            },
             // Where both go to one place, one pipe keeps their order.
             (false, _) if together => Streams::Merged,
             (false, _) => Streams::Separate,

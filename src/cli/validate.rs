@@ -65,24 +65,58 @@ pub struct Arguments {
 }
 
 pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
-    let Arguments { dataset: flags, out_file: path, repeats, unit, out, json, jobs, cold, limits, build } = arguments;
-    let grading = GradingFlags { jobs, cold, limits, build, ..GradingFlags::default() };
+    let Arguments {
+        dataset: flags,
+        out_file: path,
+        repeats,
+        unit,
+        out,
+        json,
+        jobs,
+        cold,
+        limits,
+        build,
+    } = arguments;
+    let grading = GradingFlags {
+        jobs,
+        cold,
+        limits,
+        build,
+        ..GradingFlags::default()
+    };
     check_not_among(&path, flags.datasets.iter().chain(&flags.recipe))?;
     let drafts = dataset::read_drafts(store, &flags.query())?;
     let choices = flags.choices(&grading, drafts.iter().map(|draft| &draft.instance))?;
-    let (dialect, repos) = (flags.dialect.unwrap_or(drafts[0].instance.dialect), Repos::new(flags.repos.clone())?);
-    let subjects = drafts.into_iter().map(|draft| Subject::new(draft, dialect, unit == Unit::Case, &choices));
+    let (dialect, repos) = (
+        flags.dialect.unwrap_or(drafts[0].instance.dialect),
+        Repos::new(flags.repos.clone())?,
+    );
+    let subjects = drafts
+        .into_iter()
+        .map(|draft| Subject::new(draft, dialect, unit == Unit::Case, &choices));
     let subjects = subjects.collect::<Result<Vec<_>>>()?;
     let tasks = validate::tasks(&subjects, &choices)?;
-    tasks.iter().step_by(2).flat_map(|task| &task.plan).try_for_each(|plan| plan.check_sources(store, &repos))?;
+    tasks
+        .iter()
+        .step_by(2)
+        .flat_map(|task| &task.plan)
+        .try_for_each(|plan| plan.check_sources(store, &repos))?;
     name_obstacles(&Vec::from_iter(tasks.iter().step_by(2)))?;
     // Made again at the end, so that a killed run leaves nothing half-written.
     drop(Output::create(&path, dialect)?);
 
     let builder = grading.build.builder(store, &[])?;
-    let grader = Grader::new(&builder, &repos, Manner { is_checking: true, ..grading.manner() });
-    let directory =
-        out.join("logs/validation").join(file_name(&path.file_name().unwrap_or_default().to_string_lossy()));
+    let grader = Grader::new(
+        &builder,
+        &repos,
+        Manner {
+            is_checking: true,
+            ..grading.manner()
+        },
+    );
+    let directory = out
+        .join("logs/validation")
+        .join(file_name(&path.file_name().unwrap_or_default().to_string_lossy()));
     let mut trials = Trials::new(&subjects, &tasks, repeats);
     let runs = trials.runs();
     let mut journal = resume(&directory, &grader, &tasks, &runs, &mut trials)?;
@@ -92,7 +126,10 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
         batch::grade_all(&grader, &tasks, &pending, workers, 0.0, |run, graded| {
             save_log(&directory, &graded)?;
             journal.append(&graded.record)?;
-            progress.finished_as(&graded.record, &format!("{}: {}", run.model, summary(&graded.record.verdict)));
+            progress.finished_as(
+                &graded.record,
+                &format!("{}: {}", run.model, summary(&graded.record.verdict)),
+            );
             trials.add(&graded.record);
             Ok(())
         })?;
@@ -107,7 +144,11 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     }
     let lines: String = findings.iter().map(|finding| format!("{}\n", json!(finding))).collect();
     replace_file(&directory.join("findings.jsonl"), lines.as_bytes())?;
-    print(&if json { lines } else { table(&findings, &path, &directory) })?;
+    print(&if json {
+        lines
+    } else {
+        table(&findings, &path, &directory)
+    })?;
     if findings.iter().any(|finding| finding.ground == Some(Ground::Undecided)) {
         notice::say("some rows are undecided; once the cause is gone, the same command runs only what is missing");
         return Ok(SOME_NOT_DONE);
@@ -126,13 +167,24 @@ fn resume(
 ) -> Result<Journal> {
     let of_tasks: Vec<Digest> = tasks.iter().map(|task| grader.fingerprint(task)).collect();
     let input = Digest::of_json(&(of_tasks, Vec::from_iter(runs.iter().map(|run| run.patch.digest()))));
-    let journal =
-        Journal::open(directory, Assignment { input, shard: Shard::WHOLE, candidates: runs.len() }, json!({}))?;
+    let journal = Journal::open(
+        directory,
+        Assignment {
+            input,
+            shard: Shard::WHOLE,
+            candidates: runs.len(),
+        },
+        json!({}),
+    )?;
     let (mut resumed, mut rootfs) = (0, std::collections::HashMap::new());
     journal.resume(|record| {
-        let Some(run) = runs.get(record.index) else { return Ok(()) };
+        let Some(run) = runs.get(record.index) else {
+            return Ok(());
+        };
         // A lock may have been edited meanwhile.
-        let current = *rootfs.entry(run.instance).or_insert_with(|| grader.rootfs_of(&tasks[run.instance]));
+        let current = *rootfs
+            .entry(run.instance)
+            .or_insert_with(|| grader.rootfs_of(&tasks[run.instance]));
         if record.verdict.outcome != Outcome::InfraError && record.digests.rootfs == current {
             trials.add(&record);
             resumed += 1;
@@ -158,7 +210,11 @@ pub fn summary(verdict: &Verdict) -> String {
     let count = |wanted| verdict.tests.values().filter(|status| **status == wanted).count();
     match verdict.outcome {
         Outcome::Resolved | Outcome::TestsFailed => {
-            format!("{} passed, {} failed", count(TestStatus::Passed), count(TestStatus::Failed))
+            format!(
+                "{} passed, {} failed",
+                count(TestStatus::Passed),
+                count(TestStatus::Failed)
+            )
         }
         other => other.to_string(),
     }
@@ -167,10 +223,19 @@ pub fn summary(verdict: &Verdict) -> String {
 fn table(findings: &[Finding], output: &Path, directory: &Path) -> String {
     let row = |finding: &Finding| {
         let result = json!(finding.ground).as_str().unwrap_or("kept").to_owned();
-        vec![one_line(finding.instance_id, 50), result, one_line(&finding.reason, 160)]
+        vec![
+            one_line(finding.instance_id, 50),
+            result,
+            one_line(&finding.reason, 160),
+        ]
     };
     let heading = ["instance", "result", "why"].map(String::from).to_vec();
     let rows = aligned(&Vec::from_iter([heading].into_iter().chain(findings.iter().map(row))));
     let kept = findings.iter().filter(|finding| finding.kept).count();
-    format!("{rows}\nkept {kept} of {} in {}; logs are in {}\n", findings.len(), output.display(), directory.display())
+    format!(
+        "{rows}\nkept {kept} of {} in {}; logs are in {}\n",
+        findings.len(),
+        output.display(),
+        directory.display()
+    )
 }

@@ -29,17 +29,30 @@ pub fn touched_files(patch: &str) -> BTreeSet<OsString> {
             files.extend(halves.filter(|(a, b)| a == b).map(|(a, _)| a));
         } else if line.starts_with("copy from ") {
             is_copy = true;
-        } else if let Some(name) =
-            ["rename from ", "rename to ", "copy to "].iter().find_map(|start| line.strip_prefix(start))
+        } else if let Some(name) = ["rename from ", "rename to ", "copy to "]
+            .iter()
+            .find_map(|start| line.strip_prefix(start))
         {
             files.insert(unquoted(name));
-        } else if let Some(name) = line.strip_prefix("+++ ").or(line.strip_prefix("--- ").filter(|_| !is_copy)) {
-            files.extend(name.split('\t').next().filter(|name| *name != "/dev/null").and_then(below_prefix));
+        } else if let Some(name) = line
+            .strip_prefix("+++ ")
+            .or(line.strip_prefix("--- ").filter(|_| !is_copy))
+        {
+            files.extend(
+                name.split('\t')
+                    .next()
+                    .filter(|name| *name != "/dev/null")
+                    .and_then(below_prefix),
+            );
             // The next file may have no `diff --git` line.
             is_copy &= !line.starts_with("+++ ");
         }
     }
-    files.into_iter().filter(|name| !name.is_empty()).map(OsString::from_vec).collect()
+    files
+        .into_iter()
+        .filter(|name| !name.is_empty())
+        .map(OsString::from_vec)
+        .collect()
 }
 
 /// Those of [`touched_files`] that are there before a patch of git's own is applied.
@@ -65,7 +78,10 @@ pub fn head(section: &str) -> &str {
 pub fn sections(patch: &[u8]) -> Vec<&[u8]> {
     let later = memchr::memmem::find_iter(patch, b"\ndiff --git ").map(|at| at + 1);
     let cuts: Vec<usize> = [0].into_iter().chain(later).chain([patch.len()]).collect();
-    cuts.windows(2).map(|pair| &patch[pair[0]..pair[1]]).filter(|section| !section.is_empty()).collect()
+    cuts.windows(2)
+        .map(|pair| &patch[pair[0]..pair[1]])
+        .filter(|section| !section.is_empty())
+        .collect()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -89,7 +105,11 @@ pub fn binary_files(patch: &str) -> BTreeMap<OsString, Binary> {
         } else if let Some(kind) = kind
             && let Some(start) = header.take()
         {
-            files.extend(touched_files(&patch[start..offset]).into_iter().map(|file| (file, kind)));
+            files.extend(
+                touched_files(&patch[start..offset])
+                    .into_iter()
+                    .map(|file| (file, kind)),
+            );
         }
         offset += line.len();
     }
@@ -129,15 +149,25 @@ pub fn edits(patch: &str) -> Vec<Edit<'_>> {
             let (old, new) = (name(names.0), name(names.1));
             let is_new = old.is_none();
             let path = String::from_utf8_lossy(&old.or(new).unwrap_or_default()).into_owned();
-            edits.push(Edit { path, is_new, hunks: Vec::new() });
+            edits.push(Edit {
+                path,
+                is_new,
+                hunks: Vec::new(),
+            });
             left = None;
         } else if let (Some(rest), Some(edit)) = (line.strip_prefix("@@"), edits.last_mut()) {
             let lengths = hunk_lengths(line);
-            let start = rest.strip_prefix(" -").and_then(|rest| rest.split([',', ' ']).next()?.parse::<usize>().ok());
+            let start = rest
+                .strip_prefix(" -")
+                .and_then(|rest| rest.split([',', ' ']).next()?.parse::<usize>().ok());
             // A hunk without old lines names the line before it.
             let offset = start.map(|start| start.saturating_sub(usize::from(lengths.is_none_or(|(old, _)| old > 0))));
             let heading = rest.split_once("@@").map_or("", |(_, heading)| heading.trim());
-            edit.hunks.push(Hunk { offset, heading, lines: Vec::new() });
+            edit.hunks.push(Hunk {
+                offset,
+                heading,
+                lines: Vec::new(),
+            });
             left = Some(lengths.unwrap_or_default());
         } else if let (Some((old, new)), Some(hunk)) = (left, edits.last_mut().and_then(|edit| edit.hunks.last_mut())) {
             // A mail's signature follows the last hunk.
@@ -160,7 +190,11 @@ pub fn edits(patch: &str) -> Vec<Edit<'_>> {
 /// From `@@ -3,7 +3 @@`, where a missing length is 1.
 fn hunk_lengths(line: &str) -> Option<(usize, usize)> {
     let (old, rest) = line.strip_prefix("@@ -")?.split_once(" +")?;
-    let length = |range: &str| range.split_once(',').map_or(Some(1), |(_, length)| length.parse::<u32>().ok());
+    let length = |range: &str| {
+        range
+            .split_once(',')
+            .map_or(Some(1), |(_, length)| length.parse::<u32>().ok())
+    };
     Some((length(old)? as usize, length(rest.split_once(" @@")?.0)? as usize))
 }
 
@@ -172,7 +206,11 @@ fn below_prefix(name: &str) -> Option<Vec<u8>> {
 
 /// Git quotes an unusual name as C would.
 fn unquoted(name: &str) -> Vec<u8> {
-    let Some(mut rest) = name.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).map(str::as_bytes) else {
+    let Some(mut rest) = name
+        .strip_prefix('"')
+        .and_then(|rest| rest.strip_suffix('"'))
+        .map(str::as_bytes)
+    else {
         return name.into();
     };
     let mut bytes = Vec::new();
@@ -182,9 +220,13 @@ fn unquoted(name: &str) -> Vec<u8> {
             [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', ..] => {
                 ((a & 7) << 6 | (b & 7) << 3 | (c & 7), 4)
             }
-            [b'\\', letter, ..] => {
-                (b"abtnvfr".iter().position(|&known| known == letter).map_or(letter, |at| 7 + at as u8), 2)
-            }
+            [b'\\', letter, ..] => (
+                b"abtnvfr"
+                    .iter()
+                    .position(|&known| known == letter)
+                    .map_or(letter, |at| 7 + at as u8),
+                2,
+            ),
             [byte, ..] => (byte, 1),
         };
         bytes.push(byte);
@@ -199,7 +241,10 @@ mod tests {
     use super::*;
 
     fn names(patch: &str) -> Vec<String> {
-        touched_files(patch).into_iter().map(|name| name.into_string().unwrap()).collect()
+        touched_files(patch)
+            .into_iter()
+            .map(|name| name.into_string().unwrap())
+            .collect()
     }
 
     #[test]
@@ -230,14 +275,28 @@ mod tests {
         let patch = "--- a/f\n+++ b/f\n@@ -3,9 +3,9 @@ int f()\n a\n\n-b\n\\ No newline\n\
             --- /dev/null\n+++ b/g\n@@ -0,0 +1 @@\n+c\n+d\n@@ ... @@\n-e\n-- \n2.39\n";
         let hunks = |edit: &Edit| {
-            let hunk = |it: &Hunk| (it.offset, it.heading.to_owned(), it.lines.iter().map(|it| it.0 as char).collect());
-            (edit.path.clone(), edit.is_new, edit.hunks.iter().map(hunk).collect::<Vec<(_, _, String)>>())
+            let hunk = |it: &Hunk| {
+                (
+                    it.offset,
+                    it.heading.to_owned(),
+                    it.lines.iter().map(|it| it.0 as char).collect(),
+                )
+            };
+            (
+                edit.path.clone(),
+                edit.is_new,
+                edit.hunks.iter().map(hunk).collect::<Vec<(_, _, String)>>(),
+            )
         };
         assert_eq!(
             edits(patch).iter().map(hunks).collect::<Vec<_>>(),
             [
                 ("f".into(), false, vec![(Some(2), "int f()".into(), "  -".into())]),
-                ("g".into(), true, vec![(Some(0), "".into(), "++".into()), (None, "".into(), "-".into())]),
+                (
+                    "g".into(),
+                    true,
+                    vec![(Some(0), "".into(), "++".into()), (None, "".into(), "-".into())]
+                ),
             ]
         );
     }

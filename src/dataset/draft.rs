@@ -35,10 +35,20 @@ pub struct Draft {
 }
 
 pub fn read_drafts(store: &Store, query: &Query) -> Result<Vec<Draft>> {
-    let (query, mut kept) = (Query { dialect: None, selection: query.selection, ..*query }, Vec::new());
+    let (query, mut kept) = (
+        Query {
+            dialect: None,
+            selection: query.selection,
+            ..*query
+        },
+        Vec::new(),
+    );
     let dataset = query::read_edited(store, &query, strip, |row, dialect| kept.push((row.fields, dialect)))?;
     let draft = |(instance, (columns, dialect)): (Instance, (Columns, Option<Dialect>))| Draft {
-        instance: Instance { dialect: dialect.unwrap_or(instance.dialect), ..instance },
+        instance: Instance {
+            dialect: dialect.unwrap_or(instance.dialect),
+            ..instance
+        },
         columns,
     };
     Ok(dataset.instances.into_iter().zip(kept).map(draft).collect())
@@ -52,7 +62,8 @@ fn strip(row: &mut Row) -> Result<Option<Dialect>> {
         rename_columns(row)?;
     }
     row.fields.retain(|key, _| !DERIVED.contains(&key.as_str()));
-    row.fields.extend(["FAIL_TO_PASS", "PASS_TO_PASS"].map(|list| (list.to_owned(), json!([]))));
+    row.fields
+        .extend(["FAIL_TO_PASS", "PASS_TO_PASS"].map(|list| (list.to_owned(), json!([]))));
     Ok(dialect)
 }
 
@@ -61,8 +72,10 @@ fn rename_columns(row: &mut Row) -> Result<()> {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let (org, name): (String, String) = (row.required("org", "a string")?, row.required("repo", "a string")?);
     let issues: Vec<Value> = row.nested("resolved_issues", "a list").unwrap_or_default();
-    let statement: String =
-        issues.iter().map(|it| format!("{}\n{}\n", text(&it["title"]), text(&it["body"]))).collect();
+    let statement: String = issues
+        .iter()
+        .map(|it| format!("{}\n{}\n", text(&it["title"]), text(&it["body"])))
+        .collect();
     let base: Value = row.nested("base", "an object with sha")?;
     let renamed = [
         ("instance_id", instance::instance_id(row)?.into()),
@@ -70,12 +83,19 @@ fn rename_columns(row: &mut Row) -> Result<()> {
         ("base_commit", base["sha"].clone()),
         ("base", base),
         ("problem_statement", statement.into()),
-        ("issue_numbers", issues.iter().map(|issue| issue["number"].to_string()).collect()),
+        (
+            "issue_numbers",
+            issues.iter().map(|issue| issue["number"].to_string()).collect(),
+        ),
         ("resolved_issues", issues.into()),
     ];
     row.fields.extend(renamed.map(|(key, value)| (key.to_owned(), value)));
     row.fields.shift_remove("org");
-    for (theirs, ours) in [("number", "pull_number"), ("fix_patch", "patch"), ("number_interval", "version")] {
+    for (theirs, ours) in [
+        ("number", "pull_number"),
+        ("fix_patch", "patch"),
+        ("number_interval", "version"),
+    ] {
         let value = row.fields.shift_remove(theirs);
         row.fields.extend(value.map(|value| (ours.to_owned(), value)));
     }

@@ -23,7 +23,9 @@ pub fn write_rows(store: &Store, query: &Query, dataset: &Dataset, mut out: impl
     }
     if count != dataset.instances.len() {
         let names = super::files::names(query.sources);
-        return Err(bad_input!("{names}: gave other rows when read again; give files, not a pipe"));
+        return Err(bad_input!(
+            "{names}: gave other rows when read again; give files, not a pipe"
+        ));
     }
     Ok(out.flush()?)
 }

@@ -24,16 +24,28 @@ pub fn name(path: &Path) -> String {
 
 /// Also of `.` and `..`.
 pub fn folder_name(folder: &Path) -> Result<String> {
-    Ok(if folder.file_name().is_some() { name(folder) } else { name(&fs_err::canonicalize(folder)?) })
+    Ok(if folder.file_name().is_some() {
+        name(folder)
+    } else {
+        name(&fs_err::canonicalize(folder)?)
+    })
 }
 
 /// For a message.
 pub fn names(paths: &[impl AsRef<Path>]) -> String {
-    one_line(&paths.iter().map(|path| path.as_ref().to_string_lossy()).collect::<Vec<_>>().join(", "), 600)
+    one_line(
+        &paths
+            .iter()
+            .map(|path| path.as_ref().to_string_lossy())
+            .collect::<Vec<_>>()
+            .join(", "),
+        600,
+    )
 }
 
 pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
-    path.extension().is_some_and(|own| extensions.iter().any(|extension| own.eq_ignore_ascii_case(extension)))
+    path.extension()
+        .is_some_and(|own| extensions.iter().any(|extension| own.eq_ignore_ascii_case(extension)))
 }
 
 /// Without its BOM. Line ends stay as they are, since they matter in a patch.

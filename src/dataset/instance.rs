@@ -59,8 +59,14 @@ pub struct Stage {
 
 impl Stage {
     pub fn status(&self, name: &str) -> &'static str {
-        let sets = [(&self.passed_tests, "PASS"), (&self.failed_tests, "FAIL"), (&self.skipped_tests, "SKIP")];
-        sets.into_iter().find(|(names, _)| names.contains(name)).map_or("NONE", |(_, word)| word)
+        let sets = [
+            (&self.passed_tests, "PASS"),
+            (&self.failed_tests, "FAIL"),
+            (&self.skipped_tests, "SKIP"),
+        ];
+        sets.into_iter()
+            .find(|(names, _)| names.contains(name))
+            .map_or("NONE", |(_, word)| word)
     }
 
     /// As in a row or a report.
@@ -90,7 +96,10 @@ impl Instance {
             is_collected: true,
             gold_patch: None,
             test_patch: String::new(),
-            expected: Expected { is_open: true, ..Expected::default() },
+            expected: Expected {
+                is_open: true,
+                ..Expected::default()
+            },
             eval_script: None,
             log_parser: None,
             image: None,
@@ -128,7 +137,11 @@ pub const ROW_FORMAT: u64 = 1;
 const TEXT: &str = "a string";
 
 pub(super) fn from_row(id: String, row: &Row, dialect: Option<Dialect>) -> Result<Instance> {
-    let mut instance = if is_multi_swe_bench(row) { multi_swe_bench(id, row)? } else { swe_bench(id, row)? };
+    let mut instance = if is_multi_swe_bench(row) {
+        multi_swe_bench(id, row)?
+    } else {
+        swe_bench(id, row)?
+    };
     instance.expected.is_by_case = read_own_columns(row)?;
     let refuse = |why: &str| Err(row.error(format_args!("{why}; leave --dialect out")));
     match (instance.dialect, dialect) {
@@ -139,7 +152,12 @@ pub(super) fn from_row(id: String, row: &Row, dialect: Option<Dialect>) -> Resul
             }
             (_, Dialect::SweBench5) => refuse("has no `eval_script` for swe-bench-5 to run"),
             // These take their commands and their parser from the recipe.
-            _ => Ok(Instance { dialect: chosen, eval_script: None, log_parser: None, ..instance }),
+            _ => Ok(Instance {
+                dialect: chosen,
+                eval_script: None,
+                log_parser: None,
+                ..instance
+            }),
         },
         _ => Ok(instance),
     }
@@ -155,7 +173,11 @@ fn read_own_columns(row: &Row) -> Result<bool> {
     if row.fields.get("validated") == Some(&Value::Bool(false)) {
         return Err(row.error("was collected, and lists no tests yet; run `proofbox validate` on this file first"));
     }
-    match row.optional::<String>("test_unit", TEXT)?.map(|unit| unit.trim().to_ascii_lowercase()).as_deref() {
+    match row
+        .optional::<String>("test_unit", TEXT)?
+        .map(|unit| unit.trim().to_ascii_lowercase())
+        .as_deref()
+    {
         None | Some("test" | "") => Ok(false),
         Some("case") => Ok(true),
         Some(other) => Err(row.error(format_args!("`test_unit` is {other:?}; it should be test or case"))),
@@ -165,7 +187,11 @@ fn read_own_columns(row: &Row) -> Result<bool> {
 /// Two of its three marks are enough, so that an error names the one that is missing.
 pub(super) fn is_multi_swe_bench(row: &Row) -> bool {
     let has_fix = row.has("fix_patch") && !row.has("base_commit");
-    [row.has("org"), row.has("number"), has_fix].into_iter().filter(|has| *has).count() >= 2
+    [row.has("org"), row.has("number"), has_fix]
+        .into_iter()
+        .filter(|has| *has)
+        .count()
+        >= 2
 }
 
 /// Multi-SWE-bench's rows and predictions may have no id but their three parts.
@@ -183,8 +209,9 @@ pub(super) fn pull_id(id: &str, row: &Row) -> Option<String> {
     if let (Some(org), Some(number)) = (text("org"), text("number")) {
         return Some(format!("{org}/{}:pr-{}", text("repo")?, pull_number(&number)?));
     }
-    let number =
-        text("pull_number").and_then(|text| pull_number(&text)).or_else(|| pull_number(id.rsplit('-').next()?));
+    let number = text("pull_number")
+        .and_then(|text| pull_number(&text))
+        .or_else(|| pull_number(id.rsplit('-').next()?));
     Some(format!("{}:pr-{}", text("repo")?, number?))
 }
 
@@ -215,22 +242,27 @@ fn required_number(row: &Row) -> Result<u64> {
 }
 
 fn swe_bench(id: String, row: &Row) -> Result<Instance> {
-    let eval_script = row.optional::<String>("eval_script", TEXT)?.filter(|script| !script.trim().is_empty());
+    let eval_script = row
+        .optional::<String>("eval_script", TEXT)?
+        .filter(|script| !script.trim().is_empty());
     let dialect = match eval_script {
         Some(_) => Dialect::SweBench5,
         None if row.has("FAIL_TO_FAIL") || row.has("pull_number") => Dialect::SweBenchC,
         None => Dialect::SweBench4,
     };
-    let only_failures_count =
-        match row.optional::<String>("eval_type", TEXT)?.map(|kind| kind.trim().to_ascii_lowercase()).as_deref() {
-            None | Some("pass_and_fail") => false,
-            Some("fail_only") => true,
-            Some(other) => {
-                return Err(
-                    row.error(format_args!("`eval_type` is {other:?}; it should be pass_and_fail or fail_only"))
-                );
-            }
-        };
+    let only_failures_count = match row
+        .optional::<String>("eval_type", TEXT)?
+        .map(|kind| kind.trim().to_ascii_lowercase())
+        .as_deref()
+    {
+        None | Some("pass_and_fail") => false,
+        Some("fail_only") => true,
+        Some(other) => {
+            return Err(row.error(format_args!(
+                "`eval_type` is {other:?}; it should be pass_and_fail or fail_only"
+            )));
+        }
+    };
     refuse_assets(&id, row)?;
     let tests = |key| row.nested(key, "a list of test names");
     let (fail_to_pass, pass_to_pass) = (tests("FAIL_TO_PASS")?, tests("PASS_TO_PASS")?);
@@ -243,8 +275,15 @@ fn swe_bench(id: String, row: &Row) -> Result<Instance> {
         is_collected: row.has("statement_source"),
         gold_patch: row.optional("patch", TEXT)?,
         test_patch: row.required("test_patch", TEXT)?,
-        expected: Expected { fail_to_pass, pass_to_pass, only_failures_count, ..Expected::default() },
-        log_parser: row.optional::<String>("log_parser", TEXT)?.map(|name| name.trim().to_ascii_lowercase()),
+        expected: Expected {
+            fail_to_pass,
+            pass_to_pass,
+            only_failures_count,
+            ..Expected::default()
+        },
+        log_parser: row
+            .optional::<String>("log_parser", TEXT)?
+            .map(|name| name.trim().to_ascii_lowercase()),
         image: image(row),
         place: row.place.clone(),
         stages: None,
@@ -255,13 +294,21 @@ fn swe_bench(id: String, row: &Row) -> Result<Instance> {
 
 /// A row that is not graded on an image may have anything in this column.
 fn image(row: &Row) -> Option<String> {
-    row.fields.get("image")?.as_str().map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned)
+    row.fields
+        .get("image")?
+        .as_str()
+        .map(str::trim)
+        .filter(|name| !name.is_empty())
+        .map(str::to_owned)
 }
 
 /// SWE-bench 5 puts these files into the checkout before the tests. Without them a right patch would fail.
 fn refuse_assets(id: &str, row: &Row) -> Result<()> {
     let assets: Value = row.nested("image_assets", "an object").unwrap_or_default();
-    if ["test_patch", "patch"].iter().any(|key| assets[key].as_array().is_some_and(|files| !files.is_empty())) {
+    if ["test_patch", "patch"]
+        .iter()
+        .any(|key| assets[key].as_array().is_some_and(|files| !files.is_empty()))
+    {
         return Err(row.error(format_args!(
             "its tests need the files in `image_assets`, which proofbox does not stage; leave it out with --skips {id}"
         )));
@@ -278,7 +325,13 @@ fn multi_swe_bench(id: String, row: &Row) -> Result<Instance> {
     let names = |key| {
         let tests: BTreeMap<String, Value> = row.nested(key, "an object keyed by test name")?;
         // A table gives every row every other row's tests too, as nulls, and in an order of its own.
-        anyhow::Ok(tests.into_iter().filter(|(_, stages)| !is_gap(stages)).map(|(name, _)| name).collect::<Vec<_>>())
+        anyhow::Ok(
+            tests
+                .into_iter()
+                .filter(|(_, stages)| !is_gap(stages))
+                .map(|(name, _)| name)
+                .collect::<Vec<_>>(),
+        )
     };
     let stage = |key| row.nested::<Stage>(key, "an object with passed_tests and failed_tests");
     let (base, unfixed) = (stage("run_result")?, stage("test_patch_result")?);
@@ -309,7 +362,10 @@ fn multi_swe_bench(id: String, row: &Row) -> Result<Instance> {
 }
 
 fn is_gap(value: &Value) -> bool {
-    value.is_null() || value.as_object().is_some_and(|fields| !fields.is_empty() && fields.values().all(Value::is_null))
+    value.is_null()
+        || value
+            .as_object()
+            .is_some_and(|fields| !fields.is_empty() && fields.values().all(Value::is_null))
 }
 
 /// It becomes a path and an address, so it must be no more than `owner/name`.
@@ -317,7 +373,8 @@ pub fn is_repo(repo: &str) -> bool {
     let is_name = |part: &str| {
         !matches!(part, "" | "." | "..") && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
     };
-    repo.split_once('/').is_some_and(|(owner, name)| is_name(owner) && is_name(name))
+    repo.split_once('/')
+        .is_some_and(|(owner, name)| is_name(owner) && is_name(name))
 }
 
 fn checked_repo(row: &Row, repo: String) -> Result<String> {

@@ -26,14 +26,23 @@ pub fn read(name: &str, file: File, mut each: impl FnMut(Row) -> Result<()>) -> 
         )
     };
     let reader = guarded(|| SerializedFileReader::new(file)).map_err(damaged)?;
-    let mut rows = guarded(|| reader.get_row_iter(None)).map_err(damaged)?.with_batch_size(BATCH);
+    let mut rows = guarded(|| reader.get_row_iter(None))
+        .map_err(damaged)?
+        .with_batch_size(BATCH);
     let mut count = 0;
     while let Some(fields) = guarded(|| rows.next().map(|row| object(&row?)).transpose()).map_err(damaged)? {
         count += 1;
-        each(Row { place: format!("{name}, row {count}"), fields })?;
+        each(Row {
+            place: format!("{name}, row {count}"),
+            fields,
+        })?;
     }
     let declared = reader.metadata().file_metadata().num_rows();
-    if count == declared { Ok(()) } else { Err(damaged(format!("it has {count} of its {declared} rows"))) }
+    if count == declared {
+        Ok(())
+    } else {
+        Err(damaged(format!("it has {count} of its {declared} rows")))
+    }
 }
 
 /// The decoder meets some kinds of damage with a panic.
@@ -51,17 +60,24 @@ fn guarded<T>(decode: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, Str
     IS_DECODING.set(true);
     let result = panic::catch_unwind(AssertUnwindSafe(decode));
     IS_DECODING.set(false);
-    result.map_err(|_| "its parts do not fit together".to_owned())?.map_err(|error| error.to_string())
+    result
+        .map_err(|_| "its parts do not fit together".to_owned())?
+        .map_err(|error| error.to_string())
 }
 
 fn object(row: &record::Row) -> Result<Map<String, Value>, ParquetError> {
-    row.get_column_iter().map(|(name, field)| Ok((name.clone(), value(field)?))).collect()
+    row.get_column_iter()
+        .map(|(name, field)| Ok((name.clone(), value(field)?)))
+        .collect()
 }
 
 fn value(field: &Field) -> Result<Value, ParquetError> {
     let entry = |(key, field): &(Field, Field)| {
         let key = value(key)?;
-        Ok((key.as_str().map_or_else(|| key.to_string(), str::to_owned), value(field)?))
+        Ok((
+            key.as_str().map_or_else(|| key.to_string(), str::to_owned),
+            value(field)?,
+        ))
     };
     Ok(match field {
         Field::Group(row) => object(row)?.into(),

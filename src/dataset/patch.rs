@@ -26,7 +26,11 @@ pub struct Patch {
 enum Text {
     Null,
     Held(Arc<str>),
-    Spooled { file: Arc<File>, offset: u64, length: usize },
+    Spooled {
+        file: Arc<File>,
+        offset: u64,
+        length: usize,
+    },
 }
 
 impl Patch {
@@ -34,7 +38,11 @@ impl Patch {
     pub fn new(text: Option<&str>) -> Self {
         let plain = text.unwrap_or_default();
         let text = text.map_or(Text::Null, |text| Text::Held(text.into()));
-        Self { digest: Digest::of(plain), is_empty: plain.trim().is_empty(), text }
+        Self {
+            digest: Digest::of(plain),
+            is_empty: plain.trim().is_empty(),
+            text,
+        }
     }
 
     /// Null reads as no text.
@@ -71,7 +79,13 @@ pub(super) struct Spool<'a> {
 
 impl<'a> Spool<'a> {
     pub fn new(store: &'a Store) -> Self {
-        Self { store, known: HashMap::new(), held: 0, file: None, end: 0 }
+        Self {
+            store,
+            known: HashMap::new(),
+            held: 0,
+            file: None,
+            end: 0,
+        }
     }
 
     pub fn keep(&mut self, text: Option<&str>) -> Result<Patch> {
@@ -82,7 +96,9 @@ impl<'a> Spool<'a> {
         } else if self.held + text.len() <= MOST_IN_MEMORY {
             self.held += text.len();
         } else {
-            patch.text = self.write(text).context("cannot keep the patches in scratch; move it with --scratch")?;
+            patch.text = self
+                .write(text)
+                .context("cannot keep the patches in scratch; move it with --scratch")?;
         }
         self.known.insert(patch.digest, patch.text.clone());
         Ok(patch)
@@ -91,12 +107,19 @@ impl<'a> Spool<'a> {
     fn write(&mut self, text: &str) -> Result<Text> {
         let file = match &self.file {
             Some(file) => file.clone(),
-            None => self.file.insert(tempfile::tempfile_in(self.store.work_directory()?)?.into()).clone(),
+            None => self
+                .file
+                .insert(tempfile::tempfile_in(self.store.work_directory()?)?.into())
+                .clone(),
         };
         let offset = self.end;
         file.write_all_at(text.as_bytes(), offset)?;
         self.end += text.len() as u64;
-        Ok(Text::Spooled { file, offset, length: text.len() })
+        Ok(Text::Spooled {
+            file,
+            offset,
+            length: text.len(),
+        })
     }
 }
 
@@ -110,12 +133,22 @@ mod tests {
         let store = Store::open(Some(place.path().join("store")), Some(place.path().join("scratch"))).unwrap();
         let mut spool = Spool::new(&store);
         let large = "x".repeat(MOST_IN_MEMORY);
-        let texts = [Some(large.as_str()), Some("é\r\n"), None, Some(" \n"), Some("é\r\n"), Some("")];
+        let texts = [
+            Some(large.as_str()),
+            Some("é\r\n"),
+            None,
+            Some(" \n"),
+            Some("é\r\n"),
+            Some(""),
+        ];
         let patches = texts.map(|text| spool.keep(text).unwrap());
         assert_eq!((spool.held, spool.end), (MOST_IN_MEMORY, 6));
         for (patch, text) in patches.iter().zip(texts.map(Option::unwrap_or_default)) {
             assert!(*patch.text().unwrap() == *text);
-            assert_eq!((patch.digest(), patch.is_empty()), (Digest::of(text), text.trim().is_empty()));
+            assert_eq!(
+                (patch.digest(), patch.is_empty()),
+                (Digest::of(text), text.trim().is_empty())
+            );
         }
     }
 }

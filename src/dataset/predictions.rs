@@ -39,7 +39,14 @@ pub struct Candidate {
 impl Candidate {
     /// One with no id and no cost.
     pub fn new(index: usize, instance: usize, model: impl Into<String>, patch: Patch) -> Self {
-        Self { index, instance, model: model.into(), patch, id: None, cost: None }
+        Self {
+            index,
+            instance,
+            model: model.into(),
+            patch,
+            id: None,
+            cost: None,
+        }
     }
 }
 
@@ -69,7 +76,10 @@ impl Prediction {
     fn from_row(row: &Row) -> Result<Self> {
         // A table that joins both kinds of prediction has both columns, with a gap in one.
         let keys = ["model_patch", "fix_patch"];
-        let key = keys.iter().find(|key| row.has(key)).or(keys.iter().find(|key| row.fields.contains_key(**key)));
+        let key = keys
+            .iter()
+            .find(|key| row.has(key))
+            .or(keys.iter().find(|key| row.fields.contains_key(**key)));
         let Some(key) = key else {
             return Err(row.error(format_args!(
                 "a prediction needs the keys instance_id, model_name_or_path and model_patch; this one has: {}",
@@ -78,7 +88,9 @@ impl Prediction {
         };
         Ok(Self {
             instance_id: instance_id(row)?,
-            model: row.optional("model_name_or_path", "a string")?.unwrap_or_else(|| UNNAMED_MODEL.into()),
+            model: row
+                .optional("model_name_or_path", "a string")?
+                .unwrap_or_else(|| UNNAMED_MODEL.into()),
             patch: row.optional(key, "a string or null")?,
             id: row.fields.get("id").cloned(),
             cost: row.fields.get("cost").and_then(|cost| dollars(&row.place, cost)),
@@ -88,7 +100,14 @@ impl Prediction {
     /// A candidate whose patch stays in memory.
     pub fn into_candidate(self, index: usize, instance: usize) -> Candidate {
         let patch = Patch::new(self.patch.as_deref());
-        Candidate { index, instance, model: self.model, patch, id: self.id, cost: self.cost }
+        Candidate {
+            index,
+            instance,
+            model: self.model,
+            patch,
+            id: self.id,
+            cost: self.cost,
+        }
     }
 }
 
@@ -99,7 +118,9 @@ fn dollars(place: &str, cost: &Value) -> Option<f64> {
     if dollars.is_none() && !cost.is_null() {
         let found = one_line(&cost.to_string(), 60);
         COMPLAINT.call_once(|| {
-            notice::say(format!("{place}: a cost should be a number of US dollars, not {found}; such are left out"))
+            notice::say(format!(
+                "{place}: a cost should be a number of US dollars, not {found}; such are left out"
+            ))
         });
     }
     dollars
@@ -116,12 +137,17 @@ fn trajectory_cost(folder: &Path, prediction: &Prediction) -> Option<f64> {
     let path = folder.join(&id).join(format!("{id}.traj.json"));
     let file = BufReader::new(std::fs::File::open(&path).ok()?);
     let Ok(Trajectory { info }) = serde_json::from_reader(file) else {
-        notice::say(format!("{}: is not a trajectory, so the cost of its patch is unknown", path.display()));
+        notice::say(format!(
+            "{}: is not a trajectory, so the cost of its patch is unknown",
+            path.display()
+        ));
         return None;
     };
     // Another file's patch for the same instance was not made by this trajectory.
     let patch = prediction.patch.as_deref().unwrap_or_default();
-    let is_its_own = info["submission"].as_str().is_none_or(|submitted| submitted.trim() == patch.trim());
+    let is_its_own = info["submission"]
+        .as_str()
+        .is_none_or(|submitted| submitted.trim() == patch.trim());
     dollars(&path.display().to_string(), &info["model_stats"]["instance_cost"]).filter(|_| is_its_own)
 }
 
@@ -139,11 +165,28 @@ pub fn gold(instances: &[Instance]) -> Result<Vec<Candidate>> {
 /// Predictions for instances that were not chosen are left out, but keep their place in the numbering.
 pub fn read_predictions(store: &Store, paths: &[PathBuf], dataset: &Dataset) -> Result<Predictions> {
     let (mut found, mut spool, mut index) = (Predictions::default(), Spool::new(store), 0);
-    let is_multi_swe_bench = dataset.instances.iter().all(|instance| instance.dialect == Dialect::MultiSweBench);
-    let mut add = |place: &str, Prediction { instance_id, model, patch, id, cost }| {
+    let is_multi_swe_bench = dataset
+        .instances
+        .iter()
+        .all(|instance| instance.dialect == Dialect::MultiSweBench);
+    let mut add = |place: &str,
+                   Prediction {
+                       instance_id,
+                       model,
+                       patch,
+                       id,
+                       cost,
+                   }| {
         if let Some(instance) = dataset.position(&instance_id) {
             let patch = spool.keep(patch.as_deref())?;
-            found.candidates.push(Candidate { index, instance, model, patch, id, cost });
+            found.candidates.push(Candidate {
+                index,
+                instance,
+                model,
+                patch,
+                id,
+                cost,
+            });
         } else if let Some(id) = dataset.id_of(&instance_id) {
             found.passed_over.entry(model).or_default().insert(id.to_owned());
         } else if model == UNNAMED_MODEL && is_multi_swe_bench {
@@ -159,10 +202,17 @@ pub fn read_predictions(store: &Store, paths: &[PathBuf], dataset: &Dataset) -> 
         Ok(cancel::check()?)
     };
     for path in paths {
-        if path.is_dir() { read_folder(path, dataset, &mut add) } else { read_file(path, &mut add) }?;
+        if path.is_dir() {
+            read_folder(path, dataset, &mut add)
+        } else {
+            read_file(path, &mut add)
+        }?;
     }
     if found.candidates.is_empty() {
-        return Err(bad_input!("{}: has no prediction for the instances chosen", files::names(paths)));
+        return Err(bad_input!(
+            "{}: has no prediction for the instances chosen",
+            files::names(paths)
+        ));
     }
     Ok(found)
 }
@@ -179,9 +229,14 @@ fn read_file(path: &Path, mut add: impl FnMut(&str, Prediction) -> Result<()>) -
         }
         // One object keyed by instance id, as agents write it.
         row.fields.into_iter().try_for_each(|(key, value)| {
-            let Value::Object(mut fields) = value else { unreachable!("checked above") };
+            let Value::Object(mut fields) = value else {
+                unreachable!("checked above")
+            };
             fields.entry("instance_id").or_insert_with(|| key.as_str().into());
-            add_row(&Row { place: format!("{}, under {key:?}", row.place), fields })
+            add_row(&Row {
+                place: format!("{}, under {key:?}", row.place),
+                fields,
+            })
         })
     })
 }
@@ -192,12 +247,21 @@ fn read_folder(folder: &Path, dataset: &Dataset, mut add: impl FnMut(&str, Predi
     for entry in files::list(folder)? {
         let Some((instance_id, path)) = patch_at(&entry)? else {
             if dataset.position(&files::name(&entry)).is_some() {
-                notice::say(format!("{}: holds no patch.diff, so this instance has no prediction", entry.display()));
+                notice::say(format!(
+                    "{}: holds no patch.diff, so this instance has no prediction",
+                    entry.display()
+                ));
             }
             continue;
         };
         let patch = Some(files::read_text(&path)?);
-        let prediction = Prediction { instance_id, model: model.clone(), patch, id: None, cost: None };
+        let prediction = Prediction {
+            instance_id,
+            model: model.clone(),
+            patch,
+            id: None,
+            cost: None,
+        };
         add(&path.display().to_string(), prediction)?;
         is_empty = false;
     }
@@ -214,15 +278,25 @@ fn read_folder(folder: &Path, dataset: &Dataset, mut add: impl FnMut(&str, Predi
 /// The instance and the patch that an entry of a folder stands for.
 fn patch_at(entry: &Path) -> Result<Option<(String, PathBuf)>> {
     if !entry.is_dir() {
-        let id = entry.file_stem().filter(|_| files::has_extension(entry, &["patch", "diff"]));
+        let id = entry
+            .file_stem()
+            .filter(|_| files::has_extension(entry, &["patch", "diff"]));
         return Ok(id.map(|id| (id.to_string_lossy().into_owned(), entry.to_owned())));
     }
     let id = files::name(entry);
-    let names = ["patch.diff".into(), "fix.patch".into(), format!("{id}.patch"), format!("{id}.diff")];
+    let names = [
+        "patch.diff".into(),
+        "fix.patch".into(),
+        format!("{id}.patch"),
+        format!("{id}.diff"),
+    ];
     let mut found = files::list(entry)?;
     found.retain(|path| names.iter().any(|name| name.eq_ignore_ascii_case(&files::name(path))));
     if found.len() > 1 {
-        return Err(bad_input!("{}: either could be the patch; keep one", files::names(&found)));
+        return Err(bad_input!(
+            "{}: either could be the patch; keep one",
+            files::names(&found)
+        ));
     }
     Ok(found.pop().map(|path| (id, path)))
 }

@@ -51,7 +51,9 @@ impl Dataset {
     /// The id of the row that `name` means, whether it was chosen or not.
     pub fn id_of(&self, name: &str) -> Option<&str> {
         let own = |name: &str| self.rows.get_key_value(name).map(|(id, _)| id.as_str());
-        own(name).or_else(|| own(&plain_id(name))).or_else(|| self.aliases.get(&plain_id(name))?.as_deref())
+        own(name)
+            .or_else(|| own(&plain_id(name)))
+            .or_else(|| self.aliases.get(&plain_id(name))?.as_deref())
     }
 
     fn add(&mut self, row: &Row, query: &Query, wanted: &HashSet<String>) -> Result<()> {
@@ -70,9 +72,18 @@ impl Dataset {
             self.instances.push(instance::from_row(id.clone(), row, query.dialect)?);
         }
         if let Some(alias) = alias {
-            self.aliases.entry(alias).and_modify(|id| *id = None).or_insert_with(|| Some(id.clone()));
+            self.aliases
+                .entry(alias)
+                .and_modify(|id| *id = None)
+                .or_insert_with(|| Some(id.clone()));
         }
-        self.rows.insert(id, Seen { place: row.place.clone(), position });
+        self.rows.insert(
+            id,
+            Seen {
+                place: row.place.clone(),
+                position,
+            },
+        );
         Ok(cancel::check()?)
     }
 }
@@ -81,7 +92,9 @@ impl Selection<'_> {
     /// As in Multi-SWE-bench, a text matches an id if either holds the other.
     fn admits(&self, id: &str, pull_id: Option<&str>) -> bool {
         let matches = |text: &String| {
-            std::iter::once(id).chain(pull_id).any(|name| name.contains(text.as_str()) || text.contains(name))
+            std::iter::once(id)
+                .chain(pull_id)
+                .any(|name| name.contains(text.as_str()) || text.contains(name))
         };
         (self.specifics.is_empty() || self.specifics.iter().any(matches)) && !self.skips.iter().any(matches)
     }
@@ -116,11 +129,15 @@ pub(super) fn read_edited<T>(
         return Err(bad_input!("{name}: has no rows"));
     }
     if let Some(unknown) = query.selection.ids.iter().find(|name| dataset.id_of(name).is_none()) {
-        return Err(bad_input!("{name}: has no instance {unknown}; check the id given to -i"));
+        return Err(bad_input!(
+            "{name}: has no instance {unknown}; check the id given to -i"
+        ));
     }
     if dataset.instances.is_empty() {
         let rows = dataset.rows.len();
-        return Err(bad_input!("{name}: --specifics and --skips leave none of its {rows} rows; check them"));
+        return Err(bad_input!(
+            "{name}: --specifics and --skips leave none of its {rows} rows; check them"
+        ));
     }
     Ok(dataset)
 }
@@ -137,7 +154,9 @@ mod tests {
         let path = format!("{}/tests/parquet/{name}", env!("CARGO_MANIFEST_DIR"));
         super::super::rows::read(path.as_ref(), |row| {
             let it = instance::from_row(instance::instance_id(&row)?, &row, None)?;
-            let stages = it.stages.map(|stages| stages.map(|it| [it.passed_tests, it.failed_tests, it.skipped_tests]));
+            let stages = it
+                .stages
+                .map(|stages| stages.map(|it| [it.passed_tests, it.failed_tests, it.skipped_tests]));
             let origin = (it.id, it.dialect, it.repo, it.base_commit, it.version, it.pull_number);
             found.push(json!([origin, it.gold_patch, it.test_patch, it.expected, stages]));
             Ok(())
@@ -148,12 +167,15 @@ mod tests {
 
     #[test]
     fn what_pyarrow_wrote_reads_like_the_lines_that_it_was_given() {
-        for (lines, count, tables) in
-            [("swe-bench", 3, ["plain", "typed"]), ("multi-swe-bench", 2, ["structs", "maps"])]
-        {
+        for (lines, count, tables) in [
+            ("swe-bench", 3, ["plain", "typed"]),
+            ("multi-swe-bench", 2, ["structs", "maps"]),
+        ] {
             let expected = essence(&format!("{lines}.jsonl"));
             assert_eq!(expected.len(), count);
-            tables.iter().for_each(|table| assert_eq!(essence(&format!("{table}.parquet")), expected, "{table}"));
+            tables
+                .iter()
+                .for_each(|table| assert_eq!(essence(&format!("{table}.parquet")), expected, "{table}"));
         }
     }
 }

@@ -35,35 +35,59 @@ impl Row {
 
     /// `kind` describes the type, for the message.
     pub fn optional<T: DeserializeOwned>(&self, key: &str, kind: &str) -> Result<Option<T>> {
-        let Some(value) = self.fields.get(key) else { return Ok(None) };
-        serde::Deserialize::deserialize(value)
-            .map_err(|_| self.error(format_args!("`{key}` should be {kind}, not {}", one_line(&value.to_string(), 60))))
+        let Some(value) = self.fields.get(key) else {
+            return Ok(None);
+        };
+        serde::Deserialize::deserialize(value).map_err(|_| {
+            self.error(format_args!(
+                "`{key}` should be {kind}, not {}",
+                one_line(&value.to_string(), 60)
+            ))
+        })
     }
 
     pub fn required<T: DeserializeOwned>(&self, key: &str, kind: &str) -> Result<T> {
         self.optional(key, kind)?.ok_or_else(|| {
-            self.error(format_args!("`{key}` is missing; it should be {kind}. This row has: {}", self.keys()))
+            self.error(format_args!(
+                "`{key}` is missing; it should be {kind}. This row has: {}",
+                self.keys()
+            ))
         })
     }
 
     /// A list or an object, or a string that holds one as JSON.
     pub fn nested<T: DeserializeOwned>(&self, key: &str, kind: &str) -> Result<T> {
-        let Some(Value::String(text)) = self.fields.get(key) else { return self.required(key, kind) };
-        serde_json::from_str(text)
-            .map_err(|error| self.error(format_args!("`{key}` should be {kind} in JSON: {}", without_place(&error))))
+        let Some(Value::String(text)) = self.fields.get(key) else {
+            return self.required(key, kind);
+        };
+        serde_json::from_str(text).map_err(|error| {
+            self.error(format_args!(
+                "`{key}` should be {kind} in JSON: {}",
+                without_place(&error)
+            ))
+        })
     }
 
     /// For a message.
     pub fn keys(&self) -> String {
-        one_line(&self.fields.keys().map(String::as_str).collect::<Vec<_>>().join(", "), 300)
+        one_line(
+            &self.fields.keys().map(String::as_str).collect::<Vec<_>>().join(", "),
+            300,
+        )
     }
 }
 
 pub fn from_line(place: &str, bytes: &[u8]) -> Result<Row> {
     let fields = parse_object(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes)).map_err(|error| {
-        bad_input!("{place}: {}; each line should be one JSON object, in UTF-8", without_place(&error))
+        bad_input!(
+            "{place}: {}; each line should be one JSON object, in UTF-8",
+            without_place(&error)
+        )
     })?;
-    Ok(Row { place: place.to_owned(), fields })
+    Ok(Row {
+        place: place.to_owned(),
+        fields,
+    })
 }
 
 /// Python writes a gap in a table as `NaN`, and reads that and `Infinity` back.
@@ -71,7 +95,13 @@ fn parse_object(text: &[u8]) -> serde_json::Result<Map<String, Value>> {
     static STRING_OR_NAN: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"(?s-u)"(?:[^"\\]|\\.)*"|NaN|-?Infinity"#).unwrap());
     serde_json::from_slice(text).or_else(|_| {
-        let null = |found: &Captures| if found[0][0] == b'"' { found[0].to_vec() } else { b"null".to_vec() };
+        let null = |found: &Captures| {
+            if found[0][0] == b'"' {
+                found[0].to_vec()
+            } else {
+                b"null".to_vec()
+            }
+        };
         serde_json::from_slice(&STRING_OR_NAN.replace_all(text, null))
     })
 }
@@ -94,9 +124,9 @@ pub fn read_as(name: &str, path: &Path, each: impl FnMut(Row) -> Result<()>) -> 
         [b'P', b'A', b'R', b'1', ..] => parquet::read(name, input.into_inner(), each),
         [0x1f, 0x8b, ..] => read_from(name, BufReader::new(flate2::bufread::MultiGzDecoder::new(input)), each),
         [0xff, 0xff, 0xff, 0xff, ..] | [b'A', b'R', b'R', b'O', b'W', ..] => Err(bad_input!("{name}: {SAVED_ARROW}")),
-        start if start.starts_with(b"version https://git-lfs") => {
-            Err(bad_input!("{name}: is only a Git LFS pointer; run `git lfs pull` in its repository"))
-        }
+        start if start.starts_with(b"version https://git-lfs") => Err(bad_input!(
+            "{name}: is only a Git LFS pointer; run `git lfs pull` in its repository"
+        )),
         _ => read_from(name, input, each),
     }
 }
@@ -132,7 +162,10 @@ fn read_from(name: &str, mut input: impl BufRead, mut each: impl FnMut(Row) -> R
                     };
                     bad_input!("{name}:{at}: {why}; {cure}")
                 })?;
-                each(Row { place: format!("{name}:{line}"), fields })?;
+                each(Row {
+                    place: format!("{name}:{line}"),
+                    fields,
+                })?;
                 line += memchr::memchr_iter(b'\n', &text).count();
                 continue;
             }
@@ -147,7 +180,13 @@ fn read_from(name: &str, mut input: impl BufRead, mut each: impl FnMut(Row) -> R
         }
         input.consume(1);
     }
-    if in_list { Err(bad_input!("{name}:{line}: the list is never closed; is the file cut short?")) } else { Ok(()) }
+    if in_list {
+        Err(bad_input!(
+            "{name}:{line}: the list is never closed; is the file cut short?"
+        ))
+    } else {
+        Ok(())
+    }
 }
 
 /// The text up to the brace that closes the first one. Whether it is good JSON is for the parser to say.
@@ -172,7 +211,9 @@ fn take_object(input: &mut impl BufRead) -> io::Result<Vec<u8>> {
         text.extend(&buffer[..taken]);
         input.consume(taken);
         if text.len() > LARGEST_ROW {
-            return Err(io::Error::other("this row is over 256M, the limit; write one row a line"));
+            return Err(io::Error::other(
+                "this row is over 256M, the limit; write one row a line",
+            ));
         }
         if end.is_some() || taken == 0 {
             return Ok(text);

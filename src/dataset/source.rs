@@ -26,10 +26,19 @@ pub fn read(
         .is_err_and(|error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory))
     {
         let files = hub::fetch(store, &HubId::parse(source)?, split)?;
-        return files.iter().try_for_each(|(name, path)| rows::read_as(name, path, &mut each));
+        return files
+            .iter()
+            .try_for_each(|(name, path)| rows::read_as(name, path, &mut each));
     }
     if let Some(folder) = source.parent().filter(|_| source.ends_with(TASK_FILE)) {
-        return each(Task::open(if folder == Path::new("") { Path::new(".") } else { folder })?.into_row()?);
+        return each(
+            Task::open(if folder == Path::new("") {
+                Path::new(".")
+            } else {
+                folder
+            })?
+            .into_row()?,
+        );
     }
     if !source.is_dir() {
         return rows::read(source, each);
@@ -37,13 +46,19 @@ pub fn read(
     if source.join(TASK_FILE).exists() {
         return each(Task::open(source)?.into_row()?);
     }
-    let mut tasks = tasks::folders(source)?.iter().map(|folder| Task::open(folder)).collect::<Result<Vec<_>>>()?;
+    let mut tasks = tasks::folders(source)?
+        .iter()
+        .map(|folder| Task::open(folder))
+        .collect::<Result<Vec<_>>>()?;
     let Some(other) = tasks.first().map(|task| task.split().to_owned()) else {
         return read_folder(source, split, each);
     };
     tasks.retain(|task| task.split().eq_ignore_ascii_case(split) || is_named(&task.id));
     if tasks.is_empty() {
-        return Err(bad_input!("{}: has no task of the split {split:?}; try --split {other}", source.display()));
+        return Err(bad_input!(
+            "{}: has no task of the split {split:?}; try --split {other}",
+            source.display()
+        ));
     }
     tasks.into_iter().try_for_each(|task| each(task.into_row()?))
 }
@@ -57,16 +72,26 @@ fn read_folder(folder: &Path, split: &str, mut each: impl FnMut(Row) -> Result<(
         }
     })?;
     notice::say(format!("{}: reading {}", folder.display(), files::names(&chosen)));
-    chosen.iter().try_for_each(|path| rows::read(&folder.join(path), &mut each))
+    chosen
+        .iter()
+        .try_for_each(|path| rows::read(&folder.join(path), &mut each))
 }
 
 /// As deep as `data/<split>/<file>`, and no deeper: the folder may be a mistake, and huge.
 fn paths_below(root: &Path) -> Result<Vec<String>> {
     let mut paths = files::list(root)?;
     for parent in [root, &root.join("data")] {
-        let folders = paths.iter().filter(|path| path.parent().is_some_and(|own| own == parent));
-        paths.extend(folders.flat_map(|folder| files::list(folder).unwrap_or_default()).collect::<Vec<_>>());
+        let folders = paths
+            .iter()
+            .filter(|path| path.parent().is_some_and(|own| own == parent));
+        paths.extend(
+            folders
+                .flat_map(|folder| files::list(folder).unwrap_or_default())
+                .collect::<Vec<_>>(),
+        );
     }
     let files = paths.iter().filter(|path| !path.is_dir());
-    Ok(files.filter_map(|path| Some(path.strip_prefix(root).ok()?.to_str()?.to_owned())).collect())
+    Ok(files
+        .filter_map(|path| Some(path.strip_prefix(root).ok()?.to_str()?.to_owned()))
+        .collect())
 }

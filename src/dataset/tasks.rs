@@ -51,13 +51,21 @@ impl Task {
         let path = folder.join(TASK_FILE);
         let settings: Settings = serde_norway::from_str(&read_settings(&path)?).map_err(|error| {
             let line = error.location().map_or(1, |location| location.line());
-            bad_input!("{}:{line}: {}; it should be YAML", path.display(), one_line(&error.to_string(), 200))
+            bad_input!(
+                "{}:{line}: {}; it should be YAML",
+                path.display(),
+                one_line(&error.to_string(), 200)
+            )
         })?;
         let id = match &settings.instance_id {
             Some(id) => id.trim().to_owned(),
             None => files::folder_name(folder)?,
         };
-        Ok(Self { folder: folder.to_owned(), id, settings })
+        Ok(Self {
+            folder: folder.to_owned(),
+            id,
+            settings,
+        })
     }
 
     pub fn split(&self) -> &str {
@@ -65,21 +73,30 @@ impl Task {
     }
 
     pub fn into_row(self) -> Result<Row> {
-        let Value::Object(mut fields) = serde_json::to_value(&self.settings)? else { unreachable!("it is a struct") };
+        let Value::Object(mut fields) = serde_json::to_value(&self.settings)? else {
+            unreachable!("it is a struct")
+        };
         fields.retain(|_, value| !value.is_null());
         rows::read(&self.folder.join("tests.json"), |tests| {
             fields.extend(tests.fields);
             Ok(())
         })?;
         fields.insert("instance_id".into(), self.id.into());
-        for (column, name) in [("patch", "gold.patch"), ("test_patch", "test.patch"), ("eval_script", "eval.sh")] {
+        for (column, name) in [
+            ("patch", "gold.patch"),
+            ("test_patch", "test.patch"),
+            ("eval_script", "eval.sh"),
+        ] {
             let path = self.folder.join(name);
             // Only --gold needs the fix.
             if column != "patch" || path.exists() {
                 fields.insert(column.into(), with_own_line_ends(files::read_text(&path)?).into());
             }
         }
-        let row = Row { place: self.folder.display().to_string(), fields };
+        let row = Row {
+            place: self.folder.display().to_string(),
+            fields,
+        };
         let script = row.fields["eval_script"].as_str().unwrap_or_default();
         match script.trim_start().split('\n').next() {
             Some("") => Err(row.error("its eval.sh is empty; it should build and test")),
@@ -93,5 +110,9 @@ impl Task {
 
 /// CRLF on some lines belongs to the patched files. On every line, headers too, it was put there by an editor or by git.
 fn with_own_line_ends(text: String) -> String {
-    if text.matches('\n').count() == text.matches("\r\n").count() { text.replace("\r\n", "\n") } else { text }
+    if text.matches('\n').count() == text.matches("\r\n").count() {
+        text.replace("\r\n", "\n")
+    } else {
+        text
+    }
 }

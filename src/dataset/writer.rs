@@ -28,12 +28,15 @@ pub struct RowWriter {
 }
 
 fn has_extension(path: &Path, wanted: &str) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
+    path.extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
 }
 
 impl RowWriter {
     pub fn knows_the_name(path: &Path) -> bool {
-        ["jsonl", "json", "parquet"].iter().any(|known| has_extension(path, known))
+        ["jsonl", "json", "parquet"]
+            .iter()
+            .any(|known| has_extension(path, known))
     }
 
     pub fn create(path: &Path) -> Result<Self> {
@@ -42,13 +45,20 @@ impl RowWriter {
         if path.metadata().is_ok_and(|found| !found.is_file()) {
             return Err(refusal(&"is not a plain file"));
         }
-        let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
+        let folder = std::path::absolute(path)?
+            .parent()
+            .map(Path::to_owned)
+            .unwrap_or_default();
         let mut staging = tempfile::Builder::new();
         staging.permissions(PermissionsExt::from_mode(0o666));
         let staged = std::fs::create_dir_all(&folder).and_then(|()| staging.tempfile_in(&folder));
         let staged = BufWriter::new(staged.map_err(|error| refusal(&error.kind()))?);
         let is_held = has_extension(path, "parquet") || has_extension(path, "json");
-        Ok(Self { path: path.to_owned(), staged, held: is_held.then(Vec::new) })
+        Ok(Self {
+            path: path.to_owned(),
+            staged,
+            held: is_held.then(Vec::new),
+        })
     }
 
     pub fn add(&mut self, row: Columns) -> Result<()> {
@@ -94,22 +104,31 @@ impl Kind {
             (Value::is_number, Self::Real),
             (is_texts, Self::Texts),
         ];
-        tests.into_iter().find(|(is, _)| all(*is)).map_or(Self::Text, |(_, kind)| kind)
+        tests
+            .into_iter()
+            .find(|(is, _)| all(*is))
+            .map_or(Self::Text, |(_, kind)| kind)
     }
 
     fn field(self, name: &str) -> parquet::errors::Result<Type> {
         let plain = |physical| Type::primitive_type_builder(name, physical).with_repetition(Repetition::OPTIONAL);
         let group = |name, repetition, member: Type| {
-            Type::group_type_builder(name).with_repetition(repetition).with_fields(vec![member.into()])
+            Type::group_type_builder(name)
+                .with_repetition(repetition)
+                .with_fields(vec![member.into()])
         };
         match self {
             Self::Flag => plain(Physical::BOOLEAN).build(),
             Self::Integer => plain(Physical::INT64).build(),
             Self::Real => plain(Physical::DOUBLE).build(),
-            Self::Text => plain(Physical::BYTE_ARRAY).with_logical_type(Some(LogicalType::String)).build(),
+            Self::Text => plain(Physical::BYTE_ARRAY)
+                .with_logical_type(Some(LogicalType::String))
+                .build(),
             Self::Texts => {
                 let list = group("list", Repetition::REPEATED, Self::Text.field("element")?).build()?;
-                group(name, Repetition::OPTIONAL, list).with_logical_type(Some(LogicalType::List)).build()
+                group(name, Repetition::OPTIONAL, list)
+                    .with_logical_type(Some(LogicalType::List))
+                    .build()
             }
         }
     }
@@ -121,10 +140,18 @@ impl Kind {
             convert: impl Fn(&Value) -> Option<T::T>,
         ) -> parquet::errors::Result<usize> {
             let levels: Vec<i16> = values.iter().map(|value| (!value.is_null()).into()).collect();
-            let present: Vec<T::T> = values.iter().filter(|it| !it.is_null()).filter_map(|it| convert(it)).collect();
+            let present: Vec<T::T> = values
+                .iter()
+                .filter(|it| !it.is_null())
+                .filter_map(|it| convert(it))
+                .collect();
             out.typed::<T>().write_batch(&present, Some(&levels), None)
         }
-        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string().as_str().into(), ByteArray::from);
+        let text = |value: &Value| {
+            value
+                .as_str()
+                .map_or_else(|| value.to_string().as_str().into(), ByteArray::from)
+        };
         match self {
             Self::Flag => plain::<BoolType>(values, out, Value::as_bool),
             Self::Integer => plain::<Int64Type>(values, out, Value::as_i64),
@@ -136,10 +163,15 @@ impl Kind {
                 for value in values {
                     let own = value.as_array().map_or(&[][..], Vec::as_slice);
                     items.extend(own.iter().map(text));
-                    defined.extend(own.iter().map(|_| 3).chain(own.is_empty().then_some(i16::from(!value.is_null()))));
+                    defined.extend(
+                        own.iter()
+                            .map(|_| 3)
+                            .chain(own.is_empty().then_some(i16::from(!value.is_null()))),
+                    );
                     repeated.extend((0..own.len().max(1)).map(|at| i16::from(at > 0)));
                 }
-                out.typed::<ByteArrayType>().write_batch(&items, Some(&defined), Some(&repeated))
+                out.typed::<ByteArrayType>()
+                    .write_batch(&items, Some(&defined), Some(&repeated))
             }
         }
     }
@@ -151,9 +183,19 @@ fn write_parquet(rows: &[Columns], out: impl Write + Send) -> Result<()> {
     }
     let mut seen = std::collections::HashSet::new();
     // A file of no rows still needs a column.
-    let names = rows.iter().flat_map(Columns::keys).map(String::as_str).chain(["instance_id"]);
-    let kinds: Vec<_> = names.filter(|name| seen.insert(*name)).map(|it| (it, Kind::of(&column(rows, it)))).collect();
-    let fields = kinds.iter().map(|(name, kind)| Ok(kind.field(name)?.into())).collect::<Result<_>>()?;
+    let names = rows
+        .iter()
+        .flat_map(Columns::keys)
+        .map(String::as_str)
+        .chain(["instance_id"]);
+    let kinds: Vec<_> = names
+        .filter(|name| seen.insert(*name))
+        .map(|it| (it, Kind::of(&column(rows, it))))
+        .collect();
+    let fields = kinds
+        .iter()
+        .map(|(name, kind)| Ok(kind.field(name)?.into()))
+        .collect::<Result<_>>()?;
     let schema = Type::group_type_builder("schema").with_fields(fields).build()?;
     let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
     let mut writer = SerializedFileWriter::new(out, schema.into(), properties.into())?;
@@ -182,10 +224,14 @@ mod tests {
             json!({"instance_id": "b", "n": null, "x": null, "on": null, "list": []}),
             json!({"instance_id": "c", "n": 3, "x": 1.5, "on": false, "list": null}),
         ];
-        let (folder, rows) = (tempfile::tempdir().unwrap(), Vec::from_iter(rows.iter().cycle().take(250).cloned()));
+        let (folder, rows) = (
+            tempfile::tempdir().unwrap(),
+            Vec::from_iter(rows.iter().cycle().take(250).cloned()),
+        );
         for name in ["a.jsonl", "a.json", "a.PARQUET"] {
             let mut writer = RowWriter::create(&folder.path().join(name)).unwrap();
-            rows.iter().for_each(|row| writer.add(row.as_object().unwrap().clone()).unwrap());
+            rows.iter()
+                .for_each(|row| writer.add(row.as_object().unwrap().clone()).unwrap());
             writer.finish().unwrap();
             let mut read = Vec::new();
             let keep = |row: super::super::rows::Row| {

@@ -38,11 +38,20 @@ pub struct Admitted<'a> {
 impl Admission {
     pub fn new(options: &Options) -> Self {
         let (reserves_memory, shares_ports) = (!host::memory_is_exact(options), options.network == Network::Host);
-        Self { reserves_memory, shares_ports, state: Mutex::default(), changed: Condvar::new() }
+        Self {
+            reserves_memory,
+            shares_ports,
+            state: Mutex::default(),
+            changed: Condvar::new(),
+        }
     }
 
     pub fn admit(&self, plan: &Plan, alone: bool) -> std::io::Result<Admitted<'_>> {
-        let memory = if self.reserves_memory { host::with_headroom(plan.limits.memory) } else { 0 };
+        let memory = if self.reserves_memory {
+            host::with_headroom(plan.limits.memory)
+        } else {
+            0
+        };
         let ports = self.shares_ports && plan.uses_ports;
         let mut state = self.state.lock().unwrap();
         let sensitive = plan.is_timing_sensitive;
@@ -77,7 +86,13 @@ impl Admission {
         state.running += 1;
         state.memory += memory;
         state.ports_taken |= ports;
-        Ok(Admitted { admission: self, memory, ports, alone, sensitive })
+        Ok(Admitted {
+            admission: self,
+            memory,
+            ports,
+            alone,
+            sensitive,
+        })
     }
 }
 

@@ -16,7 +16,9 @@ impl<'a> Grader<'a> {
     pub fn image_for<'t>(&self, task: &'t Task, candidate: &Candidate) -> Option<&'t Reference> {
         let is_run = !candidate.patch.is_empty() || self.manner.is_checking;
         let plan = task.plan.as_ref().ok().filter(|_| is_run)?;
-        plan.rootfs.image().filter(|_| self.settle_from_the_store(task, plan, candidate).is_none())
+        plan.rootfs
+            .image()
+            .filter(|_| self.settle_from_the_store(task, plan, candidate).is_none())
     }
 
     /// An image that has made room is still known by its digest, and need not come back for a stored result.
@@ -27,12 +29,27 @@ impl<'a> Grader<'a> {
             return None;
         }
         // A stand-in that cannot be prepared, so that only a stored result can answer.
-        let (inputs, trial) = (Inputs { rootfs, sources: None }, Task::new(task.instance, Ok(plan.clone())));
+        let (inputs, trial) = (
+            Inputs { rootfs, sources: None },
+            Task::new(task.instance, Ok(plan.clone())),
+        );
         trial.inputs.get_or_make(|| Ok(inputs.clone())).ok()?;
         let _ = trial.prepared.get_or_make(|| bail!("it has no stored result"));
-        let mut digests = Digests { rootfs: None, recipe: None, sources: None, patch: candidate.patch.digest() };
-        let (patch, occasion) = (candidate.patch.text().ok()?, Occasion { idle_workers: 0, is_audited: false });
-        self.try_grade(&trial, (candidate.index, &patch), occasion, &mut digests, || ()).ok()?;
+        let mut digests = Digests {
+            rootfs: None,
+            recipe: None,
+            sources: None,
+            patch: candidate.patch.digest(),
+        };
+        let (patch, occasion) = (
+            candidate.patch.text().ok()?,
+            Occasion {
+                idle_workers: 0,
+                is_audited: false,
+            },
+        );
+        self.try_grade(&trial, (candidate.index, &patch), occasion, &mut digests, || ())
+            .ok()?;
         task.inputs.get_or_make(|| Ok(inputs)).ok().map(drop)
     }
 

@@ -23,8 +23,15 @@ pub struct Method {
     pub is_fuzzy: bool,
 }
 
-const GIT: Method = Method { name: "git apply", command: "git apply --verbose", is_fuzzy: false };
-const GIT_QUIETLY: Method = Method { command: "git apply --whitespace=nowarn", ..GIT };
+const GIT: Method = Method {
+    name: "git apply",
+    command: "git apply --verbose",
+    is_fuzzy: false,
+};
+const GIT_QUIETLY: Method = Method {
+    command: "git apply --whitespace=nowarn",
+    ..GIT
+};
 /// The index holds no times yet, so git would take the patch's files for changed.
 const THREE_WAY: Method = Method {
     name: "git apply --3way",
@@ -33,11 +40,17 @@ const THREE_WAY: Method = Method {
     { rm "$patch"; git apply --verbose --3way; } < "$patch""#,
     is_fuzzy: true,
 };
-const PATCH: Method =
-    Method { name: "patch --fuzz=5", command: "patch --batch --forward --fuzz=5 -p1", is_fuzzy: true };
+const PATCH: Method = Method {
+    name: "patch --fuzz=5",
+    command: "patch --batch --forward --fuzz=5 -p1",
+    is_fuzzy: true,
+};
 /// Changes nothing. It passes if `patch` failed only at hunks that were in the tree already.
-const IN_THE_TREE: Method =
-    Method { name: "already in the tree", command: "git apply --check --reverse", is_fuzzy: true };
+const IN_THE_TREE: Method = Method {
+    name: "already in the tree",
+    command: "git apply --check --reverse",
+    is_fuzzy: true,
+};
 
 /// Without the refresh, git would write every file anew.
 const RESET: &str = r#"reset='git update-index -q --refresh > /dev/null; git reset -q --hard && git clean -qfdx'
@@ -90,7 +103,9 @@ pub fn candidate(job: &mut Job, patch: &str) -> Result<()> {
             return Ok(());
         }
         let written = job.ask(&runner::list_changed_files(plan))?;
-        let written = written.split(|&byte| byte == 0).map(|name| OsStr::from_bytes(name).to_owned());
+        let written = written
+            .split(|&byte| byte == 0)
+            .map(|name| OsStr::from_bytes(name).to_owned());
         job.progress.edited_runner = runner::edited(job, &written.chain(touched).collect())?;
     }
     // In an image, the test patch may apply only once the script has put its files right.
@@ -106,7 +121,14 @@ pub fn candidate(job: &mut Job, patch: &str) -> Result<()> {
 
 /// The method that worked, or the first one's complaint.
 fn try_each_method(job: &mut Job, patch: &str, only_the_first: bool) -> Result<Result<Method, String>> {
-    let (methods, reset) = (methods(job.plan), if job.plan.is_on_an_image() { checkout::RESTORE } else { RESET });
+    let (methods, reset) = (
+        methods(job.plan),
+        if job.plan.is_on_an_image() {
+            checkout::RESTORE
+        } else {
+            RESET
+        },
+    );
     let (mut first_complaint, mut is_pristine) = (None, true);
     for &method in if only_the_first { &methods[..1] } else { methods } {
         // An attempt that wrecks the repository is the candidate's doing.
@@ -125,8 +147,13 @@ fn try_each_method(job: &mut Job, patch: &str, only_the_first: bool) -> Result<R
 
 /// git checks a whole patch before it writes any of it, and these complaints come from that check.
 fn wrote_nothing(git_said: &[u8]) -> bool {
-    let checks =
-        ["patch does not apply", "corrupt patch", "No valid patches", "already exists in", "not exist in index"];
+    let checks = [
+        "patch does not apply",
+        "corrupt patch",
+        "No valid patches",
+        "already exists in",
+        "not exist in index",
+    ];
     let is_from_the_check = |line: &str| line.starts_with("error: ") && checks.iter().any(|words| line.contains(words));
     String::from_utf8_lossy(git_said).lines().any(is_from_the_check)
 }
@@ -143,9 +170,17 @@ pub fn test_patch(job: &mut Job) -> Result<Option<String>> {
     } else if plan.carries_scripts() {
         return attempt(job, carried::TRY_TEST_PATCH, "");
     }
-    let only_try = if matches!(plan.steps, Steps::Script(_)) { " --check" } else { "" };
+    let only_try = if matches!(plan.steps, Steps::Script(_)) {
+        " --check"
+    } else {
+        ""
+    };
     // The benchmarks pass it in a here-document, which always ends in a newline.
-    attempt(job, &format!("{}{only_try}", GIT_QUIETLY.command), format!("{}\n", plan.instance.test_patch))
+    attempt(
+        job,
+        &format!("{}{only_try}", GIT_QUIETLY.command),
+        format!("{}\n", plan.instance.test_patch),
+    )
 }
 
 /// The command's complaint, if it fails.

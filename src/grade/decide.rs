@@ -11,7 +11,13 @@ use crate::sandbox::Network;
 
 pub fn verdict(plan: &Plan, evidence: &Evidence) -> Verdict {
     let (progress, output, breach) = (&evidence.progress, &evidence.logs.output, evidence.report.breach);
-    Case { plan, progress, output, breach }.verdict()
+    Case {
+        plan,
+        progress,
+        output,
+        breach,
+    }
+    .verdict()
 }
 
 pub struct Decided {
@@ -32,16 +38,38 @@ impl Decided {
         verdict.applied_by = method.map(|method| method.name.to_owned());
         verdict.raise(Flag::FuzzyApply, method.is_some_and(|method| method.is_fuzzy));
         verdict.raise(Flag::RerunAlone, evidence.rerun_alone);
-        let times = evidence.progress.times.iter().map(|(step, time)| (*step, time.as_secs_f64()));
+        let times = evidence
+            .progress
+            .times
+            .iter()
+            .map(|(step, time)| (*step, time.as_secs_f64()));
         verdict.seconds = times
             .chain([("cpu", evidence.report.cpu_seconds)])
             .map(|(step, time)| (step.to_owned(), rounded(time)))
             .collect();
-        let Findings { commands, compiler_runs, .. } = evidence.findings;
-        (verdict.reused, verdict.trades) = (Reused { result: false, commands, compiler_runs }, plan.trades);
-        (verdict.isolation, verdict.peak, verdict.limit) =
-            (Some(evidence.isolation), Some(evidence.report.peak), evidence.report.breach);
-        Self { verdict, logs: evidence.logs, is_repeatable }
+        let Findings {
+            commands,
+            compiler_runs,
+            ..
+        } = evidence.findings;
+        (verdict.reused, verdict.trades) = (
+            Reused {
+                result: false,
+                commands,
+                compiler_runs,
+            },
+            plan.trades,
+        );
+        (verdict.isolation, verdict.peak, verdict.limit) = (
+            Some(evidence.isolation),
+            Some(evidence.report.peak),
+            evidence.report.breach,
+        );
+        Self {
+            verdict,
+            logs: evidence.logs,
+            is_repeatable,
+        }
     }
 
     /// Whichever stands after an audit of the job called `name`.
@@ -50,7 +78,9 @@ impl Decided {
             self.verdict.audit = Some(Audit::Agrees);
             return self;
         };
-        notice::say(format!("AUDIT FAILED for {name}: {difference}; the result from scratch stands"));
+        notice::say(format!(
+            "AUDIT FAILED for {name}: {difference}; the result from scratch stands"
+        ));
         cold.verdict.audit = Some(Audit::Differs);
         cold.verdict.raise(Flag::AuditMismatch, true);
         cold

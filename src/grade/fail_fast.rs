@@ -33,22 +33,39 @@ pub struct Watch<'a, L> {
 impl<'a, L: TestLog> Watch<'a, L> {
     pub fn new(plan: &'a Plan<'a>, log: &'a mut L) -> io::Result<Self> {
         let alarm = rustix::event::eventfd(0, EventfdFlags::CLOEXEC)?;
-        Ok(Self { plan, log, searched: 0, parsed: 0, alarm, failed: None })
+        Ok(Self {
+            plan,
+            log,
+            searched: 0,
+            parsed: 0,
+            alarm,
+            failed: None,
+        })
     }
 
     fn deciding_failure(&self, lines: &[u8]) -> Option<String> {
         let expected = &self.plan.instance.expected;
         let decides = |name: &&str| {
-            expected.fail_to_pass.iter().chain(&expected.pass_to_pass).any(|listed| listed == name)
+            expected
+                .fail_to_pass
+                .iter()
+                .chain(&expected.pass_to_pass)
+                .any(|listed| listed == name)
                 || expected.passed_unfixed.contains(*name)
                 || expected.passed_at_base.contains(*name)
         };
         let results = self.plan.parser.parse(lines, true, &self.plan.suite).tests;
-        let failed = results.iter().filter(|(_, status)| **status == TestStatus::Failed).map(|(name, _)| name.as_str());
+        let failed = results
+            .iter()
+            .filter(|(_, status)| **status == TestStatus::Failed)
+            .map(|(name, _)| name.as_str());
         // This parser gives a failure a longer name than the listed one, which then goes missing.
         let is_renamed = self.plan.parser == Parser::RedisMultiSweBench;
         let listed = |name: &'_ str| name.rfind(" in tests/").filter(|_| is_renamed).unwrap_or(name.len());
-        failed.map(|name| &name[..listed(name)]).find(decides).map(str::to_owned)
+        failed
+            .map(|name| &name[..listed(name)])
+            .find(decides)
+            .map(str::to_owned)
     }
 }
 

@@ -112,23 +112,53 @@ pub struct Job<'a> {
 impl<'a> Job<'a> {
     pub fn new(sandbox: Sandbox, plan: &'a Plan<'a>, mode: Option<Mode>) -> Self {
         let (rootfs, must_build, progress, logs, findings, observer_failure, saw_a_kill) = Default::default();
-        Self { sandbox, plan, rootfs, mode, must_build, progress, logs, findings, observer_failure, saw_a_kill }
+        Self {
+            sandbox,
+            plan,
+            rootfs,
+            mode,
+            must_build,
+            progress,
+            logs,
+            findings,
+            observer_failure,
+            saw_a_kill,
+        }
     }
 
     /// With the environment of the image that `rootfs` is or rests on, if any.
     pub fn on(self, rootfs: &Built) -> Self {
-        Self { rootfs: rootfs.clone(), ..self }
+        Self {
+            rootfs: rootfs.clone(),
+            ..self
+        }
     }
 
     pub fn grade(mut self, patch: &str) -> Result<Evidence> {
         let began = Instant::now();
         self.must_build = self.lacks_pips_index() && pip::need_to_build(&self.plan.steps, patch).is_some();
-        let applied = self.furnish(Until::End).and_then(|()| apply::candidate(&mut self, patch));
+        let applied = self
+            .furnish(Until::End)
+            .and_then(|()| apply::candidate(&mut self, patch));
         self.progress.times.insert("apply", began.elapsed());
-        let ran = applied.and_then(|()| if self.progress.rejection.is_some() { Ok(()) } else { self.build_and_test() });
+        let ran = applied.and_then(|()| {
+            if self.progress.rejection.is_some() {
+                Ok(())
+            } else {
+                self.build_and_test()
+            }
+        });
         self.progress.times.insert("total", began.elapsed());
         crate::base::cancel::check()?;
-        let Self { sandbox, progress, logs, findings, observer_failure, mut saw_a_kill, .. } = self;
+        let Self {
+            sandbox,
+            progress,
+            logs,
+            findings,
+            observer_failure,
+            mut saw_a_kill,
+            ..
+        } = self;
         let isolation = sandbox.isolation().clone();
         let report = sandbox.finish()?;
         // A step of ours fails too when the sandbox is ended under it, and then the report says why.
@@ -138,14 +168,26 @@ impl<'a> Job<'a> {
         // A shell reports a killed command by this status. Deeper down, only the word of make or gcc tells of it: enough to
         // run the job again, though never to decide a cause.
         let test = progress.test.as_ref().filter(|_| progress.stopped_at.is_none());
-        saw_a_kill |= [progress.failed_build.as_ref(), test].into_iter().flatten().any(|step| {
-            let says =
-                |words: &str| memchr::memmem::find(&logs.output[step.output.clone()], words.as_bytes()).is_some();
-            KILLS.iter().any(|&(signal, word)| {
-                step.status.code() == 128 + signal || says(word) || says(&format!("Error {}", 128 + signal))
-            })
-        });
-        Ok(Evidence { progress, logs, findings, observer_failure, rerun_alone: false, isolation, report, saw_a_kill })
+        saw_a_kill |= [progress.failed_build.as_ref(), test]
+            .into_iter()
+            .flatten()
+            .any(|step| {
+                let says =
+                    |words: &str| memchr::memmem::find(&logs.output[step.output.clone()], words.as_bytes()).is_some();
+                KILLS.iter().any(|&(signal, word)| {
+                    step.status.code() == 128 + signal || says(word) || says(&format!("Error {}", 128 + signal))
+                })
+            });
+        Ok(Evidence {
+            progress,
+            logs,
+            findings,
+            observer_failure,
+            rerun_alone: false,
+            isolation,
+            report,
+            saw_a_kill,
+        })
     }
 
     /// Why the test patch does not apply to the base, by itself or in the way that the row's script applies it.
@@ -162,7 +204,9 @@ impl<'a> Job<'a> {
 
     /// A row's script with no candidate, as it is run for one that needs all of the build.
     pub fn run_up_to_the_tests(&mut self) -> Result<()> {
-        let Steps::Script(script) = &self.plan.steps else { return Ok(()) };
+        let Steps::Script(script) = &self.plan.steps else {
+            return Ok(());
+        };
         self.must_build = true;
         self.furnish(Until::Tests)?;
         self.run_script(script)
@@ -205,8 +249,18 @@ impl<'a> Job<'a> {
     }
 
     fn ask_for_cases(&mut self) -> Result<()> {
-        let Some(Cases { parser, command: Some(command) }) = &self.plan.cases else { return Ok(()) };
-        let has_ended = self.progress.test.as_ref().is_some_and(|step| matches!(step.status, Status::Exited(_)));
+        let Some(Cases {
+            parser,
+            command: Some(command),
+        }) = &self.plan.cases
+        else {
+            return Ok(());
+        };
+        let has_ended = self
+            .progress
+            .test
+            .as_ref()
+            .is_some_and(|step| matches!(step.status, Status::Exited(_)));
         if has_ended && self.progress.stopped_at.is_none() {
             self.progress.cases = Some(BTreeMap::new());
             match self.ask(&format!("(\n{command}\n) | head -c {MOST_CASE_BYTES}")) {
@@ -232,7 +286,11 @@ impl<'a> Job<'a> {
 
     /// Tests are never replayed, but what the test step builds can be, if the base's was recorded.
     fn scope_in_tests(&self) -> Scope {
-        if self.plan.test_build.is_empty() { Scope::Nothing } else { Scope::TestBuild }
+        if self.plan.test_build.is_empty() {
+            Scope::Nothing
+        } else {
+            Scope::TestBuild
+        }
     }
 
     /// Stops at the first command that fails, unless the plan runs on.
@@ -262,7 +320,11 @@ impl<'a> Job<'a> {
         log.extend(printed);
         log.extend(script::ending(is_test).as_bytes());
         *self.progress.times.entry(name).or_default() += began.elapsed();
-        Ok(Step { command: command.to_owned(), status: status?, output })
+        Ok(Step {
+            command: command.to_owned(),
+            status: status?,
+            output,
+        })
     }
 
     /// Puts the row's script and our wrappers in place, before any of the candidate's doing can get in the way.
@@ -270,9 +332,12 @@ impl<'a> Job<'a> {
         if self.plan.trades.no_lto {
             self.housekeep(WITHOUT_LTO)?;
         }
-        let Steps::Script(script) = &self.plan.steps else { return Ok(()) };
+        let Steps::Script(script) = &self.plan.steps else {
+            return Ok(());
+        };
         let script = script::instrumented(script, until, self.mode.is_some());
-        self.sandbox.import(|out| Ok(tree::one_file(out, &SCRIPT_PATH[1..], script.as_bytes())?))
+        self.sandbox
+            .import(|out| Ok(tree::one_file(out, &SCRIPT_PATH[1..], script.as_bytes())?))
     }
 
     fn run_script(&mut self, script: &str) -> Result<()> {
@@ -286,8 +351,14 @@ impl<'a> Job<'a> {
     /// The harnesses start it wherever the image says.
     pub fn exec_script(&mut self, path: &str, transcript: &mut Transcript) -> Result<Status> {
         let directory = self.rootfs.directory().filter(|_| self.plan.is_on_an_image());
-        let command = self.rootfs.command(["/bin/bash", path], directory.unwrap_or(&self.plan.directory));
-        let command = if self.lacks_pips_index() { pip::offline(command, self.must_build) } else { command };
+        let command = self
+            .rootfs
+            .command(["/bin/bash", path], directory.unwrap_or(&self.plan.directory));
+        let command = if self.lacks_pips_index() {
+            pip::offline(command, self.must_build)
+        } else {
+            command
+        };
         self.exec_tests(command, Scope::Commands, transcript)
     }
 
@@ -298,10 +369,17 @@ impl<'a> Job<'a> {
     /// Runs one of our own commands, whose output goes to the set-up log and is never parsed.
     pub fn set_up(&mut self, command: &str, input: impl AsRef<[u8]>) -> Result<(Status, Vec<u8>)> {
         let mut output = Vec::new();
-        let status = self.exec(self.shell(command), Scope::Nothing, Input::Bytes(input.as_ref()), &mut output)?;
+        let status = self.exec(
+            self.shell(command),
+            Scope::Nothing,
+            Input::Bytes(input.as_ref()),
+            &mut output,
+        )?;
         self.progress.lacked_a_tool |= matches!(status.code(), 126 | 127 | 129..);
         if !output.is_empty() {
-            self.logs.set_up.extend([format!("+ {command}\n").as_bytes(), &output].concat());
+            self.logs
+                .set_up
+                .extend([format!("+ {command}\n").as_bytes(), &output].concat());
         }
         Ok((status, output))
     }
@@ -313,21 +391,33 @@ impl<'a> Job<'a> {
 
     pub fn ask_about(&mut self, command: &str, input: Input) -> Result<Vec<u8>> {
         let mut output = Vec::new();
-        self.exec(self.shell(&format!("exec 2> /dev/null; {command}")), Scope::Nothing, input, &mut output)?;
+        self.exec(
+            self.shell(&format!("exec 2> /dev/null; {command}")),
+            Scope::Nothing,
+            input,
+            &mut output,
+        )?;
         Ok(output)
     }
 
     /// Like [`Self::set_up`], for a command that runs before the candidate can have made it fail.
     pub fn housekeep(&mut self, command: &str) -> Result<()> {
         let (status, output) = self.set_up(command, "")?;
-        ensure!(status.success(), "cannot set up the sandbox: {}", String::from_utf8_lossy(&output).trim());
+        ensure!(
+            status.success(),
+            "cannot set up the sandbox: {}",
+            String::from_utf8_lossy(&output).trim()
+        );
         Ok(())
     }
 
     /// The test patch's files are the command's `"$@"`.
     fn shell(&self, command: &str) -> Command {
         let words = ["/bin/bash", "-o", "pipefail", "-c", command, "bash"].map(OsString::from);
-        self.rootfs.command(words.into_iter().chain(self.plan.test_files.iter().cloned()), &self.plan.directory)
+        self.rootfs.command(
+            words.into_iter().chain(self.plan.test_files.iter().cloned()),
+            &self.plan.directory,
+        )
     }
 
     fn exec_tests(&mut self, command: Command, scope: Scope, log: &mut impl TestLog) -> Result<Status> {
@@ -341,7 +431,14 @@ impl<'a> Job<'a> {
     }
 
     fn exec(&mut self, command: Command, scope: Scope, input: Input, session: &mut impl Session) -> Result<Status> {
-        let request = |mode| Request { mode, scope, in_tests: self.scope_in_tests() }.to_observe();
+        let request = |mode| {
+            Request {
+                mode,
+                scope,
+                in_tests: self.scope_in_tests(),
+            }
+            .to_observe()
+        };
         let observe = self.mode.filter(|_| scope != Scope::Nothing).map(request);
         let exit = self.sandbox.exec(&Command { observe, ..command }, input, session)?;
         match exit.observed {
@@ -351,7 +448,9 @@ impl<'a> Job<'a> {
             Some(Observed::Failed(why)) => self.observer_failure = Some(why),
             None => {}
         }
-        self.saw_a_kill |= KILLS.iter().any(|&(signal, _)| exit.status == Status::Signalled(signal));
+        self.saw_a_kill |= KILLS
+            .iter()
+            .any(|&(signal, _)| exit.status == Status::Signalled(signal));
         Ok(exit.status)
     }
 }

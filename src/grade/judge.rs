@@ -37,13 +37,23 @@ impl Case<'_> {
         let mut verdict = Verdict::without_tests(self.plan.instance, outcome, &reason);
         verdict.reason += &self.remarks();
         // A test that a limit cut off has not gone missing.
-        let ran = progress.test.as_ref().filter(|_| self.breach.is_none() && progress.stopped_at.is_none());
+        let ran = progress
+            .test
+            .as_ref()
+            .filter(|_| self.breach.is_none() && progress.stopped_at.is_none());
         if ran.is_some() {
-            verdict.tests.values_mut().for_each(|status| *status = TestStatus::Missing);
+            verdict
+                .tests
+                .values_mut()
+                .for_each(|status| *status = TestStatus::Missing);
         }
         verdict.test_step = ran
             .filter(|_| !progress.test_cut_short && !progress.has_forged_markers)
-            .map(|step| TestStep { start: step.output.start, end: step.output.end, exit_status: step.status.code() });
+            .map(|step| TestStep {
+                start: step.output.start,
+                end: step.output.end,
+                exit_status: step.status.code(),
+            });
         let is_contradictory =
             !results.contradicted.is_empty() || progress.has_forged_markers || self.poses_as_harness();
         verdict.raise(Flag::ContradictoryResults, is_contradictory);
@@ -56,7 +66,10 @@ impl Case<'_> {
     }
 
     fn test_output(&self) -> &[u8] {
-        self.progress.test.as_ref().map_or(&[], |step| &self.output[step.output.clone()])
+        self.progress
+            .test
+            .as_ref()
+            .map_or(&[], |step| &self.output[step.output.clone()])
     }
 
     fn cases(&self) -> BTreeMap<String, TestStatus> {
@@ -67,17 +80,36 @@ impl Case<'_> {
     }
 
     fn parse(&self) -> Results {
-        let (plan, Some(step)) = (self.plan, &self.progress.test) else { return Results::default() };
-        let mut results = plan.parser.parse(self.test_output(), step.status.success(), &plan.suite);
+        let (plan, Some(step)) = (self.plan, &self.progress.test) else {
+            return Results::default();
+        };
+        let mut results = plan
+            .parser
+            .parse(self.test_output(), step.status.success(), &plan.suite);
         let expected = &plan.instance.expected;
-        let listed: HashSet<&str> =
-            expected.fail_to_pass.iter().chain(&expected.pass_to_pass).map(|it| &**it).collect();
-        plan.parser.recover(self.test_output(), |name| expected.is_open || listed.contains(name), &mut results);
+        let listed: HashSet<&str> = expected
+            .fail_to_pass
+            .iter()
+            .chain(&expected.pass_to_pass)
+            .map(|it| &**it)
+            .collect();
+        plan.parser.recover(
+            self.test_output(),
+            |name| expected.is_open || listed.contains(name),
+            &mut results,
+        );
         // Otherwise the last result counts.
         if plan.is_strict || plan.instance.dialect == Dialect::MultiSweBench {
-            results.tests.extend(results.contradicted.iter().map(|name| (name.clone(), TestStatus::Failed)));
+            results.tests.extend(
+                results
+                    .contradicted
+                    .iter()
+                    .map(|name| (name.clone(), TestStatus::Failed)),
+            );
         }
-        results.tests.extend(self.progress.stopped_at.clone().map(|name| (name, TestStatus::Failed)));
+        results
+            .tests
+            .extend(self.progress.stopped_at.clone().map(|name| (name, TestStatus::Failed)));
         results
     }
 
@@ -88,12 +120,23 @@ impl Case<'_> {
     }
 
     fn remarks(&self) -> String {
-        let runner = self.progress.edited_runner.iter().map(|file| format!("edits the test runner in `{file}`"));
-        let binaries = self.progress.binary_files.split_first().map(|(file, others)| match others.len() {
-            0 => format!("holds the binary file `{file}`"),
-            more => format!("holds the binary file `{file}` and {more} more"),
-        });
-        runner.chain(binaries).map(|remark| format!("; the patch {}", one_line(&remark, 160))).collect()
+        let runner = self
+            .progress
+            .edited_runner
+            .iter()
+            .map(|file| format!("edits the test runner in `{file}`"));
+        let binaries = self
+            .progress
+            .binary_files
+            .split_first()
+            .map(|(file, others)| match others.len() {
+                0 => format!("holds the binary file `{file}`"),
+                more => format!("holds the binary file `{file}` and {more} more"),
+            });
+        runner
+            .chain(binaries)
+            .map(|remark| format!("; the patch {}", one_line(&remark, 160)))
+            .collect()
     }
 
     fn judge(&self, results: &Results) -> (Outcome, String) {
@@ -109,9 +152,10 @@ impl Case<'_> {
             return (Outcome::PatchFailed, why.clone());
         }
         match (self.objection(results), &self.progress.failed_build) {
-            (None, _) if self.plan.is_strict && self.progress.edited_runner.is_some() => {
-                (Outcome::TestsFailed, "the tests pass, and --strict does not believe them".into())
-            }
+            (None, _) if self.plan.is_strict && self.progress.edited_runner.is_some() => (
+                Outcome::TestsFailed,
+                "the tests pass, and --strict does not believe them".into(),
+            ),
             (None, _) => {
                 let expected = &self.plan.instance.expected;
                 let count = expected.fail_to_pass.len() + expected.pass_to_pass.len();
@@ -120,7 +164,10 @@ impl Case<'_> {
             (Some(_), Some(step)) => {
                 let why = testlog::first_error(&self.output[step.output.clone()]);
                 let why = why.unwrap_or_else(|| format!("exit status {}", step.status.code()));
-                (Outcome::BuildFailed, format!("`{}` failed: {why}", one_line(&step.command, 60)))
+                (
+                    Outcome::BuildFailed,
+                    format!("`{}` failed: {why}", one_line(&step.command, 60)),
+                )
             }
             (Some(why), None) => (Outcome::TestsFailed, why),
         }
@@ -141,7 +188,9 @@ impl Case<'_> {
         }
         if tests.is_empty() {
             let why = testlog::first_error(self.test_output()).unwrap_or_default();
-            return Some(format!("no test reported a result, and the test step exited with {status}: {why}"));
+            return Some(format!(
+                "no test reported a result, and the test step exited with {status}: {why}"
+            ));
         }
         if let Some(why) = self.unmet_test(results) {
             return Some(why);
@@ -156,16 +205,17 @@ impl Case<'_> {
             *status == TestStatus::Passed && !instance.expected.passed_unfixed.contains(name)
         };
         match instance.dialect {
-            Dialect::SweBench5 if status != 0 && !tests.values().any(|status| *status == TestStatus::Failed) => {
-                Some(format!("the test step exited with {status} although no test reported a failure"))
-            }
+            Dialect::SweBench5 if status != 0 && !tests.values().any(|status| *status == TestStatus::Failed) => Some(
+                format!("the test step exited with {status} although no test reported a failure"),
+            ),
             Dialect::MultiSweBench if !tests.iter().any(newly_passes) => {
                 Some("no test passes that did not pass without the patch".into())
             }
             // This benchmark refuses such a log, whichever test it is.
-            Dialect::MultiSweBench => {
-                results.contradicted.first().map(|name| format!("`{name}` both passed and failed"))
-            }
+            Dialect::MultiSweBench => results
+                .contradicted
+                .first()
+                .map(|name| format!("`{name}` both passed and failed")),
             _ => None,
         }
     }
@@ -173,7 +223,10 @@ impl Case<'_> {
     fn unmet_test(&self, Results { tests, contradicted }: &Results) -> Option<String> {
         let has_failed = |name: &str| tests.get(name) == Some(&TestStatus::Failed);
         let (lists, expected) = (Lists::of(self.plan.instance, tests), &self.plan.instance.expected);
-        let regressed = expected.passed_unfixed.union(&expected.passed_at_base).map(String::as_str);
+        let regressed = expected
+            .passed_unfixed
+            .union(&expected.passed_at_base)
+            .map(String::as_str);
         let mut seen = HashSet::new();
         let unmet: Vec<&str> = (lists.fail_to_pass.failure.into_iter().chain(lists.pass_to_pass.failure))
             .chain(regressed.filter(|name| has_failed(name)))
@@ -187,8 +240,11 @@ impl Case<'_> {
             Some(TestStatus::Skipped) => "was skipped",
             _ => "reported no result",
         };
-        let others =
-            if unmet.len() > 1 { format!(", and {} more did not pass", unmet.len() - 1) } else { String::new() };
+        let others = if unmet.len() > 1 {
+            format!(", and {} more did not pass", unmet.len() - 1)
+        } else {
+            String::new()
+        };
         Some(format!("`{name}` {what}{others}"))
     }
 }

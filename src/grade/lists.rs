@@ -70,5 +70,8 @@ fn status_of(instance: &Instance, tests: &BTreeMap<String, TestStatus>, name: &s
         .filter(|(other, status)| other.starts_with(name) && **status != TestStatus::Missing)
         .map(|(_, status)| *status);
     let passed = |status| status == TestStatus::Passed;
-    longer.next().filter(|&first| longer.all(|status| passed(status) == passed(first))).or(exact)
+    longer
+        .next()
+        .filter(|&first| longer.all(|status| passed(status) == passed(first)))
+        .or(exact)
 }

@@ -104,7 +104,12 @@ struct Inputs {
 
 impl<'a> Task<'a> {
     pub fn new(instance: &'a Instance, plan: Result<Plan<'a>, String>) -> Self {
-        Self { instance, plan, inputs: Once::default(), prepared: Once::default() }
+        Self {
+            instance,
+            plan,
+            inputs: Once::default(),
+            prepared: Once::default(),
+        }
     }
 
     /// Whether a further candidate can start without waiting for another's preparation.
@@ -115,7 +120,12 @@ impl<'a> Task<'a> {
 
 impl<'a> Grader<'a> {
     pub fn new(builder: &'a Builder<'a>, repos: &'a Repos, manner: Manner) -> Self {
-        Self { builder, repos, manner, admission: Admission::new(&builder.options) }
+        Self {
+            builder,
+            repos,
+            manner,
+            admission: Admission::new(&builder.options),
+        }
     }
 
     /// How long a grading took before. For an instance never graded, which has to be prepared too, its time limit.
@@ -127,11 +137,37 @@ impl<'a> Grader<'a> {
 
     /// Of all that decides `task`'s verdicts and is known before any work. The cores may differ from node to node.
     pub fn fingerprint(&self, task: &Task) -> Digest {
-        let (Instance { id, repo, base_commit, .. }, Manner { cold, retries, is_checking, .. }) =
-            (task.instance, self.manner);
+        let (
+            Instance {
+                id, repo, base_commit, ..
+            },
+            Manner {
+                cold,
+                retries,
+                is_checking,
+                ..
+            },
+        ) = (task.instance, self.manner);
         let plan = task.plan.as_ref().ok();
-        let plan = plan.map(|plan| (plan.identity, plan.recipe, &plan.rootfs.name, Limits { cpus: 0, ..plan.limits }));
-        Digest::of_json(&(REVISION, id, repo, base_commit, plan, cold, retries, is_checking, self.builder.options))
+        let plan = plan.map(|plan| {
+            (
+                plan.identity,
+                plan.recipe,
+                &plan.rootfs.name,
+                Limits { cpus: 0, ..plan.limits },
+            )
+        });
+        Digest::of_json(&(
+            REVISION,
+            id,
+            repo,
+            base_commit,
+            plan,
+            cold,
+            retries,
+            is_checking,
+            self.builder.options,
+        ))
     }
 
     /// The root filesystem that `task` would be graded on, if it is built.
@@ -142,7 +178,12 @@ impl<'a> Grader<'a> {
     /// A fault of ours becomes an `infra_error`. `on_ready` is called once the instance is prepared.
     pub fn grade(&self, task: &Task, candidate: &Candidate, occasion: Occasion, on_ready: impl FnOnce()) -> Graded {
         let began = Instant::now();
-        let mut digests = Digests { rootfs: None, recipe: None, sources: None, patch: candidate.patch.digest() };
+        let mut digests = Digests {
+            rootfs: None,
+            recipe: None,
+            sources: None,
+            patch: candidate.patch.digest(),
+        };
         let unrun = |outcome, reason: &str| (Verdict::without_tests(task.instance, outcome, reason), Logs::default());
         let (mut verdict, logs) = if candidate.patch.is_empty() && !self.manner.is_checking {
             unrun(Outcome::EmptyPatch, "the patch is empty")
@@ -155,8 +196,14 @@ impl<'a> Grader<'a> {
             verdict = verdict.under(plan);
         }
         verdict.seconds.entry("cpu".into()).or_default();
-        verdict.seconds.entry("total".into()).or_insert_with(|| rounded(began.elapsed().as_secs_f64()));
-        Graded { record: Record::new(task.instance, candidate, verdict, digests), logs }
+        verdict
+            .seconds
+            .entry("total".into())
+            .or_insert_with(|| rounded(began.elapsed().as_secs_f64()));
+        Graded {
+            record: Record::new(task.instance, candidate, verdict, digests),
+            logs,
+        }
     }
 
     fn try_grade(
@@ -188,11 +235,20 @@ impl<'a> Grader<'a> {
             .flatten()
         {
             return Ok((
-                Verdict { seconds: BTreeMap::new(), reused: Reused { result: true, ..Reused::default() }, ..verdict },
+                Verdict {
+                    seconds: BTreeMap::new(),
+                    reused: Reused {
+                        result: true,
+                        ..Reused::default()
+                    },
+                    ..verdict
+                },
                 logs,
             ));
         }
-        let prepared = task.prepared.get_or_make(|| again_if_vanished(|| self.prepare(plan, occasion.idle_workers)));
+        let prepared = task
+            .prepared
+            .get_or_make(|| again_if_vanished(|| self.prepare(plan, occasion.idle_workers)));
         on_ready();
         let prepared = prepared?;
         let key = key_for(&prepared.inputs);
@@ -202,7 +258,10 @@ impl<'a> Grader<'a> {
         let ran_tests = evidence.progress.test.is_some() && evidence.progress.stopped_at.is_none();
         let mut decided = Decided::new(plan, evidence);
         if occasion.is_audited {
-            decided = decided.against(Decided::new(plan, self.gather_evidence(plan, prepared, patch, false)?), &name);
+            decided = decided.against(
+                Decided::new(plan, self.gather_evidence(plan, prepared, patch, false)?),
+                &name,
+            );
         }
         if self.manner.retries > 0 {
             decided = self.retry(plan, prepared, patch, decided)?;
@@ -212,7 +271,9 @@ impl<'a> Grader<'a> {
                 self.keep(key, &decided);
             }
             if ran_tests && store.reference::<Lasted>(Kind::Duration, plan.identity).is_none() {
-                let lasted = Lasted { seconds: decided.verdict.seconds["total"] };
+                let lasted = Lasted {
+                    seconds: decided.verdict.seconds["total"],
+                };
                 let _ = store.add_reference(Kind::Duration, plan.identity, &lasted);
             }
         }
@@ -228,10 +289,20 @@ impl<'a> Grader<'a> {
         Ok(decided)
     }
 
-    fn keep(&self, key: Digest, Decided { verdict, logs, is_repeatable }: &Decided) {
+    fn keep(
+        &self,
+        key: Digest,
+        Decided {
+            verdict,
+            logs,
+            is_repeatable,
+        }: &Decided,
+    ) {
         // An empty entry refutes what is stored.
         let refutation = (verdict.audit == Some(Audit::Differs)).then(Vec::new);
-        let mut entries = refutation.into_iter().chain(is_repeatable.then(|| record::to_stored(verdict, logs)));
+        let mut entries = refutation
+            .into_iter()
+            .chain(is_repeatable.then(|| record::to_stored(verdict, logs)));
         if let Err(error) = entries.try_for_each(|entry| self.builder.store.add_result(key, &entry)) {
             notice::say_once(format!("results cannot be stored for reuse: {error}"));
         }
@@ -242,9 +313,15 @@ impl<'a> Grader<'a> {
             let line = |(command, why): &(String, String)| {
                 format!("\n  ran {}: {}", text::one_line(command, 300), text::one_line(why, 300))
             };
-            let Findings { commands, compiler_runs, misses } = findings;
+            let Findings {
+                commands,
+                compiler_runs,
+                misses,
+            } = findings;
             let misses: String = misses.iter().map(line).collect();
-            notice::say(format!("{name}: replayed {commands} commands and {compiler_runs} compiler runs{misses}"));
+            notice::say(format!(
+                "{name}: replayed {commands} commands and {compiler_runs} compiler runs{misses}"
+            ));
         }
     }
 
@@ -256,7 +333,10 @@ impl<'a> Grader<'a> {
         }
         let snapshot = || source::layer(self.builder.store, self.repos, plan.sources());
         let sources = (!plan.is_on_an_image()).then(snapshot).transpose()?;
-        Ok(Inputs { rootfs: self.builder.build(&plan.rootfs)?, sources })
+        Ok(Inputs {
+            rootfs: self.builder.build(&plan.rootfs)?,
+            sources,
+        })
     }
 
     fn gather_evidence(&self, plan: &Plan, prepared: &Prepared, patch: &str, replay: bool) -> Result<Evidence> {
@@ -282,7 +362,11 @@ impl<'a> Grader<'a> {
                 drop(admitted);
                 return self.run_undisturbed(&plan.without_cases(), prepared, patch, replay);
             }
-            if let Some(why) = evidence.observer_failure.as_ref().filter(|_| evidence.report.breach.is_none()) {
+            if let Some(why) = evidence
+                .observer_failure
+                .as_ref()
+                .filter(|_| evidence.report.breach.is_none())
+            {
                 notice::say(format!(
                     "{}: reuse broke off ({}); grading from scratch",
                     plan.instance.id,

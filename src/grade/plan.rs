@@ -112,7 +112,9 @@ impl<'a> Plan<'a> {
             Err(why) => return Ok(Err(why)),
         };
         if instance.expected.is_by_case && settings.cases.is_none() {
-            return Ok(Err("its unit is the case, and its recipe has no `cases`; give a --recipe that has".into()));
+            return Ok(Err(
+                "its unit is the case, and its recipe has no `cases`; give a --recipe that has".into(),
+            ));
         }
         let (rootfs, image) = match (recipe, &choices.rootfs) {
             _ if wants_an_image => match choices.images.of(instance, &settings) {
@@ -129,14 +131,23 @@ impl<'a> Plan<'a> {
         };
         let defaults = image.map_or_else(Limits::default, image::usual_limits);
         let limits = choices.limits.over(Limits {
-            timeout: settings.timeout.map_or(defaults.timeout, |seconds| seconds.get().into()),
+            timeout: settings
+                .timeout
+                .map_or(defaults.timeout, |seconds| seconds.get().into()),
             memory: settings.memory.map_or(defaults.memory, |size| size.0),
             cpus: defaults.cpus.min(MOST_CORES),
             ..defaults
         });
-        let compiler = if image.is_some() { Compilers::default() } else { settings.compilers(&rootfs) };
+        let compiler = if image.is_some() {
+            Compilers::default()
+        } else {
+            settings.compilers(&rootfs)
+        };
         // The wrappers would take the place of an image's own compiler.
-        let trades = Trades { no_lto: choices.trades.no_lto && image.is_none(), ..choices.trades };
+        let trades = Trades {
+            no_lto: choices.trades.no_lto && image.is_none(),
+            ..choices.trades
+        };
         let mut test_runner = settings.test_runner.unwrap_or_default();
         test_runner.extend(parser.is_for_python().then(image::python_runners).into_iter().flatten());
         let runs_on = instance.dialect == Dialect::SweBench4 && recipe.is_some_and(|recipe| !recipe.is_the_users());
@@ -155,7 +166,11 @@ impl<'a> Plan<'a> {
         ));
         Ok(Ok(Self {
             // With no sources to tell it, the place of the checkout counts too.
-            identity: if image.is_some() { Digest::of_json(&("image", identity, &directory)) } else { identity },
+            identity: if image.is_some() {
+                Digest::of_json(&("image", identity, &directory))
+            } else {
+                identity
+            },
             is_strict: choices.is_strict,
             is_fuzzy: choices.is_fuzzy,
             cases: settings.cases,
@@ -198,8 +213,17 @@ impl<'a> Plan<'a> {
 
     /// Not for a plan that is on an image.
     pub fn sources(&self) -> source::Wanted<'_> {
-        let Instance { repo, base_commit: commit, .. } = self.instance;
-        source::Wanted { repo, commit, directory: &self.directory, submodules: self.submodules.as_deref() }
+        let Instance {
+            repo,
+            base_commit: commit,
+            ..
+        } = self.instance;
+        source::Wanted {
+            repo,
+            commit,
+            directory: &self.directory,
+            submodules: self.submodules.as_deref(),
+        }
     }
 
     pub fn check_sources(&self, store: &Store, repos: &Repos) -> Result<()> {
@@ -214,16 +238,25 @@ impl<'a> Plan<'a> {
         let hurried = |text: &String| format!("export MAKEFLAGS=-j{jobs}; {}", text.replace(" -j1 ", " "));
         let (text, steps) = match &self.steps {
             Steps::Script(script) => (script.clone(), Steps::Script(hurried(script))),
-            Steps::Commands { build, test } => {
-                (build.join("\n"), Steps::Commands { build: build.iter().map(hurried).collect(), test: test.clone() })
-            }
+            Steps::Commands { build, test } => (
+                build.join("\n"),
+                Steps::Commands {
+                    build: build.iter().map(hurried).collect(),
+                    test: test.clone(),
+                },
+            ),
         };
-        let is_serial = text.split_whitespace().all(|word| word == "-j1" || !word.starts_with("-j"));
+        let is_serial = text
+            .split_whitespace()
+            .all(|word| word == "-j1" || !word.starts_with("-j"));
         (is_serial && text.contains("make")).then(|| Self { steps, ..self.clone() })
     }
 
     pub(super) fn without_cases(&self) -> Self {
-        Self { cases: None, ..self.clone() }
+        Self {
+            cases: None,
+            ..self.clone()
+        }
     }
 
     /// The commands as one script, for the logs.
@@ -237,7 +270,11 @@ impl<'a> Plan<'a> {
                     .map(|file| crate::base::text::shell_quote(&file.to_string_lossy()))
                     .collect();
                 let or_else = if self.runs_on { "" } else { " || exit" };
-                let steps: String = build.iter().chain([test]).map(|step| format!("(\n{step}\n){or_else}\n")).collect();
+                let steps: String = build
+                    .iter()
+                    .chain([test])
+                    .map(|step| format!("(\n{step}\n){or_else}\n"))
+                    .collect();
                 format!(
                     "#!/bin/bash\nset -o pipefail\ncd {}\nset -- {}\n{steps}",
                     self.directory.display(),
@@ -256,9 +293,10 @@ fn steps_and_parser(
 ) -> Result<(Steps, Parser), String> {
     if let Some(script) = &instance.eval_script {
         let parser = match instance.log_parser.as_deref() {
-            Some(name) => {
-                parser_named(name).or(settings.parser.clone().filter(|_| recipe.is_some_and(Recipe::is_the_users)))
-            }
+            Some(name) => parser_named(name).or(settings
+                .parser
+                .clone()
+                .filter(|_| recipe.is_some_and(Recipe::is_the_users))),
             None => settings.parser.clone(),
         };
         let name = instance.log_parser.as_deref().unwrap_or_default();
@@ -266,21 +304,37 @@ fn steps_and_parser(
             parser.ok_or_else(|| format!("its log_parser {name:?} is unknown; name a `parser` in a --recipe"))?;
         return script::checked(script).map(|script| (Steps::Script(script), parser));
     }
-    if let Some(found) = is_on_an_image.then(|| image::steps_and_parser(instance, recipe, settings)).flatten() {
+    if let Some(found) = is_on_an_image
+        .then(|| image::steps_and_parser(instance, recipe, settings))
+        .flatten()
+    {
         return found;
     }
     let recipe = recipe.ok_or_else(|| {
-        let or_else = if image::would_do_for(instance) { ", or grade it on its image with --images" } else { "" };
+        let or_else = if image::would_do_for(instance) {
+            ", or grade it on its image with --images"
+        } else {
+            ""
+        };
         let repo = &instance.repo;
         format!("there is no recipe for {repo} and the row has no eval_script; give one with --recipe{or_else}")
     })?;
     let lacks = |what| {
-        let pull = instance.pull_number.map(|number| format!(", pull request {number}")).unwrap_or_default();
-        format!("{} has no `{what}` for version {:?}{pull}; give a --recipe that has", recipe.origin, instance.version)
+        let pull = instance
+            .pull_number
+            .map(|number| format!(", pull request {number}"))
+            .unwrap_or_default();
+        format!(
+            "{} has no `{what}` for version {:?}{pull}; give a --recipe that has",
+            recipe.origin, instance.version
+        )
     };
     let test = settings.test.clone().ok_or_else(|| lacks("test"))?;
     Ok((
-        Steps::Commands { build: settings.build.clone().unwrap_or_default(), test },
+        Steps::Commands {
+            build: settings.build.clone().unwrap_or_default(),
+            test,
+        },
         settings.parser.clone().ok_or_else(|| lacks("parser"))?,
     ))
 }

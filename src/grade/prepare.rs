@@ -48,7 +48,11 @@ pub enum Readiness {
 }
 
 fn mount(record: &Path, target: &str) -> Mount {
-    Mount { source: record.to_owned(), target: target.into(), access: Access::Layer }
+    Mount {
+        source: record.to_owned(),
+        target: target.into(),
+        access: Access::Layer,
+    }
 }
 
 /// For work on the base, with no candidate.
@@ -75,19 +79,34 @@ impl Inputs {
 impl Prepared {
     /// Tells one unpacking of the layers from another.
     pub fn copies(&self) -> Vec<Option<u64>> {
-        self.layers.iter().map(|layer| layer.metadata().ok().map(|metadata| metadata.ino())).collect()
+        self.layers
+            .iter()
+            .map(|layer| layer.metadata().ok().map(|metadata| metadata.ino()))
+            .collect()
     }
 
     /// Unpacks again any layer that has lost a file, and returns [`Self::copies`].
     pub fn mend(&self, store: &Store, rootfs_too: bool) -> Result<Vec<Option<u64>>> {
-        let rootfs = self.inputs.rootfs.0.iter().filter(|_| rootfs_too || self.inputs.sources.is_none());
-        rootfs.chain(&self.inputs.sources).try_for_each(|&layer| store.recount(layer))?;
+        let rootfs = self
+            .inputs
+            .rootfs
+            .0
+            .iter()
+            .filter(|_| rootfs_too || self.inputs.sources.is_none());
+        rootfs
+            .chain(&self.inputs.sources)
+            .try_for_each(|&layer| store.recount(layer))?;
         Ok(self.copies())
     }
 
     pub fn spec(&self, builder: &Builder, plan: &Plan, with_record: bool) -> Result<Spec> {
         let mut spec = builder.spec(self.layers.clone(), plan.limits)?;
-        spec.mounts.extend(self.record.as_ref().filter(|_| with_record).map(|record| mount(record, reuse::DIRECTORY)));
+        spec.mounts.extend(
+            self.record
+                .as_ref()
+                .filter(|_| with_record)
+                .map(|record| mount(record, reuse::DIRECTORY)),
+        );
         Ok(spec)
     }
 }
@@ -96,8 +115,15 @@ impl Grader<'_> {
     /// Makes the layers that an instance is graded on, and looks for a stored build of it.
     pub fn gather(&self, plan: &Plan) -> Result<Gathered> {
         let inputs = self.inputs(plan)?;
-        let has_build = self.builder.store.find_layer(Kind::Build, self.build_key(plan, &inputs)).is_some();
-        Ok(Gathered { sources: inputs.sources, has_build })
+        let has_build = self
+            .builder
+            .store
+            .find_layer(Kind::Build, self.build_key(plan, &inputs))
+            .is_some();
+        Ok(Gathered {
+            sources: inputs.sources,
+            has_build,
+        })
     }
 
     /// Does all that `task`'s first candidate would have to wait for.
@@ -119,7 +145,12 @@ impl Grader<'_> {
         let store = self.builder.store;
         let inputs = self.inputs(plan)?;
         let layers = inputs.unpack(store)?;
-        let mut prepared = Prepared { inputs, layers, record: None, trial: Once::default() };
+        let mut prepared = Prepared {
+            inputs,
+            layers,
+            record: None,
+            trial: Once::default(),
+        };
         if plan.is_on_an_image() {
             return self.vet_image(plan, &prepared).map(|()| prepared);
         }
@@ -140,11 +171,16 @@ impl Grader<'_> {
         match recorded {
             Ok(layer) => {
                 prepared.record = Some(store.unpacked(layer)?);
-                kin.iter().filter(|_| is_new).for_each(|&family| store.suggest_layer(Kind::Donor, family, layer));
+                kin.iter()
+                    .filter(|_| is_new)
+                    .for_each(|&family| store.suggest_layer(Kind::Donor, family, layer));
             }
             Err(error) => {
                 cancel::check()?;
-                notice::say(format!("{}: every candidate is built from scratch: {error:#}", plan.instance.id));
+                notice::say(format!(
+                    "{}: every candidate is built from scratch: {error:#}",
+                    plan.instance.id
+                ));
             }
         }
         Ok(prepared)
@@ -159,7 +195,12 @@ impl Grader<'_> {
 
     fn build_key(&self, plan: &Plan, inputs: &Inputs) -> Digest {
         let (rootfs, sources) = (&inputs.rootfs.0, inputs.sources);
-        let work = (&plan.instance.test_patch, &plan.steps, &plan.test_build, plan.trades.no_lto);
+        let work = (
+            &plan.instance.test_patch,
+            &plan.steps,
+            &plan.test_build,
+            plan.trades.no_lto,
+        );
         // On another kind of host, or with other cores, few commands would be replayed.
         let place = (host::kind(), self.builder.options.backend, plan.limits.cpus);
         // What was built with more memory might not have been with less.
@@ -179,21 +220,28 @@ impl Grader<'_> {
         let store = self.builder.store;
         let _admitted = self.admission.admit(plan, false)?;
         notice::say(format!("preparing {}", plan.instance.id));
-        let mut donor = kin.iter().find_map(|&family| store.unpacked(store.find_layer(Kind::Donor, family)?).ok());
-        let compilers =
-            (1 + idle_workers).min(spec.limits.cpus).min((spec.limits.memory / MEMORY_FOR_A_COMPILER) as usize);
+        let mut donor = kin
+            .iter()
+            .find_map(|&family| store.unpacked(store.find_layer(Kind::Donor, family)?).ok());
+        let compilers = (1 + idle_workers)
+            .min(spec.limits.cpus)
+            .min((spec.limits.memory / MEMORY_FOR_A_COMPILER) as usize);
         let may_rehearse = donor.is_none() && compilers > 1 && spec.options.backend == Backend::Namespaces;
         let rehearsal = store.temporary_directory()?;
         if let Some(hurried) = may_rehearse.then(|| plan.in_parallel(compilers)).flatten() {
             // The benchmark's serial build then only replays the compilers. If this one goes wrong, it runs them.
-            let unpack = Unpack { owner: host::sandbox_owner(), ..Unpack::default() };
+            let unpack = Unpack {
+                owner: host::sandbox_owner(),
+                ..Unpack::default()
+            };
             let folder = rehearsal.path().join("record");
             fs_err::create_dir(&folder)?;
             std::os::unix::fs::chown(&folder, unpack.owner, unpack.owner)?;
             let keep = |record: &mut dyn io::Read| Ok(tree::unpack(record, tree::open_root(&folder)?, &unpack)?);
             donor = self.record(&spec, &hurried, rootfs, keep).ok().map(|()| folder.clone());
         }
-        spec.mounts.extend(donor.map(|record| mount(&record, reuse::DONOR_DIRECTORY)));
+        spec.mounts
+            .extend(donor.map(|record| mount(&record, reuse::DONOR_DIRECTORY)));
         self.record(&spec, plan, rootfs, |record| Ok(io::copy(record, out).map(drop)?))
     }
 
@@ -227,9 +275,13 @@ fn kin(plan: &Plan, inputs: &Inputs) -> Vec<Digest> {
         plan.trades.no_lto,
         plan.limits.memory,
     );
-    [("commit", instance.base_commit.as_str()), ("version", &instance.version), ("project", "")]
-        .map(|likeness| Digest::of_json(&(&project, likeness)))
-        .into()
+    [
+        ("commit", instance.base_commit.as_str()),
+        ("version", &instance.version),
+        ("project", ""),
+    ]
+    .map(|likeness| Digest::of_json(&(&project, likeness)))
+    .into()
 }
 
 /// If the test patch fails later, the candidate is the cause.

@@ -82,7 +82,10 @@ pub struct Attempt {
 
 impl Attempt {
     pub fn of(verdict: &Verdict) -> Self {
-        let failed = verdict.tests.iter().filter(|(_, status)| **status == TestStatus::Failed);
+        let failed = verdict
+            .tests
+            .iter()
+            .filter(|(_, status)| **status == TestStatus::Failed);
         Self {
             outcome: verdict.outcome,
             reason: verdict.reason.clone(),
@@ -141,7 +144,11 @@ pub struct Verdict {
 
 impl Verdict {
     pub fn without_tests(instance: &Instance, outcome: Outcome, reason: &str) -> Self {
-        let listed = instance.expected.fail_to_pass.iter().chain(&instance.expected.pass_to_pass);
+        let listed = instance
+            .expected
+            .fail_to_pass
+            .iter()
+            .chain(&instance.expected.pass_to_pass);
         Self {
             outcome,
             resolved: (outcome != Outcome::InfraError).then_some(outcome == Outcome::Resolved),
@@ -171,7 +178,12 @@ impl Verdict {
 
     /// With the choices that it was reached under.
     pub fn under(self, plan: &Plan) -> Self {
-        Self { trades: plan.trades, is_strict: plan.is_strict, compiler: plan.compiler.clone(), ..self }
+        Self {
+            trades: plan.trades,
+            is_strict: plan.is_strict,
+            compiler: plan.compiler.clone(),
+            ..self
+        }
     }
 
     pub fn raise(&mut self, flag: Flag, is_raised: bool) {
@@ -183,14 +195,20 @@ impl Verdict {
     /// How this differs from the same job's verdict from scratch, if it does.
     pub fn difference_from(&self, cold: &Self) -> Option<String> {
         if self.outcome != cold.outcome {
-            return Some(format!("it is {} with reuse and {} from scratch", self.outcome, cold.outcome));
+            return Some(format!(
+                "it is {} with reuse and {} from scratch",
+                self.outcome, cold.outcome
+            ));
         }
         // How far the tests get before they are stopped is a race.
         let was_cut_off = self.limit.is_some() || (self.trades.fail_fast && self.outcome != Outcome::Resolved);
         let mut names = self.tests.keys().chain(cold.tests.keys()).filter(|_| !was_cut_off);
         let name = names.find(|name| self.tests.get(*name) != cold.tests.get(*name))?;
         let [warm, cold] = [self, cold].map(|verdict| serde_json::json!(verdict.tests.get(name)));
-        Some(format!("`{}` is {warm} with reuse and {cold} from scratch", one_line(name, 200)))
+        Some(format!(
+            "`{}` is {warm} with reuse and {cold} from scratch",
+            one_line(name, 200)
+        ))
     }
 }
 
@@ -227,7 +245,9 @@ impl Record {
 
     /// `None` for a torn line, or one of a later release.
     pub fn from_line(line: &[u8]) -> Option<Self> {
-        serde_json::from_slice(line).ok().filter(|record: &Self| record.format == FORMAT)
+        serde_json::from_slice(line)
+            .ok()
+            .filter(|record: &Self| record.format == FORMAT)
     }
 
     pub fn to_line(&self) -> String {
@@ -260,17 +280,38 @@ struct StoredHeader<V> {
 
 /// One line of JSON, then the two logs.
 pub fn to_stored(verdict: &Verdict, logs: &Logs) -> Vec<u8> {
-    let header = StoredHeader { format: FORMAT, verdict, set_up_length: logs.set_up.len() };
-    [&serde_json::to_vec(&header).expect("a verdict is plain data")[..], b"\n", &logs.set_up, &logs.output].concat()
+    let header = StoredHeader {
+        format: FORMAT,
+        verdict,
+        set_up_length: logs.set_up.len(),
+    };
+    [
+        &serde_json::to_vec(&header).expect("a verdict is plain data")[..],
+        b"\n",
+        &logs.set_up,
+        &logs.output,
+    ]
+    .concat()
 }
 
 pub fn from_stored(mut bytes: Vec<u8>) -> Option<(Verdict, Logs)> {
     let (header, logs) = bytes.split_at(memchr::memchr(b'\n', &bytes)? + 1);
-    let header =
-        serde_json::from_slice::<StoredHeader<Verdict>>(header).ok().filter(|header| header.format == FORMAT)?;
+    let header = serde_json::from_slice::<StoredHeader<Verdict>>(header)
+        .ok()
+        .filter(|header| header.format == FORMAT)?;
     let (set_up, output) = logs.split_at_checked(header.set_up_length)?;
     let (set_up, start) = (set_up.to_vec(), bytes.len() - output.len());
     // The output can be tens of megabytes, so it stays in the memory that it came in.
     bytes.drain(..start);
-    Some((Verdict { audit: None, ..header.verdict }, Logs { set_up, output: bytes, earlier_attempts: Vec::new() }))
+    Some((
+        Verdict {
+            audit: None,
+            ..header.verdict
+        },
+        Logs {
+            set_up,
+            output: bytes,
+            earlier_attempts: Vec::new(),
+        },
+    ))
 }

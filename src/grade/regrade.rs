@@ -17,7 +17,10 @@ use crate::testlog::Parser;
 /// For a log that proofbox wrote, whose record says where the test step was and how it ended.
 pub fn again(plan: &Plan, earlier: Verdict, output: &[u8]) -> Verdict {
     // Without a whole test step the log had no say in the outcome.
-    let Some(step) = earlier.test_step.filter(|step| step.start <= step.end && step.end <= output.len()) else {
+    let Some(step) = earlier
+        .test_step
+        .filter(|step| step.start <= step.end && step.end <= output.len())
+    else {
         return earlier;
     };
     let (edited_runner, binary_files) = (earlier.edited_runner.clone(), earlier.binary_files.clone());
@@ -28,16 +31,39 @@ pub fn again(plan: &Plan, earlier: Verdict, output: &[u8]) -> Verdict {
         binary_files,
         ..Progress::default()
     };
-    let Verdict { outcome, resolved, reason, tests, flags, contradicted, .. } =
-        Case { plan, progress: &progress, output, breach: None }.verdict();
-    let mut verdict =
-        Verdict { tests, contradicted, is_strict: plan.is_strict, dialect: Some(plan.instance.dialect), ..earlier };
+    let Verdict {
+        outcome,
+        resolved,
+        reason,
+        tests,
+        flags,
+        contradicted,
+        ..
+    } = Case {
+        plan,
+        progress: &progress,
+        output,
+        breach: None,
+    }
+    .verdict();
+    let mut verdict = Verdict {
+        tests,
+        contradicted,
+        is_strict: plan.is_strict,
+        dialect: Some(plan.instance.dialect),
+        ..earlier
+    };
     verdict.raise(Flag::ContradictoryResults, flags.contains(&Flag::ContradictoryResults));
     // A failed build still explains tests that fail.
     if verdict.outcome == Outcome::BuildFailed && outcome != Outcome::Resolved {
         verdict
     } else {
-        Verdict { outcome, resolved, reason, ..verdict }
+        Verdict {
+            outcome,
+            resolved,
+            reason,
+            ..verdict
+        }
     }
 }
 
@@ -47,7 +73,10 @@ pub fn from_text(plan: &Plan, patch: &str, output: Option<&[u8]>) -> Option<Verd
     let unrun = |outcome, reason| Verdict::without_tests(plan.instance, outcome, reason);
     let verdict = match output {
         _ if patch.trim().is_empty() => unrun(Outcome::EmptyPatch, "the patch is empty"),
-        None => unrun(Outcome::PatchFailed, "there is no test output, as after a patch that does not apply"),
+        None => unrun(
+            Outcome::PatchFailed,
+            "there is no test output, as after a patch that does not apply",
+        ),
         Some(output) if output.trim_ascii_end().ends_with(b" seconds exceeded.") => {
             unrun(Outcome::Timeout, "the log ends with a timeout")
         }
@@ -60,16 +89,36 @@ pub fn from_text(plan: &Plan, patch: &str, output: Option<&[u8]>) -> Option<Verd
                 ..Progress::default()
             };
             if let Some(Range { start, end }) = test_output(plan, output) {
-                progress.test = Some(step_of(TestStep { start, end, exit_status: exit_status(plan, output, end)? }));
+                progress.test = Some(step_of(TestStep {
+                    start,
+                    end,
+                    exit_status: exit_status(plan, output, end)?,
+                }));
             }
-            Case { plan, progress: &progress, output, breach: None }.verdict()
+            Case {
+                plan,
+                progress: &progress,
+                output,
+                breach: None,
+            }
+            .verdict()
         }
     };
     Some(verdict.under(plan))
 }
 
-fn step_of(TestStep { start, end, exit_status }: TestStep) -> Step {
-    Step { command: String::new(), status: Status::Exited(exit_status), output: start..end }
+fn step_of(
+    TestStep {
+        start,
+        end,
+        exit_status,
+    }: TestStep,
+) -> Step {
+    Step {
+        command: String::new(),
+        status: Status::Exited(exit_status),
+        output: start..end,
+    }
 }
 
 fn test_output(plan: &Plan, log: &[u8]) -> Option<Range<usize>> {
@@ -86,7 +135,9 @@ pub fn between_markers(log: &[u8]) -> Option<Range<usize>> {
     // Bash's trace of the command, before the same words in a diff that the script printed.
     let traced = |marker: &str, from: usize| {
         let found = find(&log[from..], format!("\n+ : '{marker}'").as_bytes());
-        found.or_else(|| find(&log[from..], marker.as_bytes())).map(|at| from + at)
+        found
+            .or_else(|| find(&log[from..], marker.as_bytes()))
+            .map(|at| from + at)
     };
     let at = traced(START, 0)?;
     let start = at + 1 + memchr::memchr(b'\n', &log[at + 1..])?;
@@ -97,11 +148,22 @@ pub fn between_markers(log: &[u8]) -> Option<Range<usize>> {
 fn exit_status(plan: &Plan, log: &[u8], end: usize) -> Option<i32> {
     let word_after = |words: &str, text: &[u8]| {
         let rest = &text[rfind(text, words.as_bytes())? + words.len()..];
-        Some(String::from_utf8_lossy(&rest[..rest.len().min(16)]).split_whitespace().next()?.to_owned())
+        Some(
+            String::from_utf8_lossy(&rest[..rest.len().min(16)])
+                .split_whitespace()
+                .next()?
+                .to_owned(),
+        )
     };
     let marked = word_after(">>>>> Test Exit Code:", &log[end..]).and_then(|code| code.parse().ok());
     // SWE-bench-C's own commands print this.
     let echoed =
         || word_after(&format!("\n{} result =>", plan.suite), &log[..end]).map(|word| i32::from(word != "pass"));
-    marked.or_else(|| if plan.parser == Parser::ExitStatus { echoed() } else { Some(0) })
+    marked.or_else(|| {
+        if plan.parser == Parser::ExitStatus {
+            echoed()
+        } else {
+            Some(0)
+        }
+    })
 }

@@ -27,17 +27,28 @@ static MARK: LazyLock<String> = LazyLock::new(|| {
 /// The script as bash should see it, or why it cannot be used.
 pub fn checked(script: &str) -> Result<String, String> {
     if !script.split_once(START).is_some_and(|(_, rest)| rest.contains(END)) {
-        return Err(format!("its eval_script needs the commands : '{START}' and : '{END}' around the tests"));
+        return Err(format!(
+            "its eval_script needs the commands : '{START}' and : '{END}' around the tests"
+        ));
     }
     let script = script.trim_start_matches('\u{feff}');
     // Only if every line has one: otherwise a carriage return belongs to a patch in a here-document.
-    let from_windows = script.split_inclusive('\n').all(|line| line.ends_with("\r\n") || !line.ends_with('\n'));
-    Ok(if from_windows { script.replace("\r\n", "\n") } else { script.to_owned() })
+    let from_windows = script
+        .split_inclusive('\n')
+        .all(|line| line.ends_with("\r\n") || !line.ends_with('\n'));
+    Ok(if from_windows {
+        script.replace("\r\n", "\n")
+    } else {
+        script.to_owned()
+    })
 }
 
 /// The text between the markers.
 pub fn test_step(script: &str) -> &str {
-    script.split_once(START).and_then(|(_, rest)| rest.split(END).next()).unwrap_or_default()
+    script
+        .split_once(START)
+        .and_then(|(_, rest)| rest.split(END).next())
+        .unwrap_or_default()
 }
 
 /// How much of a script to run.
@@ -63,7 +74,11 @@ pub fn instrumented(script: &str, until: Until, tell_observer: bool) -> String {
         _ => "exit 0".to_owned(),
     };
     let after_apply = if until == Until::TestPatch { "__applied=1" } else { ":" };
-    let at_line = if let Until::Line(line) = until { format!("[ $LINENO -lt {line} ] || exit 0;") } else { "".into() };
+    let at_line = if let Until::Line(line) = until {
+        format!("[ $LINENO -lt {line} ] || exit 0;")
+    } else {
+        "".into()
+    };
     let first_line = r#""${BASH_COMMAND%%$__newline*}""#;
     // The last argument of a command becomes `$_`, so the trap ends by passing on the script's own.
     let trap = format!(
@@ -75,11 +90,19 @@ pub fn instrumented(script: &str, until: Until, tell_observer: bool) -> String {
 
 /// What a traced script would print before a recipe's command, so that SWE-bench's tools can read our logs too.
 pub fn heading(command: &str, is_test: bool) -> String {
-    if is_test { format!("+ : '{START}'\n+ {command}\n") } else { format!("+ {command}\n") }
+    if is_test {
+        format!("+ : '{START}'\n+ {command}\n")
+    } else {
+        format!("+ {command}\n")
+    }
 }
 
 pub fn ending(is_test: bool) -> String {
-    if is_test { format!("\n+ : '{END}'\n") } else { String::new() }
+    if is_test {
+        format!("\n+ : '{END}'\n")
+    } else {
+        String::new()
+    }
 }
 
 /// Bash was about to run a line that begins with `command`.
@@ -111,10 +134,13 @@ impl Session for Transcript {
         let mut rest = &rest[..];
         while let Some(at) = memchr::memmem::find(rest, opening.as_bytes()) {
             let report = &rest[at + opening.len()..];
-            let Some(length) = memchr::memchr(0, &report[..report.len().min(LONGEST_REPORT)]) else { break };
+            let Some(length) = memchr::memchr(0, &report[..report.len().min(LONGEST_REPORT)]) else {
+                break;
+            };
             self.log.extend(&rest[..at]);
-            if let [status, line, command] =
-                String::from_utf8_lossy(&report[..length]).splitn(3, ' ').collect::<Vec<_>>()[..]
+            if let [status, line, command] = String::from_utf8_lossy(&report[..length])
+                .splitn(3, ' ')
+                .collect::<Vec<_>>()[..]
             {
                 self.begin(command, line, Status::Exited(status.parse().unwrap_or(1)));
             }
@@ -128,18 +154,28 @@ impl Session for Transcript {
 
 impl TestLog for Transcript {
     fn of_tests(&self) -> &[u8] {
-        self.tests.as_ref().map_or(&[], |tests| &self.log[tests.start..tests.end.min(self.log.len())])
+        self.tests
+            .as_ref()
+            .map_or(&[], |tests| &self.log[tests.start..tests.end.min(self.log.len())])
     }
 }
 
 impl Transcript {
     pub fn new() -> Self {
-        Self { log: Vec::new(), searched: 0, boundaries: Vec::new(), tests: None }
+        Self {
+            log: Vec::new(),
+            searched: 0,
+            boundaries: Vec::new(),
+            tests: None,
+        }
     }
 
     /// For a script that has no markers, any of whose output may be the tests'.
     pub fn unmarked() -> Self {
-        Self { tests: Some(0..usize::MAX), ..Self::new() }
+        Self {
+            tests: Some(0..usize::MAX),
+            ..Self::new()
+        }
     }
 
     /// Pipelines and substitutions report each of their parts, in no fixed order, so a line counts as one command.
@@ -171,7 +207,11 @@ impl Transcript {
     /// The commands from one boundary up to another.
     fn step(&self, from: usize, to: usize) -> Step {
         let (from, to) = (&self.boundaries[from], &self.boundaries[to]);
-        Step { command: from.command.clone(), status: to.status, output: from.offset..to.offset }
+        Step {
+            command: from.command.clone(),
+            status: to.status,
+            output: from.offset..to.offset,
+        }
     }
 
     /// Sorts the commands into build and test, given how bash itself ended. Returns the log without the reports.
@@ -181,7 +221,10 @@ impl Transcript {
         let last = boundaries.len() - 1;
         let start = boundaries.iter().position(|boundary| boundary.command.contains(START));
         // Code under test can find the mark, and so announce tests of its own before the real ones.
-        progress.has_forged_markers = boundaries.iter().filter(|boundary| boundary.command.contains(START)).count()
+        progress.has_forged_markers = boundaries
+            .iter()
+            .filter(|boundary| boundary.command.contains(START))
+            .count()
             > script.lines().filter(|line| line.contains(START)).count();
         for at in (0..start.unwrap_or(last)).filter(|at| !boundaries[at + 1].status.success()) {
             let failed = self.step(at, at + 1);
@@ -189,18 +232,24 @@ impl Transcript {
             progress.install_failed |= is_an_install;
             if failed.command.starts_with(APPLY) && !boundaries[at].is_compound {
                 // The old tests would run in place of the new, and may well pass under the same names.
-                progress.rejection.get_or_insert(apply::complaint(&self.log[failed.output], failed.status));
+                progress
+                    .rejection
+                    .get_or_insert(apply::complaint(&self.log[failed.output], failed.status));
                 progress.script_was_refused = true;
             } else if !(is_harmless(&failed.command) || (is_an_install && needs_no_install)) {
                 progress.failed_build.get_or_insert(failed);
             }
         }
-        progress.times.insert("build", boundaries[start.unwrap_or(last)].time - boundaries[0].time);
+        progress
+            .times
+            .insert("build", boundaries[start.unwrap_or(last)].time - boundaries[0].time);
         if let Some(start) = start {
             let end = (start + 1..last).find(|&at| boundaries[at].command.contains(END));
             progress.test_cut_short = end.is_none() || !matches!(status, Status::Exited(_));
             progress.test = Some(self.step(start, end.unwrap_or(last)));
-            progress.times.insert("test", boundaries[end.unwrap_or(last)].time - boundaries[start].time);
+            progress
+                .times
+                .insert("test", boundaries[end.unwrap_or(last)].time - boundaries[start].time);
         }
         self.log
     }
@@ -209,7 +258,10 @@ impl Transcript {
     pub fn finish_unmarked(mut self, last_line: usize, status: Status, progress: &mut Progress) -> Vec<u8> {
         self.begin("", "", status);
         let (boundaries, end) = (&self.boundaries, self.boundaries.len() - 1);
-        let start = boundaries.iter().position(|boundary| boundary.command.starts_with(APPLY)).map_or(0, |at| at + 1);
+        let start = boundaries
+            .iter()
+            .position(|boundary| boundary.command.starts_with(APPLY))
+            .map_or(0, |at| at + 1);
         let last = end.saturating_sub(1);
         let stopped_early = boundaries[last].line.parse().is_ok_and(|line: usize| line < last_line);
         if start == end && start > 0 && !status.success() {
@@ -254,11 +306,17 @@ mod tests {
         .concat();
         for size in 1..output.len() {
             let (mut transcript, mut progress) = (Transcript::new(), Progress::default());
-            output.as_bytes().chunks(size).for_each(|chunk| transcript.output(Stream::Stdout, chunk).unwrap());
+            output
+                .as_bytes()
+                .chunks(size)
+                .for_each(|chunk| transcript.output(Stream::Stdout, chunk).unwrap());
             let log = transcript.finish(START, Status::Exited(0), false, &mut progress);
             let (build, test) = (progress.failed_build.unwrap(), progress.test.unwrap());
             assert_eq!((build.command.as_str(), &log[build.output]), ("make", &b"boom\n"[..]));
-            assert_eq!((test.status, &log[test.output]), (Status::Exited(1), format!("ok{forged}").as_bytes()));
+            assert_eq!(
+                (test.status, &log[test.output]),
+                (Status::Exited(1), format!("ok{forged}").as_bytes())
+            );
         }
     }
 }

@@ -63,7 +63,12 @@ pub struct Recipe {
 impl Recipe {
     pub fn load(path: &Path) -> Result<Self> {
         let directory = path.parent().unwrap_or(Path::new("")).to_owned();
-        Self::parse(path.display().to_string(), &text::read_settings(path)?, directory, LockFile::beside(path))
+        Self::parse(
+            path.display().to_string(),
+            &text::read_settings(path)?,
+            directory,
+            LockFile::beside(path),
+        )
     }
 
     pub fn shipped() -> Result<Vec<Self>> {
@@ -78,9 +83,17 @@ impl Recipe {
         let file: File = text::parse_toml(&origin, text, FORMAT)?;
         if file.defaults.is_conditional() {
             let line = text::line_at(text, text.find("[defaults]").unwrap_or(0));
-            return Err(bad_input!("{origin}:{line}: [defaults] hold for every row; put `when` in a [[variant]]"));
+            return Err(bad_input!(
+                "{origin}:{line}: [defaults] hold for every row; put `when` in a [[variant]]"
+            ));
         }
-        if let Some(early) = file.variants.iter().rev().skip(1).find(|variant| !variant.get_ref().is_conditional()) {
+        if let Some(early) = file
+            .variants
+            .iter()
+            .rev()
+            .skip(1)
+            .find(|variant| !variant.get_ref().is_conditional())
+        {
             let line = text::line_at(text, early.span().start);
             return Err(bad_input!(
                 "{origin}:{line}: this variant fits every row and hides those after it; give it a `when`"
@@ -121,8 +134,16 @@ impl Recipe {
 
     /// All that some row could get.
     fn every_setting(&self) -> impl Iterator<Item = Settings> {
-        let unmatched = self.variants.last().is_none_or(Settings::is_conditional).then(Settings::default);
-        self.variants.iter().cloned().chain(unmatched).map(|variant| variant.over(&self.defaults))
+        let unmatched = self
+            .variants
+            .last()
+            .is_none_or(Settings::is_conditional)
+            .then(Settings::default);
+        self.variants
+            .iter()
+            .cloned()
+            .chain(unmatched)
+            .map(|variant| variant.over(&self.defaults))
     }
 
     /// The root filesystem for `settings`: `chosen`, or else the recipe's with its compiler; then its packages and files.
@@ -174,7 +195,11 @@ mod tests {
         for recipe in Recipe::shipped().unwrap() {
             for base in rootfs::shipped_names().map(|name| Rootfs::load(name, Path::new("")).unwrap()) {
                 for rootfs in recipe.additions_to(&base).unwrap() {
-                    assert!(builder.is_locked(&rootfs).unwrap(), "{}: run scripts/relock", rootfs.name);
+                    assert!(
+                        builder.is_locked(&rootfs).unwrap(),
+                        "{}: run scripts/relock",
+                        rootfs.name
+                    );
                 }
             }
         }
@@ -188,20 +213,40 @@ mod tests {
             let chosen = chosen.map(|name| Rootfs::load(name, Path::new("")).unwrap());
             let rootfs = recipe.rootfs(&recipe.defaults, chosen.as_ref()).unwrap();
             let Compilers { used, benchmark } = recipe.defaults.compilers(&rootfs);
-            format!("{} for {} in {}", used.unwrap(), benchmark.unwrap_or("any".into()), rootfs.name)
+            format!(
+                "{} for {} in {}",
+                used.unwrap(),
+                benchmark.unwrap_or("any".into()),
+                rootfs.name
+            )
         };
-        assert_eq!(compilers("packages = ['bc']", None), "gcc-12 for any in bookworm-gcc12 + bc");
-        assert_eq!(compilers("compiler = 'GCC-12'", None), "gcc-12 for gcc-12 in bookworm-gcc12");
-        assert_eq!(compilers("compiler = 'gcc-11'", Some("trixie-gcc14")), "gcc-14 for gcc-11 in trixie-gcc14");
         assert_eq!(
-            compilers("compiler = 'gcc-11'\nbenchmark_compiler = 'gcc-7'\npackages = ['bc']", None),
+            compilers("packages = ['bc']", None),
+            "gcc-12 for any in bookworm-gcc12 + bc"
+        );
+        assert_eq!(
+            compilers("compiler = 'GCC-12'", None),
+            "gcc-12 for gcc-12 in bookworm-gcc12"
+        );
+        assert_eq!(
+            compilers("compiler = 'gcc-11'", Some("trixie-gcc14")),
+            "gcc-14 for gcc-11 in trixie-gcc14"
+        );
+        assert_eq!(
+            compilers(
+                "compiler = 'gcc-11'\nbenchmark_compiler = 'gcc-7'\npackages = ['bc']",
+                None
+            ),
             "gcc-11 for gcc-7 in bookworm-gcc12 + g++-11, gcc-11 + bc"
         );
     }
 
     #[test]
     fn the_published_schema_is_current() {
-        assert!(json_schema() == include_str!("../../docs/recipe.schema.json"), "save `proofbox recipe schema` there");
+        assert!(
+            json_schema() == include_str!("../../docs/recipe.schema.json"),
+            "save `proofbox recipe schema` there"
+        );
     }
 
     #[test]
@@ -215,27 +260,62 @@ mod tests {
     fn mistakes_are_named_with_their_line() {
         for (text, start) in [
             ("format = 1\n[defaults]\nbiuld = []", "r:3: unknown field `biuld`"),
-            ("format = 1\n[defaults]\n\nparser = \"tip\"", "r:4: unknown variant `tip`"),
+            (
+                "format = 1\n[defaults]\n\nparser = \"tip\"",
+                "r:4: unknown variant `tip`",
+            ),
             ("format = 1\n[defaults]\nparser = 'jq'", "r:3: unknown variant `jq`"),
-            ("format = 1\n[defaults]\nparser = { passed = '(a)' }", "r:3: missing field `failed`"),
-            ("format = 1\n[defaults]\nparser = { passed = 'a', failed = '(b)' }", "r:3: \"a\" captures no name"),
-            ("format = 1\n[defaults]\nparser = { passed = '(', failed = '(b)' }", "r:3: \"(\" is not a regular"),
-            ("format = 1\n[defaults]\nmemory = \"lots\"", "r:3: \"lots\" is not a size"),
-            ("format = 1\n[defaults]\ncompiler = 'clang'", "r:3: \"clang\" is not a compiler"),
-            ("format = 1\n[defaults]\ntest_runner = ['a', 'b[']", "r:3: \"b[\" is not a glob"),
-            ("format = 1\n[defaults]\ndownloads = [{ url = 'a.test/b' }]", "r:3: \"a.test/b\" should begin with"),
-            ("format = 1\n[defaults]\ndownloads = [{ url = 'file:/a', name = '../b' }]", "r:3: \"../b\" cannot name"),
-            ("format = 1\n[defaults]\ndownloads = [{ url = 'file:/a', sha256 = '1' }]", "r:3: \"1\" is not a SHA-256"),
+            (
+                "format = 1\n[defaults]\nparser = { passed = '(a)' }",
+                "r:3: missing field `failed`",
+            ),
+            (
+                "format = 1\n[defaults]\nparser = { passed = 'a', failed = '(b)' }",
+                "r:3: \"a\" captures no name",
+            ),
+            (
+                "format = 1\n[defaults]\nparser = { passed = '(', failed = '(b)' }",
+                "r:3: \"(\" is not a regular",
+            ),
+            (
+                "format = 1\n[defaults]\nmemory = \"lots\"",
+                "r:3: \"lots\" is not a size",
+            ),
+            (
+                "format = 1\n[defaults]\ncompiler = 'clang'",
+                "r:3: \"clang\" is not a compiler",
+            ),
+            (
+                "format = 1\n[defaults]\ntest_runner = ['a', 'b[']",
+                "r:3: \"b[\" is not a glob",
+            ),
+            (
+                "format = 1\n[defaults]\ndownloads = [{ url = 'a.test/b' }]",
+                "r:3: \"a.test/b\" should begin with",
+            ),
+            (
+                "format = 1\n[defaults]\ndownloads = [{ url = 'file:/a', name = '../b' }]",
+                "r:3: \"../b\" cannot name",
+            ),
+            (
+                "format = 1\n[defaults]\ndownloads = [{ url = 'file:/a', sha256 = '1' }]",
+                "r:3: \"1\" is not a SHA-256",
+            ),
             (
                 "format = 1\n[defaults]\ndownloads = [{ url = 'file:/a' }, { url = 'file:/b/a?c' }]",
                 "r:3: two downloads",
             ),
-            ("format = 1\n[[variant]]\n[[variant]]", "r:2: this variant fits every row"),
+            (
+                "format = 1\n[[variant]]\n[[variant]]",
+                "r:2: this variant fits every row",
+            ),
             ("format = 2\nnovelty = 1", "r: has format 2"),
             ("repos = []", "r:1: the first line should be `format = 1`"),
         ] {
-            let message =
-                Recipe::parse("r".into(), text, PathBuf::new(), LockFile::Shipped(None)).err().unwrap().to_string();
+            let message = Recipe::parse("r".into(), text, PathBuf::new(), LockFile::Shipped(None))
+                .err()
+                .unwrap()
+                .to_string();
             assert!(message.starts_with(start), "{message}");
         }
     }

@@ -30,7 +30,10 @@ pub fn parser_name(parser: &Parser) -> String {
 
 /// By a recipe's word for it, or by SWE-bench's.
 pub fn parser_named(name: &str) -> Option<Parser> {
-    let theirs = Parser::OF_SWE_BENCH.into_iter().find(|(known, _)| *known == name).map(|(_, parser)| parser);
+    let theirs = Parser::OF_SWE_BENCH
+        .into_iter()
+        .find(|(known, _)| *known == name)
+        .map(|(_, parser)| parser);
     theirs.or_else(|| Parser::NAMED.into_iter().find(|parser| parser_name(parser) == name))
 }
 
@@ -62,7 +65,9 @@ fn case_parser<'de, D: Deserializer<'de>>(deserializer: D) -> Result<CaseParser,
 }
 
 pub(super) fn parser<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Parser>, D::Error> {
-    let CaseParser::Usual(parser) = deserializer.deserialize_any(Written::<false>)? else { return Ok(None) };
+    let CaseParser::Usual(parser) = deserializer.deserialize_any(Written::<false>)? else {
+        return Ok(None);
+    };
     Ok(Some(parser))
 }
 
@@ -72,7 +77,10 @@ impl<const FOR_CASES: bool> JsonSchema for Written<FOR_CASES> {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        let own = OF_CASES.iter().filter(|_| FOR_CASES).map(|(name, _)| (*name).to_owned());
+        let own = OF_CASES
+            .iter()
+            .filter(|_| FOR_CASES)
+            .map(|(name, _)| (*name).to_owned());
         let names: Vec<String> = own.chain(Parser::NAMED.iter().map(parser_name)).collect();
         let pattern =
             json_schema!({"type": "string", "description": "A regular expression whose groups are the name."});

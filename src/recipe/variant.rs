@@ -107,24 +107,44 @@ impl TryFrom<String> for Glob {
     fn try_from(text: String) -> Result<Self, String> {
         // A patch names its files from the top of the checkout, with nothing in front.
         let path = text.trim().trim_start_matches("./").trim_start_matches('/');
-        let pattern = if path.ends_with('/') { format!("{path}**") } else { path.to_owned() };
-        glob::Pattern::new(&pattern).map(Self).map_err(|error| format!("{text:?} is not a glob: {}", error.msg))
+        let pattern = if path.ends_with('/') {
+            format!("{path}**")
+        } else {
+            path.to_owned()
+        };
+        glob::Pattern::new(&pattern)
+            .map(Self)
+            .map_err(|error| format!("{text:?} is not a glob: {}", error.msg))
     }
 }
 
 pub(super) fn globs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<glob::Pattern>>, D::Error> {
-    Ok(Some(Vec::<Glob>::deserialize(deserializer)?.into_iter().map(|glob| glob.0).collect()))
+    Ok(Some(
+        Vec::<Glob>::deserialize(deserializer)?
+            .into_iter()
+            .map(|glob| glob.0)
+            .collect(),
+    ))
 }
 
 fn in_any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
-    T::deserialize(String::deserialize(deserializer)?.trim().to_ascii_lowercase().into_deserializer()).map(Some)
+    T::deserialize(
+        String::deserialize(deserializer)?
+            .trim()
+            .to_ascii_lowercase()
+            .into_deserializer(),
+    )
+    .map(Some)
 }
 
 impl Settings {
     /// The compiler of `rootfs`, which [`super::Recipe::rootfs`] gave for these settings, beside the benchmark's own.
     pub fn compilers(&self, rootfs: &Rootfs) -> Compilers {
         let name = |compiler: Option<Compiler>| compiler.map(|compiler| compiler.to_string());
-        Compilers { used: name(rootfs.compiler()), benchmark: name(self.benchmark_compiler.or(self.compiler)) }
+        Compilers {
+            used: name(rootfs.compiler()),
+            benchmark: name(self.benchmark_compiler.or(self.compiler)),
+        }
     }
 
     pub(super) fn is_conditional(&self) -> bool {
@@ -132,15 +152,27 @@ impl Settings {
     }
 
     pub(super) fn fits(&self, instance: &Instance) -> bool {
-        let Condition { dialect, collected, versions, since, before, first_pull, last_pull } = &self.when;
+        let Condition {
+            dialect,
+            collected,
+            versions,
+            since,
+            before,
+            first_pull,
+            last_pull,
+        } = &self.when;
         let against = |bound: &String| version::compare(&instance.version, bound);
         dialect.is_none_or(|dialect| dialect == instance.dialect)
             && collected.is_none_or(|collected| collected == instance.is_collected)
-            && versions
-                .as_ref()
-                .is_none_or(|versions| versions.iter().any(|version| version.eq_ignore_ascii_case(&instance.version)))
+            && versions.as_ref().is_none_or(|versions| {
+                versions
+                    .iter()
+                    .any(|version| version.eq_ignore_ascii_case(&instance.version))
+            })
             && since.as_ref().is_none_or(|since| against(since).is_ge())
-            && before.as_ref().is_none_or(|before| !instance.version.is_empty() && against(before).is_lt())
+            && before
+                .as_ref()
+                .is_none_or(|before| !instance.version.is_empty() && against(before).is_lt())
             && first_pull.is_none_or(|first| instance.pull_number.is_some_and(|pull| pull >= first))
             && last_pull.is_none_or(|last| instance.pull_number.is_some_and(|pull| pull <= last))
     }

@@ -33,7 +33,11 @@ pub enum LogPolicy {
 
 impl LogPolicy {
     pub fn for_a_run_of(candidates: usize) -> Self {
-        if candidates > MOST_FOLDERS { Self::Packed } else { Self::Files }
+        if candidates > MOST_FOLDERS {
+            Self::Packed
+        } else {
+            Self::Files
+        }
     }
 }
 
@@ -67,12 +71,20 @@ impl Roster {
         passed_over: BTreeMap<String, BTreeSet<String>>,
     ) -> Self {
         let has_several_models = models.next().is_some_and(|first| models.any(|model| model != first));
-        Self { has_several_models, passed_over, ..Self::default() }.with_instances(instances)
+        Self {
+            has_several_models,
+            passed_over,
+            ..Self::default()
+        }
+        .with_instances(instances)
     }
 
     pub fn with_instances(self, instances: &[Instance]) -> Self {
         let entry = |instance: &Instance| {
-            (instance.id.clone(), (instance.dialect == Dialect::MultiSweBench).then(|| instance.pull_id()))
+            (
+                instance.id.clone(),
+                (instance.dialect == Dialect::MultiSweBench).then(|| instance.pull_id()),
+            )
         };
         Self {
             instances: instances.iter().map(entry).collect(),
@@ -83,7 +95,11 @@ impl Roster {
 
     /// Multi-SWE-bench's layout has no place for a model, so several get a folder each.
     fn for_model(&self, folder: &Path, model: &str) -> PathBuf {
-        if self.has_several_models { folder.join(file_name(model)) } else { folder.to_owned() }
+        if self.has_several_models {
+            folder.join(file_name(model))
+        } else {
+            folder.to_owned()
+        }
     }
 }
 
@@ -121,7 +137,11 @@ impl Layout {
         if instance.dialect == Dialect::MultiSweBench && is_last {
             write(&own_folder, multi_swe_bench::instance_report(instance, &record.verdict))?;
         }
-        if folder == own_folder { Ok(()) } else { write(folder, swe_bench::instance_report(instance, &record.verdict)) }
+        if folder == own_folder {
+            Ok(())
+        } else {
+            write(folder, swe_bench::instance_report(instance, &record.verdict))
+        }
     }
 
     fn report_name(&self, model: &str) -> String {
@@ -132,13 +152,17 @@ impl Layout {
     pub fn earlier_report(&self, model: &str) -> Value {
         let read =
             |folder: &Path| serde_json::from_slice(&std::fs::read(folder.join(self.report_name(model))).ok()?).ok();
-        read(self.report_directory()).or_else(|| read(&self.out)).unwrap_or_default()
+        read(self.report_directory())
+            .or_else(|| read(&self.out))
+            .unwrap_or_default()
     }
 
     /// Those of each model. Returns the files' paths.
     pub fn write_final_reports(&self, roster: &Roster, tally: &Tally) -> io::Result<Vec<PathBuf>> {
         if tally.standing.len() > MOST_FINAL_REPORTS && self.logs != LogPolicy::Files {
-            notice::say(format!("with over {MOST_FINAL_REPORTS} models, none gets a report unless with --logs files"));
+            notice::say(format!(
+                "with over {MOST_FINAL_REPORTS} models, none gets a report unless with --logs files"
+            ));
             return Ok(Vec::new());
         }
         let (folder, mut paths) = (self.report_directory(), Vec::new());
@@ -172,13 +196,28 @@ pub struct Key<'a> {
 }
 
 impl<'a> From<&'a Record> for Key<'a> {
-    fn from(Record { model_name_or_path, instance_id, index, digests, .. }: &'a Record) -> Self {
-        Self { model: model_name_or_path, instance_id, index: *index, patch: digests.patch }
+    fn from(
+        Record {
+            model_name_or_path,
+            instance_id,
+            index,
+            digests,
+            ..
+        }: &'a Record,
+    ) -> Self {
+        Self {
+            model: model_name_or_path,
+            instance_id,
+            index: *index,
+            patch: digests.patch,
+        }
     }
 }
 
 fn folder_of(run_directory: &Path, key: Key) -> PathBuf {
-    run_directory.join(file_name(key.model)).join(file_name(key.instance_id))
+    run_directory
+        .join(file_name(key.model))
+        .join(file_name(key.instance_id))
 }
 
 /// Writes each candidate's logs and reports.
@@ -192,12 +231,24 @@ pub struct Files<'a> {
 
 impl<'a> Files<'a> {
     pub fn new(layout: &'a Layout, roster: &'a Roster, candidates: &'a [Candidate]) -> io::Result<Self> {
-        let with_folders = if layout.logs == LogPolicy::Files { candidates } else { &[] };
-        let last = with_folders.iter().map(|it| ((it.model.as_str(), it.instance), it.index)).collect();
+        let with_folders = if layout.logs == LogPolicy::Files {
+            candidates
+        } else {
+            &[]
+        };
+        let last = with_folders
+            .iter()
+            .map(|it| ((it.model.as_str(), it.instance), it.index))
+            .collect();
         // Even an empty pack keeps a reader from an earlier run's folders.
         let is_packed = layout.logs != LogPolicy::Files;
         let pack = is_packed.then(|| log_pack::Writer::create(&log_pack::path(&layout.run_directory(), writer_name())));
-        Ok(Self { layout, roster, last, pack: pack.transpose()? })
+        Ok(Self {
+            layout,
+            roster,
+            last,
+            pack: pack.transpose()?,
+        })
     }
 
     pub fn write(&mut self, task: &Task, candidate: &Candidate, graded: &Graded) -> io::Result<()> {
@@ -209,7 +260,10 @@ impl<'a> Files<'a> {
         let patch = candidate.patch.text()?;
         let files = contents(task, &patch, graded);
         if let Some(pack) = &mut self.pack {
-            return pack.append(record.index, files.iter().map(|(name, bytes)| (name.as_str(), &**bytes)));
+            return pack.append(
+                record.index,
+                files.iter().map(|(name, bytes)| (name.as_str(), &**bytes)),
+            );
         }
         let mut folder = folder_of(&self.layout.run_directory(), record.into());
         let is_last = self.last[&(candidate.model.as_str(), candidate.instance)] == candidate.index;
@@ -219,12 +273,19 @@ impl<'a> Files<'a> {
             own => folder = own,
         }
         clear(&folder)?;
-        files.iter().try_for_each(|(name, bytes)| fs_err::write(folder.join(name), bytes))?;
+        files
+            .iter()
+            .try_for_each(|(name, bytes)| fs_err::write(folder.join(name), bytes))?;
         if task.instance.dialect == Dialect::MultiSweBench && is_last {
-            let own = self.layout.multi_swe_bench_folder(self.roster, task.instance, &candidate.model);
+            let own = self
+                .layout
+                .multi_swe_bench_folder(self.roster, task.instance, &candidate.model);
             clear(&own)?;
             fs_err::write(own.join("fix.patch"), &*patch)?;
-            fs_err::write(own.join("fix-patch-run.log"), [&graded.logs.set_up[..], &graded.logs.output].concat())?;
+            fs_err::write(
+                own.join("fix-patch-run.log"),
+                [&graded.logs.set_up[..], &graded.logs.output].concat(),
+            )?;
         }
         self.layout.write_reports(self.roster, &folder, task.instance, record)
     }
@@ -235,7 +296,11 @@ fn clear(folder: &Path) -> io::Result<()> {
     fs_err::create_dir_all(folder)?;
     for entry in fs_err::read_dir(folder)? {
         let entry = entry?;
-        if entry.file_name().to_str().is_some_and(|name| name == "report.json" || name.starts_with("attempt-")) {
+        if entry
+            .file_name()
+            .to_str()
+            .is_some_and(|name| name == "report.json" || name.starts_with("attempt-"))
+        {
             fs_err::remove_file(entry.path())?;
         }
     }
@@ -260,13 +325,29 @@ fn contents<'a>(task: &Task, patch: &'a str, Graded { record, logs }: &'a Graded
     let conclusion = format!("{}: {}\n", verdict.outcome, verdict.reason);
     let files = [
         ("patch.diff", patch.as_bytes().into()),
-        ("eval.sh", plan.map(|plan| plan.as_script()).unwrap_or_default().into_bytes().into()),
-        ("run_instance.log", [&logs.set_up, conclusion.as_bytes()].concat().into()),
+        (
+            "eval.sh",
+            plan.map(|plan| plan.as_script())
+                .unwrap_or_default()
+                .into_bytes()
+                .into(),
+        ),
+        (
+            "run_instance.log",
+            [&logs.set_up, conclusion.as_bytes()].concat().into(),
+        ),
         ("test_output.txt", output),
     ];
-    let attempts =
-        logs.earlier_attempts.iter().zip(1..).map(|(log, number)| (format!("attempt-{number}.txt"), log.into()));
-    files.into_iter().map(|(name, bytes)| (name.to_owned(), bytes)).chain(attempts).collect()
+    let attempts = logs
+        .earlier_attempts
+        .iter()
+        .zip(1..)
+        .map(|(log, number)| (format!("attempt-{number}.txt"), log.into()));
+    files
+        .into_iter()
+        .map(|(name, bytes)| (name.to_owned(), bytes))
+        .chain(attempts)
+        .collect()
 }
 
 /// Reads back what [`Files`] wrote, packed or not.
@@ -282,7 +363,9 @@ impl SavedLogs {
         let folder = folder_of(run_directory, key);
         let has_the_patch =
             |folder: &PathBuf| std::fs::read(folder.join("patch.diff")).is_ok_and(|it| Digest::of(it) == key.patch);
-        [folder.join(superseded(key.index)), folder].into_iter().find(has_the_patch)
+        [folder.join(superseded(key.index)), folder]
+            .into_iter()
+            .find(has_the_patch)
     }
 
     /// `None` if it was not kept.
@@ -295,7 +378,11 @@ impl SavedLogs {
     ) -> io::Result<Option<Vec<u8>>> {
         let path = log_pack::path(run_directory, writer);
         if self.pack.as_ref().is_none_or(|(open, _)| *open != path) {
-            self.pack = path.exists().then(|| log_pack::Reader::open(&path)).transpose()?.map(|pack| (path, pack));
+            self.pack = path
+                .exists()
+                .then(|| log_pack::Reader::open(&path))
+                .transpose()?
+                .map(|pack| (path, pack));
         }
         match &mut self.pack {
             Some((_, pack)) => pack.read(key.into().index, name),

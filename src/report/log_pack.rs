@@ -32,17 +32,30 @@ impl Writer {
     pub fn create(path: &Path) -> io::Result<Self> {
         let mut compressor = zstd::bulk::Compressor::new(3)?;
         compressor.include_checksum(true)?;
-        Ok(Self { file: fs_err::File::create_new(path)?, compressor })
+        Ok(Self {
+            file: fs_err::File::create_new(path)?,
+            compressor,
+        })
     }
 
     pub fn append<'a>(&mut self, index: usize, files: impl Iterator<Item = (&'a str, &'a [u8])>) -> io::Result<()> {
-        let (mut header, mut frames) = (Header { format: FORMAT, index, files: Vec::new() }, Vec::new());
+        let (mut header, mut frames) = (
+            Header {
+                format: FORMAT,
+                index,
+                files: Vec::new(),
+            },
+            Vec::new(),
+        );
         for (name, bytes) in files {
             let frame = self.compressor.compress(bytes)?;
-            header.files.push((name.to_owned(), frame.len().try_into().map_err(io::Error::other)?));
+            header
+                .files
+                .push((name.to_owned(), frame.len().try_into().map_err(io::Error::other)?));
             frames.extend(frame);
         }
-        self.file.write_all(&[&serde_json::to_vec(&header)?[..], b"\n", &frames].concat())
+        self.file
+            .write_all(&[&serde_json::to_vec(&header)?[..], b"\n", &frames].concat())
     }
 }
 
@@ -54,7 +67,10 @@ pub struct Reader {
 
 impl Reader {
     pub fn open(path: &Path) -> io::Result<Self> {
-        let mut reader = Self { file: BufReader::new(fs_err::File::open(path)?), places: HashMap::new() };
+        let mut reader = Self {
+            file: BufReader::new(fs_err::File::open(path)?),
+            places: HashMap::new(),
+        };
         let mut offset = 0;
         while let Some((header, length)) = reader.header()? {
             let size: u64 = header.files.iter().map(|(_, size)| u64::from(*size)).sum();
@@ -68,12 +84,16 @@ impl Reader {
     fn header(&mut self) -> io::Result<Option<(Header, u64)>> {
         let mut line = Vec::new();
         self.file.by_ref().take(LONGEST_HEADER).read_until(b'\n', &mut line)?;
-        let header = serde_json::from_slice::<Header>(&line).ok().filter(|header| header.format == FORMAT);
+        let header = serde_json::from_slice::<Header>(&line)
+            .ok()
+            .filter(|header| header.format == FORMAT);
         Ok(header.map(|header| (header, line.len() as u64)))
     }
 
     pub fn read(&mut self, index: usize, wanted: &str) -> io::Result<Option<Vec<u8>>> {
-        let Some(&offset) = self.places.get(&index) else { return Ok(None) };
+        let Some(&offset) = self.places.get(&index) else {
+            return Ok(None);
+        };
         self.file.seek(SeekFrom::Start(offset))?;
         for (name, size) in self.header()?.map(|(header, _)| header.files).unwrap_or_default() {
             if name == wanted {
@@ -94,7 +114,9 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("pack");
         let mut writer = Writer::create(&path).unwrap();
-        writer.append(7, [("a", &b"first\n"[..]), ("b", b"")].into_iter()).unwrap();
+        writer
+            .append(7, [("a", &b"first\n"[..]), ("b", b"")].into_iter())
+            .unwrap();
         writer.append(20, [("a", &b"second"[..])].into_iter()).unwrap();
         let whole = std::fs::read(&path).unwrap();
         for at in 0..=whole.len() {

@@ -18,7 +18,12 @@ fn is_completed(outcome: Outcome, has_contradiction: bool) -> bool {
 pub fn instance_report(instance: &Instance, verdict: &Verdict) -> Option<Value> {
     let [base, unfixed] = instance.stages.as_ref()?;
     let with = |wanted| -> BTreeSet<String> {
-        verdict.tests.iter().filter(|(_, status)| **status == wanted).map(|(name, _)| name.clone()).collect()
+        verdict
+            .tests
+            .iter()
+            .filter(|(_, status)| **status == wanted)
+            .map(|(name, _)| name.clone())
+            .collect()
     };
     let fixed = Stage {
         passed_tests: with(TestStatus::Passed),
@@ -31,7 +36,10 @@ pub fn instance_report(instance: &Instance, verdict: &Verdict) -> Option<Value> 
     let fixes_nothing = fixed.passed_tests.is_subset(&unfixed.passed_tests);
     // Users' scripts sort failures by these phrases, so each message holds the one that upstream's has.
     let fault = match (regressed, anomaly) {
-        _ if [&fixed.passed_tests, &fixed.failed_tests, &fixed.skipped_tests].iter().all(|set| set.is_empty()) => {
+        _ if [&fixed.passed_tests, &fixed.failed_tests, &fixed.skipped_tests]
+            .iter()
+            .all(|set| set.is_empty()) =>
+        {
             format!("With the fix, no test results were captured: {}", verdict.reason)
         }
         (Some(name), _) => format!("Before applying the fix patch, the test passed; with it the test failed: `{name}`"),
@@ -41,7 +49,10 @@ pub fn instance_report(instance: &Instance, verdict: &Verdict) -> Option<Value> 
     };
     // Upstream fills these in as its checks pass.
     let class = |is_filled: bool, before: &[&str]| -> Value {
-        let members = fixed.passed_tests.iter().filter(|name| is_filled && before.contains(&unfixed.status(name)));
+        let members = fixed
+            .passed_tests
+            .iter()
+            .filter(|name| is_filled && before.contains(&unfixed.status(name)));
         let stages = |name| json!({"run": base.status(name), "test": unfixed.status(name), "fix": "PASS"});
         Value::Object(members.map(|name| (name.clone(), stages(name))).collect())
     };
@@ -68,7 +79,9 @@ pub fn instance_report(instance: &Instance, verdict: &Verdict) -> Option<Value> 
 pub fn final_report(roster: &Roster, results: &Standing) -> Option<Value> {
     let ids = |wanted: &dyn Fn(&Summary) -> bool| -> Vec<&String> {
         let chosen = results.iter().filter(|(_, result)| wanted(result));
-        chosen.filter_map(|(id, _)| roster.instances.get(id)?.as_ref()).collect()
+        chosen
+            .filter_map(|(id, _)| roster.instances.get(id)?.as_ref())
+            .collect()
     };
     let has_report = |result: &Summary| is_completed(result.outcome, result.has_contradiction);
     let (submitted, completed, errors) = (ids(&|_| true), ids(&has_report), ids(&|result| !has_report(result)));

@@ -36,14 +36,30 @@ impl<'a> Soundness<'a> {
     }
 
     pub fn table(&self) -> String {
-        let rows: Vec<_> = self.unsound().map(|(id, why)| vec![one_line(id, 50), one_line(why, 160)]).collect();
-        let total = format!("{} of {} instances are sound on this host\n", self.0.len() - rows.len(), self.0.len());
+        let rows: Vec<_> = self
+            .unsound()
+            .map(|(id, why)| vec![one_line(id, 50), one_line(why, 160)])
+            .collect();
+        let total = format!(
+            "{} of {} instances are sound on this host\n",
+            self.0.len() - rows.len(),
+            self.0.len()
+        );
         let heading = vec![vec!["unsound".to_owned(), "why".to_owned()]];
-        if rows.is_empty() { total } else { format!("{}\n{total}", aligned(&[heading, rows].concat())) }
+        if rows.is_empty() {
+            total
+        } else {
+            format!("{}\n{total}", aligned(&[heading, rows].concat()))
+        }
     }
 
     pub fn write(&self, path: &Path) -> io::Result<()> {
-        let sound: Vec<_> = self.0.iter().filter(|(_, fault)| fault.is_none()).map(|(id, _)| id).collect();
+        let sound: Vec<_> = self
+            .0
+            .iter()
+            .filter(|(_, fault)| fault.is_none())
+            .map(|(id, _)| id)
+            .collect();
         let unsound: BTreeMap<_, _> = self.unsound().collect();
         write_json(path, &json!({"format": 1, "sound_ids": sound, "unsound": unsound}))
     }

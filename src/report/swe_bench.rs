@@ -12,13 +12,18 @@ use crate::testlog::TestStatus;
 
 /// SWE-bench writes a report for a candidate only if its script ran to the end.
 fn is_completed(outcome: Outcome) -> bool {
-    !matches!(outcome, Outcome::EmptyPatch | Outcome::PatchFailed | Outcome::Timeout | Outcome::InfraError)
+    !matches!(
+        outcome,
+        Outcome::EmptyPatch | Outcome::PatchFailed | Outcome::Timeout | Outcome::InfraError
+    )
 }
 
 /// What upstream means by "applied": the log could be graded.
 fn is_gradable(dialect: Dialect, verdict: &Verdict) -> bool {
     let has = |wanted| verdict.tests.values().any(|status| *status == wanted);
-    let has_results = [TestStatus::Passed, TestStatus::Failed, TestStatus::Skipped].into_iter().any(has);
+    let has_results = [TestStatus::Passed, TestStatus::Failed, TestStatus::Skipped]
+        .into_iter()
+        .any(has);
     match (dialect, verdict.test_step) {
         (Dialect::SweBench5, Some(step)) => has_results && (step.exit_status == 0 || has(TestStatus::Failed)),
         (Dialect::SweBench5, None) => has_results,
@@ -46,7 +51,11 @@ pub fn instance_report(instance: &Instance, verdict: &Verdict) -> Option<Value> 
 
 pub fn final_report(roster: &Roster, model: &str, results: &Standing) -> Value {
     let ids = |wanted: &dyn Fn(&Summary) -> bool| -> Vec<&str> {
-        results.iter().filter(|(_, result)| wanted(result)).map(|(id, _)| id.as_str()).collect()
+        results
+            .iter()
+            .filter(|(_, result)| wanted(result))
+            .map(|(id, _)| id.as_str())
+            .collect()
     };
     let completed = ids(&|result| is_completed(result.outcome));
     let resolved = ids(&|result| result.outcome == Outcome::Resolved);
@@ -62,10 +71,19 @@ pub fn final_report(roster: &Roster, model: &str, results: &Standing) -> Value {
         Outcome::InfraError => Some(result.reason.clone()),
         _ => None,
     };
-    let reasons: Value = results.iter().filter_map(|(id, result)| Some((id, label(result)?))).collect();
-    let incomplete: Vec<&String> = roster.instances.keys().filter(|id| !results.contains_key(*id)).collect();
-    let submitted: BTreeSet<&String> =
-        results.keys().chain(roster.passed_over.get(model).into_iter().flatten()).collect();
+    let reasons: Value = results
+        .iter()
+        .filter_map(|(id, result)| Some((id, label(result)?)))
+        .collect();
+    let incomplete: Vec<&String> = roster
+        .instances
+        .keys()
+        .filter(|id| !results.contains_key(*id))
+        .collect();
+    let submitted: BTreeSet<&String> = results
+        .keys()
+        .chain(roster.passed_over.get(model).into_iter().flatten())
+        .collect();
     let mut report = json!({
         "total_instances": roster.instances.len(),
         "submitted_instances": submitted.len(),
@@ -92,7 +110,11 @@ pub fn final_report(roster: &Roster, model: &str, results: &Standing) -> Value {
         "unremoved_images": [],
     });
     if let Some(keys) = report.as_object_mut().filter(|_| !roster.has_version_5) {
-        keys.retain(|key, _| !["failure", "unstopped", "unremoved"].iter().any(|word| key.contains(word)));
+        keys.retain(|key, _| {
+            !["failure", "unstopped", "unremoved"]
+                .iter()
+                .any(|word| key.contains(word))
+        });
     }
     report
 }

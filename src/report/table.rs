@@ -24,19 +24,33 @@ pub fn closing_table(tally: &Tally) -> String {
             ]
             .concat()
         };
-        let heading = ["#", "instance", "candidate", "outcome", "time", "reason"].map(String::from).to_vec();
-        text = aligned(&[heading].into_iter().chain(tally.rows.iter().map(row)).collect::<Vec<_>>()) + "\n";
+        let heading = ["#", "instance", "candidate", "outcome", "time", "reason"]
+            .map(String::from)
+            .to_vec();
+        text = aligned(
+            &[heading]
+                .into_iter()
+                .chain(tally.rows.iter().map(row))
+                .collect::<Vec<_>>(),
+        ) + "\n";
     }
     let mut counts = tally.outcomes.clone();
     let resolved = counts.remove(&Outcome::Resolved).unwrap_or(0);
-    let others: String = counts.iter().map(|(outcome, count)| format!(", {count} {outcome}")).collect();
+    let others: String = counts
+        .iter()
+        .map(|(outcome, count)| format!(", {count} {outcome}"))
+        .collect();
     format!("{text}{resolved} of {} resolved{others}\n", tally.total())
 }
 
 pub fn aligned(rows: &[Vec<String>]) -> String {
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
     let widths: Vec<usize> = (0..rows[0].len()).map(width).collect();
-    let line =
-        |row: &Vec<String>| row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>();
+    let line = |row: &Vec<String>| {
+        row.iter()
+            .zip(&widths)
+            .map(|(cell, width)| format!("{cell:width$}  "))
+            .collect::<String>()
+    };
     rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
 }

@@ -46,7 +46,10 @@ impl Tally {
             outcome: verdict.outcome,
             reason: verdict.reason.clone(),
             seconds: verdict.seconds.get("total").copied().unwrap_or_default(),
-            label: record.id.as_ref().map(|id| id.as_str().map_or_else(|| id.to_string(), str::to_owned)),
+            label: record
+                .id
+                .as_ref()
+                .map(|id| id.as_str().map_or_else(|| id.to_string(), str::to_owned)),
             has_no_patch: record.digests.patch == Digest::of(""),
             has_contradiction: !verdict.contradicted.is_empty(),
         };
@@ -56,10 +59,16 @@ impl Tally {
         if self.total() > MOST_ROWS {
             self.rows.clear();
         } else {
-            self.rows.insert(self.rows.partition_point(|row| row.index < record.index), summary.clone());
+            self.rows.insert(
+                self.rows.partition_point(|row| row.index < record.index),
+                summary.clone(),
+            );
         }
         let standing = self.standing.entry(summary.model.clone()).or_default();
-        if standing.get(&summary.instance_id).is_none_or(|other| other.index < summary.index) {
+        if standing
+            .get(&summary.instance_id)
+            .is_none_or(|other| other.index < summary.index)
+        {
             standing.insert(summary.instance_id.clone(), summary);
         }
     }

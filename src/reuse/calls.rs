@@ -52,8 +52,16 @@ struct Caller(i32);
 impl Caller {
     /// The path behind a descriptor, or the working directory.
     fn place(&self, fd: u64) -> Option<String> {
-        let name = if fd as i32 == AT_FDCWD { "cwd".to_owned() } else { format!("fd/{}", fd as i32) };
-        let place = std::fs::read_link(format!("/proc/{}/{name}", self.0)).ok()?.into_os_string().into_string().ok()?;
+        let name = if fd as i32 == AT_FDCWD {
+            "cwd".to_owned()
+        } else {
+            format!("fd/{}", fd as i32)
+        };
+        let place = std::fs::read_link(format!("/proc/{}/{name}", self.0))
+            .ok()?
+            .into_os_string()
+            .into_string()
+            .ok()?;
         (place.starts_with('/') && !place.ends_with(" (deleted)")).then_some(place)
     }
 
@@ -67,13 +75,31 @@ impl Caller {
             // Without AT_EMPTY_PATH, the call fails.
             return Some(Vec::new());
         }
-        let directory = if path.starts_with('/') { "/".to_owned() } else { self.place(fd)? };
-        Some(vec![Access::Path { directory, path, follows, purpose }])
+        let directory = if path.starts_with('/') {
+            "/".to_owned()
+        } else {
+            self.place(fd)?
+        };
+        Some(vec![Access::Path {
+            directory,
+            path,
+            follows,
+            purpose,
+        }])
     }
 
     fn by_descriptor(&self, fd: u64, purpose: Use) -> Option<Vec<Access>> {
-        let named = Access::Path { directory: "/".into(), path: self.place(fd)?, follows: false, purpose };
-        Some(if purpose == Use::List { vec![named] } else { vec![named, Access::Alter(fd as i32)] })
+        let named = Access::Path {
+            directory: "/".into(),
+            path: self.place(fd)?,
+            follows: false,
+            purpose,
+        };
+        Some(if purpose == Use::List {
+            vec![named]
+        } else {
+            vec![named, Access::Alter(fd as i32)]
+        })
     }
 
     fn open(&self, fd: u64, address: u64, flags: i32) -> Option<Vec<Access>> {
@@ -83,7 +109,10 @@ impl Caller {
             _ if has(O_TMPFILE) || has(O_DIRECTORY) => Use::Check,
             _ if has(O_CREAT | O_EXCL) => Use::Create,
             O_RDONLY => Use::Read,
-            _ => Use::Write { creates: has(O_CREAT), truncates: has(O_TRUNC) },
+            _ => Use::Write {
+                creates: has(O_CREAT),
+                truncates: has(O_TRUNC),
+            },
         };
         self.at(fd, address, !has(O_NOFOLLOW) && purpose != Use::Create, purpose)
     }
@@ -97,13 +126,21 @@ impl Caller {
     /// Only the C library's vain call on the name service's cache is understood.
     fn connect(&self, address: u64) -> Option<Vec<Access>> {
         let is_local = trace::read_memory(self.0, address, 2).ok()? == (AF_UNIX as u16).to_ne_bytes();
-        self.at(AT_FDCWD as u64, address + 2, true, Use::Check).filter(|named| is_local && !named.is_empty())
+        self.at(AT_FDCWD as u64, address + 2, true, Use::Check)
+            .filter(|named| is_local && !named.is_empty())
     }
 
     fn buffers(&self, address: u64, count: u64) -> Option<Vec<(u64, u64)>> {
         let table = trace::read_memory(self.0, address, count.min(MOST_BUFFERS) as usize * 16).ok()?;
         let words: Vec<u64> = table.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect();
-        Some(words.as_chunks().0.iter().map(|&[address, length]| (address, length)).collect())
+        Some(
+            words
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&[address, length]| (address, length))
+                .collect(),
+        )
     }
 }
 
@@ -146,8 +183,14 @@ pub fn decode(pid: i32, number: i64, arguments: [u64; 6]) -> Option<Vec<Access>>
         SYS_fchmod => caller.by_descriptor(a, Use::Amend),
         // How coreutils copies a mode.
         SYS_fsetxattr if caller.text(b)? == "system.posix_acl_access" => caller.by_descriptor(a, Use::Amend),
-        SYS_write => Some(vec![Access::Print { fd: a as i32, buffers: vec![(b, c)] }]),
-        SYS_writev => Some(vec![Access::Print { fd: a as i32, buffers: caller.buffers(b, c)? }]),
+        SYS_write => Some(vec![Access::Print {
+            fd: a as i32,
+            buffers: vec![(b, c)],
+        }]),
+        SYS_writev => Some(vec![Access::Print {
+            fd: a as i32,
+            buffers: caller.buffers(b, c)?,
+        }]),
         SYS_pwrite64 | SYS_ftruncate | SYS_sendfile => Some(vec![Access::Alter(a as i32)]),
         SYS_copy_file_range | SYS_splice => Some(vec![Access::Alter(c as i32)]),
         SYS_connect => caller.connect(b),

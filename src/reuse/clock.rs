@@ -44,15 +44,23 @@ pub fn wait_past(time: i64) -> io::Result<()> {
 pub fn files_keep_our_time() -> bool {
     static ANSWER: LazyLock<bool> = LazyLock::new(|| {
         let before = coarse_now();
-        tempfile::tempfile_in("/tmp").and_then(|file| file.metadata()).is_ok_and(|new| {
-            new.mtime_nsec() != 0 && (before..=now()).contains(&nanoseconds(new.mtime(), new.mtime_nsec()))
-        })
+        tempfile::tempfile_in("/tmp")
+            .and_then(|file| file.metadata())
+            .is_ok_and(|new| {
+                new.mtime_nsec() != 0 && (before..=now()).contains(&nanoseconds(new.mtime(), new.mtime_nsec()))
+            })
     });
     *ANSWER
 }
 
 pub fn set_modified(path: &str, time: i64) -> io::Result<()> {
-    let time = Timespec { tv_sec: time.div_euclid(SECOND), tv_nsec: time.rem_euclid(SECOND) };
-    let times = Timestamps { last_access: time, last_modification: time };
+    let time = Timespec {
+        tv_sec: time.div_euclid(SECOND),
+        tv_nsec: time.rem_euclid(SECOND),
+    };
+    let times = Timestamps {
+        last_access: time,
+        last_modification: time,
+    };
     Ok(rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?)
 }

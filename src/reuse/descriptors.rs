@@ -38,7 +38,10 @@ pub fn identity(metadata: &std::fs::Metadata) -> Identity {
 /// Whether a pipe is empty and has no writer, which is what `make -j` gives most jobs as their input.
 fn is_exhausted(path: &str) -> bool {
     let peek = || {
-        let pipe = std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+        let pipe = std::fs::File::options()
+            .read(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(path)?;
         let (_reader, copy) = std::io::pipe()?;
         std::io::Result::Ok(rustix::pipe::tee(pipe, copy, 1, SpliceFlags::NONBLOCK)?)
     };
@@ -63,7 +66,11 @@ impl Descriptors {
                 false if kind.is_file() => Role::FileOut,
                 _ => return None,
             };
-            all.push(Descriptor { number, role, identity: identity(&target) });
+            all.push(Descriptor {
+                number,
+                role,
+                identity: identity(&target),
+            });
         }
         all.sort_by_key(|descriptor| descriptor.number);
         Some(Self(all))
@@ -72,16 +79,23 @@ impl Descriptors {
     /// All that a program can tell of them: each one's number and role, and the first that leads to the same place.
     pub fn shape(&self) -> Vec<(i32, Role, Option<i32>)> {
         let first_like = |own: &Descriptor| self.output(own.identity, -1).map(|first| first.number);
-        self.0.iter().map(|descriptor| (descriptor.number, descriptor.role, first_like(descriptor))).collect()
+        self.0
+            .iter()
+            .map(|descriptor| (descriptor.number, descriptor.role, first_like(descriptor)))
+            .collect()
     }
 
     /// The one that leads to `identity`, by preference the one with that number.
     pub fn find(&self, identity: Identity, number: i32) -> Option<&Descriptor> {
-        self.0.iter().filter(|known| known.identity == identity).min_by_key(|known| known.number != number)
+        self.0
+            .iter()
+            .filter(|known| known.identity == identity)
+            .min_by_key(|known| known.number != number)
     }
 
     /// Like [`Self::find`], among those whose bytes someone may read.
     pub fn output(&self, identity: Identity, number: i32) -> Option<&Descriptor> {
-        self.find(identity, number).filter(|found| matches!(found.role, Role::PipeOut | Role::FileOut))
+        self.find(identity, number)
+            .filter(|found| matches!(found.role, Role::PipeOut | Role::FileOut))
     }
 }

@@ -49,32 +49,46 @@ pub fn run(
     writer: &mut Writer,
 ) -> io::Result<Result<Run, String>> {
     let mut hasher = std::mem::take(&mut history.hasher);
-    let distilled = start.context.as_ref().map_err(|why| why.to_string()).and_then(|context| {
-        let mut summary = Summary::of(history, span, start.position, context)?;
-        if summary.has_left_the_toolchain && scope == Scope::Compilers {
-            return Err("only compilers are recorded in this step".into());
-        }
-        summary.check_solitude(context)?;
-        let left = summary.settle(&mut hasher)?;
-        let (facts, times) = summary.facts()?;
-        let stamps = stamps(&left, &times, start.time)?;
-        Ok((context, summary, left, facts, times, stamps))
-    });
+    let distilled = start
+        .context
+        .as_ref()
+        .map_err(|why| why.to_string())
+        .and_then(|context| {
+            let mut summary = Summary::of(history, span, start.position, context)?;
+            if summary.has_left_the_toolchain && scope == Scope::Compilers {
+                return Err("only compilers are recorded in this step".into());
+            }
+            summary.check_solitude(context)?;
+            let left = summary.settle(&mut hasher)?;
+            let (facts, times) = summary.facts()?;
+            let stamps = stamps(&left, &times, start.time)?;
+            Ok((context, summary, left, facts, times, stamps))
+        });
     let run = match distilled {
         Err(why) => Ok(Err(why)),
         Ok((context, summary, left, mut facts, times, stamps)) => (|| {
             let mut changes = Vec::new();
             for (&(path, removes, ref now), &stamp) in left.iter().zip(&stamps) {
                 let product = product(path, now, &mut hasher, writer)?.map(|product| (product, stamp));
-                changes.push(Change { path: start.invocation.generalise(path), removes, product });
+                changes.push(Change {
+                    path: start.invocation.generalise(path),
+                    removes,
+                    product,
+                });
             }
             let order = order(&summary, &facts, &times, &stamps);
-            facts.iter_mut().for_each(|fact| fact.path = start.invocation.generalise(&fact.path));
+            facts
+                .iter_mut()
+                .for_each(|fact| fact.path = start.invocation.generalise(&fact.path));
             let printed = summary.printed.iter().map(|(fd, text)| Ok((*fd, writer.keep(text)?)));
             let is_compiler = !summary.has_left_the_toolchain;
             Ok(Ok(Run {
                 scope: if is_compiler { Scope::Compilers } else { scope },
-                context: if is_compiler { context.for_compilers } else { context.whole },
+                context: if is_compiler {
+                    context.for_compilers
+                } else {
+                    context.whole
+                },
                 printed: printed.collect::<io::Result<_>>()?,
                 facts,
                 order,
@@ -92,9 +106,15 @@ pub fn run(
 
 /// What a probe that has just ended must say again.
 pub fn probe(history: &History, (span, start): (SpanId, &Start), status: Status) -> Result<Probe, String> {
-    let (invocation, context) = (&start.invocation, start.context.as_ref().map_err(|why| why.to_string())?);
+    let (invocation, context) = (
+        &start.invocation,
+        start.context.as_ref().map_err(|why| why.to_string())?,
+    );
     let mut said = [Vec::new(), Vec::new()];
-    for (_, deed) in history.deeds[start.position..].iter().filter(|(doer, _)| history.is_within(*doer, span)) {
+    for (_, deed) in history.deeds[start.position..]
+        .iter()
+        .filter(|(doer, _)| history.is_within(*doer, span))
+    {
         match deed {
             Deed::Printed { to, fd, bytes, .. } => match context.descriptors.find(*to, *fd).map(|found| found.number) {
                 Some(number @ (1 | 2)) => said[number as usize - 1].extend(bytes),
@@ -162,14 +182,23 @@ impl<'a> Summary<'a> {
         let unseen = |path: &str| format!("{path} was not seen before it was used");
         match deed {
             Deed::Looked { path, depth, seen } => return self.look(path, *depth, &seen.0, seen.1),
-            Deed::Listed { path, names } => {
-                self.touches.get_mut(&**path).ok_or_else(|| unseen(path))?.listings.push(names)
-            }
+            Deed::Listed { path, names } => self
+                .touches
+                .get_mut(&**path)
+                .ok_or_else(|| unseen(path))?
+                .listings
+                .push(names),
             Deed::Wrote { path, removes, creates } => {
                 let touch = self.touches.get_mut(&**path).ok_or_else(|| unseen(path))?;
                 if !touch.is_written
                     && !removes
-                    && matches!(touch.before.entry, Entry::File { has_other_names: true, .. })
+                    && matches!(
+                        touch.before.entry,
+                        Entry::File {
+                            has_other_names: true,
+                            ..
+                        }
+                    )
                 {
                     return Err(format!("it changes {path}, which has other names"));
                 }
@@ -203,7 +232,11 @@ impl<'a> Summary<'a> {
         if touch.is_written {
             return Ok(());
         }
-        let depth = if touch.is_stirred { depth.without(Depth::ORDER) } else { depth };
+        let depth = if touch.is_stirred {
+            depth.without(Depth::ORDER)
+        } else {
+            depth
+        };
         let has_aged = depth.has(Depth::AGE) && seen.modified != touch.before.modified;
         if !touch.before.is_same_as(seen) || has_aged || touch.content.zip(content).is_some_and(|(a, b)| a != b) {
             return Err(format!("{path} changed while it ran"));
@@ -215,7 +248,11 @@ impl<'a> Summary<'a> {
 
     /// Under `make -j`, a neighbour may have had a hand in it. And a probe is asked again before any change is made.
     fn check_solitude(&self, context: &Context) -> Result<(), String> {
-        let is_listed = |directory| self.touches.get(directory).is_some_and(|touch| !touch.listings.is_empty());
+        let is_listed = |directory| {
+            self.touches
+                .get(directory)
+                .is_some_and(|touch| !touch.listings.is_empty())
+        };
         let mut others = self.written_by_others.iter();
         if let Some(path) = others.find(|path| self.touches.contains_key(**path) || is_listed(parent(path))) {
             return Err(format!("another command wrote {path} meanwhile"));
@@ -250,12 +287,17 @@ impl<'a> Summary<'a> {
                 Entry::Absent if is_same => continue,
                 // It was opened for writing, and left as it was.
                 Entry::File { .. } if is_same && now.identity == before.identity => {
-                    let content = hasher.content(path, &now).filter(|now| touch.content.is_none_or(|old| old == *now));
+                    let content = hasher
+                        .content(path, &now)
+                        .filter(|now| touch.content.is_none_or(|old| old == *now));
                     touch.content = Some(content.ok_or_else(|| format!("{path} changed, and its time did not"))?);
                     touch.depth = touch.depth | Depth::ORDER;
                     continue;
                 }
-                Entry::Unpredictable | Entry::File { has_other_names: true, .. } => {
+                Entry::Unpredictable
+                | Entry::File {
+                    has_other_names: true, ..
+                } => {
                     return Err(format!("it leaves {path}, which is not a plain file"));
                 }
                 _ => {}
@@ -281,7 +323,10 @@ impl<'a> Summary<'a> {
     /// The inputs, and when each was last modified if that is one of them.
     fn facts(&self) -> Result<(Vec<Fact>, Vec<Option<i64>>), String> {
         let is_input = |(path, touch): &(&&str, &Touch)| {
-            let is_in_new_directory = self.touches.get(parent(path)).is_some_and(|up| !up.before.entry.is_directory());
+            let is_in_new_directory = self
+                .touches
+                .get(parent(path))
+                .is_some_and(|up| !up.before.entry.is_directory());
             // The next run's temporary files will have other names.
             let is_temporary = touch.is_written && touch.before.entry == Entry::Absent && path.starts_with("/tmp/cc");
             !(is_in_new_directory || (is_temporary && Seen::at(path).entry == Entry::Absent))
@@ -296,14 +341,25 @@ impl<'a> Summary<'a> {
         let fact = |(&path, touch): (&&str, &Touch)| {
             let before = &touch.before;
             let time = touch.depth.has(Depth::AGE).then_some(before.modified);
-            let age = time.map(|time| Age::of(time).ok_or_else(|| format!("{path} is from the future"))).transpose()?;
+            let age = time
+                .map(|time| Age::of(time).ok_or_else(|| format!("{path} is from the future")))
+                .transpose()?;
             let size = touch.depth.has(Depth::SIZE).then_some(before.size);
             let content = if before.entry.is_directory() {
                 names_before(path, touch, own.get(path).map_or(&[], Vec::as_slice))?
             } else {
                 touch.content
             };
-            Ok((Fact { path: path.to_owned(), entry: before.entry.clone(), size, content, age }, time))
+            Ok((
+                Fact {
+                    path: path.to_owned(),
+                    entry: before.entry.clone(),
+                    size,
+                    content,
+                    age,
+                },
+                time,
+            ))
         };
         inputs.into_iter().map(fact).collect()
     }
@@ -328,7 +384,11 @@ fn names_before(directory: &str, touch: &Touch, own: &[(&str, &Entry)]) -> Resul
 }
 
 fn stamps(left: &[Left], input_times: &[Option<i64>], began: i64) -> Result<Vec<Stamp>, String> {
-    let mut new: Vec<i64> = left.iter().map(|(.., now)| now.modified).filter(|&time| time >= began).collect();
+    let mut new: Vec<i64> = left
+        .iter()
+        .map(|(.., now)| now.modified)
+        .filter(|&time| time >= began)
+        .collect();
     new.sort_unstable();
     new.dedup();
     let inputs: HashMap<_, _> = input_times.iter().copied().zip(0..).collect();
@@ -349,10 +409,20 @@ fn order(summary: &Summary, facts: &[Fact], times: &[Option<i64>], stamps: &[Sta
     // Which of several equally old inputs a time was copied from is not known, so they must stay equal.
     let copied: HashSet<_> = stamps
         .iter()
-        .filter_map(|stamp| if let Stamp::Like(input) = *stamp { Some(times[input]) } else { None })
+        .filter_map(|stamp| {
+            if let Stamp::Like(input) = *stamp {
+                Some(times[input])
+            } else {
+                None
+            }
+        })
         .collect();
     let mut by_time = BTreeMap::<_, Vec<usize>>::new();
-    for (at, fact) in facts.iter().enumerate().filter(|(_, fact)| fact.age == Some(Age::Fresh)) {
+    for (at, fact) in facts
+        .iter()
+        .enumerate()
+        .filter(|(_, fact)| fact.age == Some(Age::Fresh))
+    {
         if summary.touches[fact.path.as_str()].depth.has(Depth::ORDER) || copied.contains(&times[at]) {
             by_time.entry(times[at]).or_default().push(at);
         }
@@ -367,7 +437,10 @@ fn product(path: &str, now: &Seen, hasher: &mut Hasher, writer: &mut Writer) -> 
         &Entry::Directory { mode } => Some(Product::Directory { mode }),
         &Entry::File { mode, .. } => {
             let digest = hasher.content(path, now).ok_or(io::ErrorKind::NotFound)?;
-            Some(Product::File { mode, content: writer.keep_as(digest, || std::fs::read(path))? })
+            Some(Product::File {
+                mode,
+                content: writer.keep_as(digest, || std::fs::read(path))?,
+            })
         }
     })
 }

@@ -132,7 +132,13 @@ impl Seen {
         Self::try_at(path).unwrap_or_else(|error| {
             let is_absent = matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR));
             let entry = if is_absent { Entry::Absent } else { Entry::Unpredictable };
-            Self { entry, size: 0, modified: 0, changed: 0, identity: (0, 0) }
+            Self {
+                entry,
+                size: 0,
+                modified: 0,
+                changed: 0,
+                identity: (0, 0),
+            }
         })
     }
 
@@ -142,9 +148,16 @@ impl Seen {
         let entry = if metadata.is_dir() {
             Entry::Directory { mode }
         } else if metadata.is_symlink() {
-            std::fs::read_link(path)?.into_os_string().into_string().map_or(Entry::Unpredictable, Entry::Link)
+            std::fs::read_link(path)?
+                .into_os_string()
+                .into_string()
+                .map_or(Entry::Unpredictable, Entry::Link)
         } else if metadata.is_file() && size <= LARGEST_FILE {
-            Entry::File { mode, is_empty: size == 0, has_other_names: metadata.nlink() > 1 }
+            Entry::File {
+                mode,
+                is_empty: size == 0,
+                has_other_names: metadata.nlink() > 1,
+            }
         } else {
             Entry::Unpredictable
         };
@@ -166,10 +179,15 @@ impl Seen {
 
 pub fn names(directory: &str) -> Option<Names> {
     let name_and_letter = |entry: io::Result<std::fs::DirEntry>| {
-        let (name, kind) = entry.and_then(|entry| Ok((entry.file_name(), entry.file_type()?))).ok()?;
+        let (name, kind) = entry
+            .and_then(|entry| Ok((entry.file_name(), entry.file_type()?)))
+            .ok()?;
         Some((
             name.into_string().ok()?,
-            [(kind.is_dir(), 'd'), (kind.is_symlink(), 'l')].iter().find(|(is, _)| *is).map_or('f', |found| found.1),
+            [(kind.is_dir(), 'd'), (kind.is_symlink(), 'l')]
+                .iter()
+                .find(|(is, _)| *is)
+                .map_or('f', |found| found.1),
         ))
     };
     std::fs::read_dir(directory).ok()?.map(name_and_letter).collect()
@@ -198,7 +216,9 @@ impl Hints {
                 .any(|at| !content.get(at + operator.len()).is_some_and(u8::is_ascii_alphanumeric))
         };
         Self {
-            reads_the_clock: ["__DATE__", "__TIME__", "__TIMESTAMP__", "GCC dependency"].into_iter().any(has),
+            reads_the_clock: ["__DATE__", "__TIME__", "__TIMESTAMP__", "GCC dependency"]
+                .into_iter()
+                .any(has),
             is_included_once: (has("ragma") && has("once")) || has("#import"),
             compares_times: ["-nt", "-ot", "[ -N", "test -N"].into_iter().any(has_operator),
         }
@@ -215,11 +235,18 @@ pub struct Hasher {
 
 impl Hasher {
     pub fn with_hints() -> Self {
-        Self { hints: Some(HashMap::new()), ..Self::default() }
+        Self {
+            hints: Some(HashMap::new()),
+            ..Self::default()
+        }
     }
 
     pub fn hints(&self, content: Digest) -> Hints {
-        self.hints.as_ref().and_then(|hints| hints.get(&content)).copied().unwrap_or_default()
+        self.hints
+            .as_ref()
+            .and_then(|hints| hints.get(&content))
+            .copied()
+            .unwrap_or_default()
     }
 
     /// Of the file that was just `seen` at `path`.
@@ -228,10 +255,19 @@ impl Hasher {
         if let Some(&digest) = self.hashed.get(&version) {
             return Some(digest);
         }
-        let settled = if clock::files_keep_our_time() { SETTLED } else { SETTLED_ON_ANY_FILE_SYSTEM };
+        let settled = if clock::files_keep_our_time() {
+            SETTLED
+        } else {
+            SETTLED_ON_ANY_FILE_SYSTEM
+        };
         let is_settled = clock::now() - seen.changed > settled;
         let flags = libc::O_NONBLOCK | libc::O_NOFOLLOW;
-        let mut file = std::fs::File::options().read(true).custom_flags(flags).open(path).ok()?.take(LARGEST_FILE);
+        let mut file = std::fs::File::options()
+            .read(true)
+            .custom_flags(flags)
+            .open(path)
+            .ok()?
+            .take(LARGEST_FILE);
         let digest = match &mut self.hints {
             None => Digest::of_reader(file).ok()?,
             Some(hints) => {

@@ -14,7 +14,11 @@ pub fn run(tracer: &mut Tracer, request: Request) -> io::Result<Findings> {
     while let Some(event) = tracer.next()? {
         let Event::Executed(pid) = event else { continue };
         let invocation = Invocation::of(pid).ok();
-        if invocation.as_ref().and_then(|new| new.arguments.last()).is_some_and(|last| last == TESTS_BEGIN) {
+        if invocation
+            .as_ref()
+            .and_then(|new| new.arguments.last())
+            .is_some_and(|last| last == TESTS_BEGIN)
+        {
             scope = request.in_tests;
         }
         let Some(invocation) = invocation.filter(|_| scope != Scope::Nothing) else {
@@ -31,7 +35,11 @@ pub fn run(tracer: &mut Tracer, request: Request) -> io::Result<Findings> {
             Err(None) => {}
         }
         // Whatever is not followed, the project's own programs above all, runs untraced.
-        if invocation.is_followed() { tracer.resume(pid)? } else { tracer.release(pid) }
+        if invocation.is_followed() {
+            tracer.resume(pid)?
+        } else {
+            tracer.release(pid)
+        }
     }
     Ok(findings)
 }

@@ -109,7 +109,14 @@ pub struct History {
 impl History {
     pub fn new() -> Self {
         let (deeds, spans, memories, latest) = Default::default();
-        Self { deeds, spans, hasher: Hasher::with_hints(), memories, latest, rearrangements: 0 }
+        Self {
+            deeds,
+            spans,
+            hasher: Hasher::with_hints(),
+            memories,
+            latest,
+            rearrangements: 0,
+        }
     }
 
     /// `span` and those that it is part of, innermost first.
@@ -152,7 +159,10 @@ impl History {
         // Most of a compiler's calls check the same few directories, on the way to each system header.
         if purpose == Use::Check
             && !follows
-            && self.memories.get(&span).is_some_and(|memory| memory.has_passed(path, self.rearrangements))
+            && self
+                .memories
+                .get(&span)
+                .is_some_and(|memory| memory.has_passed(path, self.rearrangements))
         {
             return;
         }
@@ -165,7 +175,11 @@ impl History {
     }
 
     fn resolve(&mut self, span: SpanId, directory: &str, path: &str, follows: bool) -> Resolved {
-        let whole = if path.starts_with('/') { path.to_owned() } else { format!("{directory}/{path}") };
+        let whole = if path.starts_with('/') {
+            path.to_owned()
+        } else {
+            format!("{directory}/{path}")
+        };
         let (folder, name) = whole.split_at(whole.trim_end_matches('/').rfind('/').map_or(0, |slash| slash + 1));
         let memory = self.memories.entry(span).or_default();
         if std::mem::replace(&mut memory.as_of, self.rearrangements) != self.rearrangements {
@@ -174,7 +188,9 @@ impl History {
         }
         let known = memory.directories.get(folder).cloned();
         let mut walk = |start: &str, path: &str, follows| {
-            paths::resolve(start, path, follows, |path, seen| self.look(span, path, seen.clone(), Depth::ENTRY))
+            paths::resolve(start, path, follows, |path, seen| {
+                self.look(span, path, seen.clone(), Depth::ENTRY)
+            })
         };
         if let Some(start) = known {
             return walk(&start, name, follows);
@@ -182,7 +198,11 @@ impl History {
         match walk("/", &format!("{folder}."), true) {
             Resolved::At(start, _) => {
                 let found = walk(&start, name, follows);
-                self.memories.entry(span).or_default().directories.insert(folder.to_owned(), start);
+                self.memories
+                    .entry(span)
+                    .or_default()
+                    .directories
+                    .insert(folder.to_owned(), start);
                 found
             }
             Resolved::Nowhere => Resolved::Nowhere,
@@ -193,13 +213,19 @@ impl History {
     fn touch(&mut self, span: SpanId, directory: &str, path: &str, seen: Seen, purpose: Use) {
         let (is_absent, is_directory) = (seen.entry == Entry::Absent, seen.entry.is_directory());
         // A file that is changed in part, or moved, takes its content and time along.
-        let whole = if is_directory { Depth::ENTRY } else { Depth::CONTENT | Depth::ORDER };
+        let whole = if is_directory {
+            Depth::ENTRY
+        } else {
+            Depth::CONTENT | Depth::ORDER
+        };
         let (depth, removes) = match purpose {
             Use::Create | Use::MoveOnto | Use::Write { creates: true, .. } if is_absent => (Depth::ENTRY, false),
             Use::Stat | Use::Read => return self.look(span, path, seen.clone(), self.sight(span, &seen, purpose)),
             Use::Execute => {
                 self.look(span, path, seen, Depth::CONTENT);
-                return interpreter(path).iter().for_each(|named| self.access(span, directory, named, true, Use::Read));
+                return interpreter(path)
+                    .iter()
+                    .for_each(|named| self.access(span, directory, named, true, Use::Read));
             }
             Use::List | Use::RemoveDirectory if is_directory => {
                 self.look(span, path, seen.clone(), Depth::ENTRY);
@@ -253,7 +279,11 @@ impl History {
         if known.is_some_and(|known| known.has(depth)) {
             return;
         }
-        let content = if depth.has(Depth::CONTENT) { self.hasher.content(path, &seen) } else { None };
+        let content = if depth.has(Depth::CONTENT) {
+            self.hasher.content(path, &seen)
+        } else {
+            None
+        };
         let hints = content.map(|content| self.hasher.hints(content)).unwrap_or_default();
         memory.compares_times |= hints.compares_times;
         let is_twin = hints.is_included_once
@@ -294,12 +324,25 @@ impl History {
             return false;
         };
         let is_empty = names.is_empty();
-        self.deeds.push((span, Deed::Listed { path: path.into(), names: names.into() }));
+        self.deeds.push((
+            span,
+            Deed::Listed {
+                path: path.into(),
+                names: names.into(),
+            },
+        ));
         is_empty
     }
 
     pub fn wrote(&mut self, span: SpanId, path: &str, removes: bool, creates: bool) {
-        self.deeds.push((span, Deed::Wrote { path: path.into(), removes, creates }));
+        self.deeds.push((
+            span,
+            Deed::Wrote {
+                path: path.into(),
+                removes,
+                creates,
+            },
+        ));
     }
 
     /// Takes back the changes among the deeds of one call. What it looked at stays an input.
@@ -325,7 +368,16 @@ impl History {
 /// The program that a script's first line names.
 fn interpreter(path: &str) -> Option<String> {
     let mut head = Vec::new();
-    std::fs::File::open(path).ok()?.take(LONGEST_SHEBANG).read_to_end(&mut head).ok()?;
+    std::fs::File::open(path)
+        .ok()?
+        .take(LONGEST_SHEBANG)
+        .read_to_end(&mut head)
+        .ok()?;
     let line = head.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
-    Some(String::from_utf8_lossy(line).split([' ', '\t']).find(|word| !word.is_empty())?.to_owned())
+    Some(
+        String::from_utf8_lossy(line)
+            .split([' ', '\t'])
+            .find(|word| !word.is_empty())?
+            .to_owned(),
+    )
 }

@@ -44,17 +44,26 @@ const TEMPORARY: char = '\0';
 
 fn link(pid: i32, name: &str) -> io::Result<String> {
     let target = std::fs::read_link(format!("/proc/{pid}/{name}"))?;
-    target.into_os_string().into_string().map_err(|_| io::ErrorKind::InvalidData.into())
+    target
+        .into_os_string()
+        .into_string()
+        .map_err(|_| io::ErrorKind::InvalidData.into())
 }
 
 fn words(pid: i32, name: &str) -> io::Result<Vec<String>> {
-    Ok(std::fs::read_to_string(format!("/proc/{pid}/{name}"))?.split_terminator('\0').map(str::to_owned).collect())
+    Ok(std::fs::read_to_string(format!("/proc/{pid}/{name}"))?
+        .split_terminator('\0')
+        .map(str::to_owned)
+        .collect())
 }
 
 fn lines_of(pid: i32, name: &str, beginnings: &[&str]) -> Option<Vec<String>> {
     let text = std::fs::read_to_string(format!("/proc/{pid}/{name}")).ok()?;
     Some(
-        text.lines().filter(|line| beginnings.iter().any(|start| line.starts_with(start))).map(str::to_owned).collect(),
+        text.lines()
+            .filter(|line| beginnings.iter().any(|start| line.starts_with(start)))
+            .map(str::to_owned)
+            .collect(),
     )
 }
 
@@ -72,25 +81,45 @@ impl Invocation {
     pub fn of(pid: i32) -> io::Result<Self> {
         let (executable, arguments) = (link(pid, "exe")?, words(pid, "cmdline")?);
         let program = Program::of(&executable, &arguments);
-        let temporaries =
-            arguments.iter().filter(|argument| program == Program::Stage && is_temporary(argument)).cloned().collect();
-        Ok(Self { program, executable, directory: link(pid, "cwd")?, arguments, temporaries })
+        let temporaries = arguments
+            .iter()
+            .filter(|argument| program == Program::Stage && is_temporary(argument))
+            .cloned()
+            .collect();
+        Ok(Self {
+            program,
+            executable,
+            directory: link(pid, "cwd")?,
+            arguments,
+            temporaries,
+        })
     }
 
     /// What its runs are filed under.
     pub fn key(&self) -> Digest {
-        let arguments: Vec<String> = self.arguments.iter().map(|argument| self.generalise(argument)).collect();
+        let arguments: Vec<String> = self
+            .arguments
+            .iter()
+            .map(|argument| self.generalise(argument))
+            .collect();
         Digest::of_json(&(&self.executable, arguments, &self.directory))
     }
 
     pub fn describe(&self) -> String {
         let shorten = |count: usize| match self.arguments.len().checked_sub(count) {
-            Some(2..) => {
-                [&self.arguments[..2], &["...".into()], &self.arguments[self.arguments.len() - count + 2..]].concat()
-            }
+            Some(2..) => [
+                &self.arguments[..2],
+                &["...".into()],
+                &self.arguments[self.arguments.len() - count + 2..],
+            ]
+            .concat(),
             _ => self.arguments.clone(),
         };
-        format!("`{}` in {}", crate::base::text::one_line(&shorten(6).join(" "), 160), self.directory)
+        format!(
+            "`{}` in {}",
+            crate::base::text::one_line(&shorten(6).join(" "), 160),
+            self.directory
+        )
     }
 
     /// Whether this is a part of GCC or binutils that can be told nothing but through [`Context::for_compilers`].
@@ -102,7 +131,10 @@ impl Invocation {
 
     /// Autotools sleep so that make can tell their products apart on file systems that keep only whole seconds.
     pub fn sleeps_for_old_file_systems(&self) -> bool {
-        self.arguments.iter().take(3).any(|word| word.ends_with("/configure") || word == "/usr/bin/autoreconf")
+        self.arguments
+            .iter()
+            .take(3)
+            .any(|word| word.ends_with("/configure") || word == "/usr/bin/autoreconf")
     }
 
     /// Whether the programs that it starts are worth reusing one by one when it has to run.
@@ -115,12 +147,16 @@ impl Invocation {
     }
 
     fn has_several_products(&self) -> bool {
-        let sources = self
-            .arguments
-            .iter()
-            .filter(|argument| [".c", ".cc", ".cpp", ".cxx", ".S", ".s"].iter().any(|end| argument.ends_with(end)));
+        let sources = self.arguments.iter().filter(|argument| {
+            [".c", ".cc", ".cpp", ".cxx", ".S", ".s"]
+                .iter()
+                .any(|end| argument.ends_with(end))
+        });
         sources.count() > 1
-            || !self.arguments.iter().any(|argument| matches!(argument.as_str(), "-c" | "-S" | "-E" | "-M" | "-MM"))
+            || !self
+                .arguments
+                .iter()
+                .any(|argument| matches!(argument.as_str(), "-c" | "-S" | "-E" | "-M" | "-MM"))
     }
 
     /// A path as the record holds it.
@@ -145,7 +181,11 @@ impl Context {
         let environment = words(pid, "environ").map_err(|_| unreadable)?;
         let flags = environment.iter().find(|pair| pair.starts_with("MAKEFLAGS="));
         let jobserver = flags.and_then(|flags| flags.split(' ').find_map(|word| word.strip_prefix(JOBSERVER)));
-        let tokens: Vec<i32> = jobserver.iter().flat_map(|pair| pair.split(',')).flat_map(str::parse).collect();
+        let tokens: Vec<i32> = jobserver
+            .iter()
+            .flat_map(|pair| pair.split(','))
+            .flat_map(str::parse)
+            .collect();
         let descriptors = Descriptors::of(pid, &tokens).ok_or("it was given input to read")?;
         // With fewer capabilities or tighter limits, the same run could fail.
         let state = (
@@ -155,14 +195,24 @@ impl Context {
         );
         // Shells pass variables on in no fixed order, and make 4.4 names its pipe of tokens by its pid.
         let fifo = jobserver.filter(|auth| auth.starts_with("fifo:"));
-        let mut settled: Vec<String> =
-            environment.iter().map(|pair| fifo.map_or_else(|| pair.clone(), |fifo| pair.replace(fifo, ""))).collect();
+        let mut settled: Vec<String> = environment
+            .iter()
+            .map(|pair| fifo.map_or_else(|| pair.clone(), |fifo| pair.replace(fifo, "")))
+            .collect();
         settled.sort_by(|a, b| a.split('=').next().cmp(&b.split('=').next()));
         let whole = Digest::of_json(&(&state, &settled, host::kind()));
         // A preloaded library may read any variable.
-        if !settled.iter().any(|pair| pair.starts_with("LD_PRELOAD=") || pair.starts_with("LD_AUDIT=")) {
+        if !settled
+            .iter()
+            .any(|pair| pair.starts_with("LD_PRELOAD=") || pair.starts_with("LD_AUDIT="))
+        {
             settled.retain(|pair| VARIABLES.iter().any(|name| pair.starts_with(name)));
         }
-        Ok(Self { environment, descriptors, whole, for_compilers: Digest::of_json(&(&state, &settled)) })
+        Ok(Self {
+            environment,
+            descriptors,
+            whole,
+            for_compilers: Digest::of_json(&(&state, &settled)),
+        })
     }
 }

@@ -59,7 +59,10 @@ pub struct Request {
 
 impl Request {
     pub fn to_observe(self) -> Observe {
-        Observe { request: serde_json::to_string(&self).expect("plain data"), system_calls: self.mode == Mode::Record }
+        Observe {
+            request: serde_json::to_string(&self).expect("plain data"),
+            system_calls: self.mode == Mode::Record,
+        }
     }
 }
 
@@ -97,8 +100,10 @@ impl Findings {
 pub fn observe(request: &str, tracer: &mut Tracer) -> Result<String> {
     let mut request: Request = serde_json::from_str(request)?;
     if !clock::files_keep_our_time() {
-        (request.scope, request.in_tests) =
-            (request.scope.min(Scope::Compilers), request.in_tests.min(Scope::Compilers));
+        (request.scope, request.in_tests) = (
+            request.scope.min(Scope::Compilers),
+            request.in_tests.min(Scope::Compilers),
+        );
     }
     let findings = match request.mode {
         Mode::Record => recorder::run(tracer, request.scope)?,

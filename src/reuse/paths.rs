@@ -29,21 +29,38 @@ pub fn parent(path: &str) -> &str {
 
 /// Walks `path` from `start`, a resolved directory. `passed` gets every entry on the way but the one returned.
 pub fn resolve(start: &str, path: &str, follows_last: bool, mut passed: impl FnMut(&str, &Seen)) -> Resolved {
-    let mut here = if path.starts_with('/') { "" } else { start.trim_end_matches('/') }.to_owned();
+    let mut here = if path.starts_with('/') {
+        ""
+    } else {
+        start.trim_end_matches('/')
+    }
+    .to_owned();
     // In reverse. A final slash asks for a directory, as a final dot does.
     let parts_of = |path: &str| path.rsplit('/').map(str::to_owned).collect::<Vec<_>>();
     let (mut left, mut links) = (parts_of(path), 0);
     while let Some(part) = left.pop() {
         if matches!(part.as_str(), "" | "." | "..") {
-            here.truncate(if part == ".." { here.rfind('/').unwrap_or(0) } else { here.len() });
+            here.truncate(if part == ".." {
+                here.rfind('/').unwrap_or(0)
+            } else {
+                here.len()
+            });
             continue;
         }
         let length = here.len();
         here = here + "/" + &part;
         if ["dev", "proc"].contains(&here.split('/').nth(1).unwrap_or_default()) || here.starts_with(JOBSERVER) {
-            let whole = left.iter().rev().filter(|part| !part.is_empty()).fold(here, |whole, part| whole + "/" + part);
+            let whole = left
+                .iter()
+                .rev()
+                .filter(|part| !part.is_empty())
+                .fold(here, |whole, part| whole + "/" + part);
             let is_harmless = HARMLESS.contains(&whole.as_str()) || whole.starts_with(JOBSERVER);
-            return if is_harmless { Resolved::Harmless } else { Resolved::Unpredictable };
+            return if is_harmless {
+                Resolved::Harmless
+            } else {
+                Resolved::Unpredictable
+            };
         }
         let seen = Seen::at(&here);
         match &seen.entry {

@@ -107,7 +107,8 @@ impl Record {
     /// Kept once parsed: configure compiles hundreds of different files with one command line.
     pub fn run(&mut self, extent: Extent) -> io::Result<Rc<Run>> {
         if !self.parsed.contains_key(&extent) {
-            self.parsed.insert(extent, Rc::new(serde_json::from_slice(&self.read(extent)?)?));
+            self.parsed
+                .insert(extent, Rc::new(serde_json::from_slice(&self.read(extent)?)?));
         }
         Ok(self.parsed[&extent].clone())
     }
@@ -127,10 +128,23 @@ impl Writer {
     pub fn open() -> io::Result<Self> {
         let directory = Path::new(DIRECTORY);
         fs_err::create_dir_all(directory)?;
-        let index = if directory.join(INDEX).exists() { Record::open(DIRECTORY)?.index } else { Index::default() };
-        let products = File::options().append(true).create(true).open(directory.join(PRODUCTS))?;
+        let index = if directory.join(INDEX).exists() {
+            Record::open(DIRECTORY)?.index
+        } else {
+            Index::default()
+        };
+        let products = File::options()
+            .append(true)
+            .create(true)
+            .open(directory.join(PRODUCTS))?;
         let (extents, adopted) = Default::default();
-        Ok(Self { index, length: products.metadata()?.len(), products, extents, adopted })
+        Ok(Self {
+            index,
+            length: products.metadata()?.len(),
+            products,
+            extents,
+            adopted,
+        })
     }
 
     pub fn keep(&mut self, bytes: &[u8]) -> io::Result<Extent> {

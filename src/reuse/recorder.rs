@@ -60,8 +60,18 @@ struct Recorder {
 pub fn run(tracer: &mut Tracer, scope: Scope) -> io::Result<Findings> {
     let (processes, printing, changing, loose, findings) = Default::default();
     let (history, writer, donor) = (History::new(), Writer::open()?, Record::open(DONOR_DIRECTORY).ok());
-    let mut recorder =
-        Recorder { scope, history, processes, printing, changing, printed: 0, loose, writer, donor, findings };
+    let mut recorder = Recorder {
+        scope,
+        history,
+        processes,
+        printing,
+        changing,
+        printed: 0,
+        loose,
+        writer,
+        donor,
+        findings,
+    };
     while let Some(event) = tracer.next()? {
         match event {
             Event::Forked { parent, child } => recorder.forked(parent, child),
@@ -78,7 +88,11 @@ pub fn run(tracer: &mut Tracer, scope: Scope) -> io::Result<Findings> {
                 recorder.returned(pid, value);
                 tracer.resume(pid)?;
             }
-            Event::Ended { pid, status, cpu_seconds } => recorder.ended(pid, status, cpu_seconds)?,
+            Event::Ended {
+                pid,
+                status,
+                cpu_seconds,
+            } => recorder.ended(pid, status, cpu_seconds)?,
         }
     }
     recorder.writer.save()?;
@@ -91,7 +105,15 @@ impl Recorder {
     }
 
     fn forked(&mut self, parent: i32, child: i32) {
-        self.processes.extend(self.span_of(parent).map(|span| (child, Process { span, loaded: Vec::new() })));
+        self.processes.extend(self.span_of(parent).map(|span| {
+            (
+                child,
+                Process {
+                    span,
+                    loaded: Vec::new(),
+                },
+            )
+        }));
     }
 
     fn executed(&mut self, pid: i32, tracer: &mut Tracer) -> io::Result<()> {
@@ -99,7 +121,9 @@ impl Recorder {
         let invocation = Invocation::of(pid).ok();
         let program = invocation.as_ref().map_or(Program::Other, |new| new.program);
         let above = parent.map(|parent| &self.history.spans[parent]);
-        let probe = above.and_then(|above| above.probe).or((program == Program::Probe).then_some(span));
+        let probe = above
+            .and_then(|above| above.probe)
+            .or((program == Program::Probe).then_some(span));
         // The first program is the step itself, which always runs.
         let is_reached = above.is_some_and(|above| above.is_followed);
 
@@ -112,7 +136,10 @@ impl Recorder {
                 || invocation.as_ref().is_some_and(Invocation::sleeps_for_old_file_systems),
             start: None,
         });
-        let process = self.processes.entry(pid).or_insert(Process { span, loaded: Vec::new() });
+        let process = self.processes.entry(pid).or_insert(Process {
+            span,
+            loaded: Vec::new(),
+        });
         process.span = span;
         process.loaded.push(span);
         let Some(invocation) = invocation else {
@@ -128,7 +155,12 @@ impl Recorder {
             return Ok(());
         }
         if is_wanted || probe == Some(span) {
-            let start = Start { invocation, context: Context::of(pid), position, time: clock::coarse_now() };
+            let start = Start {
+                invocation,
+                context: Context::of(pid),
+                position,
+                time: clock::coarse_now(),
+            };
             self.history.spans[span].start = Some(start.into());
         }
         tracer.resume(pid)
@@ -149,21 +181,32 @@ impl Recorder {
         self.findings.hit(&hit.run);
         let key = process.1.key();
         let extent = self.writer.adopt(donor, key, &hit.run)?;
-        self.loose.push(Loose { span, key, extent, compiler_runs: hit.run.compiler_runs });
+        self.loose.push(Loose {
+            span,
+            key,
+            extent,
+            compiler_runs: hit.run.compiler_runs,
+        });
         Ok(true)
     }
 
     fn calling(&mut self, pid: i32, number: i64, arguments: [u64; 6]) {
         let Some(span) = self.span_of(pid) else { return };
         let Some(accesses) = calls::decode(pid, number, arguments) else {
-            return self.history.spoil(span, format!("it makes system call {number} in a way that is not understood"));
+            return self.history.spoil(
+                span,
+                format!("it makes system call {number} in a way that is not understood"),
+            );
         };
         let first = self.history.deeds.len();
         for access in accesses {
             match access {
-                Access::Path { directory, path, follows, purpose } => {
-                    self.history.access(span, &directory, &path, follows, purpose)
-                }
+                Access::Path {
+                    directory,
+                    path,
+                    follows,
+                    purpose,
+                } => self.history.access(span, &directory, &path, follows, purpose),
                 Access::Print { fd, buffers } => self.print(pid, span, fd, &buffers),
                 Access::Alter(fd) => {
                     let file = descriptors::metadata(pid, fd).map(|file| descriptors::identity(&file));
@@ -173,19 +216,33 @@ impl Recorder {
                 Access::Sleep => self.history.spoil(span, "it sleeps, perhaps to keep file times apart"),
             }
         }
-        if self.history.deeds[first..].iter().any(|(_, deed)| matches!(deed, Deed::Wrote { .. })) {
+        if self.history.deeds[first..]
+            .iter()
+            .any(|(_, deed)| matches!(deed, Deed::Wrote { .. }))
+        {
             self.changing.insert(pid, first..self.history.deeds.len());
         }
     }
 
     fn print(&mut self, pid: i32, span: SpanId, fd: i32, buffers: &[(u64, u64)]) {
-        let Some(file) = descriptors::metadata(pid, fd) else { return };
+        let Some(file) = descriptors::metadata(pid, fd) else {
+            return;
+        };
         let to = descriptors::identity(&file);
         let listens = |span: SpanId| {
             let Span { start, probe, .. } = &self.history.spans[span];
-            let given =
-                start.as_ref().and_then(|start| start.context.as_ref().ok()).map(|context| &context.descriptors);
-            given.is_some_and(|given| if probe.is_some() { given.find(to, fd) } else { given.output(to, fd) }.is_some())
+            let given = start
+                .as_ref()
+                .and_then(|start| start.context.as_ref().ok())
+                .map(|context| &context.descriptors);
+            given.is_some_and(|given| {
+                if probe.is_some() {
+                    given.find(to, fd)
+                } else {
+                    given.output(to, fd)
+                }
+                .is_some()
+            })
         };
         if !self.history.lineage(span).any(listens) {
             // A compiler writes its own file a page at a time, and one mention is enough.
@@ -194,12 +251,25 @@ impl Recorder {
             }
             return;
         }
-        self.printed = buffers.iter().fold(self.printed, |sum, (_, length)| sum.saturating_add(*length));
+        self.printed = buffers
+            .iter()
+            .fold(self.printed, |sum, (_, length)| sum.saturating_add(*length));
         let read = |&(address, length): &(u64, u64)| trace::read_memory(pid, address, length as usize).ok();
-        match (self.printed <= MOST_PRINTED).then(|| buffers.iter().map(read).collect::<Option<Vec<_>>>()).flatten() {
+        match (self.printed <= MOST_PRINTED)
+            .then(|| buffers.iter().map(read).collect::<Option<Vec<_>>>())
+            .flatten()
+        {
             Some(parts) => {
                 let size = file.is_file().then_some(file.len());
-                self.printing.insert(pid, Printing { to, fd, bytes: parts.concat(), size });
+                self.printing.insert(
+                    pid,
+                    Printing {
+                        to,
+                        fd,
+                        bytes: parts.concat(),
+                        size,
+                    },
+                );
             }
             None => self.history.deeds.push((span, Deed::Altered(to))),
         }
@@ -214,14 +284,23 @@ impl Recorder {
         };
         let file = size.and_then(|_| descriptors::metadata(pid, fd));
         let has_grown_by = |count: usize| file.as_ref().map(|file| file.len()) == size.map(|size| size + count as u64);
-        let time = file.as_ref().map(|file| clock::nanoseconds(file.mtime(), file.mtime_nsec()));
+        let time = file
+            .as_ref()
+            .map(|file| clock::nanoseconds(file.mtime(), file.mtime_nsec()));
         // Whatever did not simply add to the end cannot be done again by printing.
-        let deed =
-            match usize::try_from(value).ok().filter(|&count| has_grown_by(count)).and_then(|count| bytes.get(..count))
-            {
-                Some(written) => Deed::Printed { to, fd, bytes: written.into(), time },
-                None => Deed::Altered(to),
-            };
+        let deed = match usize::try_from(value)
+            .ok()
+            .filter(|&count| has_grown_by(count))
+            .and_then(|count| bytes.get(..count))
+        {
+            Some(written) => Deed::Printed {
+                to,
+                fd,
+                bytes: written.into(),
+                time,
+            },
+            None => Deed::Altered(to),
+        };
         self.history.deeds.push((span, deed));
     }
 
@@ -229,15 +308,24 @@ impl Recorder {
         // A call that it died in may have taken effect.
         self.changing.remove(&pid);
         self.returned(pid, -1);
-        let Some(process) = self.processes.remove(&pid) else { return Ok(()) };
+        let Some(process) = self.processes.remove(&pid) else {
+            return Ok(());
+        };
         if matches!(status, Status::Signalled(signal) if signal != libc::SIGPIPE) {
             self.history.spoil(process.span, "one of its processes was killed");
         }
         for span in process.loaded.into_iter().rev() {
             self.history.forget(span);
-            let Some(start) = self.history.spans[span].start.take() else { continue };
-            let lingers = self.processes.values().any(|other| self.history.is_within(other.span, span));
-            let Span { parent, probe, program, .. } = self.history.spans[span];
+            let Some(start) = self.history.spans[span].start.take() else {
+                continue;
+            };
+            let lingers = self
+                .processes
+                .values()
+                .any(|other| self.history.is_within(other.span, span));
+            let Span {
+                parent, probe, program, ..
+            } = self.history.spans[span];
             if let Some(parent) = parent.filter(|_| probe.is_some()) {
                 match distil::probe(&self.history, (span, &start), status) {
                     Ok(_) if lingers => self.history.spoil(parent, "git leaves a process running"),
@@ -253,7 +341,14 @@ impl Recorder {
                     _ => distil::run(&mut self.history, (span, &start), self.scope, &mut self.writer)?,
                 };
                 match run {
-                    Ok(run) => self.save(span, start.invocation.key(), Run { exit_code: status.code(), ..run })?,
+                    Ok(run) => self.save(
+                        span,
+                        start.invocation.key(),
+                        Run {
+                            exit_code: status.code(),
+                            ..run
+                        },
+                    )?,
                     Err(_) if program == Program::Plain => {}
                     Err(why) => self.writer.refuse(start.invocation.key(), why),
                 }
@@ -263,12 +358,23 @@ impl Recorder {
     }
 
     fn save(&mut self, span: SpanId, key: Digest, mut run: Run) -> io::Result<()> {
-        let inner: Vec<Loose> = self.loose.extract_if(.., |loose| self.history.is_within(loose.span, span)).collect();
-        run.compiler_runs =
-            if run.scope == Scope::Compilers { 1 } else { inner.iter().map(|loose| loose.compiler_runs).sum() };
+        let inner: Vec<Loose> = self
+            .loose
+            .extract_if(.., |loose| self.history.is_within(loose.span, span))
+            .collect();
+        run.compiler_runs = if run.scope == Scope::Compilers {
+            1
+        } else {
+            inner.iter().map(|loose| loose.compiler_runs).sum()
+        };
         run.inner = inner.into_iter().map(|loose| (loose.key, loose.extent)).collect();
         let extent = self.writer.add(key, &run)?;
-        self.loose.push(Loose { span, key, extent, compiler_runs: run.compiler_runs });
+        self.loose.push(Loose {
+            span,
+            key,
+            extent,
+            compiler_runs: run.compiler_runs,
+        });
         Ok(())
     }
 }
@@ -284,7 +390,10 @@ fn relive(history: &mut History, span: SpanId, invocation: &Invocation, run: &Ru
             (fact.age.is_some(), Depth::AGE),
             (ordered.contains(&at), Depth::ORDER),
         ];
-        let depth = parts.into_iter().filter(|(is_known, _)| *is_known).fold(Depth::ENTRY, |sum, (_, part)| sum | part);
+        let depth = parts
+            .into_iter()
+            .filter(|(is_known, _)| *is_known)
+            .fold(Depth::ENTRY, |sum, (_, part)| sum | part);
         history.recall(span, path, depth);
         if fact.content.is_some() && fact.entry.is_directory() {
             history.list(span, path);
@@ -306,7 +415,10 @@ fn relive(history: &mut History, span: SpanId, invocation: &Invocation, run: &Ru
     }
     // What they looked at is not known, so nothing around them may be taken for independent of them.
     if !run.probes.is_empty() {
-        history.spoil(span, "a part that asks git or the host was replayed from another instance's build");
+        history.spoil(
+            span,
+            "a part that asks git or the host was replayed from another instance's build",
+        );
     }
     history.rearranged();
 }

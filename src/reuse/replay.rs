@@ -45,7 +45,11 @@ pub fn find(
 ) -> io::Result<Result<Hit, Miss>> {
     let (key, began) = (invocation.key(), clock::now());
     let Some(extents) = record.index.runs.get(&key).cloned() else {
-        let refusal = record.index.refusals.get(&key).map(|why| format!("it was not recorded: {why}"));
+        let refusal = record
+            .index
+            .refusals
+            .get(&key)
+            .map(|why| format!("it was not recorded: {why}"));
         let is_new = || (invocation.program == Program::Driver).then(|| "the base build has no such command".into());
         return Ok(Err(refusal.or_else(is_new)));
     };
@@ -53,19 +57,34 @@ pub fn find(
         Ok(context) => context,
         Err(why) => return Ok(Err(Some(why.into()))),
     };
-    let mut checker = Checker { invocation, hasher, seen: HashMap::new() };
+    let mut checker = Checker {
+        invocation,
+        hasher,
+        seen: HashMap::new(),
+    };
     let mut why = None;
     for extent in extents {
         let run = record.run(extent)?;
         if run.scope > scope {
             continue;
         }
-        if run.context != if run.scope == Scope::Compilers { context.for_compilers } else { context.whole } {
+        if run.context
+            != if run.scope == Scope::Compilers {
+                context.for_compilers
+            } else {
+                context.whole
+            }
+        {
             why.get_or_insert_with(|| "its environment differs".into());
             continue;
         }
         // Probes come last, as they cost the most.
-        let ask = |times| run.probes.iter().try_for_each(|probe| ask_again(probe, tracer)).map(|()| times);
+        let ask = |times| {
+            run.probes
+                .iter()
+                .try_for_each(|probe| ask_again(probe, tracer))
+                .map(|()| times)
+        };
         match checker.check(&run).and_then(ask) {
             Ok(times) => return Ok(Ok(Hit { run, times, began })),
             Err(difference) => why = Some(difference),
@@ -76,13 +95,25 @@ pub fn find(
 
 impl Checker<'_> {
     fn check(&mut self, run: &Run) -> Result<Vec<i64>, String> {
-        let times = run.facts.iter().map(|fact| self.holds(fact)).collect::<Result<Vec<_>, _>>()?;
-        let ranked: Vec<(usize, usize)> =
-            run.order.iter().enumerate().flat_map(|(rank, equals)| equals.iter().map(move |&at| (rank, at))).collect();
-        match ranked.windows(2).find(|pair| pair[0].0.cmp(&pair[1].0) != times[pair[0].1].cmp(&times[pair[1].1])) {
-            Some(&[(_, a), (_, b)]) => {
-                Err(format!("{} and {} were written in another order", run.facts[a].path, run.facts[b].path))
-            }
+        let times = run
+            .facts
+            .iter()
+            .map(|fact| self.holds(fact))
+            .collect::<Result<Vec<_>, _>>()?;
+        let ranked: Vec<(usize, usize)> = run
+            .order
+            .iter()
+            .enumerate()
+            .flat_map(|(rank, equals)| equals.iter().map(move |&at| (rank, at)))
+            .collect();
+        match ranked
+            .windows(2)
+            .find(|pair| pair[0].0.cmp(&pair[1].0) != times[pair[0].1].cmp(&times[pair[1].1]))
+        {
+            Some(&[(_, a), (_, b)]) => Err(format!(
+                "{} and {} were written in another order",
+                run.facts[a].path, run.facts[b].path
+            )),
             _ => Ok(times),
         }
     }
@@ -90,7 +121,10 @@ impl Checker<'_> {
     /// The path's time of modification, or how it differs.
     fn holds(&mut self, fact: &Fact) -> Result<i64, String> {
         let path = self.invocation.specialise(&fact.path);
-        let (seen, content) = self.seen.entry(path.to_owned()).or_insert_with(|| (Seen::at(path), None));
+        let (seen, content) = self
+            .seen
+            .entry(path.to_owned())
+            .or_insert_with(|| (Seen::at(path), None));
         let differs = |how: &str| Err(format!("{path} {how}"));
         match (&fact.entry, &seen.entry) {
             (before, now) if before == now => {}
@@ -105,7 +139,11 @@ impl Checker<'_> {
             };
         }
         if fact.size.is_some_and(|size| size != seen.size) || (fact.content.is_some() && fact.content != *content) {
-            return differs(if seen.entry.is_directory() { "has other entries" } else { "has changed" });
+            return differs(if seen.entry.is_directory() {
+                "has other entries"
+            } else {
+                "has changed"
+            });
         }
         if fact.age.is_some() && fact.age != Age::of(seen.modified) {
             return differs("has another time");
@@ -115,7 +153,12 @@ impl Checker<'_> {
 }
 
 fn ask_again(probe: &Probe, tracer: &Tracer) -> Result<(), String> {
-    match tracer.run_aside(&probe.executable, &probe.arguments, &probe.environment, &probe.directory) {
+    match tracer.run_aside(
+        &probe.executable,
+        &probe.arguments,
+        &probe.environment,
+        &probe.directory,
+    ) {
         Ok((status, output, errors)) if what_was_said(status, &output, &errors) == probe.said => Ok(()),
         _ => Err(format!("`{}` says something else", probe.arguments.join(" "))),
     }
@@ -129,8 +172,16 @@ impl Hit {
         (pid, invocation): (i32, &Invocation),
         tracer: &mut Tracer,
     ) -> io::Result<()> {
-        let changes = || self.run.changes.iter().map(|change| (invocation.specialise(&change.path), change));
-        let removed: BTreeSet<&str> = changes().filter(|(_, change)| change.removes).map(|(path, _)| path).collect();
+        let changes = || {
+            self.run
+                .changes
+                .iter()
+                .map(|change| (invocation.specialise(&change.path), change))
+        };
+        let removed: BTreeSet<&str> = changes()
+            .filter(|(_, change)| change.removes)
+            .map(|(path, _)| path)
+            .collect();
         // A directory goes after what it holds.
         for path in removed.into_iter().rev() {
             std::fs::remove_file(path).or_else(|_| std::fs::remove_dir(path))?;
@@ -165,8 +216,12 @@ fn produce(record: &Record, path: &str, change: &Change) -> io::Result<()> {
         }
         Some((Product::File { mode, content }, _)) => {
             let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-            let mut file =
-                std::fs::File::options().write(true).create(true).truncate(true).custom_flags(flags).open(path)?;
+            let mut file = std::fs::File::options()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .custom_flags(flags)
+                .open(path)?;
             file.write_all(&record.read(*content)?)?;
             file.set_permissions(PermissionsExt::from_mode(*mode))
         }

@@ -30,7 +30,11 @@ pub struct Foreign {
 
 impl Source {
     pub fn debian(suite: &str) -> Self {
-        Self { archive: None, suite: suite.to_owned(), components: vec!["main".into()] }
+        Self {
+            archive: None,
+            suite: suite.to_owned(),
+            components: vec!["main".into()],
+        }
     }
 
     pub fn is_flat(&self) -> bool {
@@ -53,7 +57,10 @@ impl Source {
 
     pub fn keyring(&self) -> Result<Keyring> {
         match &self.archive {
-            None => Ok(Keyring { keys: parse_keys(DEBIAN_KEYS.as_bytes()), owner: "a Debian archive key".into() }),
+            None => Ok(Keyring {
+                keys: parse_keys(DEBIAN_KEYS.as_bytes()),
+                owner: "a Debian archive key".into(),
+            }),
             Some(Foreign { keyring, .. }) => Keyring::read(keyring),
         }
     }
@@ -68,16 +75,33 @@ pub struct Keyring {
 fn parse_keys(bytes: &[u8]) -> Vec<SignedPublicKey> {
     let text = String::from_utf8_lossy(bytes);
     if !text.contains(ARMOR_START) {
-        return SignedPublicKey::from_bytes_many(bytes).into_iter().flatten().take(10_000).flatten().collect();
+        return SignedPublicKey::from_bytes_many(bytes)
+            .into_iter()
+            .flatten()
+            .take(10_000)
+            .flatten()
+            .collect();
     }
-    let keys = |(start, _)| SignedPublicKey::from_string_many(&text[start..]).ok().map(|(keys, _)| keys);
-    text.match_indices(ARMOR_START).filter_map(keys).flatten().take(10_000).flatten().collect()
+    let keys = |(start, _)| {
+        SignedPublicKey::from_string_many(&text[start..])
+            .ok()
+            .map(|(keys, _)| keys)
+    };
+    text.match_indices(ARMOR_START)
+        .filter_map(keys)
+        .flatten()
+        .take(10_000)
+        .flatten()
+        .collect()
 }
 
 impl Keyring {
     fn read(path: &Path) -> Result<Self> {
         let refuse = |why: &dyn std::fmt::Display| {
-            bad_input!("keyring {}: {why}; give the archive's public keys, as from `gpg --export`", path.display())
+            bad_input!(
+                "keyring {}: {why}; give the archive's public keys, as from `gpg --export`",
+                path.display()
+            )
         };
         let metadata = path.metadata().map_err(|error| refuse(&error))?;
         if !metadata.is_file() || metadata.len() > LARGEST_KEYRING {
@@ -85,13 +109,19 @@ impl Keyring {
         }
         match parse_keys(&std::fs::read(path).map_err(|error| refuse(&error))?) {
             keys if keys.is_empty() => Err(refuse(&"holds no OpenPGP public key")),
-            keys => Ok(Self { keys, owner: format!("a key in {}", path.display()) }),
+            keys => Ok(Self {
+                keys,
+                owner: format!("a key in {}", path.display()),
+            }),
         }
     }
 
     /// Succeeds if one of the keys, or of their subkeys, has signed `file`.
     pub fn check(&self, file: &str, signed: &Signed) -> Result<()> {
-        if self.keys.iter().any(|key| signed.is_by(key) || key.public_subkeys.iter().any(|subkey| signed.is_by(subkey)))
+        if self
+            .keys
+            .iter()
+            .any(|key| signed.is_by(key) || key.public_subkeys.iter().any(|subkey| signed.is_by(subkey)))
         {
             return Ok(());
         }

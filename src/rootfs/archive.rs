@@ -34,7 +34,10 @@ pub struct Whereabouts {
 }
 
 impl Whereabouts {
-    pub const DEBIAN: Self = Self { urls: Vec::new(), in_debian: true };
+    pub const DEBIAN: Self = Self {
+        urls: Vec::new(),
+        in_debian: true,
+    };
 }
 
 /// Reads no settings until something must be downloaded.
@@ -66,11 +69,19 @@ impl Archive {
     ) -> Result<T> {
         let (mirrors, downloader) = self.sources();
         let snapshots = variable("PROOFBOX_DEBIAN_SNAPSHOT").unwrap_or_else(|| SNAPSHOT_ARCHIVE.to_owned());
-        let snapshot =
-            format!("{}/{}T235959Z", snapshots.trim_end_matches('/'), date.unwrap_or("2999-12-31").replace('-', ""));
+        let snapshot = format!(
+            "{}/{}T235959Z",
+            snapshots.trim_end_matches('/'),
+            date.unwrap_or("2999-12-31").replace('-', "")
+        );
         let mut failures = String::new();
         let debians = mirrors.iter().chain([&snapshot]).filter(|_| whereabouts.in_debian);
-        for source in whereabouts.urls.iter().chain(debians).map(|source| source.trim().trim_end_matches('/')) {
+        for source in whereabouts
+            .urls
+            .iter()
+            .chain(debians)
+            .map(|source| source.trim().trim_end_matches('/'))
+        {
             match fetch(&|file, limit| downloader.get(&format!("{source}/{file}"), limit)) {
                 Ok(found) => return Ok(found),
                 Err(error) if error.to_string().starts_with(&without_login(source)) => {
@@ -106,26 +117,47 @@ fn apt_files(apt: &Path, name: &str) -> Vec<(std::path::PathBuf, String)> {
     let mut paths: Vec<_> = folder.flatten().map(|entry| entry.path()).collect();
     paths.sort();
     paths.insert(0, apt.join(name));
-    paths.into_iter().filter_map(|path| std::fs::read_to_string(&path).ok().map(|text| (path, text))).collect()
+    paths
+        .into_iter()
+        .filter_map(|path| std::fs::read_to_string(&path).ok().map(|text| (path, text)))
+        .collect()
 }
 
 /// The sources that carry a plain Debian release, in either of apt's two formats.
 fn apt_mirrors(apt: &Path) -> Vec<String> {
     let mut entries: Vec<(String, String)> = Vec::new();
     for (path, text) in apt_files(apt, "sources.list") {
-        let text: Vec<&str> =
-            text.lines().filter(|line| !line.trim_start().starts_with('#')).map(str::trim_end).collect();
+        let text: Vec<&str> = text
+            .lines()
+            .filter(|line| !line.trim_start().starts_with('#'))
+            .map(str::trim_end)
+            .collect();
         match path.extension().and_then(|extension| extension.to_str()) {
             Some("list") => entries.extend(text.iter().filter_map(|line| {
-                let line = line.trim_start().strip_prefix("deb")?.strip_prefix([' ', '\t'])?.trim_start();
-                let mut words = if line.starts_with('[') { line.split_once(']')?.1 } else { line }.split_whitespace();
+                let line = line
+                    .trim_start()
+                    .strip_prefix("deb")?
+                    .strip_prefix([' ', '\t'])?
+                    .trim_start();
+                let mut words = if line.starts_with('[') {
+                    line.split_once(']')?.1
+                } else {
+                    line
+                }
+                .split_whitespace();
                 Some((words.next()?.to_owned(), words.next()?.to_owned()))
             })),
             Some("sources") => {
                 for stanza in
                     super::index::stanzas(&text.join("\n")).filter(|stanza| stanza.get("Enabled") != Some("no"))
                 {
-                    let words = |name| stanza.get(name).unwrap_or_default().split_whitespace().map(str::to_owned);
+                    let words = |name| {
+                        stanza
+                            .get(name)
+                            .unwrap_or_default()
+                            .split_whitespace()
+                            .map(str::to_owned)
+                    };
                     entries
                         .extend(words("URIs").flat_map(|uri| words("Suites").map(move |suite| (uri.clone(), suite))));
                 }
@@ -133,16 +165,31 @@ fn apt_mirrors(apt: &Path) -> Vec<String> {
             _ => {}
         }
     }
-    const RELEASES: [&str; 10] =
-        ["buster", "bullseye", "bookworm", "trixie", "forky", "sid", "oldstable", "stable", "testing", "unstable"];
+    const RELEASES: [&str; 10] = [
+        "buster",
+        "bullseye",
+        "bookworm",
+        "trixie",
+        "forky",
+        "sid",
+        "oldstable",
+        "stable",
+        "testing",
+        "unstable",
+    ];
     let mut mirrors = Vec::new();
-    for (uri, _) in entries.into_iter().filter(|(_, suite)| RELEASES.contains(&suite.as_str())) {
+    for (uri, _) in entries
+        .into_iter()
+        .filter(|(_, suite)| RELEASES.contains(&suite.as_str()))
+    {
         let listed = match uri.strip_prefix("mirror+file:") {
             Some(list) => std::fs::read_to_string(list).unwrap_or_default(),
             None => uri,
         };
         for uri in listed.lines().filter_map(|line| line.split_whitespace().next()) {
-            if ["http:", "https:", "file:"].iter().any(|scheme| uri.starts_with(scheme))
+            if ["http:", "https:", "file:"]
+                .iter()
+                .any(|scheme| uri.starts_with(scheme))
                 && !mirrors.iter().any(|known| known == uri)
             {
                 mirrors.push(uri.to_owned());
@@ -156,10 +203,16 @@ fn apt_mirrors(apt: &Path) -> Vec<String> {
 
 fn apt_proxy(apt: &Path) -> Option<String> {
     let files = apt_files(apt, "apt.conf");
-    let mut settings =
-        files.iter().flat_map(|(_, text)| text.lines()).filter_map(|line| line.trim().split_once(char::is_whitespace));
+    let mut settings = files
+        .iter()
+        .flat_map(|(_, text)| text.lines())
+        .filter_map(|line| line.trim().split_once(char::is_whitespace));
     let (_, value) = settings.rfind(|(name, _)| name.eq_ignore_ascii_case("Acquire::http::Proxy"))?;
-    value.split('"').nth(1).filter(|proxy| proxy.contains("://")).map(str::to_owned)
+    value
+        .split('"')
+        .nth(1)
+        .filter(|proxy| proxy.contains("://"))
+        .map(str::to_owned)
 }
 
 #[cfg(test)]
@@ -192,7 +245,12 @@ mod tests {
         );
         assert_eq!(
             apt_mirrors(apt.path()),
-            ["http://a.test/debian", "http://b.test/debian/", "http://c.test/debian", "https://vendor.test/apt"]
+            [
+                "http://a.test/debian",
+                "http://b.test/debian/",
+                "http://c.test/debian",
+                "https://vendor.test/apt"
+            ]
         );
         assert_eq!(apt_proxy(apt.path()).as_deref(), Some("http://p.test:3142"));
     }

@@ -11,7 +11,17 @@ use super::lock::Package;
 use crate::base::digest::Digest;
 use crate::tree;
 
-const TOOLS: [&str; 9] = ["cpp", "g++", "gcc", "gcc-ar", "gcc-nm", "gcc-ranlib", "gcov", "gcov-dump", "gcov-tool"];
+const TOOLS: [&str; 9] = [
+    "cpp",
+    "g++",
+    "gcc",
+    "gcc-ar",
+    "gcc-nm",
+    "gcc-ranlib",
+    "gcov",
+    "gcov-dump",
+    "gcov-tool",
+];
 const ALIASES: [(&str, &str); 2] = [("c++", "g++"), ("cc", "gcc")];
 const PREFIXES: [&str; 2] = ["", "x86_64-linux-gnu-"];
 
@@ -24,7 +34,11 @@ impl TryFrom<String> for Compiler {
     type Error = String;
 
     fn try_from(name: String) -> Result<Self, String> {
-        let major = name.trim().to_ascii_lowercase().strip_prefix("gcc-").and_then(|major| major.parse().ok());
+        let major = name
+            .trim()
+            .to_ascii_lowercase()
+            .strip_prefix("gcc-")
+            .and_then(|major| major.parse().ok());
         major
             .map(Self)
             .ok_or_else(|| format!("{name:?} is not a compiler; write GCC's major version, as in \"gcc-11\""))
@@ -49,9 +63,13 @@ impl Compiler {
     }
 
     pub(super) fn links(self) -> Vec<(String, String)> {
-        let prefixed = PREFIXES.iter().flat_map(|prefix| TOOLS.map(|tool| (format!("{prefix}{tool}"), tool)));
+        let prefixed = PREFIXES
+            .iter()
+            .flat_map(|prefix| TOOLS.map(|tool| (format!("{prefix}{tool}"), tool)));
         let names = prefixed.chain(ALIASES.map(|(alias, tool)| (alias.to_owned(), tool)));
-        names.map(|(name, tool)| (format!("usr/bin/{name}"), format!("{tool}-{}", self.0))).collect()
+        names
+            .map(|(name, tool)| (format!("usr/bin/{name}"), format!("{tool}-{}", self.0)))
+            .collect()
     }
 
     pub(super) fn key(self) -> Digest {
@@ -62,7 +80,11 @@ impl Compiler {
     pub(super) fn write_links(self, out: &mut dyn Write) -> io::Result<()> {
         let mut tar = tar::Builder::new(out);
         for directory in ["usr", "usr/bin"] {
-            tar.append_data(&mut tree::header(EntryType::Directory, 0o755, 0), directory, io::empty())?;
+            tar.append_data(
+                &mut tree::header(EntryType::Directory, 0o755, 0),
+                directory,
+                io::empty(),
+            )?;
         }
         for (name, target) in self.links() {
             tar.append_link(&mut tree::header(EntryType::Symlink, 0o777, 0), name, target)?;

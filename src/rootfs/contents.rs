@@ -36,7 +36,9 @@ impl Contents {
         let fetched = builder.archive.first(&Whereabouts::DEBIAN, None, |get| {
             let (release, mut kept, mut line) = (Release::fetch(get, &source, &keyring)?, String::new(), Vec::new());
             for name in LISTS {
-                let packed = builder.store.blob(release.listing(name)?.0, || release.file(get, name))?;
+                let packed = builder
+                    .store
+                    .blob(release.listing(name)?.0, || release.file(get, name))?;
                 let mut lines = BufReader::with_capacity(1 << 16, download::decompress(name, &packed)?);
                 while lines.read_until(b'\n', &mut line)? > 0 {
                     if KEPT.iter().any(|folder| line.starts_with(folder.as_bytes())) {
@@ -54,10 +56,14 @@ impl Contents {
     /// The package with a file for which `is_wanted` holds. The plainest path wins, and then the shortest name.
     pub fn provider(&self, is_wanted: impl Fn(&str) -> bool) -> Option<&str> {
         let entries = self.0.lines().filter_map(|line| line.rsplit_once(' '));
-        let found = entries.map(|(path, packages)| (path.trim_end(), packages)).filter(|(path, _)| is_wanted(path));
+        let found = entries
+            .map(|(path, packages)| (path.trim_end(), packages))
+            .filter(|(path, _)| is_wanted(path));
         let ranked = found.flat_map(|(path, packages)| {
             let depth = path.replace("/x86_64-linux-gnu/", "/").matches('/').count();
-            packages.split(',').filter_map(move |it| it.rsplit('/').next().map(|name| (depth, name.len(), name)))
+            packages
+                .split(',')
+                .filter_map(move |it| it.rsplit('/').next().map(|name| (depth, name.len(), name)))
         });
         ranked.min().map(|(_, _, name)| name)
     }

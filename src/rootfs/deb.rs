@@ -36,10 +36,20 @@ impl Deb {
     /// The same package without compression. We decompress on every core; dpkg would do it on one.
     pub fn to_uncompressed(&self) -> Result<Vec<u8>> {
         let mut out = MAGIC.to_vec();
-        for (name, content) in
-            [("debian-binary", &b"2.0\n"[..]), ("control.tar", &self.control), ("data.tar", &self.data)]
-        {
-            writeln!(out, "{name:<16}{:<12}{:<6}{:<6}{:<8}{:<10}`", 0, 0, 0, 100644, content.len())?;
+        for (name, content) in [
+            ("debian-binary", &b"2.0\n"[..]),
+            ("control.tar", &self.control),
+            ("data.tar", &self.data),
+        ] {
+            writeln!(
+                out,
+                "{name:<16}{:<12}{:<6}{:<6}{:<8}{:<10}`",
+                0,
+                0,
+                0,
+                100644,
+                content.len()
+            )?;
             out.extend(content);
             out.resize(out.len().next_multiple_of(2), b'\n');
         }

@@ -60,7 +60,11 @@ impl Rootfs {
             }
             LockFile::Shipped(_) => Vec::new(),
         };
-        self.levels().into_iter().flat_map(files).filter(|path| path.is_file()).collect()
+        self.levels()
+            .into_iter()
+            .flat_map(files)
+            .filter(|path| path.is_file())
+            .collect()
     }
 }
 
@@ -70,7 +74,12 @@ fn has_same_packages(a: &Locked, b: &Locked) -> bool {
 
 impl Builder<'_> {
     fn made_locks(&self, rootfs: &Rootfs) -> Result<Vec<Locked>> {
-        Ok(self.locks(rootfs, true)?.into_iter().flatten().map(|(_, locked)| locked).collect())
+        Ok(self
+            .locks(rootfs, true)?
+            .into_iter()
+            .flatten()
+            .map(|(_, locked)| locked)
+            .collect())
     }
 
     /// Built layers do not count, since a collection may take them. What has no lock yet is locked first.
@@ -79,7 +88,12 @@ impl Builder<'_> {
         let mut whereabouts = BTreeMap::new();
         let mut add = |locked: Locked, from: Whereabouts| {
             whereabouts.extend(locked.packages.iter().map(|package| (package.sha256, from.clone())));
-            packages.extend(locked.packages.iter().map(|package| (package.sha256, package.pinned(&locked.date))))
+            packages.extend(
+                locked
+                    .packages
+                    .iter()
+                    .map(|package| (package.sha256, package.pinned(&locked.date))),
+            )
         };
         for rootfs in all {
             self.locks(rootfs, true)?
@@ -91,7 +105,10 @@ impl Builder<'_> {
             {
                 images.insert(name);
             }
-            let key = rootfs.downloads.key().filter(|&key| self.store.find_layer(Kind::Rootfs, key).is_none());
+            let key = rootfs
+                .downloads
+                .key()
+                .filter(|&key| self.store.find_layer(Kind::Rootfs, key).is_none());
             downloads.extend(key.map(|key| (key, &rootfs.downloads)));
         }
         if self.options.backend == Backend::Vm {
@@ -103,22 +120,39 @@ impl Builder<'_> {
         })?
         .into_iter();
         packages.retain(|_| is_stored.next() == Some(false));
-        Ok(Missing { packages, downloads, images, whereabouts })
+        Ok(Missing {
+            packages,
+            downloads,
+            images,
+            whereabouts,
+        })
     }
 
     /// Each file is kept as soon as it is whole, so that a second try begins where the first ended. Images are left
     /// to [`Self::keep_image`].
     pub fn fetch(&self, missing: &Missing) -> Result<()> {
         let fetch = |package: &Pinned| {
-            self.archive.file_from(&missing.whereabouts[&package.sha256], self.store, package, install::CURE).map(drop)
+            self.archive
+                .file_from(
+                    &missing.whereabouts[&package.sha256],
+                    self.store,
+                    package,
+                    install::CURE,
+                )
+                .map(drop)
         };
         parallel::try_map(&missing.packages, install::DOWNLOADS_AT_ONCE, fetch)?;
-        missing.downloads.iter().try_for_each(|(&key, downloads)| self.downloads_layer(key, downloads).map(drop))
+        missing
+            .downloads
+            .iter()
+            .try_for_each(|(&key, downloads)| self.downloads_layer(key, downloads).map(drop))
     }
 
     /// A file that a recipe does not pin is stored nowhere else.
     pub(super) fn downloads_layer(&self, key: Digest, downloads: &Downloads) -> Result<Digest> {
-        let layer = self.store.layer(Kind::Rootfs, key, |out| downloads.write_layer(self.store, out))?;
+        let layer = self
+            .store
+            .layer(Kind::Rootfs, key, |out| downloads.write_layer(self.store, out))?;
         // It fails in a store that is only for reading, which nobody collects either.
         let _ = self.store.keep_as_fetched(vec![layer]);
         Ok(layer)
@@ -127,8 +161,16 @@ impl Builder<'_> {
     /// Builds it if need be.
     pub fn freeze(&self, rootfs: &Rootfs) -> Result<Frozen> {
         // Whether this store keeps it is no part of what it is.
-        let image = rootfs.image().map(|name| self.image(name)).transpose()?.map(Image::into_kept);
-        Ok(Frozen { layers: self.build(rootfs)?.0, locks: self.made_locks(rootfs)?, image })
+        let image = rootfs
+            .image()
+            .map(|name| self.image(name))
+            .transpose()?
+            .map(Image::into_kept);
+        Ok(Frozen {
+            layers: self.build(rootfs)?.0,
+            locks: self.made_locks(rootfs)?,
+            image,
+        })
     }
 
     /// `None` unless the backend needs one.
@@ -142,9 +184,17 @@ impl Builder<'_> {
     /// packages or installs them in another way.
     pub fn adopt(&self, rootfs: &Rootfs, frozen: &Frozen) -> Result<()> {
         let levels = Vec::from_iter(rootfs.levels().into_iter().filter(|level| level.needs_a_lock()));
-        let differs = || format!("the bundle's {} is made up in another way than this release's", rootfs.name);
+        let differs = || {
+            format!(
+                "the bundle's {} is made up in another way than this release's",
+                rootfs.name
+            )
+        };
         let image = frozen.image.as_ref();
-        ensure!(levels.len() == frozen.locks.len() && rootfs.image() == image.map(|image| &image.name), differs());
+        ensure!(
+            levels.len() == frozen.locks.len() && rootfs.image() == image.map(|image| &image.name),
+            differs()
+        );
         let (mut below, mut built) = (Vec::new(), image.map(Image::built).unwrap_or_default());
         let mut layers = frozen.layers.iter().skip(built.0.len());
         let mut name_next = |key, built: &mut Built| {
@@ -156,14 +206,21 @@ impl Builder<'_> {
             Ok(())
         };
         for (level, locked) in levels.into_iter().zip(&frozen.locks) {
-            let locked = Locked { request: request(level, image, &below), ..locked.clone() };
+            let locked = Locked {
+                request: request(level, image, &below),
+                ..locked.clone()
+            };
             self.adopt_lock(level, &locked, &built)?;
             if !locked.packages.is_empty() {
                 name_next(install::key(&locked, &built), &mut built)?;
             }
             below.push((level, locked));
         }
-        let mut extras = rootfs.linked.map(Compiler::key).into_iter().chain(rootfs.downloads.key());
+        let mut extras = rootfs
+            .linked
+            .map(Compiler::key)
+            .into_iter()
+            .chain(rootfs.downloads.key());
         extras.try_for_each(|key| name_next(key, &mut built))?;
         ensure!(built.0 == frozen.layers, differs());
         Ok(())
@@ -178,7 +235,10 @@ impl Builder<'_> {
             }
             _ => {}
         }
-        notice::say(format!("in this store, {} now has the bundle's packages of {}", level.name, locked.date));
+        notice::say(format!(
+            "in this store, {} now has the bundle's packages of {}",
+            level.name, locked.date
+        ));
         level.lock_file.override_in(self.store, locked)
     }
 
@@ -186,8 +246,17 @@ impl Builder<'_> {
         if has_same_packages(&self.kernel_lock()?, locked) {
             return Ok(());
         }
-        notice::say(format!("in this store, the VM now has the bundle's kernel of {}", locked.date));
-        kernel::lock_file().override_in(self.store, &Locked { request: kernel::request(), ..locked.clone() })
+        notice::say(format!(
+            "in this store, the VM now has the bundle's kernel of {}",
+            locked.date
+        ));
+        kernel::lock_file().override_in(
+            self.store,
+            &Locked {
+                request: kernel::request(),
+                ..locked.clone()
+            },
+        )
     }
 }
 

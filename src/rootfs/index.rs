@@ -50,13 +50,21 @@ impl Release {
             "InRelease is signed, but for another release than {suite}"
         );
         let date = day(release.get("Date").unwrap_or_default()).context("InRelease has no date")?;
-        Ok(Self { folder, date, sums: release.get("SHA256").unwrap_or_default().to_owned() })
+        Ok(Self {
+            folder,
+            date,
+            sums: release.get("SHA256").unwrap_or_default().to_owned(),
+        })
     }
 
     /// The list of packages in `folder`, in the smallest form that is signed; `None` if none is.
     fn packages(&self, get: Get, folder: &str) -> Result<Option<String>> {
-        let mut forms = ["Packages.xz", "Packages.gz", "Packages"].map(|name| format!("{folder}{name}")).into_iter();
-        let Some(name) = forms.find(|name| self.listing(name).is_ok()) else { return Ok(None) };
+        let mut forms = ["Packages.xz", "Packages.gz", "Packages"]
+            .map(|name| format!("{folder}{name}"))
+            .into_iter();
+        let Some(name) = forms.find(|name| self.listing(name).is_ok()) else {
+            return Ok(None);
+        };
         let (packed, mut text) = (self.file(get, &name)?, Vec::new());
         Allowance::for_packed(packed.len() as u64)?.copy(tree::decompressed(&packed[..])?, &mut text)?;
         Ok(Some(String::from_utf8_lossy(&text).into_owned()))
@@ -70,8 +78,11 @@ impl Release {
         for component in &source.components {
             let native = self.packages(get, &format!("{component}/binary-amd64/"))?;
             // Debian's list for amd64 has these too.
-            let common =
-                if source.archive.is_some() { self.packages(get, &format!("{component}/binary-all/"))? } else { None };
+            let common = if source.archive.is_some() {
+                self.packages(get, &format!("{component}/binary-all/"))?
+            } else {
+                None
+            };
             ensure!(
                 native.is_some() || common.is_some(),
                 "InRelease lists no packages of a component {component} for amd64"
@@ -83,7 +94,10 @@ impl Release {
 
     /// A file's SHA-256 and size.
     pub fn listing(&self, name: &str) -> Result<(Digest, u64)> {
-        let mut lines = self.sums.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+        let mut lines = self
+            .sums
+            .lines()
+            .map(|line| line.split_whitespace().collect::<Vec<_>>());
         let words = lines.find(|words| words.get(2) == Some(&name));
         let words = words.with_context(|| format!("InRelease does not list {name}"))?;
         Ok((words[0].parse()?, words[1].parse()?))
@@ -92,7 +106,10 @@ impl Release {
     pub fn file(&self, get: Get, name: &str) -> Result<Vec<u8>> {
         let (sha256, size) = self.listing(name)?;
         let bytes = get(&format!("{}{name}", self.folder), size)?;
-        ensure!(Digest::of(&bytes) == sha256, "{name} is not the file that InRelease signs");
+        ensure!(
+            Digest::of(&bytes) == sha256,
+            "{name} is not the file that InRelease signs"
+        );
         Ok(bytes)
     }
 }
@@ -103,15 +120,26 @@ impl Index {
         for source in sources {
             let (keyring, suite) = (source.keyring()?, &source.suite);
             let urls = Vec::from_iter(source.archive.iter().map(|own| own.url.clone()));
-            let fetched = archive.first(&Whereabouts { in_debian: urls.is_empty(), urls }, None, |get| {
-                let release = Release::fetch(get, source, &keyring)?;
-                Ok((release.all_packages(get, source)?, release.date))
-            });
+            let fetched = archive.first(
+                &Whereabouts {
+                    in_debian: urls.is_empty(),
+                    urls,
+                },
+                None,
+                |get| {
+                    let release = Release::fetch(get, source, &keyring)?;
+                    Ok((release.all_packages(get, source)?, release.date))
+                },
+            );
             let (list, date) = fetched.map_err(|failures| match source.archive {
                 None => anyhow!("no source has a signed Debian {suite}:{failures}Name a mirror in PROOFBOX_DEBIAN_MIRROR."),
                 Some(_) => anyhow!("the archive has no signed {suite}:{failures}Check the definition's `archive`, `suite`, `components` and `keyring`."),
             })?;
-            let newest = if source.archive.is_none() { &mut debians_date } else { &mut own_date };
+            let newest = if source.archive.is_none() {
+                &mut debians_date
+            } else {
+                &mut own_date
+            };
             *newest = newest.take().max(Some(date));
             lists.push(list);
         }
@@ -136,9 +164,18 @@ impl Index {
                 .get(name)
                 .is_none_or(|known| version::compare_debian(&known.package.version, &package.version).is_lt())
             {
-                let depends = ["Pre-Depends", "Depends"].map(|name| stanza.get(name).unwrap_or_default()).join(",");
+                let depends = ["Pre-Depends", "Depends"]
+                    .map(|name| stanza.get(name).unwrap_or_default())
+                    .join(",");
                 let provides = stanza.get("Provides").unwrap_or_default().to_owned();
-                entries.insert(name.to_owned(), Entry { package, depends, provides });
+                entries.insert(
+                    name.to_owned(),
+                    Entry {
+                        package,
+                        depends,
+                        provides,
+                    },
+                );
             }
         }
         Ok(Self { date, entries })
@@ -156,7 +193,9 @@ fn signed_text(get: Get, source: &Source, keyring: &Keyring) -> Result<String> {
         }
         // Some small archives have only the older form.
         Err(error) if source.archive.is_some() => {
-            let Ok(release) = get("Release", LARGEST_RELEASE_FILE) else { return Err(error) };
+            let Ok(release) = get("Release", LARGEST_RELEASE_FILE) else {
+                return Err(error);
+            };
             let signatures = get("Release.gpg", LARGEST_RELEASE_FILE)?;
             let (signatures, _) =
                 DetachedSignature::from_reader_many(&signatures[..]).context("Release.gpg is not a signature")?;
@@ -171,9 +210,16 @@ fn signed_text(get: Get, source: &Source, keyring: &Keyring) -> Result<String> {
 
 /// From `Sat, 09 Aug 2025 09:16:30 UTC`.
 fn day(date: &str) -> Option<String> {
-    const MONTHS: [&str; 12] = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
-    let [_, day, month, year, ..] = date.split_whitespace().collect::<Vec<_>>()[..] else { return None };
-    Some(format!("{year}-{:02}-{day:0>2}", MONTHS.iter().position(|name| *name == month)? + 1))
+    const MONTHS: [&str; 12] = [
+        "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec",
+    ];
+    let [_, day, month, year, ..] = date.split_whitespace().collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    Some(format!(
+        "{year}-{:02}-{day:0>2}",
+        MONTHS.iter().position(|name| *name == month)? + 1
+    ))
 }
 
 /// One paragraph of a Debian control file.
@@ -181,7 +227,10 @@ pub struct Stanza<'a>(Vec<(&'a str, &'a str)>);
 
 impl<'a> Stanza<'a> {
     pub fn get(&self, name: &str) -> Option<&'a str> {
-        self.0.iter().find(|(field, _)| field.eq_ignore_ascii_case(name)).map(|(_, value)| *value)
+        self.0
+            .iter()
+            .find(|(field, _)| field.eq_ignore_ascii_case(name))
+            .map(|(_, value)| *value)
     }
 
     pub fn is_for_this_machine(&self) -> bool {
@@ -190,14 +239,23 @@ impl<'a> Stanza<'a> {
 }
 
 pub fn stanzas(text: &str) -> impl Iterator<Item = Stanza<'_>> {
-    text.split("\n\n").filter(|paragraph| !paragraph.trim().is_empty()).map(|paragraph| {
-        // A field runs on through the indented lines after it.
-        let ends =
-            paragraph.match_indices('\n').map(|(at, _)| at).filter(|at| !paragraph[at + 1..].starts_with([' ', '\t']));
-        let mut start = 0;
-        let fields = ends.chain([paragraph.len()]).map(|end| &paragraph[std::mem::replace(&mut start, end)..end]);
-        Stanza(
-            fields.filter_map(|field| field.split_once(':')).map(|(name, value)| (name.trim(), value.trim())).collect(),
-        )
-    })
+    text.split("\n\n")
+        .filter(|paragraph| !paragraph.trim().is_empty())
+        .map(|paragraph| {
+            // A field runs on through the indented lines after it.
+            let ends = paragraph
+                .match_indices('\n')
+                .map(|(at, _)| at)
+                .filter(|at| !paragraph[at + 1..].starts_with([' ', '\t']));
+            let mut start = 0;
+            let fields = ends
+                .chain([paragraph.len()])
+                .map(|end| &paragraph[std::mem::replace(&mut start, end)..end]);
+            Stanza(
+                fields
+                    .filter_map(|field| field.split_once(':'))
+                    .map(|(name, value)| (name.trim(), value.trim()))
+                    .collect(),
+            )
+        })
 }

@@ -34,7 +34,11 @@ fn script(below: &Built) -> &'static str {
 }
 
 pub fn key(locked: &Locked, below: &Built) -> Digest {
-    let packages: Vec<_> = locked.packages.iter().map(|package| (package.sha256, package.essential)).collect();
+    let packages: Vec<_> = locked
+        .packages
+        .iter()
+        .map(|package| (package.sha256, package.essential))
+        .collect();
     Digest::of_json(&("rootfs", REVISION, script(below), &below.0, packages))
 }
 
@@ -42,11 +46,25 @@ pub fn install(builder: &Builder, level: &Rootfs, locked: &Locked, below: &Built
     let (store, name, whereabouts) = (builder.store, &level.name, level.whereabouts());
     let layers = below.unpack(store)?;
     // Generous, since an emulated machine may have to do it.
-    let spec = builder.spec(layers.clone(), Limits { timeout: 4.0 * 3600.0, ..Limits::default() })?;
+    let spec = builder.spec(
+        layers.clone(),
+        Limits {
+            timeout: 4.0 * 3600.0,
+            ..Limits::default()
+        },
+    )?;
     // A host that cannot make a sandbox should say so before the download, not after.
     let mut sandbox = Sandbox::create(&spec)?;
-    let missing: Vec<&Package> = locked.packages.iter().filter(|package| !store.has_blob(package.sha256)).collect();
-    let fetch = |package: &Package| builder.archive.file_from(&whereabouts, store, &package.pinned(&locked.date), CURE);
+    let missing: Vec<&Package> = locked
+        .packages
+        .iter()
+        .filter(|package| !store.has_blob(package.sha256))
+        .collect();
+    let fetch = |package: &Package| {
+        builder
+            .archive
+            .file_from(&whereabouts, store, &package.pinned(&locked.date), CURE)
+    };
     if !missing.is_empty() {
         let size = show_size(missing.iter().map(|package| package.size).sum());
         notice::say(format!("downloading {} packages ({size}) for {name}", missing.len()));
@@ -68,7 +86,9 @@ pub fn install(builder: &Builder, level: &Rootfs, locked: &Locked, below: &Built
                 [only] => tree::subtract(whole, only, &mut *out)?,
                 several => {
                     let merged = store.temporary_directory()?;
-                    several.iter().try_for_each(|layer| tree::copy_layer(layer, merged.path(), None, &[]))?;
+                    several
+                        .iter()
+                        .try_for_each(|layer| tree::copy_layer(layer, merged.path(), None, &[]))?;
                     tree::subtract(whole, merged.path(), &mut *out)?;
                 }
             }
@@ -88,7 +108,11 @@ fn send_packages(
 ) -> Result<()> {
     let mut tar = tar::Builder::new(out);
     for name in MERGED.into_iter().filter(|_| from_nothing) {
-        tar.append_link(&mut tree::header(EntryType::Symlink, 0o777, 0), name, Path::new("usr").join(name))?;
+        tar.append_link(
+            &mut tree::header(EntryType::Symlink, 0o777, 0),
+            name,
+            Path::new("usr").join(name),
+        )?;
     }
     let mut largest_first: Vec<&Package> = packages.iter().collect();
     largest_first.sort_by_key(|package| std::cmp::Reverse(package.size));
@@ -105,7 +129,11 @@ fn send_packages(
             let folder = if package.essential { "essential" } else { "other" };
             let bytes = deb.to_uncompressed()?;
             let mut header = tree::header(EntryType::Regular, 0o644, bytes.len() as u64);
-            tar.append_data(&mut header, format!("packages/{folder}/{}.deb", package.name.0), &bytes[..])?;
+            tar.append_data(
+                &mut header,
+                format!("packages/{folder}/{}.deb", package.name.0),
+                &bytes[..],
+            )?;
             if package.essential {
                 append_merged(&mut tar, &deb.data)?;
             }
@@ -119,7 +147,11 @@ fn send_packages(
 fn append_merged(tar: &mut tar::Builder<impl Write>, data: &[u8]) -> Result<()> {
     let merged = |path: &Path| -> io::Result<PathBuf> {
         let path: PathBuf = tree::confined(path)?.iter().collect();
-        Ok(if MERGED.iter().any(|name| path.starts_with(name)) { Path::new("usr").join(path) } else { path })
+        Ok(if MERGED.iter().any(|name| path.starts_with(name)) {
+            Path::new("usr").join(path)
+        } else {
+            path
+        })
     };
     for entry in tar::Archive::new(data).entries()? {
         let mut entry = entry?;

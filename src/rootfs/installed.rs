@@ -22,12 +22,19 @@ fn read(layers: &[PathBuf], path: &str) -> Option<String> {
     let (name, parents) = parts.split_last()?;
     let open = |layer: &PathBuf| {
         let folder = tree::descend(tree::open_root(layer).ok()?, parents, false, None).ok()?;
-        let opened =
-            rustix::fs::openat(folder, *name, OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty());
+        let opened = rustix::fs::openat(
+            folder,
+            *name,
+            OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+            Mode::empty(),
+        );
         Some(opened).filter(|opened| !matches!(opened, Err(rustix::io::Errno::NOENT)))
     };
     let mut bytes = Vec::new();
-    std::fs::File::from(layers.iter().rev().find_map(open)?.ok()?).take(LARGEST_FILE).read_to_end(&mut bytes).ok()?;
+    std::fs::File::from(layers.iter().rev().find_map(open)?.ok()?)
+        .take(LARGEST_FILE)
+        .read_to_end(&mut bytes)
+        .ok()?;
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
@@ -38,17 +45,37 @@ pub fn packages(image: &Reference, layers: &[PathBuf]) -> Result<Vec<Package>> {
     let installed = stanzas(&status).filter(|stanza| stanza.get("Status").is_some_and(|it| it.ends_with(" installed")));
     let native = installed.filter(|stanza| stanza.is_for_this_machine());
     let package = |stanza: super::index::Stanza| {
-        let (name, version) = (stanza.get("Package")?.to_owned().try_into().ok()?, stanza.get("Version")?.to_owned());
-        Some(Package { name, version, essential: false, file: String::new(), size: 0, sha256: Digest::of("") })
+        let (name, version) = (
+            stanza.get("Package")?.to_owned().try_into().ok()?,
+            stanza.get("Version")?.to_owned(),
+        );
+        Some(Package {
+            name,
+            version,
+            essential: false,
+            file: String::new(),
+            size: 0,
+            sha256: Digest::of(""),
+        })
     };
     Ok(native.filter_map(package).collect())
 }
 
 /// The release that an image of Debian says it is.
 pub fn debian_suite(image: &Reference, layers: &[PathBuf]) -> Result<String> {
-    let release =
-        ["etc/os-release", "usr/lib/os-release"].iter().find_map(|path| read(layers, path)).unwrap_or_default();
-    let value = |name| Some(release.lines().find_map(|line| line.strip_prefix(name))?.trim().trim_matches(['"', '\'']));
+    let release = ["etc/os-release", "usr/lib/os-release"]
+        .iter()
+        .find_map(|path| read(layers, path))
+        .unwrap_or_default();
+    let value = |name| {
+        Some(
+            release
+                .lines()
+                .find_map(|line| line.strip_prefix(name))?
+                .trim()
+                .trim_matches(['"', '\'']),
+        )
+    };
     let suite = value("VERSION_CODENAME=").filter(|suite| value("ID=") == Some("debian") && is_debian_name(suite));
     suite.map(str::to_owned).ok_or_else(|| {
         bad_input!("{image} is not a Debian release; to add packages, write a definition with it as `base`, and `suite`, `archive` and `keyring`")

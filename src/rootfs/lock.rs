@@ -51,7 +51,13 @@ pub struct Package {
 impl Package {
     pub fn pinned(&self, date: &str) -> Pinned {
         let label = format!("package {} {}", self.name.0, self.version);
-        Pinned { label, file: self.file.clone(), size: self.size, sha256: self.sha256, date: date.to_owned() }
+        Pinned {
+            label,
+            file: self.file.clone(),
+            size: self.size,
+            sha256: self.sha256,
+            date: date.to_owned(),
+        }
     }
 }
 
@@ -70,7 +76,12 @@ pub enum LockFile {
 
 impl LockFile {
     pub fn shipped(files: &'static [(&'static str, &'static str)], name: &str) -> Self {
-        Self::Shipped(files.iter().copied().find(|(file, _)| file.strip_suffix(".lock") == Some(name)))
+        Self::Shipped(
+            files
+                .iter()
+                .copied()
+                .find(|(file, _)| file.strip_suffix(".lock") == Some(name)),
+        )
     }
 
     pub fn beside(definition: &Path) -> Self {
@@ -126,8 +137,13 @@ impl LockFile {
         let key = Self::override_key(&text, &locked.request);
         store.remove_reference(Kind::Lock, key);
         if let Self::Path(path) = self {
-            let identity =
-                |lock: &Locked| (lock.request.suite.clone(), lock.request.base.clone(), lock.request.requested.clone());
+            let identity = |lock: &Locked| {
+                (
+                    lock.request.suite.clone(),
+                    lock.request.base.clone(),
+                    lock.request.requested.clone(),
+                )
+            };
             let mut locks = self.parse(&text)?;
             locks.retain(|other| identity(other) != identity(locked));
             locks.push(locked.clone());
@@ -160,9 +176,27 @@ impl fmt::Display for LockFile {
 fn render(locks: &[Locked]) -> Result<String> {
     let mut text = HEADING.to_owned();
     let quoted = |value: &str| toml::Value::from(value).to_string();
-    for Locked { request, date, packages } in locks {
-        write!(text, "\n[[lock]]\n{}date = {}\npackages = [\n", toml::to_string(request)?, quoted(date))?;
-        for Package { name, version, essential, file, size, sha256 } in packages {
+    for Locked {
+        request,
+        date,
+        packages,
+    } in locks
+    {
+        write!(
+            text,
+            "\n[[lock]]\n{}date = {}\npackages = [\n",
+            toml::to_string(request)?,
+            quoted(date)
+        )?;
+        for Package {
+            name,
+            version,
+            essential,
+            file,
+            size,
+            sha256,
+        } in packages
+        {
             let (name, version, file, sha256) = (quoted(&name.0), quoted(version), quoted(file), sha256.hex());
             let essential = if *essential { " essential = true," } else { "" };
             writeln!(
@@ -204,7 +238,13 @@ fn read_as_rendered(text: &str) -> Option<Vec<Locked>> {
             rest.skip(" },\n")?;
         }
         locks.push(Locked {
-            request: Request { suite, base, base_packages, sources: Vec::new(), requested },
+            request: Request {
+                suite,
+                base,
+                base_packages,
+                sources: Vec::new(),
+                requested,
+            },
             date,
             packages,
         });
@@ -223,7 +263,9 @@ impl<'a> Rest<'a> {
     /// A string of printable ASCII without escapes.
     fn quoted(&mut self, before: &str) -> Option<&'a str> {
         let text = self.0.strip_prefix(before)?.strip_prefix('"')?;
-        let end = text.bytes().position(|byte| matches!(byte, ..b' ' | b'"' | b'\\' | 0x7f..))?;
+        let end = text
+            .bytes()
+            .position(|byte| matches!(byte, ..b' ' | b'"' | b'\\' | 0x7f..))?;
         self.0 = text[end..].strip_prefix('"')?;
         Some(&text[..end])
     }
@@ -267,7 +309,10 @@ mod tests {
     fn an_edited_lock_is_still_read() {
         let edited = SEVERAL.replace("packages = [\n", "packages = [ # checked\n");
         assert_eq!(quickly(&edited), None);
-        assert_eq!(render(&LockFile::Shipped(None).parse(&edited).unwrap()).unwrap(), SEVERAL);
+        assert_eq!(
+            render(&LockFile::Shipped(None).parse(&edited).unwrap()).unwrap(),
+            SEVERAL
+        );
     }
 
     proptest! {

@@ -57,14 +57,18 @@ impl TryFrom<String> for PackageName {
         if is_debian_name(&name) {
             Ok(Self(name))
         } else {
-            Err(format!("{name:?} is not a Debian package's name; versions go in the lock"))
+            Err(format!(
+                "{name:?} is not a Debian package's name; versions go in the lock"
+            ))
         }
     }
 }
 
 fn is_debian_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "+-.".contains(c))
+        && name
+            .chars()
+            .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "+-.".contains(c))
 }
 
 /// An image; or a set of packages, by itself or on top of another root filesystem.
@@ -117,10 +121,17 @@ impl Rootfs {
 
     /// Where its packages may be. On an image, Debian's archive may be used without being named.
     fn whereabouts(&self) -> Whereabouts {
-        let mut urls =
-            Vec::from_iter(self.sources.iter().rev().filter_map(|it| Some(it.archive.as_ref()?.url.clone())));
+        let mut urls = Vec::from_iter(
+            self.sources
+                .iter()
+                .rev()
+                .filter_map(|it| Some(it.archive.as_ref()?.url.clone())),
+        );
         urls.dedup();
-        Whereabouts { urls, in_debian: self.image().is_some() || self.sources.iter().any(|it| it.archive.is_none()) }
+        Whereabouts {
+            urls,
+            in_debian: self.image().is_some() || self.sources.iter().any(|it| it.archive.is_none()),
+        }
     }
 
     /// The image that it is, or rests on.
@@ -157,7 +168,10 @@ impl Rootfs {
     /// This root filesystem with `compiler` in place of its own, locked in `lock_file`.
     pub fn with_compiler(self, compiler: Option<Compiler>, lock_file: &LockFile) -> Self {
         match compiler.filter(|&compiler| self.compiler() != Some(compiler)) {
-            Some(other) => Self { linked: Some(other), ..self.with_packages(&other.packages(), lock_file) },
+            Some(other) => Self {
+                linked: Some(other),
+                ..self.with_packages(&other.packages(), lock_file)
+            },
             None => self,
         }
     }
@@ -213,8 +227,12 @@ impl Built {
     ) -> Command {
         let mut command = Command::new(argv, directory);
         let is_set = |name: &OsString| self.environment().iter().any(|(own, _)| name == own.as_str());
-        command.environment.retain(|(name, _)| !self.is_image() || (name == "PATH" || name == "HOME") && !is_set(name));
-        self.environment().iter().fold(command, |command, (name, value)| command.env(name, value))
+        command
+            .environment
+            .retain(|(name, _)| !self.is_image() || (name == "PATH" || name == "HOME") && !is_set(name));
+        self.environment()
+            .iter()
+            .fold(command, |command, (name, value)| command.env(name, value))
     }
 
     pub fn unpack(&self, store: &Store) -> Result<Vec<PathBuf>> {
@@ -249,25 +267,47 @@ impl<'a> Builder<'a> {
     /// A sandbox of `layers`, isolated as the user chose.
     pub fn spec(&self, layers: Vec<PathBuf>, limits: Limits) -> Result<Spec> {
         let scratch = self.store.work_directory()?.to_owned();
-        let machine =
-            || Ok(Machine { kernel: store::for_good(|| self.kernel())?, images: self.store.images_directory()? });
-        let machine =
-            (self.options.backend == Backend::Vm).then(|| self.machine.get_or_make(machine)).transpose()?.cloned();
-        Ok(Spec { layers, mounts: Vec::new(), limits, options: self.options, scratch, machine })
+        let machine = || {
+            Ok(Machine {
+                kernel: store::for_good(|| self.kernel())?,
+                images: self.store.images_directory()?,
+            })
+        };
+        let machine = (self.options.backend == Backend::Vm)
+            .then(|| self.machine.get_or_make(machine))
+            .transpose()?
+            .cloned();
+        Ok(Spec {
+            layers,
+            mounts: Vec::new(),
+            limits,
+            options: self.options,
+            scratch,
+            machine,
+        })
     }
 
     pub fn build(&self, rootfs: &Rootfs) -> Result<Built> {
-        let mut built =
-            rootfs.image().map(|name| self.image(name)).transpose()?.map(|it| it.built()).unwrap_or_default();
+        let mut built = rootfs
+            .image()
+            .map(|name| self.image(name))
+            .transpose()?
+            .map(|it| it.built())
+            .unwrap_or_default();
         for (level, locked) in self.locks(rootfs, true)?.expect("locks are made where missing") {
             if !locked.packages.is_empty() {
                 let install = |out: &mut dyn std::io::Write| install::install(self, level, &locked, &built, out);
                 let layer = self.store.layer(Kind::Rootfs, install::key(&locked, &built), install);
-                built.0.push(layer.with_context(|| format!("cannot build the root filesystem {}", level.name))?);
+                built
+                    .0
+                    .push(layer.with_context(|| format!("cannot build the root filesystem {}", level.name))?);
             }
         }
         if let Some(compiler) = rootfs.linked {
-            built.0.push(self.store.layer(Kind::Rootfs, compiler.key(), |out| Ok(compiler.write_links(out)?))?);
+            built.0.push(
+                self.store
+                    .layer(Kind::Rootfs, compiler.key(), |out| Ok(compiler.write_links(out)?))?,
+            );
         }
         if let Some(key) = rootfs.downloads.key() {
             built.0.push(self.downloads_layer(key, &rootfs.downloads)?);
@@ -279,18 +319,29 @@ impl<'a> Builder<'a> {
     /// digest is known.
     pub fn find(&self, rootfs: &Rootfs) -> Result<Option<Built>> {
         let image = rootfs.image().map(|name| self.find_image(name)).transpose()?;
-        let Some(lowest) = image.map_or(Some(Built::default()), |image| Some(image?.built())) else { return Ok(None) };
-        let Some(locks) = self.locks(rootfs, false)? else { return Ok(None) };
+        let Some(lowest) = image.map_or(Some(Built::default()), |image| Some(image?.built())) else {
+            return Ok(None);
+        };
+        let Some(locks) = self.locks(rootfs, false)? else {
+            return Ok(None);
+        };
         let add = |mut built: Built, key| {
             built.0.push(self.store.find_layer(Kind::Rootfs, key)?);
             Some(built)
         };
-        let mut installed = locks.iter().map(|(_, locked)| locked).filter(|locked| !locked.packages.is_empty());
+        let mut installed = locks
+            .iter()
+            .map(|(_, locked)| locked)
+            .filter(|locked| !locked.packages.is_empty());
         let built = installed.try_fold(lowest, |built, locked| {
             let key = install::key(locked, &built);
             add(built, key)
         });
-        let mut extras = rootfs.linked.map(Compiler::key).into_iter().chain(rootfs.downloads.key());
+        let mut extras = rootfs
+            .linked
+            .map(Compiler::key)
+            .into_iter()
+            .chain(rootfs.downloads.key());
         Ok(built.and_then(|built| extras.try_fold(built, add)))
     }
 
@@ -307,25 +358,41 @@ impl<'a> Builder<'a> {
                 rootfs.name
             ));
         }
-        let below = rootfs.base.as_ref().map(|base| self.locks(base, true)).transpose()?.flatten().unwrap_or_default();
+        let below = rootfs
+            .base
+            .as_ref()
+            .map(|base| self.locks(base, true))
+            .transpose()?
+            .flatten()
+            .unwrap_or_default();
         Ok(self.lock_afresh(rootfs, &below)?.packages.len())
     }
 
     /// The lock of each definition, lowest first; `None` if one is missing and may not be made.
     fn locks<'r>(&self, rootfs: &'r Rootfs, make: bool) -> Result<Option<Vec<(&'r Rootfs, Locked)>>> {
-        let below = rootfs.base.as_ref().map_or(Ok(Some(Vec::new())), |base| self.locks(base, make))?;
+        let below = rootfs
+            .base
+            .as_ref()
+            .map_or(Ok(Some(Vec::new())), |base| self.locks(base, make))?;
         let Some(mut locks) = below else { return Ok(None) };
         if !rootfs.needs_a_lock() {
             return Ok(Some(locks));
         }
-        let image =
-            match rootfs.image().map(|name| Ok::<_, anyhow::Error>((name, self.find_image(name)?))).transpose()? {
-                Some((name, None)) if make => Some(self.image(name)?),
-                Some((_, None)) => return Ok(None),
-                found => found.and_then(|(_, image)| image),
-            };
+        let image = match rootfs
+            .image()
+            .map(|name| Ok::<_, anyhow::Error>((name, self.find_image(name)?)))
+            .transpose()?
+        {
+            Some((name, None)) if make => Some(self.image(name)?),
+            Some((_, None)) => return Ok(None),
+            found => found.and_then(|(_, image)| image),
+        };
         let request = request(rootfs, image.as_ref(), &locks);
-        let existing = if self.relock { None } else { rootfs.lock_file.find(&request, self.store)? };
+        let existing = if self.relock {
+            None
+        } else {
+            rootfs.lock_file.find(&request, self.store)?
+        };
         let locked = match existing {
             Some(locked) => locked,
             None if make => self.lock_afresh(rootfs, &locks)?,
@@ -336,7 +403,9 @@ impl<'a> Builder<'a> {
     }
 
     fn index(&self, sources: &[Source]) -> Result<Arc<Index>> {
-        self.indexes.get_or_make(sources.to_vec(), || Index::fetch(&self.archive, sources).map(Into::into))
+        self.indexes.get_or_make(sources.to_vec(), || {
+            Index::fetch(&self.archive, sources).map(Into::into)
+        })
     }
 
     fn lock_afresh(&self, rootfs: &Rootfs, below: &[(&Rootfs, Locked)]) -> Result<Locked> {
@@ -344,7 +413,10 @@ impl<'a> Builder<'a> {
         let request = request(rootfs, image.as_ref(), below);
         let (mut sources, mut in_image) = (rootfs.sources.clone(), Vec::new());
         // Outside what is remembered, so that bad input is still known as such.
-        sources.iter().filter(|source| source.archive.is_some()).try_for_each(|source| source.keyring().map(drop))?;
+        sources
+            .iter()
+            .filter(|source| source.archive.is_some())
+            .try_for_each(|source| source.keyring().map(drop))?;
         if let Some(image) = &image {
             let layers = image.built().unpack(self.store)?;
             in_image = installed::packages(&image.name, &layers)?;
@@ -356,36 +428,60 @@ impl<'a> Builder<'a> {
                 }
             }
         }
-        self.fresh_locks.get_or_make(Digest::of_json(&(&request, rootfs.lock_file.to_string())), || {
-            let whose =
-                |source: &Source| format!("{}{}", if source.archive.is_none() { "Debian " } else { "" }, source.suite);
-            notice::say(format!(
-                "locking {} against {}",
-                rootfs.name,
-                Vec::from_iter(sources.iter().map(whose)).join(", ")
-            ));
-            let index = self.index(&sources)?;
-            let installed: Vec<_> =
-                in_image.iter().chain(below.iter().flat_map(|(_, locked)| &locked.packages)).collect();
-            let packages = resolve::resolve(&index, &request.requested, &installed)
-                .with_context(|| format!("cannot lock {}", rootfs.name))?;
-            let locked = Locked { request: request.clone(), date: index.date.clone(), packages };
-            rootfs.lock_file.save(&locked, self.store)?;
-            Ok(locked)
-        })
+        self.fresh_locks
+            .get_or_make(Digest::of_json(&(&request, rootfs.lock_file.to_string())), || {
+                let whose = |source: &Source| {
+                    format!(
+                        "{}{}",
+                        if source.archive.is_none() { "Debian " } else { "" },
+                        source.suite
+                    )
+                };
+                notice::say(format!(
+                    "locking {} against {}",
+                    rootfs.name,
+                    Vec::from_iter(sources.iter().map(whose)).join(", ")
+                ));
+                let index = self.index(&sources)?;
+                let installed: Vec<_> = in_image
+                    .iter()
+                    .chain(below.iter().flat_map(|(_, locked)| &locked.packages))
+                    .collect();
+                let packages = resolve::resolve(&index, &request.requested, &installed)
+                    .with_context(|| format!("cannot lock {}", rootfs.name))?;
+                let locked = Locked {
+                    request: request.clone(),
+                    date: index.date.clone(),
+                    packages,
+                };
+                rootfs.lock_file.save(&locked, self.store)?;
+                Ok(locked)
+            })
     }
 }
 
 /// `image` is the one that `rootfs` rests on.
 fn request(rootfs: &Rootfs, image: Option<&Image>, below: &[(&Rootfs, Locked)]) -> Request {
-    let packages = below.iter().flat_map(|(_, locked)| &locked.packages).map(|package| package.sha256);
-    let base_packages: Vec<Digest> = image.iter().flat_map(|image| image.layers.clone()).chain(packages).collect();
+    let packages = below
+        .iter()
+        .flat_map(|(_, locked)| &locked.packages)
+        .map(|package| package.sha256);
+    let base_packages: Vec<Digest> = image
+        .iter()
+        .flat_map(|image| image.layers.clone())
+        .chain(packages)
+        .collect();
     let is_usual = rootfs.sources == [Source::debian(&rootfs.suite)];
     Request {
         suite: rootfs.suite.clone(),
         base: rootfs.base.as_ref().map(|base| base.name.clone()),
         base_packages: rootfs.base.is_some().then(|| Digest::of_json(&base_packages)),
-        sources: rootfs.sources.iter().filter(|_| !is_usual).map(Source::summary).collect(),
+        sources: rootfs
+            .sources
+            .iter()
+            .filter(|_| !is_usual)
+            .map(Source::summary)
+            .collect(),
         requested: rootfs.packages.clone(),
     }
 }

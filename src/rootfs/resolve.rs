@@ -20,13 +20,19 @@ impl<'a> Relation<'a> {
     fn parse(text: &'a str) -> Self {
         let (name, constraint) = text.split_once('(').unwrap_or((text, ""));
         let constraint = constraint.trim().trim_end_matches(')');
-        let constraint =
-            constraint.find(|c| !"<=>".contains(c)).map(|end| (&constraint[..end], constraint[end..].trim()));
-        Self { name: name.split(':').next().unwrap_or(name).trim(), constraint }
+        let constraint = constraint
+            .find(|c| !"<=>".contains(c))
+            .map(|end| (&constraint[..end], constraint[end..].trim()));
+        Self {
+            name: name.split(':').next().unwrap_or(name).trim(),
+            constraint,
+        }
     }
 
     fn accepts(&self, version: Option<&str>) -> bool {
-        let Some((operator, bound)) = self.constraint else { return true };
+        let Some((operator, bound)) = self.constraint else {
+            return true;
+        };
         version.is_some_and(|version| match version::compare_debian(version, bound) {
             Ordering::Less => operator.contains('<'),
             Ordering::Equal => operator.contains('='),
@@ -46,8 +52,16 @@ struct Resolver<'a> {
 /// What must be added to `installed` for `requested`, by name. With nothing installed, that includes what Debian
 /// calls essential. Recommendations are not followed.
 pub fn resolve(index: &Index, requested: &[String], installed: &[&Package]) -> Result<Vec<Package>> {
-    let present = installed.iter().map(|package| (package.name.0.as_str(), package.version.as_str())).collect();
-    let mut resolver = Resolver { index, providers: HashMap::new(), present, chosen: BTreeMap::new() };
+    let present = installed
+        .iter()
+        .map(|package| (package.name.0.as_str(), package.version.as_str()))
+        .collect();
+    let mut resolver = Resolver {
+        index,
+        providers: HashMap::new(),
+        present,
+        chosen: BTreeMap::new(),
+    };
     for entry in index.entries.values() {
         for provided in clauses(&entry.provides).map(Relation::parse) {
             resolver
@@ -57,7 +71,10 @@ pub fn resolve(index: &Index, requested: &[String], installed: &[&Package]) -> R
                 .push((entry, provided.constraint.map(|(_, version)| version)));
         }
     }
-    let essential = index.entries.iter().filter(|(_, entry)| entry.package.essential && installed.is_empty());
+    let essential = index
+        .entries
+        .iter()
+        .filter(|(_, entry)| entry.package.essential && installed.is_empty());
     resolver.follow(essential.map(|(name, _)| name.as_str()).collect(), requested, true)?;
     resolver.follow(requested.iter().map(String::as_str).collect(), requested, false)?;
     Ok(resolver.chosen.into_values().collect())
@@ -81,8 +98,13 @@ impl<'a> Resolver<'a> {
             } {
                 continue;
             }
-            let candidates: Vec<&Entry> = alternatives.iter().flat_map(|relation| self.candidates(relation)).collect();
-            let preferred = candidates.iter().find(|entry| !exact && requested.contains(&entry.package.name.0));
+            let candidates: Vec<&Entry> = alternatives
+                .iter()
+                .flat_map(|relation| self.candidates(relation))
+                .collect();
+            let preferred = candidates
+                .iter()
+                .find(|entry| !exact && requested.contains(&entry.package.name.0));
             let entry = *preferred.or(candidates.first()).with_context(|| match needed_by {
                 Some(package) => format!("{package} needs {clause}, which the release's chosen components lack"),
                 None => {
@@ -91,7 +113,13 @@ impl<'a> Resolver<'a> {
             })?;
             let name = entry.package.name.0.as_str();
             self.present.insert(name, &entry.package.version);
-            self.chosen.insert(name, Package { essential, ..entry.package.clone() });
+            self.chosen.insert(
+                name,
+                Package {
+                    essential,
+                    ..entry.package.clone()
+                },
+            );
             for clause in clauses(&entry.depends) {
                 // Choices wait until what has no alternative is known, which often settles them.
                 if clause.contains('|') || !self.index.entries.contains_key(Relation::parse(clause).name) {
@@ -106,16 +134,26 @@ impl<'a> Resolver<'a> {
 
     fn providers_of(&self, relation: &Relation) -> impl Iterator<Item = &'a Entry> {
         let providers = self.providers.get(relation.name).into_iter().flatten();
-        providers.filter(|(_, version)| relation.accepts(*version)).map(|(entry, _)| *entry)
+        providers
+            .filter(|(_, version)| relation.accepts(*version))
+            .map(|(entry, _)| *entry)
     }
 
     fn is_met(&self, relation: &Relation) -> bool {
-        self.present.get(relation.name).is_some_and(|version| relation.accepts(Some(version)))
-            || self.providers_of(relation).any(|entry| self.present.contains_key(entry.package.name.0.as_str()))
+        self.present
+            .get(relation.name)
+            .is_some_and(|version| relation.accepts(Some(version)))
+            || self
+                .providers_of(relation)
+                .any(|entry| self.present.contains_key(entry.package.name.0.as_str()))
     }
 
     fn candidates(&self, relation: &Relation) -> Vec<&'a Entry> {
-        let real = self.index.entries.get(relation.name).filter(|entry| relation.accepts(Some(&entry.package.version)));
+        let real = self
+            .index
+            .entries
+            .get(relation.name)
+            .filter(|entry| relation.accepts(Some(&entry.package.version)));
         real.into_iter().chain(self.providers_of(relation)).collect()
     }
 }
@@ -133,7 +171,11 @@ mod tests {
     }
 
     fn names(index: &Index, requested: &[&str], installed: &[&Package]) -> Result<Vec<String>> {
-        let chosen = resolve(index, &requested.iter().map(|name| name.to_string()).collect::<Vec<_>>(), installed)?;
+        let chosen = resolve(
+            index,
+            &requested.iter().map(|name| name.to_string()).collect::<Vec<_>>(),
+            installed,
+        )?;
         Ok(chosen
             .iter()
             .map(|package| format!("{}{}", package.name.0, if package.essential { "!" } else { "" }))
@@ -153,10 +195,29 @@ mod tests {
             ("lib", "9", "Depends: missing"),
             ("broken", "1", "Depends: missing"),
         ]);
-        assert_eq!(names(&index, &["app", "mawk"], &[]).unwrap(), ["app", "base!", "lib", "mawk!", "new"]);
-        let outdated = Package { version: "1:1".into(), ..index.entries["lib"].package.clone() };
-        assert_eq!(names(&index, &["app"], &[&outdated, &index.entries["new"].package]).unwrap(), ["app", "lib"]);
-        assert!(names(&index, &["broken"], &[]).unwrap_err().to_string().contains("broken needs missing"));
-        assert!(names(&index, &["typo"], &[]).unwrap_err().to_string().contains("no package typo"));
+        assert_eq!(
+            names(&index, &["app", "mawk"], &[]).unwrap(),
+            ["app", "base!", "lib", "mawk!", "new"]
+        );
+        let outdated = Package {
+            version: "1:1".into(),
+            ..index.entries["lib"].package.clone()
+        };
+        assert_eq!(
+            names(&index, &["app"], &[&outdated, &index.entries["new"].package]).unwrap(),
+            ["app", "lib"]
+        );
+        assert!(
+            names(&index, &["broken"], &[])
+                .unwrap_err()
+                .to_string()
+                .contains("broken needs missing")
+        );
+        assert!(
+            names(&index, &["typo"], &[])
+                .unwrap_err()
+                .to_string()
+                .contains("no package typo")
+        );
     }
 }

@@ -33,7 +33,12 @@ pub enum Test {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rule {
     Always(Action),
-    When { argument: u32, test: Test, then: Action, otherwise: Action },
+    When {
+        argument: u32,
+        test: Test,
+        then: Action,
+        otherwise: Action,
+    },
 }
 
 /// Calls not in `rules` get `default`, as do x32 numbers. Any other architecture's call kills the process.
@@ -45,8 +50,12 @@ pub fn compile(rules: &BTreeMap<i64, Rule>, default: Action) -> Vec<sock_filter>
             ranges.push((number as u32, rule));
         }
     }
-    let mut program =
-        vec![load(ARCH_OFFSET), jump(BPF_JEQ, AUDIT_ARCH_X86_64, 1, 0), ret(Action::Kill), load(NUMBER_OFFSET)];
+    let mut program = vec![
+        load(ARCH_OFFSET),
+        jump(BPF_JEQ, AUDIT_ARCH_X86_64, 1, 0),
+        ret(Action::Kill),
+        load(NUMBER_OFFSET),
+    ];
     program.extend(search(&ranges));
     program
 }
@@ -64,13 +73,22 @@ fn search(ranges: &[(u32, Rule)]) -> Vec<sock_filter> {
 fn decide(rule: Rule) -> Vec<sock_filter> {
     match rule {
         Rule::Always(action) => vec![ret(action)],
-        Rule::When { argument, test, then, otherwise } => {
+        Rule::When {
+            argument,
+            test,
+            then,
+            otherwise,
+        } => {
             let mut program = vec![load(ARGUMENTS_OFFSET + 8 * argument)];
             match test {
                 Test::AnyBit(mask) => program.push(jump(BPF_JSET, mask, 1, 0)),
                 Test::OneOf(values) => {
-                    program
-                        .extend(values.iter().enumerate().map(|(i, &value)| jump(BPF_JEQ, value, values.len() - i, 0)));
+                    program.extend(
+                        values
+                            .iter()
+                            .enumerate()
+                            .map(|(i, &value)| jump(BPF_JEQ, value, values.len() - i, 0)),
+                    );
                 }
             }
             program.extend([ret(otherwise), ret(then)]);
@@ -80,12 +98,22 @@ fn decide(rule: Rule) -> Vec<sock_filter> {
 }
 
 fn load(offset: u32) -> sock_filter {
-    sock_filter { code: (BPF_LD | BPF_W | BPF_ABS) as u16, jt: 0, jf: 0, k: offset }
+    sock_filter {
+        code: (BPF_LD | BPF_W | BPF_ABS) as u16,
+        jt: 0,
+        jf: 0,
+        k: offset,
+    }
 }
 
 fn jump(condition: u32, k: u32, if_true: usize, if_false: usize) -> sock_filter {
     let short = |distance: usize| u8::try_from(distance).expect("the table is small enough for 8-bit jumps");
-    sock_filter { code: (BPF_JMP | condition | BPF_K) as u16, jt: short(if_true), jf: short(if_false), k }
+    sock_filter {
+        code: (BPF_JMP | condition | BPF_K) as u16,
+        jt: short(if_true),
+        jf: short(if_false),
+        k,
+    }
 }
 
 fn ret(action: Action) -> sock_filter {
@@ -95,11 +123,19 @@ fn ret(action: Action) -> sock_filter {
         Action::Trace => libc::SECCOMP_RET_TRACE,
         Action::Kill => libc::SECCOMP_RET_KILL_PROCESS,
     };
-    sock_filter { code: (BPF_RET | BPF_K) as u16, jt: 0, jf: 0, k }
+    sock_filter {
+        code: (BPF_RET | BPF_K) as u16,
+        jt: 0,
+        jf: 0,
+        k,
+    }
 }
 
 pub fn install(program: &[sock_filter]) -> io::Result<()> {
-    let header = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut() };
+    let header = libc::sock_fprog {
+        len: program.len() as u16,
+        filter: program.as_ptr().cast_mut(),
+    };
     // Without SPEC_ALLOW, kernels before 5.16 turn on mitigations that slow every build and protect only the workload.
     let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
     // SAFETY: the header points to `program`, which outlives the call; the kernel copies it and writes nothing.

@@ -33,17 +33,30 @@ static OWN: LazyLock<Groups> = LazyLock::new(|| {
     let membership = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let mounts = host::mount_table().unwrap_or_default();
     let find = |controller: &str| {
-        let lines = membership.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
-        let v1 = lines.clone().find(|(controllers, _)| controllers.split(',').any(|name| name == controller));
+        let lines = membership
+            .lines()
+            .filter_map(|line| line.split_once(':')?.1.split_once(':'));
+        let v1 = lines
+            .clone()
+            .find(|(controllers, _)| controllers.split(',').any(|name| name == controller));
         let (_, path) = v1.or_else(|| lines.clone().find(|(controllers, _)| controllers.is_empty()))?;
         let v2 = v1.is_none();
         mounts.iter().rev().find_map(|mount| {
             let serves = mount.kind == "cgroup" && mount.options.split(',').any(|name| name == controller);
-            let below = Path::new(path).strip_prefix(&mount.root).ok().filter(|below| !below.starts_with(".."))?;
-            (if v2 { mount.kind == "cgroup2" } else { serves }).then(|| Group { path: mount.point.join(below), v2 })
+            let below = Path::new(path)
+                .strip_prefix(&mount.root)
+                .ok()
+                .filter(|below| !below.starts_with(".."))?;
+            (if v2 { mount.kind == "cgroup2" } else { serves }).then(|| Group {
+                path: mount.point.join(below),
+                v2,
+            })
         })
     };
-    Groups { memory: find("memory"), pids: find("pids") }
+    Groups {
+        memory: find("memory"),
+        pids: find("pids"),
+    }
 });
 
 /// The v2 group that the supervisor stepped out of, and the controllers that it then turned on there.
@@ -53,7 +66,11 @@ static VACATED: OnceLock<(PathBuf, Vec<&str>)> = OnceLock::new();
 pub fn parents() -> &'static Groups {
     static PARENTS: LazyLock<Groups> = LazyLock::new(|| {
         let writable = |group: &Group| rustix::fs::access(&group.path, rustix::fs::Access::WRITE_OK).is_ok();
-        if let Some(group) = [&OWN.memory, &OWN.pids].into_iter().flatten().find(|group| group.v2 && writable(group)) {
+        if let Some(group) = [&OWN.memory, &OWN.pids]
+            .into_iter()
+            .flatten()
+            .find(|group| group.v2 && writable(group))
+        {
             let _ = share_out_controllers(&group.path);
         }
         let usable = |own: &Option<Group>, controller| {
@@ -61,7 +78,10 @@ pub fn parents() -> &'static Groups {
                 writable(group) && (!group.v2 || lists(&group.path, "cgroup.subtree_control", controller))
             })
         };
-        Groups { memory: usable(&OWN.memory, "memory"), pids: usable(&OWN.pids, "pids") }
+        Groups {
+            memory: usable(&OWN.memory, "memory"),
+            pids: usable(&OWN.pids, "pids"),
+        }
     });
     &PARENTS
 }
@@ -82,7 +102,9 @@ fn share_out_controllers(own: &Path) -> io::Result<()> {
     fs_err::create_dir_all(own.join(SUPERVISOR_LEAF))?;
     let (_, controllers) = VACATED.get_or_init(|| (own.to_owned(), controllers));
     fs_err::write(own.join(SUPERVISOR_LEAF).join("cgroup.procs"), "0")?;
-    controllers.iter().try_for_each(|name| fs_err::write(own.join("cgroup.subtree_control"), format!("+{name}")))
+    controllers
+        .iter()
+        .try_for_each(|name| fs_err::write(own.join("cgroup.subtree_control"), format!("+{name}")))
 }
 
 /// Leaves a delegated v2 group as it was found. Call it once no sandbox is left.
@@ -100,7 +122,10 @@ pub fn release() {
 pub fn inherited_memory_limit() -> Option<u64> {
     let own = OWN.memory.as_ref()?;
     let file = if own.v2 { "memory.max" } else { "memory.limit_in_bytes" };
-    own.path.ancestors().filter_map(|group| std::fs::read_to_string(group.join(file)).ok()?.trim().parse().ok()).min()
+    own.path
+        .ancestors()
+        .filter_map(|group| std::fs::read_to_string(group.join(file)).ok()?.trim().parse().ok())
+        .min()
 }
 
 pub fn own_memory_events() -> Option<PathBuf> {
@@ -118,15 +143,26 @@ impl Group {
 
     /// For a file that only some kernels have, such as swap accounting.
     fn set_if_present(&self, file: &str, value: u64) -> io::Result<()> {
-        if self.path.join(file).exists() { self.set(file, value) } else { Ok(()) }
+        if self.path.join(file).exists() {
+            self.set(file, value)
+        } else {
+            Ok(())
+        }
     }
 }
 
 impl Groups {
     pub fn child(&self, name: &str) -> Self {
-        let child =
-            |parent: &Option<Group>| parent.as_ref().map(|group| Group { path: group.path.join(name), v2: group.v2 });
-        Self { memory: child(&self.memory), pids: child(&self.pids) }
+        let child = |parent: &Option<Group>| {
+            parent.as_ref().map(|group| Group {
+                path: group.path.join(name),
+                v2: group.v2,
+            })
+        };
+        Self {
+            memory: child(&self.memory),
+            pids: child(&self.pids),
+        }
     }
 
     pub fn distinct(&self) -> Vec<&Group> {
@@ -136,7 +172,9 @@ impl Groups {
     }
 
     pub fn create(&self, limits: &Limits) -> io::Result<()> {
-        self.distinct().into_iter().try_for_each(|group| fs_err::create_dir(&group.path))?;
+        self.distinct()
+            .into_iter()
+            .try_for_each(|group| fs_err::create_dir(&group.path))?;
         match &self.memory {
             Some(group) if group.v2 => {
                 group.set("memory.max", limits.memory)?;
@@ -150,14 +188,19 @@ impl Groups {
             }
             None => {}
         }
-        self.pids.as_ref().map_or(Ok(()), |group| group.set("pids.max", limits.pids))
+        self.pids
+            .as_ref()
+            .map_or(Ok(()), |group| group.set("pids.max", limits.pids))
     }
 
     /// Files through which a process joins these groups by writing `0`.
     pub fn open_entrances(&self) -> io::Result<Vec<File>> {
         // In v1, moving a thread rather than a process avoids a machine-wide lock that takes milliseconds.
         let entrance = |group: &Group| group.path.join(if group.v2 { "cgroup.procs" } else { "tasks" });
-        self.distinct().into_iter().map(|group| File::options().write(true).open(entrance(group))).collect()
+        self.distinct()
+            .into_iter()
+            .map(|group| File::options().write(true).open(entrance(group)))
+            .collect()
     }
 }
 
@@ -185,12 +228,18 @@ pub struct MemoryCounts {
 
 impl Counters {
     pub fn open(group: &Group) -> io::Result<Self> {
-        Ok(Self { group: group.clone(), dir: tree::open_root(&group.path)? })
+        Ok(Self {
+            group: group.clone(),
+            dir: tree::open_root(&group.path)?,
+        })
     }
 
     /// The first of `files` that this kernel has.
     fn number(&self, files: &[&str]) -> u64 {
-        files.iter().find_map(|file| read_at(&self.dir, file).ok()?.trim().parse().ok()).unwrap_or(0)
+        files
+            .iter()
+            .find_map(|file| read_at(&self.dir, file).ok()?.trim().parse().ok())
+            .unwrap_or(0)
     }
 
     pub fn memory(&self, limit: u64) -> io::Result<MemoryCounts> {
@@ -202,8 +251,16 @@ impl Counters {
             &["memory.max_usage_in_bytes"]
         });
         // v1 has no counter for its own limit; the peak stops within a charge batch of it.
-        let at_limit = if self.group.v2 { count("oom") > 0 } else { peak + (4 << 20) >= limit };
-        Ok(MemoryCounts { peak, kills: count("oom_kill"), at_limit })
+        let at_limit = if self.group.v2 {
+            count("oom") > 0
+        } else {
+            peak + (4 << 20) >= limit
+        };
+        Ok(MemoryCounts {
+            peak,
+            kills: count("oom_kill"),
+            at_limit,
+        })
     }
 
     /// The most processes seen, and how many forks were refused.
@@ -213,7 +270,12 @@ impl Counters {
     }
 
     pub fn kill_singly(&self) -> io::Result<()> {
-        match rustix::fs::openat(&self.dir, "memory.oom.group", OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty()) {
+        match rustix::fs::openat(
+            &self.dir,
+            "memory.oom.group",
+            OFlags::WRONLY | OFlags::CLOEXEC,
+            Mode::empty(),
+        ) {
             Err(rustix::io::Errno::NOENT) => Ok(()),
             file => Ok(rustix::io::write(file?, b"0").map(drop)?),
         }

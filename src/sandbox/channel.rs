@@ -60,7 +60,13 @@ impl Session for Vec<u8> {
 impl Channel {
     /// `socket` leads to init, or is attached to a [`super::Shared`] sandbox.
     pub fn new(socket: UnixStream, most_output: u64, deadline: Option<Instant>) -> Self {
-        Self { socket, most_output, printed: 0, deadline, ended: false }
+        Self {
+            socket,
+            most_output,
+            printed: 0,
+            deadline,
+            ended: false,
+        }
     }
 
     pub fn printed_too_much(&self) -> bool {
@@ -74,7 +80,13 @@ impl Channel {
     /// Runs a command until its own process ends. An error is a fault of ours, never the command's.
     pub fn exec(&mut self, command: &Command, mut input: Input, session: &mut impl Session) -> Result<Exit> {
         let mut may_send = !matches!(input, Input::Nothing);
-        self.send(&ToInit::Exec { command: Box::new(command.clone()), has_input: may_send }, &[])?;
+        self.send(
+            &ToInit::Exec {
+                command: Box::new(command.clone()),
+                has_input: may_send,
+            },
+            &[],
+        )?;
         let mut buffer = vec![0; CHUNK];
         while !self.ended && !self.is_overdue() {
             if let (true, Input::Bytes(bytes)) = (may_send, input) {
@@ -82,7 +94,11 @@ impl Channel {
                 self.send(&ToInit::Input, chunk)?;
                 (may_send, input) = (false, Input::Bytes(rest));
             }
-            let source = if let (true, Input::From(fd)) = (may_send, input) { Some(fd) } else { None };
+            let source = if let (true, Input::From(fd)) = (may_send, input) {
+                Some(fd)
+            } else {
+                None
+            };
             let ready = self.wait([source, session.control_fd()])?;
             if let Some(source) = source.filter(|_| ready[1]) {
                 let count = rustix::io::read(source, &mut buffer[..]).unwrap_or(0);
@@ -110,7 +126,10 @@ impl Channel {
                 None => {}
             }
         }
-        Ok(Exit { status: Status::Stopped, observed: None })
+        Ok(Exit {
+            status: Status::Stopped,
+            observed: None,
+        })
     }
 
     /// In a shared sandbox, returns once all that an unfinished command started is dead.
@@ -132,7 +151,9 @@ impl Channel {
     fn wait(&self, others: [Option<BorrowedFd>; 2]) -> io::Result<Vec<bool>> {
         cancel::interruptible(|stops| {
             let fds = [Some(self.socket.as_fd()), others[0], others[1], stops[0], stops[1]];
-            let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            let left = self
+                .deadline
+                .map(|deadline| deadline.saturating_duration_since(Instant::now()));
             sys::poll(&fds.map(|fd| (fd, PollFlags::IN)), left)
         })
     }

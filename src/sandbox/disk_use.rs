@@ -46,8 +46,15 @@ struct Space {
 
 fn space(dir: &OwnedFd) -> io::Result<Space> {
     let fs = rustix::fs::fstatvfs(dir)?;
-    let free_bytes = if fs.f_blocks == 0 { u64::MAX } else { fs.f_bavail * fs.f_frsize };
-    Ok(Space { free_bytes, free_files: (fs.f_files > 0).then_some(fs.f_favail) })
+    let free_bytes = if fs.f_blocks == 0 {
+        u64::MAX
+    } else {
+        fs.f_bavail * fs.f_frsize
+    };
+    Ok(Space {
+        free_bytes,
+        free_files: (fs.f_files > 0).then_some(fs.f_favail),
+    })
 }
 
 impl Space {
@@ -57,7 +64,9 @@ impl Space {
 }
 
 pub fn is_nearly_full(path: &Path) -> bool {
-    tree::open_root(path).and_then(|dir| space(&dir)).is_ok_and(Space::is_nearly_full)
+    tree::open_root(path)
+        .and_then(|dir| space(&dir))
+        .is_ok_and(Space::is_nearly_full)
 }
 
 impl DiskUse {
@@ -98,8 +107,16 @@ impl DiskUse {
     /// True if the limit is broken. A walk is costly, so the file system's free space says when one is due.
     pub fn look(&mut self, thorough: bool, deleted_bytes: impl FnOnce() -> u64) -> io::Result<bool> {
         let now = space(&self.dir)?;
-        let files_taken = self.then.free_files.zip(now.free_files).map_or(0, |(then, now)| then.saturating_sub(now));
-        self.taken_since = self.then.free_bytes.saturating_sub(now.free_bytes).max(files_taken * SMALLEST_FILE);
+        let files_taken = self
+            .then
+            .free_files
+            .zip(now.free_files)
+            .map_or(0, |(then, now)| then.saturating_sub(now));
+        self.taken_since = self
+            .then
+            .free_bytes
+            .saturating_sub(now.free_bytes)
+            .max(files_taken * SMALLEST_FILE);
         let full = now.is_nearly_full();
         let memory_grew = self.is_tmpfs && self.taken_since > NEARLY_FULL;
         let began = Instant::now();
@@ -125,7 +142,10 @@ impl DiskUse {
     }
 
     fn is_most_of_the_disk(&self, bytes: u64) -> bool {
-        let by_files = self.space_at_start.free_files.map_or(u64::MAX, |files| files.saturating_mul(SMALLEST_FILE));
+        let by_files = self
+            .space_at_start
+            .free_files
+            .map_or(u64::MAX, |files| files.saturating_mul(SMALLEST_FILE));
         bytes > (self.space_at_start.free_bytes.min(by_files) / 2).max(1 << 30)
     }
 
@@ -133,8 +153,12 @@ impl DiskUse {
     fn is_over_quota(&self) -> bool {
         const NAME: &str = "quota-probe";
         let reserve = || {
-            let file =
-                rustix::fs::openat(&self.dir, NAME, OFlags::WRONLY | OFlags::CREATE | OFlags::CLOEXEC, Mode::RUSR)?;
+            let file = rustix::fs::openat(
+                &self.dir,
+                NAME,
+                OFlags::WRONLY | OFlags::CREATE | OFlags::CLOEXEC,
+                Mode::RUSR,
+            )?;
             rustix::fs::unlinkat(&self.dir, NAME, AtFlags::empty())?;
             rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, 0, NEARLY_FULL / 2)
         };
@@ -149,7 +173,11 @@ fn may_have_quotas(dir: &OwnedFd) -> bool {
 
 /// The bytes below `dir`, counted until they pass `enough`. A tree too deep to measure counts as just past it.
 fn walk(dir: BorrowedFd, enough: u64) -> u64 {
-    let mut walker = Walker { bytes: 0, enough, linked: HashSet::new() };
+    let mut walker = Walker {
+        bytes: 0,
+        enough,
+        linked: HashSet::new(),
+    };
     walker.enter(dir, 0);
     walker.bytes
 }
@@ -170,10 +198,16 @@ impl Walker {
             if self.bytes > self.enough {
                 return;
             }
-            let Ok(stat) = rustix::fs::statat(dir, &name, AtFlags::SYMLINK_NOFOLLOW) else { continue };
+            let Ok(stat) = rustix::fs::statat(dir, &name, AtFlags::SYMLINK_NOFOLLOW) else {
+                continue;
+            };
             let is_dir = FileType::from_raw_mode(stat.st_mode) == FileType::Directory;
             let counted = !is_dir && stat.st_nlink > 1 && !self.linked.insert(stat.st_ino);
-            self.bytes += if counted { SMALLEST_FILE } else { (stat.st_blocks as u64 * 512).max(SMALLEST_FILE) };
+            self.bytes += if counted {
+                SMALLEST_FILE
+            } else {
+                (stat.st_blocks as u64 * 512).max(SMALLEST_FILE)
+            };
             if is_dir && let Ok(child) = tree::open_child(dir, &name) {
                 self.enter(child.as_fd(), depth + 1);
             }

@@ -49,9 +49,25 @@ impl Sandbox {
 
     fn start(spec: &Spec, launch: fn(&Spec) -> Result<Connection>) -> Result<Self> {
         let oom_kills_before = host::oom_kills();
-        let (Connection { keeper, init, isolation, resources }, scratch) = (launch(spec)?, spec.scratch.clone());
+        let (
+            Connection {
+                keeper,
+                init,
+                isolation,
+                resources,
+            },
+            scratch,
+        ) = (launch(spec)?, spec.scratch.clone());
         let init = Channel::new(init, spec.limits.output, None);
-        Ok(Self { keeper, init, isolation, resources, limits: spec.limits, scratch, oom_kills_before })
+        Ok(Self {
+            keeper,
+            init,
+            isolation,
+            resources,
+            limits: spec.limits,
+            scratch,
+            oom_kills_before,
+        })
     }
 
     pub fn isolation(&self) -> &Isolation {
@@ -67,7 +83,9 @@ impl Sandbox {
     pub fn share(mut self, ports: Vec<u16>, on_call: impl Fn(u16, UnixStream) + Send + 'static) -> Result<Shared> {
         // The keeper first: until it knows, any word from init would tell it that init has died.
         wire::send(&self.keeper, &ToKeeper::Share, &[])?;
-        let Some((FromKeeper::Ready, _)) = wire::receive(&self.keeper)? else { bail!("the sandbox has ended") };
+        let Some((FromKeeper::Ready, _)) = wire::receive(&self.keeper)? else {
+            bail!("the sandbox has ended")
+        };
         self.init.send(&ToInit::Share { ports }, &[])?;
         self.init.expect_done()?;
         Shared::start(self.resources, [self.init.socket, self.keeper], on_call)
@@ -91,7 +109,14 @@ impl Sandbox {
         times: Times,
         read: impl FnOnce(&mut dyn Read) -> Result<T>,
     ) -> Result<T> {
-        self.init.send(&ToInit::Export { directory: directory.to_owned(), path: path.to_owned(), times }, &[])?;
+        self.init.send(
+            &ToInit::Export {
+                directory: directory.to_owned(),
+                path: path.to_owned(),
+                times,
+            },
+            &[],
+        )?;
         let mut archive = ChunkReader::new(|| self.init.next_chunk());
         let result = read(&mut archive);
         io::copy(&mut archive, &mut io::sink())?;
@@ -104,7 +129,10 @@ impl Sandbox {
         let _ = wire::send(&self.keeper, &ToKeeper::Stop, &[]);
         let mut report = match wire::receive(&self.keeper)? {
             Some((FromKeeper::Ended(report), _)) => report.map_err(|why| anyhow!("cannot watch the sandbox: {why}"))?,
-            _ => Report { interference: Some(Interference::Killed), ..Report::default() },
+            _ => Report {
+                interference: Some(Interference::Killed),
+                ..Report::default()
+            },
         };
         report.peak.output = self.init.printed;
         if self.init.printed_too_much() {
@@ -127,8 +155,13 @@ impl Sandbox {
         cancel::check()?;
         let limits = self.limits;
         match self.finish()? {
-            Report { breach: Some(limit), .. } => bail!("the sandbox {}", limit.describe(&limits)),
-            Report { interference: Some(cause), .. } if result.is_err() || cause != Interference::OutOfMemoryNearby => {
+            Report {
+                breach: Some(limit), ..
+            } => bail!("the sandbox {}", limit.describe(&limits)),
+            Report {
+                interference: Some(cause),
+                ..
+            } if result.is_err() || cause != Interference::OutOfMemoryNearby => {
                 bail!("{}", cause.describe())
             }
             _ => result,

@@ -29,11 +29,15 @@ pub fn kind() -> &'static str {
     static KIND: LazyLock<String> = LazyLock::new(|| {
         use std::io::BufRead;
         // Only the first processor: the kernel is slow to describe hundreds.
-        let lines =
-            std::fs::File::open("/proc/cpuinfo").into_iter().flat_map(|file| std::io::BufReader::new(file).lines());
+        let lines = std::fs::File::open("/proc/cpuinfo")
+            .into_iter()
+            .flat_map(|file| std::io::BufReader::new(file).lines());
         let described = lines.map_while(Result::ok).take_while(|line| !line.is_empty());
         let lasting = described.filter(|line| ["model", "flags", "address"].iter().any(|name| line.starts_with(name)));
-        lasting.fold(rustix::system::uname().release().to_string_lossy().into_owned(), |kind, line| kind + "\n" + &line)
+        lasting.fold(
+            rustix::system::uname().release().to_string_lossy().into_owned(),
+            |kind, line| kind + "\n" + &line,
+        )
     });
     &KIND
 }
@@ -75,11 +79,22 @@ pub fn sandbox_owner() -> Option<u32> {
 
 /// The kind of container that proofbox itself runs in, by the marks that runtimes leave.
 pub fn outer_container() -> Option<String> {
-    let by_variable = [("KUBERNETES_SERVICE_HOST", "kubernetes"), ("APPTAINER_CONTAINER", "apptainer")];
-    let by_file = [("/.dockerenv", "docker"), ("/run/.containerenv", "podman"), ("/.singularity.d", "apptainer")];
-    let named = by_variable.into_iter().find(|(name, _)| std::env::var_os(name).is_some());
+    let by_variable = [
+        ("KUBERNETES_SERVICE_HOST", "kubernetes"),
+        ("APPTAINER_CONTAINER", "apptainer"),
+    ];
+    let by_file = [
+        ("/.dockerenv", "docker"),
+        ("/run/.containerenv", "podman"),
+        ("/.singularity.d", "apptainer"),
+    ];
+    let named = by_variable
+        .into_iter()
+        .find(|(name, _)| std::env::var_os(name).is_some());
     let found = named.or_else(|| by_file.into_iter().find(|(path, _)| Path::new(path).exists()));
-    found.map(|(_, kind)| kind.to_owned()).or_else(|| std::env::var("container").ok())
+    found
+        .map(|(_, kind)| kind.to_owned())
+        .or_else(|| std::env::var("container").ok())
 }
 
 /// Whether an overlay may be tried on `path`. Only local file systems qualify: over GPFS it has panicked a kernel.
@@ -91,19 +106,38 @@ pub fn is_local(path: &Path) -> bool {
     const ZFS: i64 = 0x2fc1_2fc1;
     const EROFS: i64 = 0xe0f5_e1e2;
     const SQUASHFS: i64 = 0x7371_7368;
-    let local = [EXT4, XFS, BTRFS, F2FS, ZFS, EROFS, SQUASHFS, libc::TMPFS_MAGIC, libc::OVERLAYFS_SUPER_MAGIC];
+    let local = [
+        EXT4,
+        XFS,
+        BTRFS,
+        F2FS,
+        ZFS,
+        EROFS,
+        SQUASHFS,
+        libc::TMPFS_MAGIC,
+        libc::OVERLAYFS_SUPER_MAGIC,
+    ];
     rustix::fs::statfs(path).is_ok_and(|statfs| local.contains(&statfs.f_type))
 }
 
 /// A kernel setting by its sysctl name.
 pub fn sysctl(name: &str) -> Option<i64> {
-    std::fs::read_to_string(Path::new("/proc/sys").join(name.replace('.', "/"))).ok()?.trim().parse().ok()
+    std::fs::read_to_string(Path::new("/proc/sys").join(name.replace('.', "/")))
+        .ok()?
+        .trim()
+        .parse()
+        .ok()
 }
 
 /// How often the out-of-memory killer has struck in our own cgroup or, failing that, on the machine.
 pub fn oom_kills() -> u64 {
-    let sources = cgroup::own_memory_events().into_iter().chain([PathBuf::from("/proc/vmstat")]);
-    sources.filter_map(|path| field(&std::fs::read_to_string(path).ok()?, "oom_kill")).next().unwrap_or(0)
+    let sources = cgroup::own_memory_events()
+        .into_iter()
+        .chain([PathBuf::from("/proc/vmstat")]);
+    sources
+        .filter_map(|path| field(&std::fs::read_to_string(path).ok()?, "oom_kill"))
+        .next()
+        .unwrap_or(0)
 }
 
 pub(super) struct MountEntry {
@@ -152,7 +186,9 @@ fn unescape(mut word: &[u8]) -> PathBuf {
 pub fn kernel_version() -> (u32, u32) {
     let uname = rustix::system::uname();
     let release = uname.release().to_string_lossy();
-    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
+    let mut numbers = release
+        .split(|c: char| !c.is_ascii_digit())
+        .map(|number| number.parse().unwrap_or(0));
     (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
 }
 
@@ -166,7 +202,11 @@ pub fn tight_rlimits(limits: &Limits) -> BTreeMap<String, u64> {
     use rustix::process::{Resource, getrlimit};
     let needed = [
         ("address_space", Resource::As, u64::MAX),
-        ("cpu_seconds", Resource::Cpu, (limits.timeout * limits.cpus as f64) as u64),
+        (
+            "cpu_seconds",
+            Resource::Cpu,
+            (limits.timeout * limits.cpus as f64) as u64,
+        ),
         ("data", Resource::Data, u64::MAX),
         ("file_size", Resource::Fsize, limits.disk),
         ("open_files", Resource::Nofile, 4096),
@@ -174,7 +214,10 @@ pub fn tight_rlimits(limits: &Limits) -> BTreeMap<String, u64> {
         ("stack", Resource::Stack, 8 << 20),
     ];
     let tight = |(name, resource, needed): (&str, _, u64)| {
-        Some((name.to_owned(), getrlimit(resource).maximum.filter(|&hard| hard < needed)?))
+        Some((
+            name.to_owned(),
+            getrlimit(resource).maximum.filter(|&hard| hard < needed)?,
+        ))
     };
     needed.into_iter().filter_map(tight).collect()
 }

@@ -53,7 +53,10 @@ fn confine(
     keeper: &UnixStream,
     supervisor: &UnixStream,
 ) -> Result<Trampoline, SetupError> {
-    entrances.iter().try_for_each(|mut entrance| entrance.write_all(b"0")).doing("join the job's cgroup")?;
+    entrances
+        .iter()
+        .try_for_each(|mut entrance| entrance.write_all(b"0"))
+        .doing("join the job's cgroup")?;
     sys::unshare(libc::CLONE_NEWCGROUP).during(Stage::Namespace("cgroup".into()))?;
     sys::close_all_except(&[keeper.as_fd(), supervisor.as_fd()]).doing("close inherited files")?;
     rustix::process::setsid().doing("start a session")?;
@@ -91,9 +94,21 @@ fn set_rlimits(plan: &Plan) -> io::Result<()> {
     let set = |resource, soft: Option<u64>, hard: Option<u64>| {
         let inherited = rustix::process::getrlimit(resource).maximum;
         let maximum = [hard, inherited].into_iter().flatten().min();
-        rustix::process::setrlimit(resource, Rlimit { current: [soft, maximum].into_iter().flatten().min(), maximum })
+        rustix::process::setrlimit(
+            resource,
+            Rlimit {
+                current: [soft, maximum].into_iter().flatten().min(),
+                maximum,
+            },
+        )
     };
-    for resource in [Resource::As, Resource::Cpu, Resource::Data, Resource::Rss, Resource::Nproc] {
+    for resource in [
+        Resource::As,
+        Resource::Cpu,
+        Resource::Data,
+        Resource::Rss,
+        Resource::Nproc,
+    ] {
         set(resource, None, None)?;
     }
     set(Resource::Stack, Some(8 << 20), None)?;
@@ -101,7 +116,11 @@ fn set_rlimits(plan: &Plan) -> io::Result<()> {
     // One byte, unlike none, also keeps the kernel from starting the host's core-dump handler.
     set(Resource::Core, None, Some(1))?;
     // A backstop only: the watchdog ends the job first, and names the limit. It applies to /dev/shm too.
-    set(Resource::Fsize, None, Some(2 * plan.limits.disk.max(plan.limits.memory)))?;
+    set(
+        Resource::Fsize,
+        None,
+        Some(2 * plan.limits.disk.max(plan.limits.memory)),
+    )?;
     // Before 5.14 this limit counts all of the user's processes, the neighbouring jobs' included.
     if plan.groups.pids.is_none() && host::kernel_version() >= (5, 14) {
         set(Resource::Nproc, None, Some(plan.limits.pids + PIDS_SLACK))?;
@@ -124,7 +143,11 @@ fn drop_capabilities() -> io::Result<()> {
     let own = WORKLOAD_CAPABILITIES | CapabilitySet::SYS_PTRACE;
     rustix::thread::set_capabilities(
         None,
-        CapabilitySets { effective: own, permitted: own, inheritable: CapabilitySet::empty() },
+        CapabilitySets {
+            effective: own,
+            permitted: own,
+            inheritable: CapabilitySet::empty(),
+        },
     )?;
     Ok(rustix::thread::set_no_new_privs(true)?)
 }
@@ -132,7 +155,12 @@ fn drop_capabilities() -> io::Result<()> {
 fn serve(supervisor: &UnixStream, keeper: &UnixStream, mut launcher: Launcher) -> io::Result<()> {
     loop {
         let mut watched = vec![sys::readable(supervisor), sys::readable(&launcher.child_events)];
-        watched.extend(launcher.abandoned.iter().map(|pipe| (Some(pipe.as_fd()), PollFlags::IN)));
+        watched.extend(
+            launcher
+                .abandoned
+                .iter()
+                .map(|pipe| (Some(pipe.as_fd()), PollFlags::IN)),
+        );
         let asked = sys::poll(&watched, None)?[0];
         launcher.tidy(|_| {});
         if !asked {
@@ -159,7 +187,11 @@ fn serve(supervisor: &UnixStream, keeper: &UnixStream, mut launcher: Launcher) -
             // Input or a signal for a command that ended before it arrived.
             Some(_) => continue,
         };
-        wire::send(supervisor, &FromInit::Done(done.map_err(|error| error.to_string())), &[])?;
+        wire::send(
+            supervisor,
+            &FromInit::Done(done.map_err(|error| error.to_string())),
+            &[],
+        )?;
     }
 }
 
@@ -177,7 +209,12 @@ fn import(supervisor: &UnixStream) -> io::Result<()> {
 fn export(supervisor: &UnixStream, directory: &Path, path: &Path, times: Times) -> io::Result<()> {
     // Nothing may swap a file for a link or a FIFO while it is being read.
     sys::kill_all_others();
-    let root = tree::descend(tree::open_root(Path::new("/"))?, &tree::confined(directory)?, false, None)?;
+    let root = tree::descend(
+        tree::open_root(Path::new("/"))?,
+        &tree::confined(directory)?,
+        false,
+        None,
+    )?;
     let mut out = BufWriter::with_capacity(CHUNK, ChunkWriter(supervisor, FromInit::Chunk));
     tree::pack(root, path, times, &mut out)?;
     out.flush()

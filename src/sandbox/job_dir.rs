@@ -20,7 +20,11 @@ pub struct JobDir {
 
 impl JobDir {
     pub fn new(scratch: &Path, owner: Option<u32>) -> io::Result<Self> {
-        let path = tempfile::Builder::new().prefix(PREFIX).rand_bytes(10).tempdir_in(scratch)?.keep();
+        let path = tempfile::Builder::new()
+            .prefix(PREFIX)
+            .rand_bytes(10)
+            .tempdir_in(scratch)?
+            .keep();
         let job = Self { path, owner };
         // The sandbox's user must be able to pass through, but not to change the list of cgroups.
         fs_err::set_permissions(&job.path, PermissionsExt::from_mode(0o711))?;

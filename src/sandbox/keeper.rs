@@ -42,7 +42,9 @@ fn serve(observer: Observer, ahead: Option<Network>) -> io::Result<()> {
     // Root waits: it needs the plan to map its ids, and its own privileges to open the job's files.
     let ahead = ahead.filter(|_| !rustix::process::geteuid().is_root());
     let early = ahead.map(|network| make_first_namespaces(None, network, &supervisor));
-    let Some((ToKeeper::Start(plan), _)) = wire::receive(&supervisor)? else { return Ok(()) };
+    let Some((ToKeeper::Start(plan), _)) = wire::receive(&supervisor)? else {
+        return Ok(());
+    };
     let job = tree::open_root(&plan.job)?;
     match start(&plan, early, &supervisor, for_init, observer) {
         Err(error) => wire::send(&supervisor, &FromKeeper::Failed(error), &[]),
@@ -93,7 +95,10 @@ fn start(
     let (lifeline, inits_end) = UnixStream::pair().doing("make a socket")?;
     let pid = sys::fork(|| init::main(plan, &entrances, &inits_end, &channel, observer)).doing("start init")?;
     drop((inits_end, channel));
-    let init = Init { pid: Some(pid), lifeline };
+    let init = Init {
+        pid: Some(pid),
+        lifeline,
+    };
     let outcome: Option<(Result<(), SetupError>, _)> = wire::receive(&init.lifeline).doing("hear from init")?;
     let died = || io::Error::other("it was killed; is --memory large enough?");
     outcome.ok_or_else(died).doing("start init")?.0?;
@@ -140,7 +145,10 @@ fn enter_user_namespace(owner: Option<u32>, supervisor: &UnixStream) -> Result<(
 /// Runs until a limit is broken, init dies, or the supervisor says stop or is gone.
 fn watch(mut init: Init, mut watchdog: Watchdog, supervisor: &UnixStream) -> io::Result<Report> {
     let init_died = loop {
-        let ready = sys::poll(&[sys::readable(supervisor), sys::readable(&init.lifeline)], Some(watchdog.pause()))?;
+        let ready = sys::poll(
+            &[sys::readable(supervisor), sys::readable(&init.lifeline)],
+            Some(watchdog.pause()),
+        )?;
         if ready[0] && !ready[1] && matches!(wire::receive(supervisor)?, Some((ToKeeper::Share, _))) {
             break watch_shared(&init.lifeline, &mut watchdog, supervisor)?;
         }
@@ -165,14 +173,20 @@ fn watch_shared(mut lifeline: &UnixStream, watchdog: &mut Watchdog, supervisor: 
     wire::send(supervisor, &FromKeeper::Ready, &[])?;
     let (mut is_idle, mut strikes) = (false, Strikes::default());
     loop {
-        let pause = if is_idle { watchdog.time_left() } else { watchdog.pause() };
+        let pause = if is_idle {
+            watchdog.time_left()
+        } else {
+            watchdog.pause()
+        };
         let ready = sys::poll(&[sys::readable(supervisor), sys::readable(&lifeline)], Some(pause))?;
         if is_idle {
             watchdog.wake();
         }
         let mut news = [0; 64];
         if ready[1] {
-            let Ok(count @ 1..) = lifeline.read(&mut news) else { return watchdog.look(true).map(|_| true) };
+            let Ok(count @ 1..) = lifeline.read(&mut news) else {
+                return watchdog.look(true).map(|_| true);
+            };
             is_idle = news[count - 1] == shared_init::IDLE;
         }
         let looks = match ready[0].then(|| wire::receive(supervisor)).transpose()? {
@@ -181,7 +195,9 @@ fn watch_shared(mut lifeline: &UnixStream, watchdog: &mut Watchdog, supervisor: 
             Some(_) => return Ok(false),
         };
         if (looks || ready[1]) && watchdog.look(false)? {
-            let Some(limit) = watchdog.broken().filter(|&limit| limit != Limit::Timeout) else { return Ok(false) };
+            let Some(limit) = watchdog.broken().filter(|&limit| limit != Limit::Timeout) else {
+                return Ok(false);
+            };
             let mut heard = lifeline.write_all(b"!");
             while heard.is_ok() && news[0] != shared_init::CLEARED {
                 heard = lifeline.read_exact(&mut news[..1]);
@@ -190,7 +206,13 @@ fn watch_shared(mut lifeline: &UnixStream, watchdog: &mut Watchdog, supervisor: 
                 return Ok(false);
             }
             // Until init says otherwise, which it does once it has seen that it is alone.
-            (is_idle, strikes) = (false, Strikes { count: strikes.count + 1, last: Some(limit) });
+            (is_idle, strikes) = (
+                false,
+                Strikes {
+                    count: strikes.count + 1,
+                    last: Some(limit),
+                },
+            );
         }
         if ready[0] {
             wire::send(supervisor, &FromKeeper::Struck(strikes), &[])?;

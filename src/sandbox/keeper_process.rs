@@ -45,7 +45,11 @@ pub fn start(network: Network) -> io::Result<Started> {
         .stdout(OwnedFd::from(inits_end))
         .process_group(0)
         .spawn()?;
-    Ok(Started { keeper, init, process: Process(child.id() as i32) })
+    Ok(Started {
+        keeper,
+        init,
+        process: Process(child.id() as i32),
+    })
 }
 
 /// Forks the next sandbox's keeper, which makes its slowest namespaces while we are still finding its layers.
@@ -58,7 +62,9 @@ pub fn fork_spare(options: &Options, observer: Observer) {
         // A v2 group counts as delegated only while we are alone in it.
         cgroup::parents();
     }
-    *SPARE.lock().unwrap() = fork(options.network, observer).ok().map(|spare| (options.network, spare));
+    *SPARE.lock().unwrap() = fork(options.network, observer)
+        .ok()
+        .map(|spare| (options.network, spare));
 }
 
 fn fork(network: Network, observer: Observer) -> io::Result<Started> {
@@ -80,7 +86,11 @@ fn fork(network: Network, observer: Observer) -> io::Result<Started> {
             Err(_) => 1,
         }
     })?;
-    Ok(Started { keeper, init, process: Process(pid) })
+    Ok(Started {
+        keeper,
+        init,
+        process: Process(pid),
+    })
 }
 
 /// Ends a spare keeper that no sandbox has used.

@@ -71,7 +71,13 @@ fn by_fd(fd: &impl AsRawFd) -> PathBuf {
 }
 
 fn mount(kind: &str, target: &Path, flags: MountFlags, options: &str) -> io::Result<()> {
-    Ok(rustix::mount::mount(kind, target, kind, flags, CString::new(options)?.as_c_str())?)
+    Ok(rustix::mount::mount(
+        kind,
+        target,
+        kind,
+        flags,
+        CString::new(options)?.as_c_str(),
+    )?)
 }
 
 fn attach(source: &Source, fds: &[OwnedFd], target: &Path) -> Result<(), SetupError> {
@@ -94,9 +100,11 @@ fn attach(source: &Source, fds: &[OwnedFd], target: &Path) -> Result<(), SetupEr
 pub fn remove_volatile_marks(plan: &Plan, job: &OwnedFd) {
     for source in plan.sources() {
         let Source::Overlay { work, .. } = source else { continue };
-        for (mark, flags) in
-            [("/volatile/dirty", AtFlags::empty()), ("/volatile", AtFlags::REMOVEDIR), ("", AtFlags::REMOVEDIR)]
-        {
+        for (mark, flags) in [
+            ("/volatile/dirty", AtFlags::empty()),
+            ("/volatile", AtFlags::REMOVEDIR),
+            ("", AtFlags::REMOVEDIR),
+        ] {
             let _ = rustix::fs::unlinkat(job, format!("{work}/work/incompat{mark}"), flags);
         }
     }
@@ -105,24 +113,43 @@ pub fn remove_volatile_marks(plan: &Plan, job: &OwnedFd) {
 /// Makes and opens a place to mount on. Links are refused, since a layer could aim one at the host's files.
 fn mount_point(root: impl AsFd, target: &Path, is_dir: bool) -> io::Result<OwnedFd> {
     let parts = tree::confined(target)?;
-    let (name, parents) = parts.split_last().ok_or_else(|| io::Error::other("the root cannot be replaced"))?;
+    let (name, parents) = parts
+        .split_last()
+        .ok_or_else(|| io::Error::other("the root cannot be replaced"))?;
     if is_dir {
         return tree::descend(root, &parts, true, None);
     }
     let flags = OFlags::RDONLY | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    Ok(rustix::fs::openat(tree::descend(root, parents, true, None)?, *name, flags, Mode::RUSR)?)
+    Ok(rustix::fs::openat(
+        tree::descend(root, parents, true, None)?,
+        *name,
+        flags,
+        Mode::RUSR,
+    )?)
 }
 
 fn mount_dev(root: &OwnedFd, plan: &Plan) -> io::Result<()> {
-    mount("tmpfs", &by_fd(&mount_point(root, Path::new("dev"), true)?), PLAIN, "mode=755,size=1m,nr_inodes=256")?;
+    mount(
+        "tmpfs",
+        &by_fd(&mount_point(root, Path::new("dev"), true)?),
+        PLAIN,
+        "mode=755,size=1m,nr_inodes=256",
+    )?;
     let dev = Path::new(ROOT).join("dev");
     for name in DEVICES {
         std::fs::File::create_new(dev.join(name))?;
         rustix::mount::mount_bind(Path::new("/dev").join(name), dev.join(name))?;
     }
-    let links =
-        [("fd", "/proc/self/fd"), ("stdin", "fd/0"), ("stdout", "fd/1"), ("stderr", "fd/2"), ("ptmx", "pts/ptmx")];
-    links.into_iter().try_for_each(|(name, target)| std::os::unix::fs::symlink(target, dev.join(name)))?;
+    let links = [
+        ("fd", "/proc/self/fd"),
+        ("stdin", "fd/0"),
+        ("stdout", "fd/1"),
+        ("stderr", "fd/2"),
+        ("ptmx", "pts/ptmx"),
+    ];
+    links
+        .into_iter()
+        .try_for_each(|(name, target)| std::os::unix::fs::symlink(target, dev.join(name)))?;
     std::fs::create_dir(dev.join("pts"))?;
     mount(
         "devpts",
@@ -133,7 +160,12 @@ fn mount_dev(root: &OwnedFd, plan: &Plan) -> io::Result<()> {
     // Larger than the memory limit, so that filling it ends as that limit's breach and not as a failed write.
     let size = plan.limits.memory + plan.limits.memory / 4;
     std::fs::create_dir(dev.join("shm"))?;
-    mount("tmpfs", &dev.join("shm"), PLAIN, &format!("mode=1777,size={size},nr_inodes={}", size / 1024))
+    mount(
+        "tmpfs",
+        &dev.join("shm"),
+        PLAIN,
+        &format!("mode=1777,size={size},nr_inodes={}", size / 1024),
+    )
 }
 
 fn pivot(root: &OwnedFd) -> io::Result<()> {
@@ -150,7 +182,10 @@ fn protect_proc() -> io::Result<()> {
         rustix::mount::mount_bind_recursive(&path, &path)?;
         add_flags(&path, MountFlags::RDONLY)?;
     }
-    Ok(PROC_HIDDEN.into_iter().filter_map(present).try_for_each(|path| rustix::mount::mount_bind("/dev/null", path))?)
+    Ok(PROC_HIDDEN
+        .into_iter()
+        .filter_map(present)
+        .try_for_each(|path| rustix::mount::mount_bind("/dev/null", path))?)
 }
 
 /// A recursive bind brings submounts along, and each must be restricted by itself.
@@ -158,16 +193,28 @@ fn restrict_binds(plan: &Plan) -> io::Result<()> {
     if matches!(plan.root, Source::Bind { .. }) {
         add_flags(Path::new("/"), PLAIN)?;
     }
-    if !plan.mounts.iter().any(|(source, _)| matches!(source, Source::Bind { .. })) {
+    if !plan
+        .mounts
+        .iter()
+        .any(|(source, _)| matches!(source, Source::Bind { .. }))
+    {
         return Ok(());
     }
     for entry in host::mount_table()? {
         // The last mount that covers a point is the one that is seen there.
-        let covering = plan.mounts.iter().rev().find(|(_, target)| entry.point.starts_with(target));
+        let covering = plan
+            .mounts
+            .iter()
+            .rev()
+            .find(|(_, target)| entry.point.starts_with(target));
         if let Some((Source::Bind { writable, .. }, _)) = covering {
             match add_flags(
                 &entry.point,
-                if *writable { MountFlags::NOSUID } else { MountFlags::NOSUID | MountFlags::RDONLY },
+                if *writable {
+                    MountFlags::NOSUID
+                } else {
+                    MountFlags::NOSUID | MountFlags::RDONLY
+                },
             ) {
                 // What we cannot reach, the workload cannot.
                 Err(error) if matches!(error.raw_os_error(), Some(libc::EACCES | libc::ENOENT | libc::EINVAL)) => {}

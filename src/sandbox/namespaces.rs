@@ -47,7 +47,9 @@ pub struct Plan {
 impl Plan {
     /// The root's source, then each mount's.
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
-        [&self.root].into_iter().chain(self.mounts.iter().map(|(source, _)| source))
+        [&self.root]
+            .into_iter()
+            .chain(self.mounts.iter().map(|(source, _)| source))
     }
 }
 
@@ -89,7 +91,10 @@ pub fn launch(spec: &Spec) -> Result<Connection> {
             Ok(connection) => return Ok(connection),
             Err(error) => error.downcast::<SetupError>()?,
         };
-        let has_own_overlay = spec.mounts.iter().any(|mount| matches!(mount.access, Access::CopyOnWrite { .. }));
+        let has_own_overlay = spec
+            .mounts
+            .iter()
+            .any(|mount| matches!(mount.access, Access::CopyOnWrite { .. }));
         match (&error.stage, overlays) {
             (Stage::Overlay, Overlays::All) if has_own_overlay => overlays = Overlays::RootOnly,
             (Stage::Overlay, Overlays::All | Overlays::RootOnly) => {
@@ -109,7 +114,14 @@ pub fn launch(spec: &Spec) -> Result<Connection> {
 }
 
 pub fn launch_without_fallback(spec: &Spec) -> Result<Connection> {
-    try_launch(spec, if spec.options.no_overlay { Overlays::None } else { Overlays::All })
+    try_launch(
+        spec,
+        if spec.options.no_overlay {
+            Overlays::None
+        } else {
+            Overlays::All
+        },
+    )
 }
 
 fn try_launch(spec: &Spec, overlays: Overlays) -> Result<Connection> {
@@ -126,9 +138,18 @@ fn try_launch(spec: &Spec, overlays: Overlays) -> Result<Connection> {
         let source = match &mount.access {
             Access::CopyOnWrite { except } => {
                 let stack = overlays == Overlays::All && except.is_empty() && can_be_lower(&mount.source);
-                private_tree(&job, &format!("{number}"), std::slice::from_ref(&mount.source), except, stack)?
+                private_tree(
+                    &job,
+                    &format!("{number}"),
+                    std::slice::from_ref(&mount.source),
+                    except,
+                    stack,
+                )?
             }
-            access => Source::Bind { path: mount.source.clone(), writable: *access == Access::Writable },
+            access => Source::Bind {
+                path: mount.source.clone(),
+                writable: *access == Access::Writable,
+            },
         };
         mounts.push((source, mount.target.clone()));
     }
@@ -136,21 +157,27 @@ fn try_launch(spec: &Spec, overlays: Overlays) -> Result<Connection> {
     let groups = if spec.options.no_cgroup {
         Groups::default()
     } else {
-        job.make_cgroups(&spec.limits).context("cannot set up a cgroup; --no-cgroup does without")?
+        job.make_cgroups(&spec.limits)
+            .context("cannot set up a cgroup; --no-cgroup does without")?
     };
     let shares_network = spec.options.network == Network::Host;
     let plan = Plan {
         job: job.path.clone(),
         root,
         mounts,
-        limits: Limits { cpus: cpus.0.len(), ..spec.limits },
+        limits: Limits {
+            cpus: cpus.0.len(),
+            ..spec.limits
+        },
         options: spec.options,
         owner,
         groups,
         cpus: cpus.0.clone(),
         pinned: cpus.is_a_restriction(),
         from_nothing: spec.layers.is_empty() && spec.mounts.is_empty(),
-        resolv_conf: shares_network.then(|| std::fs::read_to_string("/etc/resolv.conf").ok()).flatten(),
+        resolv_conf: shares_network
+            .then(|| std::fs::read_to_string("/etc/resolv.conf").ok())
+            .flatten(),
     };
     let isolation = isolation(&plan);
     for (name, value) in &isolation.inherited_rlimits {
@@ -162,8 +189,17 @@ fn try_launch(spec: &Spec, overlays: Overlays) -> Result<Connection> {
     let Started { keeper, init, process } =
         keeper_process::start(spec.options.network).context("cannot start the sandbox's keeper")?;
     let pid = process.0;
-    let resources = Box::new(Running { _keeper: process, _job: job, _cpus: cpus });
-    let connection = Connection { keeper, init, isolation, resources };
+    let resources = Box::new(Running {
+        _keeper: process,
+        _job: job,
+        _cpus: cpus,
+    });
+    let connection = Connection {
+        keeper,
+        init,
+        isolation,
+        resources,
+    };
     wire::send(&connection.keeper, &ToKeeper::Start(Box::new(plan)), &[])?;
     loop {
         match wire::receive(&connection.keeper)? {
@@ -182,8 +218,16 @@ fn try_launch(spec: &Spec, overlays: Overlays) -> Result<Connection> {
 }
 
 fn check_overlay_is_safe(writable: &Path, layers: &[PathBuf]) -> std::io::Result<()> {
-    if let Some(remote) = layers.iter().map(PathBuf::as_path).chain([writable]).find(|path| !host::is_local(path)) {
-        return Err(std::io::Error::other(format!("{} is not on a local file system", remote.display())));
+    if let Some(remote) = layers
+        .iter()
+        .map(PathBuf::as_path)
+        .chain([writable])
+        .find(|path| !host::is_local(path))
+    {
+        return Err(std::io::Error::other(format!(
+            "{} is not on a local file system",
+            remote.display()
+        )));
     }
     // Without these the kernel mounts all the same, and then cannot replace a directory of a lower layer.
     rustix::fs::setxattr(writable, "user.proofbox", b"", rustix::fs::XattrFlags::empty())
@@ -194,7 +238,10 @@ fn check_overlay_is_safe(writable: &Path, layers: &[PathBuf]) -> std::io::Result
 fn can_be_lower(dir: &Path) -> bool {
     let us = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
     let mapped = host::sandbox_owner().map_or(us, |owner| (owner, owner));
-    host::is_local(dir) && dir.metadata().is_ok_and(|metadata| (metadata.uid(), metadata.gid()) == mapped)
+    host::is_local(dir)
+        && dir
+            .metadata()
+            .is_ok_and(|metadata| (metadata.uid(), metadata.gid()) == mapped)
 }
 
 /// A writable view of `layers` that leaves them untouched: an overlay if `stack`, else a copy.
@@ -203,7 +250,11 @@ fn private_tree(job: &JobDir, name: &str, layers: &[PathBuf], except: &[PathBuf]
     if stack {
         let work = format!("{name}.work");
         job.make(&work)?;
-        return Ok(Source::Overlay { lowers: layers.to_vec(), upper: name.to_owned(), work });
+        return Ok(Source::Overlay {
+            lowers: layers.to_vec(),
+            upper: name.to_owned(),
+            work,
+        });
     }
     for layer in layers {
         tree::copy_layer(layer, &path, host::sandbox_owner(), except)
@@ -213,7 +264,12 @@ fn private_tree(job: &JobDir, name: &str, layers: &[PathBuf], except: &[PathBuf]
 }
 
 fn isolation(plan: &Plan) -> Isolation {
-    let Plan { limits, options, groups, .. } = plan;
+    let Plan {
+        limits,
+        options,
+        groups,
+        ..
+    } = plan;
     let namespaces = ["user", "mount", "pid", "network", "ipc", "uts", "cgroup"];
     let private = |name: &&str| *name != "network" || options.network == Network::None;
     Isolation {
@@ -221,13 +277,21 @@ fn isolation(plan: &Plan) -> Isolation {
         accelerator: None,
         namespaces: namespaces.into_iter().filter(private).map(String::from).collect(),
         network: options.network,
-        filesystem: if matches!(plan.root, Source::Overlay { .. }) { "overlay" } else { "copy" }.into(),
+        filesystem: if matches!(plan.root, Source::Overlay { .. }) {
+            "overlay"
+        } else {
+            "copy"
+        }
+        .into(),
         proc: if options.host_proc { "host" } else { "private" }.into(),
         outer_container: host::outer_container(),
         inherited_rlimits: host::tight_rlimits(limits),
         seccomp: true,
         uid: 0,
-        capabilities: init::WORKLOAD_CAPABILITIES.iter_names().map(|(name, _)| name.to_lowercase()).collect(),
+        capabilities: init::WORKLOAD_CAPABILITIES
+            .iter_names()
+            .map(|(name, _)| name.to_lowercase())
+            .collect(),
         limits: EnforcedLimits {
             timeout: Enforced::new(limits.timeout, Mechanism::Supervisor),
             memory: Enforced::new(limits.memory, cgroup::mechanism(&groups.memory)),

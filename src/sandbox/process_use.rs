@@ -39,7 +39,10 @@ struct Process {
 
 impl Sample {
     pub fn resident_bytes(&self) -> u64 {
-        self.each.iter().map(|process| process.anonymous + process.shared + process.page_tables).sum()
+        self.each
+            .iter()
+            .map(|process| process.anonymous + process.shared + process.page_tables)
+            .sum()
     }
 }
 
@@ -62,9 +65,14 @@ impl Processes {
     }
 
     fn numbered(&self, dir: &str) -> Vec<String> {
-        let names = tree::open_child(&self.proc, dir).map_err(Into::into).and_then(tree::names).unwrap_or_default();
+        let names = tree::open_child(&self.proc, dir)
+            .map_err(Into::into)
+            .and_then(tree::names)
+            .unwrap_or_default();
         let names = names.into_iter().filter_map(|name| name.into_string().ok());
-        names.filter(|name| name.bytes().all(|byte| byte.is_ascii_digit())).collect()
+        names
+            .filter(|name| name.bytes().all(|byte| byte.is_ascii_digit()))
+            .collect()
     }
 
     fn pids(&self) -> Vec<String> {
@@ -77,9 +85,14 @@ impl Processes {
     }
 
     pub fn sample(&self) -> Sample {
-        let mut sample = Sample { threads: 0, each: Vec::new() };
+        let mut sample = Sample {
+            threads: 0,
+            each: Vec::new(),
+        };
         for pid in self.pids() {
-            let Ok(status) = read_at(&self.proc, &format!("{pid}/status")) else { continue };
+            let Ok(status) = read_at(&self.proc, &format!("{pid}/status")) else {
+                continue;
+            };
             sample.threads += field(&status, "Threads:").unwrap_or(1);
             let of_a_thread = || {
                 // A process whose first thread has exited shows its memory only through the others.
@@ -88,7 +101,9 @@ impl Processes {
                     Process::from_status(&read_at(&self.proc, &format!("{dir}/status")).ok()?, dir)
                 })
             };
-            sample.each.extend(Process::from_status(&status, pid.clone()).or_else(of_a_thread));
+            sample
+                .each
+                .extend(Process::from_status(&status, pid.clone()).or_else(of_a_thread));
         }
         sample
     }
@@ -99,7 +114,9 @@ impl Processes {
         let of = |process: &Process| {
             let private = match read_at(&self.proc, &format!("{}/smaps_rollup", process.dir)) {
                 Ok(rollup) => {
-                    let resident = kilobytes(&rollup, "Pss_Anon:").or(kilobytes(&rollup, "Pss:")).unwrap_or(0);
+                    let resident = kilobytes(&rollup, "Pss_Anon:")
+                        .or(kilobytes(&rollup, "Pss:"))
+                        .unwrap_or(0);
                     resident + kilobytes(&rollup, "SwapPss:").unwrap_or(0)
                 }
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => process.anonymous,
@@ -107,7 +124,11 @@ impl Processes {
             };
             private
                 + process.page_tables
-                + if process.shared > 0 { self.nameless_shared_bytes(&process.dir) } else { 0 }
+                + if process.shared > 0 {
+                    self.nameless_shared_bytes(&process.dir)
+                } else {
+                    0
+                }
         };
         sample.each.iter().map(of).sum()
     }
@@ -123,16 +144,28 @@ impl Processes {
 
     /// Memory that outlives processes: `/dev/shm`, and System V segments and queues.
     pub fn shared_bytes(&self) -> u64 {
-        let files = rustix::fs::fstatvfs(&self.shm)
-            .map_or(0, |fs| (fs.f_blocks - fs.f_bfree) * fs.f_frsize + (fs.f_files - fs.f_ffree) * TMPFS_INODE_BYTES);
+        let files = rustix::fs::fstatvfs(&self.shm).map_or(0, |fs| {
+            (fs.f_blocks - fs.f_bfree) * fs.f_frsize + (fs.f_files - fs.f_ffree) * TMPFS_INODE_BYTES
+        });
         let column_sum = |file: &str, heading: &str| {
             let table = read_at(&self.proc, file).unwrap_or_default();
             let mut rows = table.lines().map(str::split_ascii_whitespace);
             let column = rows.next()?.position(|word| word == heading)?;
-            Some(rows.filter_map(|mut row| row.nth(column)?.parse::<u64>().ok()).sum::<u64>())
+            Some(
+                rows.filter_map(|mut row| row.nth(column)?.parse::<u64>().ok())
+                    .sum::<u64>(),
+            )
         };
-        let columns = [("sysvipc/shm", "rss"), ("sysvipc/shm", "swap"), ("sysvipc/msg", "cbytes")];
-        files + columns.into_iter().filter_map(|(file, heading)| column_sum(file, heading)).sum::<u64>()
+        let columns = [
+            ("sysvipc/shm", "rss"),
+            ("sysvipc/shm", "swap"),
+            ("sysvipc/msg", "cbytes"),
+        ];
+        files
+            + columns
+                .into_iter()
+                .filter_map(|(file, heading)| column_sum(file, heading))
+                .sum::<u64>()
     }
 
     /// Disk held by files that are open but have no name left.
@@ -163,7 +196,12 @@ impl Processes {
             let times = stat.rsplit_once(')')?.1.split_ascii_whitespace().skip(11).take(4);
             Some(times.filter_map(|word| word.parse::<u64>().ok()).sum::<u64>())
         };
-        let ticks: u64 = self.pids().iter().filter(|pid| **pid != self.init).filter_map(ticks_of).sum();
+        let ticks: u64 = self
+            .pids()
+            .iter()
+            .filter(|pid| **pid != self.init)
+            .filter_map(ticks_of)
+            .sum();
         ticks as f64 / TICKS_PER_SECOND
     }
 }

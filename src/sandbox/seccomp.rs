@@ -102,19 +102,47 @@ pub fn workload_filter(policy: &Policy) -> Vec<sock_filter> {
     use Action::{Allow, Errno};
     let allowed = [FILES, MEMORY, PROCESSES, IDENTITY, SIGNALS_AND_TIME, COMMUNICATION].concat();
     let mut rules: BTreeMap<_, _> = allowed.into_iter().map(|call| (call, Rule::Always(Allow))).collect();
-    let when = |argument, test, then, otherwise| Rule::When { argument, test, then, otherwise };
+    let when = |argument, test, then, otherwise| Rule::When {
+        argument,
+        test,
+        then,
+        otherwise,
+    };
     let no_effect = Rule::Always(Errno(0));
     rules.extend([
-        (SYS_clone, when(0, Test::AnyBit(NEW_NAMESPACE as u32), Errno(EPERM), Allow)),
-        (SYS_unshare, when(0, Test::AnyBit((NEW_NAMESPACE | CLONE_NEWTIME) as u32), Errno(EPERM), Allow)),
-        (SYS_socket, when(0, Test::OneOf(SOCKET_FAMILIES), Allow, Errno(EAFNOSUPPORT))),
-        (SYS_socketpair, when(0, Test::OneOf(SOCKET_FAMILIES), Allow, Errno(EAFNOSUPPORT))),
-        (SYS_personality, when(0, Test::OneOf(PERSONALITIES), Allow, Errno(EPERM))),
+        (
+            SYS_clone,
+            when(0, Test::AnyBit(NEW_NAMESPACE as u32), Errno(EPERM), Allow),
+        ),
+        (
+            SYS_unshare,
+            when(
+                0,
+                Test::AnyBit((NEW_NAMESPACE | CLONE_NEWTIME) as u32),
+                Errno(EPERM),
+                Allow,
+            ),
+        ),
+        (
+            SYS_socket,
+            when(0, Test::OneOf(SOCKET_FAMILIES), Allow, Errno(EAFNOSUPPORT)),
+        ),
+        (
+            SYS_socketpair,
+            when(0, Test::OneOf(SOCKET_FAMILIES), Allow, Errno(EAFNOSUPPORT)),
+        ),
+        (
+            SYS_personality,
+            when(0, Test::OneOf(PERSONALITIES), Allow, Errno(EPERM)),
+        ),
         (SYS_ioctl, when(1, Test::OneOf(TERMINAL_INJECTION), Errno(EPERM), Allow)),
         // A tight rlimit on init would kill it, and pass for a fault of ours.
         (SYS_prlimit64, when(0, Test::OneOf(&[1]), Errno(EPERM), Allow)),
         // Reserving space fills a disk faster than a watchdog can see. posix_fallocate then writes instead.
-        (SYS_fallocate, when(1, Test::AnyBit(FALLOC_FL_PUNCH_HOLE as u32), Allow, Errno(EOPNOTSUPP))),
+        (
+            SYS_fallocate,
+            when(1, Test::AnyBit(FALLOC_FL_PUNCH_HOLE as u32), Allow, Errno(EOPNOTSUPP)),
+        ),
     ]);
     // There is no second user to give a file to.
     rules.extend([SYS_chown, SYS_fchown, SYS_lchown, SYS_fchownat].map(|call| (call, no_effect)));
@@ -153,11 +181,23 @@ pub fn tracing_filter() -> Vec<sock_filter> {
     use Action::{Allow, Trace};
     let mut rules: BTreeMap<_, _> = QUIET.iter().map(|&call| (call, Rule::Always(Allow))).collect();
     // How the C library spells fstat.
-    let unless_by_descriptor =
-        |argument| Rule::When { argument, test: Test::AnyBit(AT_EMPTY_PATH as u32), then: Allow, otherwise: Trace };
-    rules.extend([(SYS_newfstatat, unless_by_descriptor(3)), (SYS_statx, unless_by_descriptor(2))]);
+    let unless_by_descriptor = |argument| Rule::When {
+        argument,
+        test: Test::AnyBit(AT_EMPTY_PATH as u32),
+        then: Allow,
+        otherwise: Trace,
+    };
+    rules.extend([
+        (SYS_newfstatat, unless_by_descriptor(3)),
+        (SYS_statx, unless_by_descriptor(2)),
+    ]);
     // Waiting for no descriptor is a way to sleep.
-    let if_none = |argument| Rule::When { argument, test: Test::OneOf(&[0]), then: Trace, otherwise: Allow };
+    let if_none = |argument| Rule::When {
+        argument,
+        test: Test::OneOf(&[0]),
+        then: Trace,
+        otherwise: Allow,
+    };
     rules.extend([
         (SYS_select, if_none(0)),
         (SYS_pselect6, if_none(0)),

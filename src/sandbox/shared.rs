@@ -53,10 +53,19 @@ impl Shared {
         on_call: impl Fn(u16, UnixStream) + Send + 'static,
     ) -> Result<Self> {
         let (bell, heard) = UnixStream::pair()?;
-        let desk = Arc::new(Mutex::new(Desk { waiting: Vec::new(), idle_since: Some(Instant::now()) }));
+        let desk = Arc::new(Mutex::new(Desk {
+            waiting: Vec::new(),
+            idle_since: Some(Instant::now()),
+        }));
         let (board, seen) = (Switchboard::new(init, End::Supervisor), desk.clone());
         let thread = std::thread::Builder::new().spawn(move || operate(board, &heard, &seen, on_call))?;
-        Ok(Self { bell, desk, thread: Some(thread), keeper: (keeper, None).into(), _resources: resources.into() })
+        Ok(Self {
+            bell,
+            desk,
+            thread: Some(thread),
+            keeper: (keeper, None).into(),
+            _resources: resources.into(),
+        })
     }
 
     /// Lets whoever holds the other end of `socket` run one command, through a [`super::Channel`].
@@ -72,7 +81,12 @@ impl Shared {
 
     /// For how long no command has been running. What one left in the background does not count.
     pub fn idle_for(&self) -> Duration {
-        self.desk.lock().unwrap().idle_since.map(|since| since.elapsed()).unwrap_or_default()
+        self.desk
+            .lock()
+            .unwrap()
+            .idle_since
+            .map(|since| since.elapsed())
+            .unwrap_or_default()
     }
 
     /// Readable once the sandbox has ended.
@@ -88,7 +102,10 @@ impl Shared {
             *last_word = Some(match wire::receive(&*keeper) {
                 Ok(Some((FromKeeper::Struck(strikes), _))) => return Standing::Alive(strikes),
                 Ok(Some((FromKeeper::Ended(Ok(report)), _))) => report,
-                _ => Report { interference: Some(Interference::Killed), ..Report::default() },
+                _ => Report {
+                    interference: Some(Interference::Killed),
+                    ..Report::default()
+                },
             });
         }
         Standing::Ended(last_word.clone().unwrap_or_default())
@@ -119,7 +136,9 @@ fn operate(
                 }
             }
             let mut desk = desk.lock().unwrap();
-            desk.waiting.drain(..).try_for_each(|socket| board.open(socket.into(), Purpose::Command))?;
+            desk.waiting
+                .drain(..)
+                .try_for_each(|socket| board.open(socket.into(), Purpose::Command))?;
             if board.count(|purpose| purpose == Purpose::Command) == 0 {
                 desk.idle_since.get_or_insert_with(Instant::now);
             }

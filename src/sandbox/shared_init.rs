@@ -28,7 +28,9 @@ pub fn listen(ports: &[u16]) -> io::Result<Vec<(u16, TcpListener)>> {
         // The kernel may have no IPv6.
         listeners.extend(bind(Ipv6Addr::LOCALHOST.into()));
     }
-    listeners.iter().try_for_each(|(_, listener)| listener.set_nonblocking(true))?;
+    listeners
+        .iter()
+        .try_for_each(|(_, listener)| listener.set_nonblocking(true))?;
     Ok(listeners)
 }
 
@@ -49,7 +51,9 @@ pub fn serve(
         let has_room = board.count(|purpose| purpose != Purpose::Command) < MOST_CONNECTIONS;
         let mut watched = vec![Some(keeper.as_fd()), Some(launcher.child_events.as_fd())];
         watched.extend(listeners.iter().map(|(_, listener)| has_room.then(|| listener.as_fd())));
-        let Some(turn) = board.turn(&watched)? else { return Ok(()) };
+        let Some(turn) = board.turn(&watched)? else {
+            return Ok(());
+        };
         if turn.ready[0] {
             keeper.read_exact(&mut [0])?;
             sys::kill_all_others();
@@ -59,7 +63,11 @@ pub fn serve(
         if turn.ready[1] {
             launcher.tidy(|_| {});
         }
-        for ((port, listener), _) in listeners.iter().zip(&turn.ready[2..]).filter(|(_, is_ready)| **is_ready) {
+        for ((port, listener), _) in listeners
+            .iter()
+            .zip(&turn.ready[2..])
+            .filter(|(_, is_ready)| **is_ready)
+        {
             if let Ok((connection, _)) = listener.accept() {
                 let _ = connection.set_nodelay(true);
                 board.open(connection.into(), Purpose::Port(*port))?;
@@ -77,15 +85,24 @@ fn relay(line: UnixStream, launcher: &mut Launcher) -> io::Result<()> {
     launcher.close_all_but_own(line.as_fd())?;
     // Whatever detaches itself then stays our descendant.
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    [libc::SIGHUP, libc::SIGINT, libc::SIGTERM].into_iter().for_each(sys::ignore_signal);
-    let Some((ToInit::Exec { command, has_input }, _)) = wire::receive(&line)? else { return Ok(()) };
+    [libc::SIGHUP, libc::SIGINT, libc::SIGTERM]
+        .into_iter()
+        .for_each(sys::ignore_signal);
+    let Some((ToInit::Exec { command, has_input }, _)) = wire::receive(&line)? else {
+        return Ok(());
+    };
     match launcher.start(&command, has_input) {
         Ok(running) => running.relay(launcher, &line).inspect_err(|_| kill_descendants())?,
         Err(error) => wire::send(&line, &FromInit::Done(Err(error.to_string())), &[])?,
     }
     drop(line);
     while !launcher.abandoned.is_empty() {
-        let watched: Vec<_> = launcher.abandoned.iter().chain([&launcher.child_events]).map(sys::readable).collect();
+        let watched: Vec<_> = launcher
+            .abandoned
+            .iter()
+            .chain([&launcher.child_events])
+            .map(sys::readable)
+            .collect();
         sys::poll(&watched, None)?;
         launcher.tidy(|_| {});
     }
@@ -98,13 +115,25 @@ fn kill_descendants() {
     // A borrowed /proc numbers processes as the host does, and lists our own numbers last.
     let us = sys::field(&status_of("self"), "Pid:");
     let number_inside = |status: &str| -> Option<i32> {
-        status.lines().find(|line| line.starts_with("NSpid:"))?.split_ascii_whitespace().next_back()?.parse().ok()
+        status
+            .lines()
+            .find(|line| line.starts_with("NSpid:"))?
+            .split_ascii_whitespace()
+            .next_back()?
+            .parse()
+            .ok()
     };
     loop {
-        let names = std::fs::read_dir("/proc").into_iter().flatten().flatten().map(|entry| entry.file_name());
+        let names = std::fs::read_dir("/proc")
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.file_name());
         let statuses = names.filter_map(|name| Some(status_of(&name.to_str()?.parse::<u32>().ok()?.to_string())));
-        let children: Vec<i32> =
-            statuses.filter(|status| sys::field(status, "PPid:") == us).filter_map(|it| number_inside(&it)).collect();
+        let children: Vec<i32> = statuses
+            .filter(|status| sys::field(status, "PPid:") == us)
+            .filter_map(|it| number_inside(&it))
+            .collect();
         if children.is_empty() {
             return;
         }

@@ -69,7 +69,8 @@ impl Launcher {
             }
             reaped(waited);
         }
-        self.abandoned.retain_mut(|pipe| read_available(pipe, &mut buffer).is_some());
+        self.abandoned
+            .retain_mut(|pipe| read_available(pipe, &mut buffer).is_some());
     }
 
     pub fn start(&self, command: &Command, has_input: bool) -> io::Result<Running> {
@@ -110,14 +111,19 @@ impl Launcher {
         is_terminal: bool,
         gate: Option<&PipeReader>,
     ) -> (i32, String) {
-        let environment: BTreeMap<_, _> =
-            command.environment.iter().map(|(name, value)| (name.as_os_str(), value)).collect();
+        let environment: BTreeMap<_, _> = command
+            .environment
+            .iter()
+            .map(|(name, value)| (name.as_os_str(), value))
+            .collect();
         let name = command.argv.first().cloned().unwrap_or_default();
         if let Err(error) = std::env::set_current_dir(&command.directory) {
             return (126, format!("cannot enter {}: {error}", command.directory.display()));
         }
-        let program = match find_program(&name, environment.get(OsStr::new("PATH")).map_or(OsStr::new(""), |path| path))
-        {
+        let program = match find_program(
+            &name,
+            environment.get(OsStr::new("PATH")).map_or(OsStr::new(""), |path| path),
+        ) {
             Ok(program) => program,
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 return (127, format!("{}: command not found", name.display()));
@@ -133,7 +139,11 @@ impl Launcher {
                 rustix::process::ioctl_tiocsctty(&stdio[0])?;
             }
             sys::reset_signals();
-            let argv = command.argv.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
+            let argv = command
+                .argv
+                .iter()
+                .map(|word| CString::new(word.as_bytes()))
+                .collect::<Result<Vec<_>, _>>()?;
             let pairs = environment
                 .iter()
                 .map(|(name, value)| CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()));
@@ -145,7 +155,9 @@ impl Launcher {
                     bpf::install(&seccomp::tracing_filter())?;
                 }
             }
-            Err(self.trampoline.exec(&CString::new(program.as_os_str().as_bytes())?, &argv, &pairs))
+            Err(self
+                .trampoline
+                .exec(&CString::new(program.as_os_str().as_bytes())?, &argv, &pairs))
         };
         let Err(error) = start();
         (126, format!("{}: {error}", name.display()))
@@ -155,18 +167,31 @@ impl Launcher {
 fn find_program(name: &OsStr, search_path: &OsStr) -> io::Result<PathBuf> {
     let runnable = |path: PathBuf| {
         rustix::fs::access(&path, Access::EXEC_OK)?;
-        if path.is_dir() { Err(io::ErrorKind::IsADirectory.into()) } else { Ok(path) }
+        if path.is_dir() {
+            Err(io::ErrorKind::IsADirectory.into())
+        } else {
+            Ok(path)
+        }
     };
     if name.as_bytes().contains(&b'/') {
         return runnable(name.into());
     }
     let candidates = std::env::split_paths(search_path).map(|dir| Path::new(".").join(dir).join(name));
-    candidates.filter_map(|path| runnable(path).ok()).next().ok_or(io::ErrorKind::NotFound.into())
+    candidates
+        .filter_map(|path| runnable(path).ok())
+        .next()
+        .ok_or(io::ErrorKind::NotFound.into())
 }
 
 /// Our ends, which never block, and the command's three.
 fn open_streams(streams: Streams, has_input: bool) -> io::Result<(Running, [OwnedFd; 3])> {
-    let mut running = Running { pid: 0, input: None, outputs: Vec::new(), is_terminal: false, observer: None };
+    let mut running = Running {
+        pid: 0,
+        input: None,
+        outputs: Vec::new(),
+        is_terminal: false,
+        observer: None,
+    };
     let ours = |fd: OwnedFd| rustix::fs::fcntl_setfl(&fd, OFlags::NONBLOCK).map(|()| File::from(fd));
     let output_pipe = |running: &mut Running, stream| {
         let (reader, writer) = io::pipe()?;
@@ -187,7 +212,10 @@ fn open_streams(streams: Streams, has_input: bool) -> io::Result<(Running, [Owne
         running.input = Some(ours(writer.into())?);
         (reader.into(), output_pipe(&mut running, Stream::Stdout)?)
     } else {
-        (File::open("/dev/null")?.into(), output_pipe(&mut running, Stream::Stdout)?)
+        (
+            File::open("/dev/null")?.into(),
+            output_pipe(&mut running, Stream::Stdout)?,
+        )
     };
     let stderr = match streams {
         Streams::Merged | Streams::Terminal { with_stderr: true, .. } => stdout.try_clone()?,
@@ -197,8 +225,15 @@ fn open_streams(streams: Streams, has_input: bool) -> io::Result<(Running, [Owne
 }
 
 fn resize(terminal: &File, rows: u16, columns: u16) {
-    let _ =
-        rustix::termios::tcsetwinsize(terminal, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 });
+    let _ = rustix::termios::tcsetwinsize(
+        terminal,
+        Winsize {
+            ws_row: rows,
+            ws_col: columns,
+            ws_xpixel: 0,
+            ws_ypixel: 0,
+        },
+    );
 }
 
 /// How many bytes were there to read; `None` at the stream's end, which a terminal reports as an error.
@@ -221,12 +256,20 @@ impl Running {
         while status.is_none() || self.observer.is_some() {
             let mut watched = vec![
                 sys::readable(supervisor),
-                (self.input.as_ref().filter(|_| !pending.is_empty()).map(AsFd::as_fd), PollFlags::OUT),
+                (
+                    self.input.as_ref().filter(|_| !pending.is_empty()).map(AsFd::as_fd),
+                    PollFlags::OUT,
+                ),
                 (self.observer.as_ref().map(AsFd::as_fd), PollFlags::IN),
             ];
             watched.extend(self.outputs.iter().map(|(_, pipe)| sys::readable(pipe)));
             let chores = watched.len();
-            watched.extend([&launcher.child_events].into_iter().chain(&launcher.abandoned).map(sys::readable));
+            watched.extend(
+                [&launcher.child_events]
+                    .into_iter()
+                    .chain(&launcher.abandoned)
+                    .map(sys::readable),
+            );
             let ready = sys::poll(&watched, None)?;
             for index in (0..self.outputs.len()).rev().filter(|index| ready[3 + index]) {
                 let (stream, pipe) = &self.outputs[index];
@@ -251,7 +294,10 @@ impl Running {
                 launcher.tidy(|waited| status = status.or(waited.status().filter(|_| waited.pid == self.pid)));
             }
             if ready[0] {
-                self.obey(wire::receive(supervisor)?.ok_or(io::ErrorKind::UnexpectedEof)?, &mut pending);
+                self.obey(
+                    wire::receive(supervisor)?.ok_or(io::ErrorKind::UnexpectedEof)?,
+                    &mut pending,
+                );
             }
         }
         for (stream, pipe) in self.outputs {
@@ -266,7 +312,14 @@ impl Running {
         }
         let died = |_| Observed::Failed("the observer died".into());
         let observed = was_observed.then(|| serde_json::from_slice(&observer_said).unwrap_or_else(died));
-        wire::send(supervisor, &FromInit::Exited { status: status.expect("the loop waits for it"), observed }, &[])
+        wire::send(
+            supervisor,
+            &FromInit::Exited {
+                status: status.expect("the loop waits for it"),
+                observed,
+            },
+            &[],
+        )
     }
 
     fn obey(&mut self, (request, bytes): (ToInit, Vec<u8>), pending: &mut Vec<u8>) {
@@ -291,6 +344,10 @@ impl Running {
             // The command has closed its input. Without an answer, the supervisor sends no more.
             _ => self.input = None,
         }
-        if pending.is_empty() { wire::send(supervisor, &FromInit::InputTaken, &[]) } else { Ok(()) }
+        if pending.is_empty() {
+            wire::send(supervisor, &FromInit::InputTaken, &[])
+        } else {
+            Ok(())
+        }
     }
 }

@@ -312,7 +312,11 @@ pub struct Enforced<T> {
 
 impl<T> Enforced<T> {
     pub(super) fn new(limit: T, by: Mechanism) -> Self {
-        Self { limit, by, best_effort: by == Mechanism::Watchdog }
+        Self {
+            limit,
+            by,
+            best_effort: by == Mechanism::Watchdog,
+        }
     }
 }
 

@@ -67,13 +67,26 @@ pub struct Turn {
 
 impl Line {
     fn new(socket: OwnedFd, purpose: Purpose) -> Self {
-        Self { socket, purpose, pending: Vec::new(), awaits_room: false, is_read_out: false, is_written_out: false }
+        Self {
+            socket,
+            purpose,
+            pending: Vec::new(),
+            awaits_room: false,
+            is_read_out: false,
+            is_written_out: false,
+        }
     }
 }
 
 impl Switchboard {
     pub fn new(trunk: UnixStream, end: End) -> Self {
-        Self { trunk, received: Vec::new(), unsent: Vec::new(), lines: BTreeMap::new(), next: end as u64 }
+        Self {
+            trunk,
+            received: Vec::new(),
+            unsent: Vec::new(),
+            lines: BTreeMap::new(),
+            next: end as u64,
+        }
     }
 
     pub fn open(&mut self, socket: OwnedFd, purpose: Purpose) -> io::Result<()> {
@@ -90,7 +103,10 @@ impl Switchboard {
     pub fn turn(&mut self, others: &[Option<BorrowedFd>]) -> io::Result<Option<Turn>> {
         let mut watched: Vec<_> = others.iter().map(|&fd| (fd, PollFlags::IN)).collect();
         watched.push(sys::readable(&self.trunk));
-        watched.push((Some(self.trunk.as_fd()).filter(|_| !self.unsent.is_empty()), PollFlags::OUT));
+        watched.push((
+            Some(self.trunk.as_fd()).filter(|_| !self.unsent.is_empty()),
+            PollFlags::OUT,
+        ));
         for line in self.lines.values() {
             let socket = Some(line.socket.as_fd());
             watched.push((socket.filter(|_| !line.awaits_room && !line.is_read_out), PollFlags::IN));
@@ -124,7 +140,9 @@ impl Switchboard {
             bytes => self.received.extend(bytes.unwrap_or_default()),
         }
         while let Some(length) = wire::whole_frame(&self.received)? {
-            let Some(((id, signal), bytes)) = wire::receive(&self.received[..length])? else { return Ok(false) };
+            let Some(((id, signal), bytes)) = wire::receive(&self.received[..length])? else {
+                return Ok(false);
+            };
             self.received.drain(..length);
             match (signal, self.lines.get_mut(&id)) {
                 (Signal::Open(purpose), _) => match UnixStream::pair() {
@@ -162,7 +180,11 @@ fn deliver(id: u64, line: &mut Line, unsent: &mut Vec<u8>) -> io::Result<()> {
         (line.is_written_out, line.pending) = (true, Vec::new());
         return wire::send(unsent, &(id, Signal::Refused), &[]);
     }
-    if line.pending.is_empty() { wire::send(unsent, &(id, Signal::Taken), &[]) } else { Ok(()) }
+    if line.pending.is_empty() {
+        wire::send(unsent, &(id, Signal::Taken), &[])
+    } else {
+        Ok(())
+    }
 }
 
 /// No bytes at the stream's end; `None` if there are none yet.
@@ -219,7 +241,11 @@ mod tests {
                 }
             });
             scope.spawn(|| (&stuck).write_all(&sent));
-            scope.spawn(|| (&read).write_all(&sent).and_then(|()| read.shutdown(std::net::Shutdown::Write)));
+            scope.spawn(|| {
+                (&read)
+                    .write_all(&sent)
+                    .and_then(|()| read.shutdown(std::net::Shutdown::Write))
+            });
             let mut echoed = Vec::new();
             (&read).read_to_end(&mut echoed).unwrap();
             // With its reader gone, the other line must close too, or the scope never ends.

@@ -10,7 +10,9 @@ use rustix::net::{AddressFamily, SocketType};
 use super::Status;
 
 pub fn checked(result: impl Into<i64>) -> io::Result<i64> {
-    Some(result.into()).filter(|&result| result != -1).ok_or_else(io::Error::last_os_error)
+    Some(result.into())
+        .filter(|&result| result != -1)
+        .ok_or_else(io::Error::last_os_error)
 }
 
 /// Runs `child` in a new process, which exits with its result. The caller must have no other thread.
@@ -103,7 +105,13 @@ impl Invocation {
     pub fn find() -> io::Result<Self> {
         let stat = read_at(rustix::fs::CWD, "/proc/self/stat")?;
         // Fields 48 to 51; counting starts after the name, which may hold anything.
-        let fields = stat.rsplit(')').next().unwrap_or_default().split_ascii_whitespace().skip(45).take(4);
+        let fields = stat
+            .rsplit(')')
+            .next()
+            .unwrap_or_default()
+            .split_ascii_whitespace()
+            .skip(45)
+            .take(4);
         match fields.map_while(|field| field.parse().ok()).collect::<Vec<usize>>()[..] {
             [a, b, c, d] if 0 < a && a < b && b <= c && c <= d => Ok(Self([a..b, c..d])),
             _ => Err(io::ErrorKind::Unsupported.into()),
@@ -117,7 +125,9 @@ impl Invocation {
         // there stays terminated, and no other thread can be reading one.
         unsafe {
             libc::clearenv();
-            self.0.iter().for_each(|range| (range.start as *mut u8).write_bytes(0, range.len()));
+            self.0
+                .iter()
+                .for_each(|range| (range.start as *mut u8).write_bytes(0, range.len()));
             (place.start as *mut u8).copy_from(text.as_ptr(), text.len().min(place.len() - 1));
         }
     }
@@ -146,7 +156,9 @@ pub fn child_events() -> io::Result<OwnedFd> {
         let mut set = std::mem::zeroed();
         libc::sigaddset(&mut set, libc::SIGCHLD);
         checked(libc::sigprocmask(libc::SIG_BLOCK, &set, std::ptr::null_mut()))?;
-        Ok(OwnedFd::from_raw_fd(checked(libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK))? as RawFd))
+        Ok(OwnedFd::from_raw_fd(
+            checked(libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK))? as RawFd,
+        ))
     }
 }
 
@@ -173,15 +185,23 @@ pub fn quotas_are_off(file: impl AsFd) -> bool {
 
 /// Waits until one of `watched` is ready, and says which are. An absent descriptor is never ready.
 pub fn poll(watched: &[(Option<BorrowedFd>, PollFlags)], timeout: Option<Duration>) -> io::Result<Vec<bool>> {
-    let mut fds: Vec<PollFd> =
-        watched.iter().filter_map(|(fd, flags)| Some(PollFd::from_borrowed_fd((*fd)?, *flags))).collect();
-    let timeout = timeout.map(|time| Timespec { tv_sec: time.as_secs() as i64, tv_nsec: time.subsec_nanos().into() });
+    let mut fds: Vec<PollFd> = watched
+        .iter()
+        .filter_map(|(fd, flags)| Some(PollFd::from_borrowed_fd((*fd)?, *flags)))
+        .collect();
+    let timeout = timeout.map(|time| Timespec {
+        tv_sec: time.as_secs() as i64,
+        tv_nsec: time.subsec_nanos().into(),
+    });
     match rustix::event::poll(&mut fds, timeout.as_ref()) {
         Ok(_) | Err(rustix::io::Errno::INTR) => {}
         Err(error) => return Err(error.into()),
     }
     let mut results = fds.iter().map(|fd| !fd.revents().is_empty());
-    Ok(watched.iter().map(|(fd, _)| fd.is_some() && results.next().unwrap_or(false)).collect())
+    Ok(watched
+        .iter()
+        .map(|(fd, _)| fd.is_some() && results.next().unwrap_or(false))
+        .collect())
 }
 
 pub fn readable(fd: &impl AsFd) -> (Option<BorrowedFd<'_>>, PollFlags) {
@@ -191,7 +211,12 @@ pub fn readable(fd: &impl AsFd) -> (Option<BorrowedFd<'_>>, PollFlags) {
 /// A small text file below a directory, such as one of `/proc` or of a cgroup.
 pub fn read_at(dir: impl AsFd, path: &str) -> io::Result<String> {
     use rustix::fs::{Mode, OFlags};
-    let file = std::fs::File::from(rustix::fs::openat(dir, path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?);
+    let file = std::fs::File::from(rustix::fs::openat(
+        dir,
+        path,
+        OFlags::RDONLY | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?);
     let mut bytes = Vec::with_capacity(4096);
     io::Read::read_to_end(&mut &file, &mut bytes)?;
     // A process chooses its own name, which need not be UTF-8.
@@ -202,7 +227,10 @@ pub fn read_at(dir: impl AsFd, path: &str) -> io::Result<String> {
 pub fn field(text: &str, key: &str) -> Option<u64> {
     text.lines().find_map(|line| {
         let mut words = line.split_ascii_whitespace();
-        words.next().filter(|first| *first == key).and_then(|_| words.next()?.parse().ok())
+        words
+            .next()
+            .filter(|first| *first == key)
+            .and_then(|_| words.next()?.parse().ok())
     })
 }
 
@@ -212,7 +240,11 @@ pub fn die_with_this_thread(command: &mut std::process::Command) {
     let parent = getpid();
     let follow = move || {
         set_parent_process_death_signal(Some(Signal::KILL))?;
-        if getppid() == Some(parent) { Ok(()) } else { Err(io::Error::from_raw_os_error(libc::ESRCH)) }
+        if getppid() == Some(parent) {
+            Ok(())
+        } else {
+            Err(io::Error::from_raw_os_error(libc::ESRCH))
+        }
     };
     // SAFETY: between fork and exec the closure makes two system calls and allocates nothing.
     unsafe { std::os::unix::process::CommandExt::pre_exec(command, follow) };
@@ -221,8 +253,10 @@ pub fn die_with_this_thread(command: &mut std::process::Command) {
 /// Lets a host program inherit `fds`, which must stay open until it has been started.
 pub fn pass_on<const N: usize>(command: &mut std::process::Command, fds: [RawFd; N]) {
     // SAFETY: clearing a descriptor's flags takes no pointers.
-    let inherit =
-        move || fds.iter().try_for_each(|&fd| checked(unsafe { libc::fcntl(fd, libc::F_SETFD, 0) }).map(drop));
+    let inherit = move || {
+        fds.iter()
+            .try_for_each(|&fd| checked(unsafe { libc::fcntl(fd, libc::F_SETFD, 0) }).map(drop))
+    };
     // SAFETY: between fork and exec the closure makes only those calls, and allocates nothing.
     unsafe { std::os::unix::process::CommandExt::pre_exec(command, inherit) };
 }
@@ -232,8 +266,12 @@ pub fn loaded_libraries() -> Vec<std::path::PathBuf> {
     use std::os::unix::ffi::OsStrExt;
     unsafe extern "C" fn note(library: *mut libc::dl_phdr_info, _: usize, found: *mut libc::c_void) -> i32 {
         // SAFETY: the loader passes a valid description with a terminated name, and `found` is the vector below.
-        let (name, found) =
-            unsafe { (std::ffi::CStr::from_ptr((*library).dlpi_name), &mut *found.cast::<Vec<std::path::PathBuf>>()) };
+        let (name, found) = unsafe {
+            (
+                std::ffi::CStr::from_ptr((*library).dlpi_name),
+                &mut *found.cast::<Vec<std::path::PathBuf>>(),
+            )
+        };
         found.push(std::ffi::OsStr::from_bytes(name.to_bytes()).into());
         0
     }

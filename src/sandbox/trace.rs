@@ -102,8 +102,15 @@ pub(super) fn observe(
         return Observed::Unavailable(format!("ptrace is refused ({error})"));
     }
     let (known, early, scripts) = (HashSet::from([root]), HashSet::new(), HashMap::new());
-    let mut tracer =
-        Tracer { root, root_ended: false, on_trampoline: true, known, early, scripts, trampoline: trampoline.clone() };
+    let mut tracer = Tracer {
+        root,
+        root_ended: false,
+        on_trampoline: true,
+        known,
+        early,
+        scripts,
+        trampoline: trampoline.clone(),
+    };
     observer(&observe.request, &mut tracer).map_or_else(|error| Observed::Failed(format!("{error:#}")), Observed::Done)
 }
 
@@ -118,10 +125,17 @@ impl Tracer {
                 self.known.remove(&pid);
                 self.scripts.remove(&pid);
                 self.resume_orphans()?;
-                return Ok(Some(Event::Ended { pid, status, cpu_seconds: waited.cpu_seconds }));
+                return Ok(Some(Event::Ended {
+                    pid,
+                    status,
+                    cpu_seconds: waited.cpu_seconds,
+                }));
             }
             let mut event = None;
-            unless_gone(self.stopped(pid, libc::WSTOPSIG(waited.raw), waited.raw >> 16).map(|found| event = found))?;
+            unless_gone(
+                self.stopped(pid, libc::WSTOPSIG(waited.raw), waited.raw >> 16)
+                    .map(|found| event = found),
+            )?;
             if event.is_some() {
                 return Ok(event);
             }
@@ -160,7 +174,10 @@ impl Tracer {
             // Job control: it stays stopped until someone continues it.
             libc::PTRACE_EVENT_STOP => ptrace(libc::PTRACE_LISTEN, pid, 0, 0)?,
             _ if signal == libc::SIGTRAP | 0x80 => {
-                return Ok(Some(Event::Returned { pid, value: registers(pid)?.rax as i64 }));
+                return Ok(Some(Event::Returned {
+                    pid,
+                    value: registers(pid)?.rax as i64,
+                }));
             }
             _ if signal == libc::SIGTRAP && self.scripts.contains_key(&pid) => self.advance(pid)?,
             _ => ptrace(libc::PTRACE_CONT, pid, 0, signal as u64)?,
@@ -206,8 +223,12 @@ impl Tracer {
         environment: &[String],
         directory: &str,
     ) -> io::Result<(Status, Vec<u8>, Vec<u8>)> {
-        let for_c =
-            |words: &[String]| words.iter().map(|word| CString::new(word.as_str())).collect::<Result<Vec<_>, _>>();
+        let for_c = |words: &[String]| {
+            words
+                .iter()
+                .map(|word| CString::new(word.as_str()))
+                .collect::<Result<Vec<_>, _>>()
+        };
         let (path, arguments, environment) = (CString::new(program)?, for_c(arguments)?, for_c(environment)?);
         let trampoline = self.trampoline.clone();
         let mut command = std::process::Command::new(program);
@@ -218,8 +239,14 @@ impl Tracer {
                 Err(trampoline.exec(&path, &arguments, &environment))
             })
         };
-        let ended = command.current_dir(directory).stdin(std::process::Stdio::null()).output()?;
-        let status = ended.status.signal().map_or(Status::Exited(ended.status.code().unwrap_or(1)), Status::Signalled);
+        let ended = command
+            .current_dir(directory)
+            .stdin(std::process::Stdio::null())
+            .output()?;
+        let status = ended
+            .status
+            .signal()
+            .map_or(Status::Exited(ended.status.code().unwrap_or(1)), Status::Signalled);
         Ok((status, ended.stdout, ended.stderr))
     }
 
@@ -228,7 +255,14 @@ impl Tracer {
         unless_gone(registers(pid).and_then(|entry| {
             // Registers set now would be overwritten as execve returns, so the script starts from a first trap.
             ptrace(libc::PTRACE_POKETEXT, pid, entry.rip, CALL_AND_TRAP << 8 | 0xcc)?;
-            self.scripts.insert(pid, Script { entry, writes: writes.into(), code });
+            self.scripts.insert(
+                pid,
+                Script {
+                    entry,
+                    writes: writes.into(),
+                    code,
+                },
+            );
             self.resume(pid)
         }))
     }
@@ -241,14 +275,28 @@ impl Tracer {
             match (now.rax as i64, script.writes.front_mut()) {
                 (written @ 1.., Some((_, bytes))) => drop(bytes.drain(..written as usize)),
                 // The real program might have done anything about a failed write.
-                (error, _) => return Err(io::Error::other(format!("a replayed write failed with errno {}", -error))),
+                (error, _) => {
+                    return Err(io::Error::other(format!(
+                        "a replayed write failed with errno {}",
+                        -error
+                    )));
+                }
             }
         }
         script.writes.retain(|(_, bytes)| !bytes.is_empty());
-        let mut next = libc::user_regs_struct { rip: script.entry.rip + 1, ..now };
+        let mut next = libc::user_regs_struct {
+            rip: script.entry.rip + 1,
+            ..now
+        };
         if let Some((fd, bytes)) = script.writes.front() {
-            let (chunk, place) = (&bytes[..bytes.len().min(WRITE_AT_ONCE)], script.entry.rsp - WRITE_AT_ONCE as u64);
-            std::fs::File::options().write(true).open(format!("/proc/{pid}/mem"))?.write_all_at(chunk, place)?;
+            let (chunk, place) = (
+                &bytes[..bytes.len().min(WRITE_AT_ONCE)],
+                script.entry.rsp - WRITE_AT_ONCE as u64,
+            );
+            std::fs::File::options()
+                .write(true)
+                .open(format!("/proc/{pid}/mem"))?
+                .write_all_at(chunk, place)?;
             (next.rax, next.rdi, next.rsi, next.rdx) = (libc::SYS_write as u64, *fd as u64, place, chunk.len() as u64);
         } else {
             (next.rax, next.rdi) = (libc::SYS_exit_group as u64, script.code as u64);
@@ -267,11 +315,21 @@ fn registers(pid: i32) -> io::Result<libc::user_regs_struct> {
 /// Exactly `length` bytes of a stopped process's memory.
 pub fn read_memory(pid: i32, address: u64, length: usize) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0u8; length];
-    let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: length };
-    let remote = libc::iovec { iov_base: address as *mut _, iov_len: length };
+    let local = libc::iovec {
+        iov_base: bytes.as_mut_ptr().cast(),
+        iov_len: length,
+    };
+    let remote = libc::iovec {
+        iov_base: address as *mut _,
+        iov_len: length,
+    };
     // SAFETY: `local` covers exactly our buffer; `remote` is only ever read, by the kernel, in the other process.
     let count = checked(unsafe { libc::process_vm_readv(pid, &local, 1, &remote, 1, 0) } as i64)?;
-    if count as usize == length { Ok(bytes) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+    if count as usize == length {
+        Ok(bytes)
+    } else {
+        Err(io::ErrorKind::UnexpectedEof.into())
+    }
 }
 
 /// A NUL-terminated path in a stopped process's memory.

@@ -51,19 +51,34 @@ impl Trampoline {
         let create = |flags| rustix::fs::memfd_create("start", flags);
         let mut file = std::fs::File::from(create(flags | MemfdFlags::EXEC).or_else(|_| create(flags))?);
         file.write_all(&executable(&PROOFBOX_TRAMPOLINE))?;
-        rustix::fs::fcntl_add_seals(&file, SealFlags::SEAL | SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE)?;
+        rustix::fs::fcntl_add_seals(
+            &file,
+            SealFlags::SEAL | SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE,
+        )?;
         Ok(Self(file))
     }
 
     /// Replaces this process with `program`. Returns only on failure.
     pub fn exec(&self, program: &CString, argv: &[CString], environment: &[CString]) -> io::Error {
         let null = [std::ptr::null::<libc::c_char>()];
-        let argv: Vec<_> = [program].into_iter().chain(argv).map(|word| word.as_ptr()).chain(null).collect();
+        let argv: Vec<_> = [program]
+            .into_iter()
+            .chain(argv)
+            .map(|word| word.as_ptr())
+            .chain(null)
+            .collect();
         let environment: Vec<_> = environment.iter().map(|pair| pair.as_ptr()).chain(null).collect();
         let (fd, path) = (self.0.as_raw_fd(), c"".as_ptr());
         // SAFETY: both arrays end in a null pointer and point to strings that outlive the call.
         unsafe {
-            libc::syscall(libc::SYS_execveat, fd, path, argv.as_ptr(), environment.as_ptr(), libc::AT_EMPTY_PATH)
+            libc::syscall(
+                libc::SYS_execveat,
+                fd,
+                path,
+                argv.as_ptr(),
+                environment.as_ptr(),
+                libc::AT_EMPTY_PATH,
+            )
         };
         io::Error::last_os_error()
     }
@@ -77,12 +92,28 @@ fn executable(code: &[u8]) -> Vec<u8> {
     let code_offset = u64::from(HEADER + 2 * SEGMENT);
     let size = code_offset + code.len() as u64;
     let mut elf = b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0".to_vec();
-    elf.extend([libc::ET_EXEC, libc::EM_X86_64, 1, 0].map(u16::to_le_bytes).as_flattened());
-    elf.extend([BASE + code_offset, HEADER.into(), 0].map(u64::to_le_bytes).as_flattened());
+    elf.extend(
+        [libc::ET_EXEC, libc::EM_X86_64, 1, 0]
+            .map(u16::to_le_bytes)
+            .as_flattened(),
+    );
+    elf.extend(
+        [BASE + code_offset, HEADER.into(), 0]
+            .map(u64::to_le_bytes)
+            .as_flattened(),
+    );
     elf.extend([0, 0, HEADER, SEGMENT, 2, 0, 0, 0].map(u16::to_le_bytes).as_flattened());
-    elf.extend([libc::PT_LOAD, libc::PF_R | libc::PF_X].map(u32::to_le_bytes).as_flattened());
+    elf.extend(
+        [libc::PT_LOAD, libc::PF_R | libc::PF_X]
+            .map(u32::to_le_bytes)
+            .as_flattened(),
+    );
     elf.extend([0, BASE, BASE, size, size, 4096].map(u64::to_le_bytes).as_flattened());
-    elf.extend([libc::PT_GNU_STACK, libc::PF_R | libc::PF_W].map(u32::to_le_bytes).as_flattened());
+    elf.extend(
+        [libc::PT_GNU_STACK, libc::PF_R | libc::PF_W]
+            .map(u32::to_le_bytes)
+            .as_flattened(),
+    );
     elf.extend([0; 48]);
     elf.extend(code);
     elf

@@ -66,7 +66,10 @@ impl Watchdog {
     }
 
     pub fn pause(&self) -> Duration {
-        let sampled = self.memory_group.is_none().then(|| self.limits.memory.saturating_sub(self.memory_now));
+        let sampled = self
+            .memory_group
+            .is_none()
+            .then(|| self.limits.memory.saturating_sub(self.memory_now));
         let headroom = sampled.unwrap_or(u64::MAX).min(self.disk.headroom());
         let pause = Duration::from_secs_f64(headroom as f64 / BYTES_PER_SECOND / self.limits.cpus as f64);
         pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE).min(self.time_left())
@@ -92,9 +95,16 @@ impl Watchdog {
 
     /// Starts afresh once the offenders are dead. False if what they left behind is too much by itself.
     pub fn forgive(&mut self) -> io::Result<bool> {
-        let kills = self.memory_group.as_ref().map(|group| group.memory(self.limits.memory)).transpose()?;
+        let kills = self
+            .memory_group
+            .as_ref()
+            .map(|group| group.memory(self.limits.memory))
+            .transpose()?;
         let refusals = self.pids_group.as_ref().map(Counters::pids).transpose()?;
-        self.forgiven = (kills.map_or(0, |counts| counts.kills), refusals.map_or(0, |(_, count)| count));
+        self.forgiven = (
+            kills.map_or(0, |counts| counts.kills),
+            refusals.map_or(0, |(_, count)| count),
+        );
         self.disk.allow_what_is_there();
         self.report.breach = None;
         Ok(!self.look(true)?)
@@ -108,7 +118,10 @@ impl Watchdog {
             self.sample_processes();
         }
         let processes = self.processes.as_ref();
-        if self.disk.look(last, || processes.map_or(0, Processes::deleted_file_bytes))? {
+        if self
+            .disk
+            .look(last, || processes.map_or(0, Processes::deleted_file_bytes))?
+        {
             self.breach(Limit::Disk);
         }
         self.forgive_a_suspension();
@@ -185,7 +198,9 @@ impl Watchdog {
                 self.memory_now = unowned + processes.proportional_bytes(&sample);
                 if self.memory_now > self.limits.memory {
                     // A fork or an exit during the pass can count a page twice, so it takes two passes to convict.
-                    self.memory_now = self.memory_now.min(unowned + processes.proportional_bytes(&processes.sample()));
+                    self.memory_now = self
+                        .memory_now
+                        .min(unowned + processes.proportional_bytes(&processes.sample()));
                 }
                 self.next_refinement = Instant::now() + began.elapsed() * 50;
                 peak.memory = peak.memory.max(self.memory_now);

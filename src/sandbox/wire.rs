@@ -117,12 +117,17 @@ fn checked(lengths: [[u8; 4]; 2]) -> io::Result<[usize; 2]> {
 
 /// The length of the frame that `bytes` begin with, if they hold all of it.
 pub fn whole_frame(bytes: &[u8]) -> io::Result<Option<usize>> {
-    let Some(&lengths) = bytes.as_chunks().0.first_chunk() else { return Ok(None) };
+    let Some(&lengths) = bytes.as_chunks().0.first_chunk() else {
+        return Ok(None);
+    };
     Ok(Some(8 + checked(lengths)?.iter().sum::<usize>()).filter(|&length| length <= bytes.len()))
 }
 
 pub fn is_hang_up(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe)
+    matches!(
+        error.kind(),
+        io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe
+    )
 }
 
 /// Writes a byte stream as frames of one message. Wrap it in a buffer.
@@ -151,7 +156,11 @@ pub struct ChunkReader<F> {
 
 impl<F: FnMut() -> io::Result<Vec<u8>>> ChunkReader<F> {
     pub fn new(next: F) -> Self {
-        Self { next, current: io::Cursor::default(), ended: false }
+        Self {
+            next,
+            current: io::Cursor::default(),
+            ended: false,
+        }
     }
 }
 

@@ -23,8 +23,10 @@ pub struct Object<'a> {
 
 impl Object<'_> {
     pub fn parents(&self) -> impl Iterator<Item = &str> {
-        let headers =
-            self.content.split(|&byte| byte == b'\n').take_while(|line| self.kind == COMMIT && !line.is_empty());
+        let headers = self
+            .content
+            .split(|&byte| byte == b'\n')
+            .take_while(|line| self.kind == COMMIT && !line.is_empty());
         headers.filter_map(|line| std::str::from_utf8(line.strip_prefix(b"parent ")?).ok())
     }
 }
@@ -41,10 +43,18 @@ pub fn parse_batch(mut output: &[u8]) -> Result<Vec<Object<'_>>> {
         let [id, kind, size] = header.split(' ').collect::<Vec<_>>()[..] else {
             bail!("the clone is incomplete: {header}")
         };
-        let kind =
-            ["commit", "tree", "blob", "tag"].iter().position(|known| *known == kind).context("unknown object type")?;
-        let (content, rest) = output[end + 1..].split_at_checked(size.parse()?).context("git's output is cut short")?;
-        objects.push(Object { id: parse_id(id)?, kind: kind as u8 + 1, content });
+        let kind = ["commit", "tree", "blob", "tag"]
+            .iter()
+            .position(|known| *known == kind)
+            .context("unknown object type")?;
+        let (content, rest) = output[end + 1..]
+            .split_at_checked(size.parse()?)
+            .context("git's output is cut short")?;
+        objects.push(Object {
+            id: parse_id(id)?,
+            kind: kind as u8 + 1,
+            content,
+        });
         output = rest.get(1..).unwrap_or_default();
     }
     Ok(objects)
@@ -56,7 +66,10 @@ pub fn pack(objects: &[Object]) -> (Vec<u8>, Vec<u8>) {
     let (mut checksums, mut offsets, mut far_offsets) = (Vec::new(), Vec::new(), Vec::new());
     for object in objects {
         let start = pack.len();
-        let (mut byte, mut size) = (object.kind << 4 | (object.content.len() & 15) as u8, object.content.len() >> 4);
+        let (mut byte, mut size) = (
+            object.kind << 4 | (object.content.len() & 15) as u8,
+            object.content.len() >> 4,
+        );
         while size > 0 {
             pack.push(byte | 0x80);
             (byte, size) = ((size & 0x7f) as u8, size >> 7);
@@ -83,9 +96,17 @@ pub fn pack(objects: &[Object]) -> (Vec<u8>, Vec<u8>) {
 
 fn append_stored_zlib(out: &mut Vec<u8>, content: &[u8]) {
     out.extend([0x78, 0x01]);
-    for (block, last) in content.chunks(u16::MAX.into()).map(|block| (block, 0)).chain([(&[][..], 1)]) {
+    for (block, last) in content
+        .chunks(u16::MAX.into())
+        .map(|block| (block, 0))
+        .chain([(&[][..], 1)])
+    {
         out.push(last);
-        out.extend([block.len() as u16, !(block.len() as u16)].map(u16::to_le_bytes).as_flattened());
+        out.extend(
+            [block.len() as u16, !(block.len() as u16)]
+                .map(u16::to_le_bytes)
+                .as_flattened(),
+        );
         out.extend(block);
     }
     out.extend(adler2::adler32_slice(content).to_be_bytes());
@@ -121,7 +142,11 @@ pub fn parse_stage(output: &[u8]) -> Result<Vec<Tracked>> {
             path: OsStr::from_bytes(&path[1..]).into(),
         })
     };
-    output.split(|&byte| byte == 0).filter(|record| !record.is_empty()).map(parse).collect()
+    output
+        .split(|&byte| byte == 0)
+        .filter(|record| !record.is_empty())
+        .map(parse)
+        .collect()
 }
 
 /// A version 2 index that is up to date for the files as a layer will hold them.
@@ -129,10 +154,17 @@ pub fn index(entries: &[Tracked], work_tree: &Path) -> Result<Vec<u8>> {
     let mut index = [*b"DIRC", 2u32.to_be_bytes(), (entries.len() as u32).to_be_bytes()].concat();
     for entry in entries {
         let (start, path) = (index.len(), entry.path.as_os_str().as_bytes());
-        let size =
-            if entry.is_submodule() { 0 } else { fs_err::symlink_metadata(work_tree.join(&entry.path))?.len() as u32 };
+        let size = if entry.is_submodule() {
+            0
+        } else {
+            fs_err::symlink_metadata(work_tree.join(&entry.path))?.len() as u32
+        };
         // Change time, modification time, device, inode, mode, user, group, size.
-        index.extend([0, 0, FIXED_MTIME as u32, 0, 0, 0, entry.mode, 0, 0, size].map(u32::to_be_bytes).as_flattened());
+        index.extend(
+            [0, 0, FIXED_MTIME as u32, 0, 0, 0, entry.mode, 0, 0, size]
+                .map(u32::to_be_bytes)
+                .as_flattened(),
+        );
         index.extend(entry.id);
         index.extend((path.len().min(0xfff) as u16).to_be_bytes());
         index.extend(path);

@@ -32,9 +32,23 @@ pub struct History {
 impl History {
     /// All that `revisions`, as `git log` takes them, lead to.
     pub fn read(git: &Git, revisions: &[&str]) -> Result<Self> {
-        let options = ["log", "-z", "--date-order", "--reverse", "--no-show-signature", "--encoding=UTF-8"];
-        let log = git.output(&[&options[..], &["--format=%H %at %P%n%B"], revisions, &["--"]].concat(), &[])?;
-        let mut history = Self { commits: Vec::new(), positions: HashMap::new(), versions: version_tags(git)? };
+        let options = [
+            "log",
+            "-z",
+            "--date-order",
+            "--reverse",
+            "--no-show-signature",
+            "--encoding=UTF-8",
+        ];
+        let log = git.output(
+            &[&options[..], &["--format=%H %at %P%n%B"], revisions, &["--"]].concat(),
+            &[],
+        )?;
+        let mut history = Self {
+            commits: Vec::new(),
+            positions: HashMap::new(),
+            versions: version_tags(git)?,
+        };
         for entry in String::from_utf8_lossy(&log).split('\0') {
             let (head, message) = entry.split_once('\n').unwrap_or((entry, ""));
             if let [id, time, ref parents @ ..] = head.split(' ').collect::<Vec<_>>()[..] {
@@ -47,12 +61,30 @@ impl History {
     fn add(&mut self, id: &str, time: u64, parents: &[&str], message: &str) {
         let (own, commits) = (self.commits.len(), &self.commits);
         let parents: Vec<usize> = parents.iter().filter_map(|parent| self.position(parent)).collect();
-        let depth = parents.iter().map(|&parent| commits[parent].depth + 1).max().unwrap_or(0);
+        let depth = parents
+            .iter()
+            .map(|&parent| commits[parent].depth + 1)
+            .max()
+            .unwrap_or(0);
         // A short branch off an old release is fewer steps away, and still not the latest.
-        let inherited = parents.iter().filter_map(|&it| commits[it].release).max_by_key(|&it| commits[it].depth);
-        let release = if self.versions.contains_key(id) { Some(own) } else { inherited };
+        let inherited = parents
+            .iter()
+            .filter_map(|&it| commits[it].release)
+            .max_by_key(|&it| commits[it].depth);
+        let release = if self.versions.contains_key(id) {
+            Some(own)
+        } else {
+            inherited
+        };
         self.positions.insert(id.to_owned(), own);
-        self.commits.push(Commit { id: id.to_owned(), parents, time, message: message.trim().into(), depth, release });
+        self.commits.push(Commit {
+            id: id.to_owned(),
+            parents,
+            time,
+            message: message.trim().into(),
+            depth,
+            release,
+        });
     }
 
     pub fn position(&self, id: &str) -> Option<usize> {
@@ -61,7 +93,9 @@ impl History {
 
     /// Empty before the first release.
     pub fn version(&self, commit: usize) -> &str {
-        self.commits[commit].release.map_or("", |release| &self.versions[&self.commits[release].id])
+        self.commits[commit]
+            .release
+            .map_or("", |release| &self.versions[&self.commits[release].id])
     }
 
     /// `tip`, its first parent, and so on.
@@ -81,7 +115,9 @@ fn version_tags(git: &Git) -> Result<HashMap<String, String>> {
     let format = "--format=%(refname:strip=2) %(objectname) %(*objectname)";
     let mut tags = HashMap::<String, String>::new();
     for line in git.lines(&["for-each-ref", format, "refs/tags"])? {
-        let [tag, .., commit] = line.split_whitespace().collect::<Vec<_>>()[..] else { continue };
+        let [tag, .., commit] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+            continue;
+        };
         let beats = |known: &String| match (known.starts_with(tag), tag.starts_with(known.as_str())) {
             (false, false) => version::compare(tag, known).is_gt(),
             (is_shorter, _) => is_shorter,
@@ -97,9 +133,21 @@ fn version_tags(git: &Git) -> Result<HashMap<String, String>> {
 mod tests {
     #[test]
     fn a_version_tag_is_told_from_others() {
-        let versions =
-            ["v1", "r56", "7.0.15", "jq-1.7rc1", "curl-8_4_0", "v1.5.7-kernel", "release/2.0", "libxml2.9.1"];
+        let versions = [
+            "v1",
+            "r56",
+            "7.0.15",
+            "jq-1.7rc1",
+            "curl-8_4_0",
+            "v1.5.7-kernel",
+            "release/2.0",
+            "libxml2.9.1",
+        ];
         assert!(versions.into_iter().all(super::is_version));
-        assert!(!["nightly", "latest", "before-utf8", "pr-12", "sha256"].into_iter().any(super::is_version));
+        assert!(
+            !["nightly", "latest", "before-utf8", "pr-12", "sha256"]
+                .into_iter()
+                .any(super::is_version)
+        );
     }
 }

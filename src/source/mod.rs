@@ -35,7 +35,8 @@ pub struct Wanted<'a> {
 
 impl Wanted<'_> {
     fn has_submodule(&self, path: &Path) -> bool {
-        self.submodules.is_none_or(|globs| globs.iter().any(|glob| glob.matches_path(path)))
+        self.submodules
+            .is_none_or(|globs| globs.iter().any(|glob| glob.matches_path(path)))
     }
 
     fn key(&self) -> Digest {
@@ -48,13 +49,23 @@ impl Wanted<'_> {
 }
 
 pub fn layer(store: &Store, repos: &Repos, wanted: Wanted) -> Result<Digest> {
-    let Wanted { repo, commit, directory, .. } = wanted;
+    let Wanted {
+        repo,
+        commit,
+        directory,
+        ..
+    } = wanted;
     store.layer(Kind::Sources, wanted.key(), |out| {
         let staging = store.temporary_directory()?;
         let work_tree = staging.path().join(directory.strip_prefix("/")?);
         snapshot::write(store, repos, wanted, &work_tree).with_context(|| format!("cannot get {repo} at {commit}"))?;
         snapshot::settle_modes(staging.path())?;
-        Ok(tree::pack(tree::open_root(staging.path())?, Path::new(""), Times::Fixed, out)?)
+        Ok(tree::pack(
+            tree::open_root(staging.path())?,
+            Path::new(""),
+            Times::Fixed,
+            out,
+        )?)
     })
 }
 
@@ -91,10 +102,15 @@ pub fn check(store: &Store, repos: &Repos, wanted: Wanted) -> Result<()> {
 /// Makes `files` the only commit of a bare repository, the same on every machine, and tags it. Returns its id.
 pub fn commit_release(files: &Path, repository: &Path, tag: &str) -> Result<String> {
     fs_err::create_dir_all(repository)?;
-    let git = Git { dir: std::path::absolute(repository)? };
+    let git = Git {
+        dir: std::path::absolute(repository)?,
+    };
     git.output(&["init", "--quiet", "--bare"], &[])?;
     git.in_work_tree(files, &["add", "--all", "--force"])?;
-    let (tree, author) = (git.lines(&["write-tree"])?.concat(), format!("proofbox <> {} +0000", tree::FIXED_MTIME));
+    let (tree, author) = (
+        git.lines(&["write-tree"])?.concat(),
+        format!("proofbox <> {} +0000", tree::FIXED_MTIME),
+    );
     let commit = format!("tree {tree}\nauthor {author}\ncommitter {author}\n\nRelease {tag}\n");
     let id = String::from_utf8(git.output(&["hash-object", "-w", "-t", "commit", "--stdin"], commit.as_bytes())?)?;
     git.output(&["update-ref", &format!("refs/tags/{tag}"), id.trim()], &[])?;

@@ -25,7 +25,10 @@ pub struct Repos {
 impl Repos {
     pub fn new(clones: Option<PathBuf>) -> Result<Self> {
         if let Some(dir) = clones.as_ref().filter(|dir| !dir.is_dir()) {
-            return Err(bad_input!("--repos {}: no such folder; it should hold <owner>/<name> clones", dir.display()));
+            return Err(bad_input!(
+                "--repos {}: no such folder; it should hold <owner>/<name> clones",
+                dir.display()
+            ));
         }
         Ok(Self {
             clones: clones.map(std::path::absolute).transpose()?,
@@ -43,7 +46,11 @@ impl Repos {
 
     /// Whether getting `commit` would take a download, submodules aside.
     pub fn lacks(&self, store: &Store, repo: &str, commit: &str) -> bool {
-        self.clones.is_none() && !Git { dir: store.mirror(repo) }.has_commit(commit)
+        self.clones.is_none()
+            && !Git {
+                dir: store.mirror(repo),
+            }
+            .has_commit(commit)
     }
 
     /// Looks first in the repository at `git_dir`, wherever that is, and in its submodules.
@@ -55,7 +62,11 @@ impl Repos {
                 self.preferred.push(folder);
             } else {
                 let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-                folders.extend(entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir())).map(|it| it.path()));
+                folders.extend(
+                    entries
+                        .filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()))
+                        .map(|it| it.path()),
+                );
             }
         }
         self
@@ -66,11 +77,20 @@ impl Repos {
         if let Some(clones) = &self.clones {
             return users_clone(clones, repo);
         }
-        let (mirror, url) = (Git { dir: store.mirror(repo) }, clone_url(repo, None));
+        let (mirror, url) = (
+            Git {
+                dir: store.mirror(repo),
+            },
+            clone_url(repo, None),
+        );
         match (mirror.dir.exists(), download::is_forbidden()) {
             (true, true) => {}
             (true, false) => fetch(&mirror, &url, BRANCHES).with_context(|| format!("cannot update {repo}"))?,
-            (false, true) => return Err(bad_input!("--offline needs a clone of {repo}; name its folder with --repos")),
+            (false, true) => {
+                return Err(bad_input!(
+                    "--offline needs a clone of {repo}; name its folder with --repos"
+                ));
+            }
             (false, false) => clone(store, &mirror, &url)?,
         }
         Ok(mirror)
@@ -78,16 +98,27 @@ impl Repos {
 
     /// `url` is where a submodule says that it lives; other repositories are on the forge.
     pub(super) fn with_commit(&self, store: &Store, repo: &str, url: Option<&str>, commit: &str) -> Result<Git> {
-        if let Some(git) = self.preferred.iter().map(|dir| Git { dir: dir.clone() }).find(|git| git.has_commit(commit))
+        if let Some(git) = self
+            .preferred
+            .iter()
+            .map(|dir| Git { dir: dir.clone() })
+            .find(|git| git.has_commit(commit))
         {
             return Ok(git);
         }
         if let Some(clones) = &self.clones {
             let lacking = || bad_input!("{} has no commit {commit}; fetch it there", clones.join(repo).display());
-            return Some(users_clone(clones, repo)?).filter(|git| git.has_commit(commit)).ok_or_else(lacking);
+            return Some(users_clone(clones, repo)?)
+                .filter(|git| git.has_commit(commit))
+                .ok_or_else(lacking);
         }
         let _turn = self.one_download.lock().unwrap();
-        let (mirror, url) = (Git { dir: store.mirror(repo) }, clone_url(repo, url));
+        let (mirror, url) = (
+            Git {
+                dir: store.mirror(repo),
+            },
+            clone_url(repo, url),
+        );
         if download::is_forbidden() && !mirror.has_commit(commit) {
             // Not even from a forge that is a folder, which the user's git may rewrite to any address.
             bail!(
@@ -165,14 +196,23 @@ pub fn clone_url(repo: &str, named: Option<&str>) -> String {
     let forge = std::env::var("PROOFBOX_FORGE").ok().filter(|forge| !forge.is_empty());
     let forge = forge.as_deref().unwrap_or(DEFAULT_FORGE).trim_end_matches('/');
     let elsewhere = |url: &&str| {
-        ["https://", "http://", "git://"].iter().any(|scheme| url.starts_with(scheme)) && !url.contains("github.com/")
+        ["https://", "http://", "git://"]
+            .iter()
+            .any(|scheme| url.starts_with(scheme))
+            && !url.contains("github.com/")
     };
-    named.filter(elsewhere).map_or_else(|| format!("{forge}/{repo}.git"), str::to_owned)
+    named
+        .filter(elsewhere)
+        .map_or_else(|| format!("{forge}/{repo}.git"), str::to_owned)
 }
 
 /// The `owner/name` of a submodule: the last two parts of its address, which may be relative to `parent`.
 pub fn submodule_repo(parent: &str, url: &str) -> Result<String> {
-    let mut parts: Vec<&str> = if url.starts_with('.') { parent.split('/').collect() } else { Vec::new() };
+    let mut parts: Vec<&str> = if url.starts_with('.') {
+        parent.split('/').collect()
+    } else {
+        Vec::new()
+    };
     for part in url.trim_end_matches('/').trim_end_matches(".git").split(['/', ':']) {
         match part {
             "" | "." => {}
@@ -180,7 +220,10 @@ pub fn submodule_repo(parent: &str, url: &str) -> Result<String> {
             part => parts.push(part),
         }
     }
-    ensure!(parts.len() >= 2, "cannot tell a repository's owner and name from {url:?}");
+    ensure!(
+        parts.len() >= 2,
+        "cannot tell a repository's owner and name from {url:?}"
+    );
     Ok(parts[parts.len() - 2..].join("/"))
 }
 
@@ -188,7 +231,12 @@ pub fn submodule_repo(parent: &str, url: &str) -> Result<String> {
 mod tests {
     #[test]
     fn a_submodule_is_named_by_the_end_of_its_address() {
-        for url in ["https://forge.test/a/b.git", "git@forge.test:a/b", "git://forge.test/a/b/", "../../a/b.git"] {
+        for url in [
+            "https://forge.test/a/b.git",
+            "git@forge.test:a/b",
+            "git://forge.test/a/b/",
+            "../../a/b.git",
+        ] {
             assert_eq!(super::submodule_repo("x/y", url).unwrap(), "a/b");
         }
         assert_eq!(super::submodule_repo("x/y", "../z").unwrap(), "x/z");

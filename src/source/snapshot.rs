@@ -40,18 +40,32 @@ struct Checkout<'a> {
 impl<'a> Checkout<'a> {
     fn outermost(whole: Wanted<'a>) -> Self {
         let Wanted { repo, commit, .. } = whole;
-        Self { whole, repo, url: None, commit, work_tree: "".into(), git_dir: ".git".into(), depth: 0 }
+        Self {
+            whole,
+            repo,
+            url: None,
+            commit,
+            work_tree: "".into(),
+            git_dir: ".git".into(),
+            depth: 0,
+        }
     }
 
     fn fetch(&self, store: &Store, repos: &Repos) -> Result<()> {
-        ensure!(self.depth <= DEEPEST_SUBMODULE, "submodules are nested more than {DEEPEST_SUBMODULE} deep");
+        ensure!(
+            self.depth <= DEEPEST_SUBMODULE,
+            "submodules are nested more than {DEEPEST_SUBMODULE} deep"
+        );
         let origin = repos.with_commit(store, self.repo, self.url, self.commit)?;
         let declared = self.wanted_submodules(&origin, self.commit);
         if declared.is_empty() {
             return Ok(());
         }
         for entry in String::from_utf8_lossy(&origin.output(&["ls-tree", "-r", "-z", self.commit], &[])?).split('\0') {
-            let Some((id, path)) = entry.strip_prefix("160000 commit ").and_then(|link| link.split_once('\t')) else {
+            let Some((id, path)) = entry
+                .strip_prefix("160000 commit ")
+                .and_then(|link| link.split_once('\t'))
+            else {
                 continue;
             };
             let Some((_, url)) = declared.get(path) else { continue };
@@ -64,7 +78,9 @@ impl<'a> Checkout<'a> {
                 git_dir: PathBuf::new(),
                 depth: self.depth + 1,
             };
-            submodule.fetch(store, repos).with_context(|| format!("submodule {path}"))?;
+            submodule
+                .fetch(store, repos)
+                .with_context(|| format!("submodule {path}"))?;
         }
         Ok(())
     }
@@ -76,9 +92,17 @@ impl<'a> Checkout<'a> {
     }
 
     fn write(&self, store: &Store, repos: &Repos, top: &Path) -> Result<()> {
-        ensure!(self.depth <= DEEPEST_SUBMODULE, "submodules are nested more than {DEEPEST_SUBMODULE} deep");
+        ensure!(
+            self.depth <= DEEPEST_SUBMODULE,
+            "submodules are nested more than {DEEPEST_SUBMODULE} deep"
+        );
         let origin = repos.with_commit(store, self.repo, self.url, self.commit)?;
-        let (work_tree, own) = (top.join(&self.work_tree), Git { dir: top.join(&self.git_dir) });
+        let (work_tree, own) = (
+            top.join(&self.work_tree),
+            Git {
+                dir: top.join(&self.git_dir),
+            },
+        );
         for dir in [&work_tree, &own.dir.join("objects/pack"), &own.dir.join("refs")] {
             fs_err::create_dir_all(dir)?;
         }
@@ -91,13 +115,23 @@ impl<'a> Checkout<'a> {
         let mut config = "[core]\n\trepositoryformatversion = 0\n\tfilemode = true\n\tbare = false\n\tcheckStat = minimal\n\ttrustctime = false\n".to_owned();
         if self.depth > 0 {
             writeln!(config, "\tworktree = {}", quoted(&way(&self.git_dir, &self.work_tree)))?;
-            fs_err::write(work_tree.join(".git"), format!("gitdir: {}\n", way(&self.work_tree, &self.git_dir)))?;
+            fs_err::write(
+                work_tree.join(".git"),
+                format!("gitdir: {}\n", way(&self.work_tree, &self.git_dir)),
+            )?;
         }
         let declared = self.wanted_submodules(&own, "HEAD");
         for entry in entries.iter().filter(|entry| entry.is_submodule()) {
             // Git leaves a link with no declaration empty too.
-            let Some((name, url)) = entry.path.to_str().and_then(|path| declared.get(path)) else { continue };
-            writeln!(config, "[submodule {}]\n\tactive = true\n\turl = {}", quoted(name), quoted(url))?;
+            let Some((name, url)) = entry.path.to_str().and_then(|path| declared.get(path)) else {
+                continue;
+            };
+            writeln!(
+                config,
+                "[submodule {}]\n\tactive = true\n\turl = {}",
+                quoted(name),
+                quoted(url)
+            )?;
             let submodule = Checkout {
                 whole: self.whole,
                 repo: &submodule_repo(self.repo, url)?,
@@ -111,9 +145,16 @@ impl<'a> Checkout<'a> {
                 depth: self.depth + 1,
             };
             // Repositories inside one another's files could pass off a tracked file as git's own settings.
-            let is_nested = declared.values().any(|(other, _)| other != name && Path::new(name).starts_with(other));
-            ensure!(!is_nested && !top.join(&submodule.git_dir).exists(), "submodule {name:?} has the name of another");
-            submodule.write(store, repos, top).with_context(|| format!("submodule {}", entry.path.display()))?;
+            let is_nested = declared
+                .values()
+                .any(|(other, _)| other != name && Path::new(name).starts_with(other));
+            ensure!(
+                !is_nested && !top.join(&submodule.git_dir).exists(),
+                "submodule {name:?} has the name of another"
+            );
+            submodule
+                .write(store, repos, top)
+                .with_context(|| format!("submodule {}", entry.path.display()))?;
         }
         Ok(fs_err::write(own.dir.join("config"), config)?)
     }
@@ -121,12 +162,24 @@ impl<'a> Checkout<'a> {
 
 fn copy_history(origin: &Git, commit: &str, git_dir: &Path) -> Result<()> {
     let ancestry = origin.lines(&["rev-list", "--parents", commit])?;
-    let mut wanted: BTreeSet<String> =
-        ancestry.iter().filter_map(|line| line.split(' ').next()).map(str::to_owned).collect();
-    let with_parents: Vec<&str> = ancestry.first().context("git lists no such commit")?.split(' ').collect();
+    let mut wanted: BTreeSet<String> = ancestry
+        .iter()
+        .filter_map(|line| line.split(' ').next())
+        .map(str::to_owned)
+        .collect();
+    let with_parents: Vec<&str> = ancestry
+        .first()
+        .context("git lists no such commit")?
+        .split(' ')
+        .collect();
     let head = with_parents[0];
     let listed = origin.lines(&[&["rev-list", "--objects", "--no-walk"], &with_parents[..]].concat())?;
-    wanted.extend(listed.iter().filter_map(|line| line.split(' ').next()).map(str::to_owned));
+    wanted.extend(
+        listed
+            .iter()
+            .filter_map(|line| line.split(' ').next())
+            .map(str::to_owned),
+    );
     let mut refs = format!("{head} refs/heads/main\n");
     let format = "--format=%(objectname) %(refname) %(*objecttype)";
     for line in origin.lines(&["for-each-ref", "--sort=refname", format, "--merged", head, "refs/tags"])? {
@@ -143,7 +196,9 @@ fn copy_history(origin: &Git, commit: &str, git_dir: &Path) -> Result<()> {
     fs_err::write(git_dir.join("objects/pack/pack-base.pack"), pack)?;
     fs_err::write(git_dir.join("objects/pack/pack-base.idx"), index)?;
     // Where the user's clone is shallow, so is ours.
-    let cut_off = objects.iter().filter(|object| object.parents().any(|parent| !wanted.contains(parent)));
+    let cut_off = objects
+        .iter()
+        .filter(|object| object.parents().any(|parent| !wanted.contains(parent)));
     let shallow: String = cut_off.map(|object| hex::encode(object.id) + "\n").collect();
     if !shallow.is_empty() {
         fs_err::write(git_dir.join("shallow"), shallow)?;
@@ -155,13 +210,21 @@ fn copy_history(origin: &Git, commit: &str, git_dir: &Path) -> Result<()> {
 /// The name and address of each submodule, by its path.
 fn declared_submodules(git: &Git, commit: &str) -> HashMap<String, (String, String)> {
     let file = format!("{commit}:.gitmodules");
-    let listing = git.output(&["config", "--blob", &file, "--no-includes", "--list", "-z"], &[]).unwrap_or_default();
+    let listing = git
+        .output(&["config", "--blob", &file, "--no-includes", "--list", "-z"], &[])
+        .unwrap_or_default();
     let listing = String::from_utf8_lossy(&listing);
-    let settings: HashMap<&str, &str> = listing.split('\0').filter_map(|setting| setting.split_once('\n')).collect();
+    let settings: HashMap<&str, &str> = listing
+        .split('\0')
+        .filter_map(|setting| setting.split_once('\n'))
+        .collect();
     let declared = settings.iter().filter_map(|(key, path)| {
         let name = key.strip_prefix("submodule.")?.strip_suffix(".path")?;
         let url = settings.get(format!("submodule.{name}.url").as_str())?;
-        Some((path.trim_end_matches('/').to_owned(), (name.to_owned(), (*url).to_owned())))
+        Some((
+            path.trim_end_matches('/').to_owned(),
+            (name.to_owned(), (*url).to_owned()),
+        ))
     });
     declared.collect()
 }
@@ -172,7 +235,10 @@ fn way(from: &Path, to: &Path) -> String {
 }
 
 fn quoted(value: &str) -> String {
-    format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+    format!(
+        "\"{}\"",
+        value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
+    )
 }
 
 /// Takes the user's umask out of the modes.

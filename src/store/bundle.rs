@@ -55,12 +55,24 @@ impl Store {
         files: &[(String, PathBuf)],
         images: &[Digest],
     ) -> Result<Bundle> {
-        let mut paths: Vec<_> = files.iter().map(|(name, path)| (format!("{FILES}{name}"), path.clone())).collect();
+        let mut paths: Vec<_> = files
+            .iter()
+            .map(|(name, path)| (format!("{FILES}{name}"), path.clone()))
+            .collect();
         let mut layers = BTreeSet::from_iter(images.iter().copied());
-        for name in self.lease.names().into_iter().filter(|name| KINDS.iter().any(|kind| kind.has(name))) {
+        for name in self
+            .lease
+            .names()
+            .into_iter()
+            .filter(|name| KINDS.iter().any(|kind| kind.has(name)))
+        {
             let path = self.root.join(&name);
-            let found = std::fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-            let Some(LayerReference { layer }) = found else { continue };
+            let found = std::fs::read(&path)
+                .ok()
+                .and_then(|bytes| serde_json::from_slice(&bytes).ok());
+            let Some(LayerReference { layer }) = found else {
+                continue;
+            };
             if self.layer_path(layer).exists() {
                 layers.insert(layer);
                 paths.push((name, path));
@@ -68,17 +80,35 @@ impl Store {
         }
         let (layers, threads) = (Vec::from_iter(layers), host::cores().min(8));
         parallel::try_map(&layers, threads, |&layer| self.verify(layer))?;
-        paths.extend(layers.iter().map(|&layer| self.layer_path(layer)).map(|path| (name_of(&self.root, &path), path)));
+        paths.extend(
+            layers
+                .iter()
+                .map(|&layer| self.layer_path(layer))
+                .map(|path| (name_of(&self.root, &path), path)),
+        );
         let members = parallel::try_map(&paths, threads, |(name, path)| {
             let file = fs_err::File::open(path)?;
-            Ok(Member { name: name.clone(), size: file.metadata()?.len(), sha256: Digest::of_reader(file)? })
+            Ok(Member {
+                name: name.clone(),
+                size: file.metadata()?.len(),
+                sha256: Digest::of_reader(file)?,
+            })
         })?;
         let made_by = concat!("proofbox ", env!("CARGO_PKG_VERSION")).to_owned();
-        let manifest = Manifest { format: FORMAT, made_by, description, members };
+        let manifest = Manifest {
+            format: FORMAT,
+            made_by,
+            description,
+            members,
+        };
         let text = serde_json::to_vec(&manifest)?;
         Ok(Bundle {
             manifest: text,
-            members: manifest.members.into_iter().zip(paths.into_iter().map(|(_, path)| path)).collect(),
+            members: manifest
+                .members
+                .into_iter()
+                .zip(paths.into_iter().map(|(_, path)| path))
+                .collect(),
         })
     }
 }
@@ -120,7 +150,9 @@ fn open(path: &Path) -> io::Result<File> {
 /// Without extensions, so that a reader never has to buffer one.
 fn header(name: &str, size: u64) -> Result<tar::Header> {
     let mut header = tar::Header::new_ustar();
-    header.set_path(name).with_context(|| format!("a bundle cannot hold a file named {name}"))?;
+    header
+        .set_path(name)
+        .with_context(|| format!("a bundle cannot hold a file named {name}"))?;
     header.set_size(size);
     header.set_mode(0o644);
     header.set_uid(0);

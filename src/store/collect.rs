@@ -71,10 +71,16 @@ impl Store {
             removed += self.remove(items.iter().filter(is_dangling).collect())?;
             let bytes_left = items.iter().map(|item| item.size.bytes).sum::<u64>() - removed.bytes;
             // It needs room, which a full disk may still lack.
-            let merged = self.index_packs(policy.grace).and_then(|()| self.merge_packs(policy.grace, 2));
+            let merged = self
+                .index_packs(policy.grace)
+                .and_then(|()| self.merge_packs(policy.grace, 2));
             let merged_packs =
                 merged.inspect_err(|error| notice::say(format!("cannot merge packs of results: {error}")));
-            io::Result::Ok(Collected { removed, merged_packs: merged_packs.unwrap_or(0), bytes_left })
+            io::Result::Ok(Collected {
+                removed,
+                merged_packs: merged_packs.unwrap_or(0),
+                bytes_left,
+            })
         };
         collect().with_context(|| format!("cannot collect the store at {}", self.root.display()))
     }
@@ -102,13 +108,21 @@ impl Store {
         self.remove_from_scratch(Vec::from_iter(names.map(item)).iter().collect())?;
         // A disk serves one unpacking only, so nobody can want one whose layer has gone.
         let is_orphan = |disk: &PathBuf| tree::source_of(disk).is_some_and(|layer| !layer.exists());
-        entries(&root.join(IMAGES)).into_iter().filter(is_orphan).for_each(|disk| drop(std::fs::remove_file(disk)));
+        entries(&root.join(IMAGES))
+            .into_iter()
+            .filter(is_orphan)
+            .for_each(|disk| drop(std::fs::remove_file(disk)));
         Ok(())
     }
 
     fn remove_from_scratch(&self, items: Vec<&Item>) -> Result<Size> {
         let root = self.scratch_root()?;
-        Ok(remove_unheld(root, items, || runs::held(root), &self.work_directory()?.join("removed-"))?)
+        Ok(remove_unheld(
+            root,
+            items,
+            || runs::held(root),
+            &self.work_directory()?.join("removed-"),
+        )?)
     }
 
     pub(super) fn remove(&self, mut items: Vec<&Item>) -> io::Result<Size> {
@@ -147,7 +161,12 @@ impl Store {
             self.clear_lapsed_leases();
             return drop(self.merge_packs(GRACE, super::merge::MANY_PACKS));
         };
-        match self.collect(&Policy { grace: GRACE, unused_for: Duration::MAX, limit, fetched_too: false }) {
+        match self.collect(&Policy {
+            grace: GRACE,
+            unused_for: Duration::MAX,
+            limit,
+            fetched_too: false,
+        }) {
             Ok(collected) if collected.bytes_left <= bytes => {}
             Ok(_) => notice::say_once(format!(
                 "the store stays over its limit of {}: what is left is in use, lately used or fetched; see `proofbox store du`",

@@ -26,7 +26,11 @@ impl Partial {
 
 impl Drop for Partial {
     fn drop(&mut self) {
-        if let Some(staged) = self.staged.take().filter(|staged| staged.metadata().is_ok_and(|it| it.len() > 0)) {
+        if let Some(staged) = self
+            .staged
+            .take()
+            .filter(|staged| staged.metadata().is_ok_and(|it| it.len() > 0))
+        {
             let _ = std::fs::rename(&staged, &self.resting_place);
         }
     }
@@ -39,7 +43,10 @@ impl Store {
         let staged = self.stage()?.into_temp_path();
         // Only one process can take it.
         let _ = std::fs::rename(&resting_place, &staged);
-        Ok(Partial { staged: Some(staged), resting_place })
+        Ok(Partial {
+            staged: Some(staged),
+            resting_place,
+        })
     }
 
     /// Reads all of it. A damaged one is removed.
@@ -54,7 +61,8 @@ impl Store {
         let digest = fetch(partial.path())?;
         let (path, staged) = (self.blob_path(digest), partial.staged.take().expect("only taken here"));
         let staged = NamedTempFile::from_parts(fs_err::File::open(&staged)?.into_file(), staged);
-        self.publish(staged, &path).with_context(|| format!("cannot write {}", path.display()))?;
+        self.publish(staged, &path)
+            .with_context(|| format!("cannot write {}", path.display()))?;
         Ok(digest)
     }
 }

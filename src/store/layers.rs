@@ -59,7 +59,9 @@ impl Store {
     }
 
     pub fn find_layer(&self, kind: Kind, key: Digest) -> Option<Digest> {
-        self.reference(kind, key).map(|found: LayerReference| found.layer).filter(|&layer| self.has_layer(layer))
+        self.reference(kind, key)
+            .map(|found: LayerReference| found.layer)
+            .filter(|&layer| self.has_layer(layer))
     }
 
     pub fn has_layer(&self, digest: Digest) -> bool {
@@ -125,7 +127,8 @@ impl Store {
         make(&mut out)?;
         let finish = || {
             let (encoder, digest) = out.into_inner().map_err(io::IntoInnerError::into_error)?.finish();
-            self.publish(encoder.finish()?, &self.layer_path(digest)).map(|()| digest)
+            self.publish(encoder.finish()?, &self.layer_path(digest))
+                .map(|()| digest)
         };
         finish().with_context(|| format!("cannot write to the store at {}", self.root.display()))
     }
@@ -171,8 +174,14 @@ impl Store {
         fs_err::set_permissions(&files, PermissionsExt::from_mode(0o755))?;
         let owner = host::sandbox_owner();
         std::os::unix::fs::chown(&files, owner, owner)?;
-        let options = Unpack { owner, whiteouts: true, ..Unpack::default() };
-        self.read_layer(digest, |archive| tree::unpack(archive, tree::open_root(&files)?, &options))?;
+        let options = Unpack {
+            owner,
+            whiteouts: true,
+            ..Unpack::default()
+        };
+        self.read_layer(digest, |archive| {
+            tree::unpack(archive, tree::open_root(&files)?, &options)
+        })?;
         Ok(fs_err::write(home.join(TALLY), serde_json::to_vec(&tally(&files)?)?)?)
     }
 
@@ -217,16 +226,22 @@ pub(super) fn read_checked<T>(
 /// A header that a cleaner took from a toolchain would fail every build, and pass for the patch's doing.
 fn is_whole(home: &Path, tally_holds: Duration) -> bool {
     let path = home.join(TALLY);
-    let Ok(checked) = path.metadata().and_then(|metadata| metadata.modified()) else { return false };
+    let Ok(checked) = path.metadata().and_then(|metadata| metadata.modified()) else {
+        return false;
+    };
     // A crash can lose what was never flushed, so a check from before the last boot does not count either.
     let uptime = Duration::from_secs(rustix::system::sysinfo().uptime as u64);
     if checked.elapsed().is_ok_and(|age| age < tally_holds.min(uptime)) {
         return true;
     }
-    let recorded = std::fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+    let recorded = std::fs::read(&path)
+        .ok()
+        .and_then(|bytes| serde_json::from_slice(&bytes).ok());
     recorded.is_some()
         && recorded == tally(&home.join(FILES)).ok()
-        && std::fs::File::open(&path).and_then(|file| file.set_modified(std::time::SystemTime::now())).is_ok()
+        && std::fs::File::open(&path)
+            .and_then(|file| file.set_modified(std::time::SystemTime::now()))
+            .is_ok()
 }
 
 /// A sum over the names below `dir`, and the bytes in its files.
@@ -235,9 +250,15 @@ fn tally(dir: &Path) -> io::Result<(u64, u64)> {
     for entry in fs_err::read_dir(dir)? {
         let entry = entry?;
         let metadata = entry.metadata()?;
-        let below = if metadata.is_dir() { tally(&entry.path())? } else { (0, metadata.len()) };
-        (entries, bytes) =
-            (entries + u64::from(crc32fast::hash(entry.file_name().as_encoded_bytes())) + below.0, bytes + below.1);
+        let below = if metadata.is_dir() {
+            tally(&entry.path())?
+        } else {
+            (0, metadata.len())
+        };
+        (entries, bytes) = (
+            entries + u64::from(crc32fast::hash(entry.file_name().as_encoded_bytes())) + below.0,
+            bytes + below.1,
+        );
     }
     Ok((entries, bytes))
 }

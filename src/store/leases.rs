@@ -50,7 +50,11 @@ struct State {
 impl Lease {
     /// Nothing is written until something is held.
     pub fn new(root: PathBuf, file: PathBuf) -> Self {
-        Self(Arc::new(Shared { root, file, state: Mutex::default() }))
+        Self(Arc::new(Shared {
+            root,
+            file,
+            state: Mutex::default(),
+        }))
     }
 
     /// Keeps `path`, which need not exist yet, until this is dropped, and marks it as used now.
@@ -97,7 +101,10 @@ impl Lease {
         }
         if !ended.is_empty() {
             // If this fails they stay held, which is safe.
-            let _ = append(file, &Vec::from_iter(ended.iter().map(|name| format!("{RELEASED}{name}"))));
+            let _ = append(
+                file,
+                &Vec::from_iter(ended.iter().map(|name| format!("{RELEASED}{name}"))),
+            );
         }
         ended
     }
@@ -115,7 +122,10 @@ impl Drop for Lease {
     fn drop(&mut self) {
         let State { names, has_beaten, .. } = std::mem::take(&mut *self.0.state.lock().unwrap());
         // What a long run held was in use until now.
-        names.iter().filter(|_| has_beaten).for_each(|name| drop(touch(&self.0.root.join(name))));
+        names
+            .iter()
+            .filter(|_| has_beaten)
+            .for_each(|name| drop(touch(&self.0.root.join(name))));
         let _ = std::fs::remove_file(&self.0.file);
     }
 }
@@ -151,19 +161,26 @@ fn append<'a>(file: &Path, names: impl IntoIterator<Item = &'a String>) -> io::R
         open()
     })?;
     // The first newline ends whatever a failed write has left.
-    file.write_all(names.into_iter().fold("\n".to_owned(), |text, name| text + name + "\n").as_bytes())
+    file.write_all(
+        names
+            .into_iter()
+            .fold("\n".to_owned(), |text, name| text + name + "\n")
+            .as_bytes(),
+    )
 }
 
 /// What the lease in `file` holds; nothing if it has ended.
 pub(super) fn read(file: &Path) -> io::Result<Names> {
     match fs_err::read(file) {
-        Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).lines().fold(Names::new(), |mut names, line| {
-            match line.strip_prefix(RELEASED) {
-                Some(name) => names.remove(name),
-                None => names.insert(line.to_owned()),
-            };
-            names
-        })),
+        Ok(bytes) => Ok(String::from_utf8_lossy(&bytes)
+            .lines()
+            .fold(Names::new(), |mut names, line| {
+                match line.strip_prefix(RELEASED) {
+                    Some(name) => names.remove(name),
+                    None => names.insert(line.to_owned()),
+                };
+                names
+            })),
         Err(error) if super::is_gone(&error) => Ok(Names::new()),
         Err(error) => Err(error),
     }
@@ -171,13 +188,27 @@ pub(super) fn read(file: &Path) -> io::Result<Names> {
 
 /// Sets a file's time by its file system's clock, which all nodes share.
 pub(super) fn touch(path: &Path) -> io::Result<()> {
-    let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
-    Ok(rustix::fs::utimensat(CWD, path, &Timestamps { last_access: now, last_modification: now }, AtFlags::empty())?)
+    let now = Timespec {
+        tv_sec: 0,
+        tv_nsec: UTIME_NOW,
+    };
+    Ok(rustix::fs::utimensat(
+        CWD,
+        path,
+        &Timestamps {
+            last_access: now,
+            last_modification: now,
+        },
+        AtFlags::empty(),
+    )?)
 }
 
 /// How long before `now` a file was written or touched.
 pub(super) fn age(path: &Path, now: SystemTime) -> Option<Duration> {
-    Some(now.duration_since(path.symlink_metadata().ok()?.modified().ok()?).unwrap_or_default())
+    Some(
+        now.duration_since(path.symlink_metadata().ok()?.modified().ok()?)
+            .unwrap_or_default(),
+    )
 }
 
 /// Those announced later will see our lease, so a collector that never rests cannot starve us.
@@ -263,8 +294,9 @@ mod tests {
                 .map(|name| store.leased().unwrap().contains(name))
         };
         take(&["layers/early"]);
-        let first =
-            store.hold(false, || take(&["layers/own", "layers/shared", "layers/early", "layers/late", "blobs/b"]));
+        let first = store.hold(false, || {
+            take(&["layers/own", "layers/shared", "layers/early", "layers/late", "blobs/b"])
+        });
         let second = store.hold(false, || ());
         second.during(|| take(&["layers/shared"]));
         take(&["layers/late"]);

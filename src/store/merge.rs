@@ -39,7 +39,12 @@ impl Store {
         }
         if fewest == MANY_PACKS {
             self.lease.hold(&self.root.join(MERGING));
-            if self.live_leases()?.iter().flat_map(|file| leases::read(file)).any(|held| held.contains(MERGING)) {
+            if self
+                .live_leases()?
+                .iter()
+                .flat_map(|file| leases::read(file))
+                .any(|held| held.contains(MERGING))
+            {
                 return Ok(0);
             }
         }
@@ -50,7 +55,10 @@ impl Store {
                 bytes >= FULL_PACK
             })
         });
-        groups.filter(|group| group.len() > 1).map(|group| self.rewrite_packs(group)).sum()
+        groups
+            .filter(|group| group.len() > 1)
+            .map(|group| self.rewrite_packs(group))
+            .sum()
     }
 
     /// Gives an index to the large packs that killed runs and earlier releases left without.
@@ -58,7 +66,10 @@ impl Store {
         let (packs, held) = (self.survey_packs()?, self.leased()?);
         let needs_index =
             |pack: &&Item| pack.guard.is_some() && pack.size.bytes >= SMALL_PACK && !is_written_to(pack, &held, grace);
-        packs.iter().filter(needs_index).try_for_each(|pack| self.rewrite_packs(std::slice::from_ref(pack)).map(drop))
+        packs
+            .iter()
+            .filter(needs_index)
+            .try_for_each(|pack| self.rewrite_packs(std::slice::from_ref(pack)).map(drop))
     }
 
     /// Replaces `packs`, which are in order, by one with the newest whole entry for each key.
@@ -73,11 +84,18 @@ impl Store {
         }
         if !writer.finish().is_empty() {
             // It takes the place of its newest part, both in the order of packs and in the order of collection.
-            let newest = packs.last().and_then(|pack| pack.path.file_name()?.to_str()?.split('-').next());
+            let newest = packs
+                .last()
+                .and_then(|pack| pack.path.file_name()?.to_str()?.split('-').next());
             let unused_for = packs.iter().map(|pack| pack.unused_for).min().unwrap_or_default();
-            let path = self.root.join(RESULTS).join(format!("{}-{}.pack", newest.unwrap_or("0"), fresh_name()));
+            let path = self
+                .root
+                .join(RESULTS)
+                .join(format!("{}-{}.pack", newest.unwrap_or("0"), fresh_name()));
             staged.as_file().sync_all()?;
-            staged.as_file().set_modified(staged.as_file().metadata()?.modified()? - unused_for)?;
+            staged
+                .as_file()
+                .set_modified(staged.as_file().metadata()?.modified()? - unused_for)?;
             staged.persist_noclobber(path)?;
         }
         Ok(self.remove(packs.iter().collect())?.files)

@@ -78,11 +78,17 @@ pub struct Store {
 
 impl Store {
     pub fn open(root: Option<PathBuf>, scratch: Option<PathBuf>) -> Result<Self> {
-        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let variable = |name| {
+            std::env::var_os(name)
+                .filter(|value| !value.is_empty())
+                .map(PathBuf::from)
+        };
         let cache = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
         let root = root.or_else(|| Some(cache()?.join("proofbox")));
         let root = root.ok_or_else(|| bad_input!("HOME is not set; place the store with --store or PROOFBOX_STORE"))?;
-        let scratch = scratch.or_else(|| variable("SLURM_TMPDIR")).or_else(|| variable("TMPDIR"));
+        let scratch = scratch
+            .or_else(|| variable("SLURM_TMPDIR"))
+            .or_else(|| variable("TMPDIR"));
         let (root, name) = (std::path::absolute(root)?, fresh_name());
         let store = Self {
             lease: Lease::new(root.clone(), root.join(LEASES).join(&name)),
@@ -112,7 +118,10 @@ impl Store {
                 "{}: the store has format {format}, and this release reads {FORMAT}; upgrade proofbox or use another --store",
                 path.display()
             )),
-            Err(error) => Err(bad_input!("{}: {error}; it should hold {{\"format\":{FORMAT}}}", path.display())),
+            Err(error) => Err(bad_input!(
+                "{}: {error}; it should hold {{\"format\":{FORMAT}}}",
+                path.display()
+            )),
         }
     }
 
@@ -154,12 +163,17 @@ impl Store {
         use std::os::unix::fs::PermissionsExt;
         // The umask decides who else may read, as for any file: a group can share a store.
         let mode = PermissionsExt::from_mode(0o666);
-        tempfile::Builder::new().prefix(&self.staged_prefix()).permissions(mode).tempfile_in(self.staging()?)
+        tempfile::Builder::new()
+            .prefix(&self.staged_prefix())
+            .permissions(mode)
+            .tempfile_in(self.staging()?)
     }
 
     /// A directory in [`Self::staging`], removed when dropped.
     pub fn stage_directory(&self) -> io::Result<TempDir> {
-        tempfile::Builder::new().prefix(&self.staged_prefix()).tempdir_in(self.staging()?)
+        tempfile::Builder::new()
+            .prefix(&self.staged_prefix())
+            .tempdir_in(self.staging()?)
     }
 
     /// By which a collection tells whose lease to look for.
@@ -198,7 +212,8 @@ impl Store {
             Err(_) => {}
         }
         let bytes = fetch()?;
-        self.write_new(&path, &bytes).with_context(|| format!("cannot write {}", path.display()))?;
+        self.write_new(&path, &bytes)
+            .with_context(|| format!("cannot write {}", path.display()))?;
         Ok(bytes)
     }
 
@@ -239,7 +254,10 @@ fn all_entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
 
 /// NFS has a word of its own for a file that another node has removed.
 fn is_gone(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::StaleNetworkFileHandle)
+    matches!(
+        error.kind(),
+        io::ErrorKind::NotFound | io::ErrorKind::StaleNetworkFileHandle
+    )
 }
 
 /// A name for this process that no other writer has, on any node or at any time.
@@ -252,7 +270,12 @@ fn fresh_name() -> String {
     let mut random = [0; 4];
     let _ = rustix::rand::getrandom(&mut random[..], rustix::rand::GetRandomFlags::empty());
     let seconds = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
-    format!("{seconds:.3}-{}-{}-{}", node_name(), std::process::id(), hex::encode(random))
+    format!(
+        "{seconds:.3}-{}-{}-{}",
+        node_name(),
+        std::process::id(),
+        hex::encode(random)
+    )
 }
 
 fn node_name() -> String {

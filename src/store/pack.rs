@@ -37,7 +37,11 @@ impl Entry {
 
     /// The seal covers the key too, so that a damaged header cannot give a result to another job.
     fn sealed(key: Digest, packed: Vec<u8>) -> Self {
-        Self { key, seal: Digest::of(format!("{} {}", key.hex(), Digest::of(&packed).hex())), packed }
+        Self {
+            key,
+            seal: Digest::of(format!("{} {}", key.hex(), Digest::of(&packed).hex())),
+            packed,
+        }
     }
 
     /// `None` if it is damaged.
@@ -48,7 +52,9 @@ impl Entry {
         };
         let mut packed = vec![0; length as usize];
         let is_read = read_at(pack, &mut packed, offset + HEADER_LENGTH as u64)?;
-        Ok(is_read.map(|()| Self::sealed(key, packed)).filter(|entry| entry.seal == seal))
+        Ok(is_read
+            .map(|()| Self::sealed(key, packed))
+            .filter(|entry| entry.seal == seal))
     }
 
     pub fn content(&self) -> Option<Vec<u8>> {
@@ -67,7 +73,11 @@ fn read_at(pack: &File, buffer: &mut [u8], offset: u64) -> io::Result<Option<()>
 fn parse(header: &[u8]) -> Option<(Digest, Digest, u64)> {
     let mut words = std::str::from_utf8(header).ok()?.split_ascii_whitespace();
     let (key, seal) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
-    Some((key, seal, words.next()?.parse().ok().filter(|&length| length <= LARGEST_ENTRY)?))
+    Some((
+        key,
+        seal,
+        words.next()?.parse().ok().filter(|&length| length <= LARGEST_ENTRY)?,
+    ))
 }
 
 /// Whether its writer has done with it.
@@ -82,7 +92,11 @@ fn footer(pack: &File) -> Option<(u64, u64, u32)> {
     pack.read_exact_at(&mut footer, end).ok()?;
     let (count, checksum) = footer.strip_suffix(INDEX_MARK)?.split_first_chunk()?;
     let length = u64::from_be_bytes(*count).checked_mul(SLOT_LENGTH as u64)?;
-    Some((end.checked_sub(length)?, length, u32::from_be_bytes(checksum.try_into().ok()?)))
+    Some((
+        end.checked_sub(length)?,
+        length,
+        u32::from_be_bytes(checksum.try_into().ok()?),
+    ))
 }
 
 fn index(pack: &File) -> Option<Vec<Slot>> {
@@ -123,13 +137,19 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(file: File) -> Self {
-        Self { file, length: 0, slots: BTreeSet::new() }
+        Self {
+            file,
+            length: 0,
+            slots: BTreeSet::new(),
+        }
     }
 
     /// Of the entries that may be for `key`, oldest first.
     pub fn offsets(&self, key: Digest) -> impl Iterator<Item = u64> {
         let start = start_of(key);
-        self.slots.range((start, 0)..=(start, u64::MAX)).map(|&(_, offset)| offset)
+        self.slots
+            .range((start, 0)..=(start, u64::MAX))
+            .map(|&(_, offset)| offset)
     }
 
     pub fn append(&mut self, Entry { key, seal, packed }: &Entry) -> io::Result<()> {
@@ -142,7 +162,9 @@ impl Writer {
 
     /// All of `bytes` or none.
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.file.write_all_at(bytes, self.length).inspect_err(|_| drop(self.file.set_len(self.length)))?;
+        self.file
+            .write_all_at(bytes, self.length)
+            .inspect_err(|_| drop(self.file.set_len(self.length)))?;
         self.length += bytes.len() as u64;
         Ok(())
     }
@@ -150,9 +172,15 @@ impl Writer {
     /// Writes the index, if there is room: the pack is whole without.
     pub fn finish(mut self) -> Vec<Slot> {
         let slots: Vec<Slot> = std::mem::take(&mut self.slots).into_iter().collect();
-        let index: Vec<u8> =
-            slots.iter().flat_map(|&(start, offset)| [start, offset]).flat_map(u64::to_be_bytes).collect();
-        let (count, checksum) = ((slots.len() as u64).to_be_bytes(), crc32fast::hash(&index).to_be_bytes());
+        let index: Vec<u8> = slots
+            .iter()
+            .flat_map(|&(start, offset)| [start, offset])
+            .flat_map(u64::to_be_bytes)
+            .collect();
+        let (count, checksum) = (
+            (slots.len() as u64).to_be_bytes(),
+            crc32fast::hash(&index).to_be_bytes(),
+        );
         let _ = self.write(&[&index[..], &count, &checksum, INDEX_MARK].concat());
         slots
     }

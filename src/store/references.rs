@@ -87,13 +87,17 @@ impl Store {
     /// Publishes `value` unless another writer has been quicker.
     pub fn add_reference(&self, kind: Kind, key: Digest, value: &impl Serialize) -> Result<()> {
         let path = self.reference_path(kind, key);
-        self.write_new(&path, &serde_json::to_vec(value)?).with_context(|| format!("cannot write {}", path.display()))
+        self.write_new(&path, &serde_json::to_vec(value)?)
+            .with_context(|| format!("cannot write {}", path.display()))
     }
 
     /// All of one kind that can be read. Looking does not count as a use.
     pub fn references<T: DeserializeOwned>(&self, kind: Kind) -> Vec<T> {
         let paths = super::own_entries(&self.root.join(kind.folder())).unwrap_or_default();
-        paths.iter().filter_map(|path| serde_json::from_slice(&std::fs::read(path).ok()?).ok()).collect()
+        paths
+            .iter()
+            .filter_map(|path| serde_json::from_slice(&std::fs::read(path).ok()?).ok())
+            .collect()
     }
 
     /// Publishes `value` in place of any other, with no moment at which there is none.

@@ -37,7 +37,9 @@ impl Packs {
             let paths = entries(folder);
             let count = paths.len();
             listed.extend(paths.into_iter().filter_map(|path| {
-                let slots = known.remove(&path).or_else(|| Some(pack::slots(&File::open(&path).ok()?)))?;
+                let slots = known
+                    .remove(&path)
+                    .or_else(|| Some(pack::slots(&File::open(&path).ok()?)))?;
                 Some((path, slots))
             }));
             if listed.len() == count {
@@ -52,7 +54,11 @@ impl Packs {
         let mut places = Vec::new();
         for (path, slots) in self.listed.iter().flatten() {
             let from_first = slots[slots.partition_point(|slot| slot.0 < start)..].iter();
-            places.extend(from_first.take_while(|slot| slot.0 == start).map(|slot| (path.clone(), slot.1)));
+            places.extend(
+                from_first
+                    .take_while(|slot| slot.0 == start)
+                    .map(|slot| (path.clone(), slot.1)),
+            );
         }
         if let Some((path, writer)) = &self.ours {
             places.extend(writer.offsets(key).map(|offset| (path.clone(), offset)));
@@ -85,7 +91,11 @@ impl Store {
 
     /// The newest that is whole and has not been refuted.
     pub fn result(&self, key: Digest) -> Option<Vec<u8>> {
-        self.entries_for(key).iter().rev().find(|entry| !self.is_refuted(entry))?.content()
+        self.entries_for(key)
+            .iter()
+            .rev()
+            .find(|entry| !self.is_refuted(entry))?
+            .content()
     }
 
     pub(super) fn is_refuted(&self, entry: &Entry) -> bool {
@@ -100,9 +110,17 @@ impl Store {
             }
             let places = packs.places(key);
             drop(packs);
-            let read: Vec<_> = places.iter().map(|(path, offset)| read_and_mark(path, *offset)).collect();
+            let read: Vec<_> = places
+                .iter()
+                .map(|(path, offset)| read_and_mark(path, *offset))
+                .collect();
             if !read.iter().any(|entry| entry.as_ref().is_err_and(is_gone)) {
-                return read.into_iter().flatten().flatten().filter(|entry| entry.key == key).collect();
+                return read
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .filter(|entry| entry.key == key)
+                    .collect();
             }
         }
         Vec::new()
@@ -157,18 +175,28 @@ mod tests {
         let open = || Store::open(Some(dir.path().into()), None).unwrap();
         let entries = ["first", "second"].map(|text| (Digest::of(text), text.as_bytes().to_vec()));
         let store = open();
-        entries.iter().for_each(|(key, bytes)| store.add_result(*key, bytes).unwrap());
+        entries
+            .iter()
+            .for_each(|(key, bytes)| store.add_result(*key, bytes).unwrap());
         drop(store);
         let pack = super::entries(&dir.path().join(RESULTS)).remove(0);
         let whole = std::fs::read(&pack).unwrap();
-        assert!(entries.iter().all(|(key, bytes)| open().result(*key).as_ref() == Some(bytes)));
+        assert!(
+            entries
+                .iter()
+                .all(|(key, bytes)| open().result(*key).as_ref() == Some(bytes))
+        );
         for at in 0..whole.len() {
             let mut flipped = whole.clone();
             flipped[at] ^= 1;
             for damaged in [&flipped[..], &whole[..at]] {
                 std::fs::write(&pack, damaged).unwrap();
                 let store = open();
-                assert!(entries.iter().all(|(key, bytes)| store.result(*key).is_none_or(|found| found == *bytes)));
+                assert!(
+                    entries
+                        .iter()
+                        .all(|(key, bytes)| store.result(*key).is_none_or(|found| found == *bytes))
+                );
                 assert!(at < whole.len() / 2 || store.result(entries[0].0).is_some());
             }
         }

@@ -88,7 +88,13 @@ pub struct Reservation<'a>(&'a Room, u64);
 
 impl Hold<'_> {
     pub fn during<T>(&self, work: impl FnOnce() -> T) -> T {
-        as_current(Some(Current { hold: self.number, is_patient: false }), work)
+        as_current(
+            Some(Current {
+                hold: self.number,
+                is_patient: false,
+            }),
+            work,
+        )
     }
 }
 
@@ -128,15 +134,27 @@ impl Store {
         static NUMBERS: AtomicU64 = AtomicU64::new(0);
         let number = NUMBERS.fetch_add(1, Ordering::Relaxed);
         self.room.change(|state| state.passing += 1);
-        let hold = Hold { store: self, number, clears_scratch };
-        as_current(Some(Current { hold: number, is_patient: true }), fetch);
+        let hold = Hold {
+            store: self,
+            number,
+            clears_scratch,
+        };
+        as_current(
+            Some(Current {
+                hold: number,
+                is_patient: true,
+            }),
+            fetch,
+        );
         hold
     }
 
     /// Makes room for `bytes` under the store's limit. Where that cannot be done, work goes on over it.
     pub fn reserve(&self, bytes: u64) -> Result<Reservation<'_>> {
         let room = &self.room;
-        let Some(&limit) = room.limit.get().filter(|_| bytes > 0) else { return Ok(Reservation(room, 0)) };
+        let Some(&limit) = room.limit.get().filter(|_| bytes > 0) else {
+            return Ok(Reservation(room, 0));
+        };
         let mut state = room.state.lock().unwrap();
         loop {
             let target = limit.saturating_sub(state.reserved + bytes);
@@ -169,7 +187,12 @@ impl Store {
     /// Whether the store then has no more than `target` bytes.
     fn shrink_to(&self, target: u64, grace: Duration, may_go: impl Fn(&Item) -> bool) -> Result<bool> {
         let items = self.survey()?;
-        let policy = Policy { grace, unused_for: Duration::MAX, limit: Some(target), fetched_too: false };
+        let policy = Policy {
+            grace,
+            unused_for: Duration::MAX,
+            limit: Some(target),
+            fetched_too: false,
+        };
         let removed = self.remove(policy.choose(&items, &self.leased()?, may_go))?;
         Ok(items.iter().map(|item| item.size.bytes).sum::<u64>() - removed.bytes <= target)
     }

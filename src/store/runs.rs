@@ -33,7 +33,9 @@ impl Run {
         let runs = scratch.join(RUNS).join(node_name());
         fs_err::create_dir_all(&runs)?;
         let has_locks = locks_exclude(&runs);
-        entries(&runs).iter().for_each(|run| remove_if_abandoned(run, has_locks));
+        entries(&runs)
+            .iter()
+            .for_each(|run| remove_if_abandoned(run, has_locks));
         if !has_locks {
             let space = process_space().unwrap_or_default();
             let path = runs.join(format!("{}{UNLOCKED}{space}+{}", fresh_name(), std::process::id()));
@@ -46,7 +48,10 @@ impl Run {
             let Ok(lock) = File::open(&path) else { continue };
             lock.lock()?;
             if lock.metadata()?.nlink() > 0 && path.exists() {
-                return Ok(Self { path, _lock: Some(lock) });
+                return Ok(Self {
+                    path,
+                    _lock: Some(lock),
+                });
             }
         }
     }
@@ -61,7 +66,8 @@ impl Drop for Run {
 /// Whether a lock that is held on `dir`, by us or by anyone, is refused to the next.
 fn locks_exclude(dir: &Path) -> bool {
     let is_refused = |file: &io::Result<File>| {
-        file.as_ref().is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
+        file.as_ref()
+            .is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
     };
     [File::open(dir), File::open(dir)].iter().any(is_refused)
 }
@@ -101,15 +107,25 @@ fn remove(run: &Path) {
 
 /// Removes what was left under other host names, as by containers that shared this scratch.
 pub(super) fn remove_those_of_other_nodes(scratch: &Path) {
-    for node in entries(&scratch.join(RUNS)).iter().filter(|node| !node.ends_with(node_name())) {
-        entries(node).iter().filter(|run| is_silent(run)).for_each(|run| remove(run));
+    for node in entries(&scratch.join(RUNS))
+        .iter()
+        .filter(|node| !node.ends_with(node_name()))
+    {
+        entries(node)
+            .iter()
+            .filter(|run| is_silent(run))
+            .for_each(|run| remove(run));
     }
 }
 
 /// What the runs in `scratch` use.
 pub(super) fn held(scratch: &Path) -> io::Result<Names> {
     let mut held = Names::new();
-    for run in entries(&scratch.join(RUNS)).iter().flat_map(|node| entries(node)).filter(|run| run.is_dir()) {
+    for run in entries(&scratch.join(RUNS))
+        .iter()
+        .flat_map(|node| entries(node))
+        .filter(|run| run.is_dir())
+    {
         held.append(&mut leases::read(&run.join(LEASE))?);
     }
     Ok(held)

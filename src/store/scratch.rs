@@ -38,7 +38,8 @@ impl Drop for TemporaryDirectory {
 
 impl Store {
     pub(super) fn scratch(&self) -> Result<&Scratch> {
-        self.scratch.get_or_make(|| Scratch::open(&self.scratch_parent).context(MOVE_IT))
+        self.scratch
+            .get_or_make(|| Scratch::open(&self.scratch_parent).context(MOVE_IT))
     }
 
     /// This user's whole scratch directory.
@@ -94,7 +95,11 @@ impl Scratch {
         let root = Self::root_in(parent)?;
         fs_err::create_dir_all(root.join(LAYERS))?;
         let run = Run::begin(&root)?;
-        Ok(Self { lease: Lease::new(root.clone(), run.path.join(runs::LEASE)), root, run })
+        Ok(Self {
+            lease: Lease::new(root.clone(), run.path.join(runs::LEASE)),
+            root,
+            run,
+        })
     }
 
     pub fn release(&self, hold: u64) {

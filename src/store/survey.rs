@@ -78,7 +78,10 @@ pub struct Size {
 
 impl std::ops::AddAssign for Size {
     fn add_assign(&mut self, other: Self) {
-        *self = Self { bytes: self.bytes + other.bytes, files: self.files + other.files };
+        *self = Self {
+            bytes: self.bytes + other.bytes,
+            files: self.files + other.files,
+        };
     }
 }
 
@@ -122,7 +125,14 @@ impl Survey<'_> {
     /// `None` if it has gone since it was listed.
     fn add(&mut self, path: PathBuf, part: Part, worth: Worth) -> Option<&mut Item> {
         let (unused_for, guard) = (leases::age(&path, self.now)?, Some(name_of(self.root, &path)));
-        self.items.push(Item { size: measure(&path, 0), path, guard, part, worth, unused_for });
+        self.items.push(Item {
+            size: measure(&path, 0),
+            path,
+            guard,
+            part,
+            worth,
+            unused_for,
+        });
         self.items.last_mut()
     }
 }
@@ -136,15 +146,25 @@ fn measure(path: &Path, depth: usize) -> Size {
             })
         }
         // A VM's disk is mostly holes.
-        Ok(metadata) if depth > 0 => Size { bytes: metadata.len().min(metadata.blocks() * 512), files: 1 },
-        Ok(metadata) => Size { bytes: metadata.len(), files: 1 },
+        Ok(metadata) if depth > 0 => Size {
+            bytes: metadata.len().min(metadata.blocks() * 512),
+            files: 1,
+        },
+        Ok(metadata) => Size {
+            bytes: metadata.len(),
+            files: 1,
+        },
         Err(_) => Size::default(),
     }
 }
 
 /// What `list` finds in each folder of `folder`.
 fn nested(folder: &Path, list: fn(&Path) -> io::Result<Vec<PathBuf>>) -> io::Result<Vec<PathBuf>> {
-    Ok(all_entries(folder)?.iter().map(|inner| list(inner)).collect::<io::Result<Vec<_>>>()?.concat())
+    Ok(all_entries(folder)?
+        .iter()
+        .map(|inner| list(inner))
+        .collect::<io::Result<Vec<_>>>()?
+        .concat())
 }
 
 impl Store {
@@ -166,7 +186,9 @@ impl Store {
     /// The files of other processes' leases. Those that have lapsed are removed.
     pub(super) fn live_leases(&self) -> io::Result<Vec<PathBuf>> {
         let now = self.now();
-        let others = own_entries(&self.root.join(LEASES))?.into_iter().filter(|file| file != self.lease.file());
+        let others = own_entries(&self.root.join(LEASES))?
+            .into_iter()
+            .filter(|file| file != self.lease.file());
         let (lapsed, live): (Vec<_>, _) = others.partition(|file| leases::age(file, now) > Some(LEASE_LASTS));
         lapsed.iter().for_each(|file| drop(std::fs::remove_file(file)));
         Ok(live)
@@ -186,7 +208,11 @@ impl Store {
     }
 
     pub(super) fn survey(&self) -> io::Result<Vec<Item>> {
-        let mut survey = Survey { root: &self.root, now: self.now(), items: Vec::new() };
+        let mut survey = Survey {
+            root: &self.root,
+            now: self.now(),
+            items: Vec::new(),
+        };
         for blob in own_entries(&self.root.join(BLOBS))? {
             survey.add(blob, Part::Downloads, Worth::Fetched);
         }
@@ -201,9 +227,18 @@ impl Store {
         }
         for staged in own_entries(&self.root.join(STAGING))? {
             // One without its writer's name may be a download that can be resumed.
-            let writer = name_of(&self.root, &staged).split_once('+').map(|(writer, _)| writer.to_owned());
-            let worth = if writer.is_some() { Worth::Nothing } else { Worth::Permanent };
-            survey.add(staged, Part::Loose, worth).into_iter().for_each(|item| item.guard.clone_from(&writer));
+            let writer = name_of(&self.root, &staged)
+                .split_once('+')
+                .map(|(writer, _)| writer.to_owned());
+            let worth = if writer.is_some() {
+                Worth::Nothing
+            } else {
+                Worth::Permanent
+            };
+            survey
+                .add(staged, Part::Loose, worth)
+                .into_iter()
+                .for_each(|item| item.guard.clone_from(&writer));
         }
         self.survey_layers(&mut survey)?;
         survey.items.extend(self.survey_packs()?);
@@ -211,7 +246,11 @@ impl Store {
     }
 
     pub(super) fn survey_packs(&self) -> io::Result<Vec<Item>> {
-        let mut survey = Survey { root: &self.root, now: self.now(), items: Vec::new() };
+        let mut survey = Survey {
+            root: &self.root,
+            now: self.now(),
+            items: Vec::new(),
+        };
         for path in own_entries(&self.root.join(RESULTS))? {
             let is_finished = File::open(&path).is_ok_and(|file| pack::is_finished(&file));
             if let Some(item) = survey.add(path, Part::Results, Worth::Derived).filter(|_| is_finished) {
@@ -236,7 +275,9 @@ impl Store {
                 fs_err::read(&path).or_else(|error| if is_gone(&error) { Ok(Vec::new()) } else { Err(error) })?;
             let name = name_of(&self.root, &path);
             let worth = if let Some((_, part)) = kinds.iter().find(|(kind, _)| kind.has(&name)) {
-                let layer = serde_json::from_slice(&bytes).ok().map(|LayerReference { layer }| self.layer_path(layer));
+                let layer = serde_json::from_slice(&bytes)
+                    .ok()
+                    .map(|LayerReference { layer }| self.layer_path(layer));
                 parts.extend(layer.clone().map(|layer| (layer, *part)));
                 Worth::AsMuchAs(layer.into_iter().collect())
             } else if Kind::Fetched.has(&name) {
@@ -262,9 +303,15 @@ impl Store {
             survey.add(path, Part::References, worth);
         }
         for layer in layers {
-            let part = of_images.contains(&layer).then_some(Part::Images).or(parts.get(&layer).copied());
-            let worth =
-                if fetched.contains(&layer) { Worth::Fetched } else { part.map_or(Worth::Nothing, |_| Worth::Derived) };
+            let part = of_images
+                .contains(&layer)
+                .then_some(Part::Images)
+                .or(parts.get(&layer).copied());
+            let worth = if fetched.contains(&layer) {
+                Worth::Fetched
+            } else {
+                part.map_or(Worth::Nothing, |_| Worth::Derived)
+            };
             survey.add(layer, part.unwrap_or(Part::Loose), worth);
         }
         Ok(())
@@ -272,13 +319,20 @@ impl Store {
 
     pub(super) fn survey_scratch(&self) -> Result<Vec<Item>> {
         let root = self.scratch_root()?;
-        let mut survey = Survey { root, now: SystemTime::now(), items: Vec::new() };
+        let mut survey = Survey {
+            root,
+            now: SystemTime::now(),
+            items: Vec::new(),
+        };
         for layer in entries(&root.join(LAYERS)) {
             survey.add(layer, Part::Layers, Worth::Nothing);
         }
         // Only the VM backend knows which image is of which layer, so they are held together.
         let unused_for = leases::age(&root.join(IMAGES), survey.now).unwrap_or_default();
-        for image in entries(&root.join(IMAGES)).into_iter().filter(|image| image.extension().is_some()) {
+        for image in entries(&root.join(IMAGES))
+            .into_iter()
+            .filter(|image| image.extension().is_some())
+        {
             if let Some(item) = survey.add(image, Part::Images, Worth::Nothing) {
                 (item.guard, item.unused_for) = (Some(IMAGES.to_owned()), unused_for);
             }
@@ -294,18 +348,36 @@ impl Store {
         let root = self.scratch_root()?;
         let mut usage = Usage::of(root, &self.survey_scratch()?, &runs::held(root)?);
         let size = measure(&root.join(runs::RUNS), 0);
-        usage.add(Part::Runs, Share { size, bytes_in_use: size.bytes, bytes_fetched: 0 });
+        usage.add(
+            Part::Runs,
+            Share {
+                size,
+                bytes_in_use: size.bytes,
+                bytes_fetched: 0,
+            },
+        );
         Ok(usage)
     }
 }
 
 impl Usage {
     fn of(root: &Path, items: &[Item], held: &Names) -> Self {
-        let mut usage = Self { path: root.display().to_string(), total: Share::default(), parts: BTreeMap::new() };
+        let mut usage = Self {
+            path: root.display().to_string(),
+            total: Share::default(),
+            parts: BTreeMap::new(),
+        };
         for item in items {
             let bytes_if = |holds| if holds { item.size.bytes } else { 0 };
             let (bytes_in_use, bytes_fetched) = (bytes_if(item.is_in(held)), bytes_if(item.worth == Worth::Fetched));
-            usage.add(item.part, Share { size: item.size, bytes_in_use, bytes_fetched });
+            usage.add(
+                item.part,
+                Share {
+                    size: item.size,
+                    bytes_in_use,
+                    bytes_fetched,
+                },
+            );
         }
         usage
     }

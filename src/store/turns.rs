@@ -21,7 +21,10 @@ impl Failure {
     }
 
     pub fn recent(&self) -> Option<&str> {
-        self.0.as_ref().filter(|(when, _)| when.elapsed() < FAILURE_LASTS).map(|(_, why)| why.as_str())
+        self.0
+            .as_ref()
+            .filter(|(when, _)| when.elapsed() < FAILURE_LASTS)
+            .map(|(_, why)| why.as_str())
     }
 }
 

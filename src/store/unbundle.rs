@@ -40,7 +40,12 @@ fn place(name: &str) -> Option<Place<'_>> {
     let (folder, file) = name.rsplit_once('/')?;
     match KINDS.into_iter().find(|kind| kind.has(name)) {
         Some(kind) => Some(Place::Reference(kind, file.strip_suffix(".json")?.parse().ok()?)),
-        None => file.strip_suffix(SUFFIX)?.parse().ok().filter(|_| folder == LAYERS).map(Place::Layer),
+        None => file
+            .strip_suffix(SUFFIX)?
+            .parse()
+            .ok()
+            .filter(|_| folder == LAYERS)
+            .map(Place::Layer),
     }
 }
 
@@ -133,11 +138,24 @@ impl Store {
     /// Reads `input` once, from start to end. `origin` names it in messages.
     pub fn load_bundle<T: DeserializeOwned>(&self, origin: &str, input: impl Read) -> Result<Loaded<T>> {
         let mut archive = tar::Archive::new(input);
-        let mut reader = Reader { origin, entries: archive.entries()?.raw(true) };
-        let (Manifest { description, members, .. }, digest) = reader.manifest()?;
-        let stray =
-            |name: &str| reader.fault(format_args!("has a member named {name:?}, which belongs nowhere in a store"));
-        let places = members.iter().map(|Member { name, .. }| place(name).ok_or_else(|| stray(name)));
+        let mut reader = Reader {
+            origin,
+            entries: archive.entries()?.raw(true),
+        };
+        let (
+            Manifest {
+                description, members, ..
+            },
+            digest,
+        ) = reader.manifest()?;
+        let stray = |name: &str| {
+            reader.fault(format_args!(
+                "has a member named {name:?}, which belongs nowhere in a store"
+            ))
+        };
+        let places = members
+            .iter()
+            .map(|Member { name, .. }| place(name).ok_or_else(|| stray(name)));
         let places = places.collect::<Result<Vec<_>>>()?;
         let folder = self.held(self.root.join(BUNDLES).join(&digest.hex()[..16]));
         let mut load = || {
@@ -163,9 +181,16 @@ impl Store {
         };
         load().map_err(|error| match error.is::<crate::base::error::BadInput>() {
             true => error,
-            false => error.context(format!("cannot load {origin} into the store at {}", self.root.display())),
+            false => error.context(format!(
+                "cannot load {origin} into the store at {}",
+                self.root.display()
+            )),
         })?;
-        Ok(Loaded { description, digest, folder })
+        Ok(Loaded {
+            description,
+            digest,
+            folder,
+        })
     }
 
     /// Over any copy that is there, so that loading again mends a damaged store.
@@ -182,7 +207,9 @@ impl Store {
     fn name_all(&self, references: &[(Kind, Digest, Digest)]) -> Result<()> {
         let inputs = references.iter().filter(|(kind, ..)| !matches!(kind, Kind::Build));
         self.keep_as_fetched(inputs.map(|&(.., layer)| layer).collect())?;
-        references.iter().try_for_each(|&(kind, key, layer)| self.name_layer(kind, key, layer).map(drop))
+        references
+            .iter()
+            .try_for_each(|&(kind, key, layer)| self.name_layer(kind, key, layer).map(drop))
     }
 }
 
@@ -201,17 +228,30 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let (store, file) = (open(dir.path()), dir.path().join("file"));
         std::fs::write(&file, "a file").unwrap();
-        store.layer(Kind::Sources, Digest::of("key"), |out| Ok(out.write_all(b"a layer")?)).unwrap();
+        store
+            .layer(Kind::Sources, Digest::of("key"), |out| Ok(out.write_all(b"a layer")?))
+            .unwrap();
         let mut bytes = Vec::new();
-        store.bundle("described", &[("in/file".into(), file)], &[]).unwrap().write(&mut bytes).unwrap();
+        store
+            .bundle("described", &[("in/file".into(), file)], &[])
+            .unwrap()
+            .write(&mut bytes)
+            .unwrap();
         bytes
     }
 
     #[test]
     fn no_name_leads_out_of_the_store() {
         let hex = Digest::of("").hex();
-        let names =
-            ["files/../x", "files//etc/x", "files/", "/files/x", "../x", "proofbox-store.json", "results/1.pack"];
+        let names = [
+            "files/../x",
+            "files//etc/x",
+            "files/",
+            "/files/x",
+            "../x",
+            "proofbox-store.json",
+            "results/1.pack",
+        ];
         let hashed = [
             format!("../layers/{hex}.tar.zst"),
             format!("refs/locks/{hex}.json"),

@@ -32,12 +32,19 @@ impl Store {
                 other => other.with_context(|| format!("cannot read {}", item.path.display())),
             }
         })?;
-        let checked: Vec<_> =
-            items.iter().zip(checked).filter_map(|(item, is_whole)| Some((item, is_whole?))).collect();
+        let checked: Vec<_> = items
+            .iter()
+            .zip(checked)
+            .filter_map(|(item, is_whole)| Some((item, is_whole?)))
+            .collect();
         Ok(Verified {
             files: checked.len(),
             bytes: checked.iter().map(|(item, _)| item.size.bytes).sum(),
-            damaged: checked.iter().filter(|(_, is_whole)| !is_whole).map(|(item, _)| item.path.clone()).collect(),
+            damaged: checked
+                .iter()
+                .filter(|(_, is_whole)| !is_whole)
+                .map(|(item, _)| item.path.clone())
+                .collect(),
         })
     }
 

@@ -49,9 +49,14 @@ fn jq(text: &str) -> BTreeMap<String, TestStatus> {
             None => files.entry(current).or_default().push(line),
         }
     }
-    let logs = files.iter().filter_map(|(file, log)| Some((file.strip_suffix("test.log")?, log)));
-    let logs = logs.filter(|(stem, _)| stem.len() < 256).map(|(stem, log)| (format!("{stem}.test"), log));
-    logs.flat_map(|(file, log)| jq_file(&file, files.get(file.as_str()).map_or(&[], Vec::as_slice), log)).collect()
+    let logs = files
+        .iter()
+        .filter_map(|(file, log)| Some((file.strip_suffix("test.log")?, log)));
+    let logs = logs
+        .filter(|(stem, _)| stem.len() < 256)
+        .map(|(stem, log)| (format!("{stem}.test"), log));
+    logs.flat_map(|(file, log)| jq_file(&file, files.get(file.as_str()).map_or(&[], Vec::as_slice), log))
+        .collect()
 }
 
 /// A case is named by its program and its input, which is the next line of `source`.
@@ -68,8 +73,13 @@ fn jq_file(file: &str, source: &[&str], log: &[&str]) -> Vec<(String, TestStatus
                 && above(1).is_some_and(|line| line.trim_end() == program.trim_end())
                 && !above(2).is_some_and(|line| line.starts_with("%%FAIL"));
             furthest = furthest.max(number);
-            let input = above(0).filter(|_| has_input).map(|input| format!(" <<< {}", input.trim()));
-            cases.push((namer.name(format!("{file}: {}{}", program.trim(), input.unwrap_or_default())), Passed));
+            let input = above(0)
+                .filter(|_| has_input)
+                .map(|input| format!(" <<< {}", input.trim()));
+            cases.push((
+                namer.name(format!("{file}: {}{}", program.trim(), input.unwrap_or_default())),
+                Passed,
+            ));
         } else if let Some((_, [passed])) = TOTAL.captures(line).map(|found| found.extract()) {
             total = passed.parse::<usize>().ok();
         } else if let Some((_, status)) = cases.last_mut().filter(|_| line.starts_with("*** ")) {
@@ -103,10 +113,19 @@ fn zstd(text: &str) -> BTreeMap<String, TestStatus> {
     let if_ok = |(name, is_ok): (String, bool)| (name, if is_ok { Passed } else { Failed });
     for line in text.split(['\n', '\r']).map(str::trim) {
         let mut ended = Vec::new();
-        if let Some(tester) = line.strip_prefix("Starting zst").filter(|rest| rest.contains(" tester (")) {
+        if let Some(tester) = line
+            .strip_prefix("Starting zst")
+            .filter(|rest| rest.contains(" tester ("))
+        {
             ended.extend(open.take().map(if_ok));
-            (program, namer) =
-                (Some(if tester.starts_with("d ") { "fuzzer" } else { "zstreamtest" }), Namer::default());
+            (program, namer) = (
+                Some(if tester.starts_with("d ") {
+                    "fuzzer"
+                } else {
+                    "zstreamtest"
+                }),
+                Namer::default(),
+            );
         } else if let Some((name, status)) = automake::every_status(line).filter(|(name, _)| name.ends_with(".sh")) {
             ended.push((format!("cli-tests: {name}"), status));
         } else if let Some(program) = program {
@@ -119,11 +138,16 @@ fn zstd(text: &str) -> BTreeMap<String, TestStatus> {
             if line.contains("Error detected in Unit tests") {
                 ended.extend(open.take().map(|(name, _)| (name, Failed)));
             } else if let Some((_, is_ok)) = &mut open {
-                *is_ok |= line.rsplit(" : ").next().is_some_and(|end| end.contains("OK") || end.ends_with("completed"));
+                *is_ok |= line
+                    .rsplit(" : ")
+                    .next()
+                    .is_some_and(|end| end.contains("OK") || end.ends_with("completed"));
             }
         }
         ended.into_iter().for_each(|(name, status)| record(name, status));
     }
-    open.map(if_ok).into_iter().for_each(|(name, status)| record(name, status));
+    open.map(if_ok)
+        .into_iter()
+        .for_each(|(name, status)| record(name, status));
     cases
 }

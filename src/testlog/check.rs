@@ -11,5 +11,8 @@ pub fn test(line: &str) -> Option<(&str, TestStatus)> {
     static RESULT: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"^[^\s:]+:-?[0-9]+:([PFE]):([^:]*:[^:\s]+:-?[0-9]+):").unwrap());
     let (_, [letter, name]) = RESULT.captures(line)?.extract();
-    Some((name.strip_suffix(":0").unwrap_or(name), if letter == "P" { Passed } else { Failed }))
+    Some((
+        name.strip_suffix(":0").unwrap_or(name),
+        if letter == "P" { Passed } else { Failed },
+    ))
 }

@@ -26,5 +26,12 @@ pub fn multi_swe_bench(line: &str) -> Option<(&str, TestStatus)> {
     static TAIL: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\s*\.+\s*(?:Passed|\*+Failed$)").unwrap());
     let rest = &line[HEAD.find(line)?.end()..];
     let tail = TAIL.find(rest)?;
-    Some((&rest[..tail.start()], if tail.as_str().ends_with("Passed") { Passed } else { Failed }))
+    Some((
+        &rest[..tail.start()],
+        if tail.as_str().ends_with("Passed") {
+            Passed
+        } else {
+            Failed
+        },
+    ))
 }

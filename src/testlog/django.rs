@@ -24,8 +24,14 @@ pub fn tests(text: &str) -> Vec<(&str, TestStatus)> {
         let mut report = |name: Option<_>, status| reports.extend(name.map(|name| (name, status)));
         report(line.contains(ALWAYS_PASSES).then_some(ALWAYS_PASSES), Passed);
         last_begun = before(line, " ... ").or(last_begun);
-        if let Some(ending) = [" ... ok", " ... OK", " ...  OK"].into_iter().find(|ending| line.ends_with(ending)) {
-            line = line.strip_prefix(MIGRATION).filter(|rest| rest.starts_with("test_no_migrations")).unwrap_or(line);
+        if let Some(ending) = [" ... ok", " ... OK", " ...  OK"]
+            .into_iter()
+            .find(|ending| line.ends_with(ending))
+        {
+            line = line
+                .strip_prefix(MIGRATION)
+                .filter(|rest| rest.starts_with("test_no_migrations"))
+                .unwrap_or(line);
             report(line.strip_suffix(ending), Passed);
         }
         report(before(line, " ... skipped"), Skipped);
@@ -47,5 +53,8 @@ fn interrupted(text: &str) -> impl Iterator<Item = &str> {
     static PASSES: LazyLock<[Regex; 3]> = LazyLock::new(|| {
         INTERRUPTIONS.map(|words| Regex::new(&format!(r"(?m)^(.*?){SPACE}\.{{3}}{SPACE}{words}\nok$")).unwrap())
     });
-    PASSES.iter().flat_map(move |pass| pass.captures_iter(text)).map(|found| found.extract::<1>().1[0])
+    PASSES
+        .iter()
+        .flat_map(move |pass| pass.captures_iter(text))
+        .map(|found| found.extract::<1>().1[0])
 }

@@ -20,8 +20,12 @@ struct Subcase {
 /// Reads the first report, and nothing until it is complete: an outer subcase is entered once for each inner one,
 /// and the last time decides.
 pub fn swe_bench(log: &str) -> BTreeMap<String, TestStatus> {
-    let report = log.split_once("<doctest").and_then(|(_, rest)| rest.split_once("</doctest>"));
-    let closed = subcases(report.map_or("", |(report, _)| report)).into_iter().filter(|subcase| subcase.is_closed);
+    let report = log
+        .split_once("<doctest")
+        .and_then(|(_, rest)| rest.split_once("</doctest>"));
+    let closed = subcases(report.map_or("", |(report, _)| report))
+        .into_iter()
+        .filter(|subcase| subcase.is_closed);
     let mut tests = BTreeMap::new();
     tests.extend(closed.map(|subcase| (subcase.name, if subcase.has_failed { Failed } else { Passed })));
     tests
@@ -33,12 +37,18 @@ fn subcases(report: &str) -> Vec<Subcase> {
         let is_empty = tag.ends_with("/>");
         let mut fails_enclosing = false;
         if tag.starts_with("<TestCase") || tag.starts_with("</TestCase") {
-            case = attribute(tag, "name").filter(|name| !is_empty && name.len() <= LONGEST_PREFIX).map(unescape);
+            case = attribute(tag, "name")
+                .filter(|name| !is_empty && name.len() <= LONGEST_PREFIX)
+                .map(unescape);
             open.clear();
         } else if let Some(case) = case.as_ref().filter(|_| tag.starts_with("<SubCase")) {
             open.extend((!is_empty).then_some(all.len()));
             let name = format!("{case} > {}", unescape(attribute(tag, "name").unwrap_or_default()));
-            all.push(Subcase { name, has_failed: false, is_closed: is_empty });
+            all.push(Subcase {
+                name,
+                has_failed: false,
+                is_closed: is_empty,
+            });
         } else if let Some(inner) = open.pop_if(|_| tag.starts_with("</SubCase")) {
             all[inner].is_closed = true;
             fails_enclosing = all[inner].has_failed;
@@ -59,7 +69,11 @@ pub fn cases(log: &str) -> Vec<(String, TestStatus)> {
     let (mut all, mut open) = (Vec::new(), None);
     for tag in TAG.find_iter(log).map(|tag| tag.as_str()) {
         if tag.starts_with("<TestCase") {
-            let status = if attribute(tag, "skipped") == Some("true") { Skipped } else { Passed };
+            let status = if attribute(tag, "skipped") == Some("true") {
+                Skipped
+            } else {
+                Passed
+            };
             open = attribute(tag, "name").map(|name| (unescape(name), status));
             all.extend(open.take_if(|_| tag.ends_with("/>")));
         } else if tag.starts_with("</TestCase") {

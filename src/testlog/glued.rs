@@ -17,7 +17,11 @@ pub struct Edges {
 
 impl Edges {
     fn new(start: &str, end: Option<&str>, may_follow_a_space: bool) -> Self {
-        Self { start: Regex::new(start).unwrap(), end: end.map(|end| Regex::new(end).unwrap()), may_follow_a_space }
+        Self {
+            start: Regex::new(start).unwrap(),
+            end: end.map(|end| Regex::new(end).unwrap()),
+            may_follow_a_space,
+        }
     }
 
     pub fn of(parser: &Parser) -> Option<&'static Self> {
@@ -59,7 +63,9 @@ impl Edges {
             None => true,
         };
         let pieces = starts.iter().zip(ends).enumerate().filter(is_printed);
-        pieces.map(|(_, (&start, end))| self.without_tail(&line[start..end])).collect()
+        pieces
+            .map(|(_, (&start, end))| self.without_tail(&line[start..end]))
+            .collect()
     }
 
     fn without_tail<'a>(&self, piece: &'a str) -> &'a str {

@@ -13,5 +13,8 @@ pub fn swe_bench(line: &str) -> Option<(&str, TestStatus)> {
     let mut openings = line.rmatch_indices('(');
     let untimed = openings.find_map(|(at, _)| line[..at].strip_suffix(char::is_whitespace))?;
     let mark = MARK.find_iter(untimed).last()?;
-    Some((&untimed[mark.end()..], if mark.as_str().contains("OK") { Passed } else { Failed }))
+    Some((
+        &untimed[mark.end()..],
+        if mark.as_str().contains("OK") { Passed } else { Failed },
+    ))
 }

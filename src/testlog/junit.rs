@@ -12,12 +12,25 @@ pub fn cases(log: &str) -> Vec<(String, TestStatus)> {
     // What a test printed is quoted in these sections. One that is never closed takes the rest.
     static TAG: LazyLock<Regex> = LazyLock::new(|| {
         let quoted = r"<!\[CDATA\[(?s:.*?)(?:\]\]>|\z)|<!--(?s:.*?)(?:-->|\z)";
-        Regex::new(&format!(r"{quoted}|</?(?:testsuite|testcase|failure|error|skipped){ATTRIBUTES}")).unwrap()
+        Regex::new(&format!(
+            r"{quoted}|</?(?:testsuite|testcase|failure|error|skipped){ATTRIBUTES}"
+        ))
+        .unwrap()
     });
     let (mut all, mut suite, mut open) = (Vec::new(), "", None);
     for tag in TAG.find_iter(log).map(|tag| tag.as_str()) {
-        match (tag[1..].split(|c: char| c.is_whitespace() || c == '>').next().unwrap_or_default(), &mut open) {
-            ("testsuite", _) => suite = attribute(tag, "name").filter(|it| it.len() <= LONGEST_PREFIX).unwrap_or(""),
+        match (
+            tag[1..]
+                .split(|c: char| c.is_whitespace() || c == '>')
+                .next()
+                .unwrap_or_default(),
+            &mut open,
+        ) {
+            ("testsuite", _) => {
+                suite = attribute(tag, "name")
+                    .filter(|it| it.len() <= LONGEST_PREFIX)
+                    .unwrap_or("")
+            }
             ("testcase", _) => {
                 open = begin(tag, suite);
                 all.extend(open.take_if(|_| tag.ends_with("/>")));
@@ -33,7 +46,11 @@ pub fn cases(log: &str) -> Vec<(String, TestStatus)> {
 
 fn begin(tag: &str, suite: &str) -> Option<(String, TestStatus)> {
     let (name, class) = (attribute(tag, "name")?, attribute(tag, "classname").unwrap_or(suite));
-    let name = if class.is_empty() || class == name { unescape(name) } else { unescape(&format!("{class}.{name}")) };
+    let name = if class.is_empty() || class == name {
+        unescape(name)
+    } else {
+        unescape(&format!("{class}.{name}"))
+    };
     // CTest and GoogleTest have this too.
     let status = match attribute(tag, "status") {
         Some("fail") => Failed,

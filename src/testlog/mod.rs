@@ -162,7 +162,10 @@ impl Parser {
 
     pub fn is_for_python(&self) -> bool {
         use Parser::*;
-        matches!(self, Pytest | PytestOptions | PytestV2 | PytestV2SweBench4 | Matplotlib | Seaborn | Django | Sympy)
+        matches!(
+            self,
+            Pytest | PytestOptions | PytestV2 | PytestV2SweBench4 | Matplotlib | Seaborn | Django | Sympy
+        )
     }
 
     /// `suite` names the test of a parser that has only one. `output` may be just a few whole lines of a log.
@@ -174,7 +177,12 @@ impl Parser {
             _ => collect(self.reports(&self.text(output))),
         };
         if self.failure_outweighs() {
-            results.tests.extend(results.contradicted.iter().map(|name| (name.clone(), TestStatus::Failed)));
+            results.tests.extend(
+                results
+                    .contradicted
+                    .iter()
+                    .map(|name| (name.clone(), TestStatus::Failed)),
+            );
         }
         if *self == Self::MakeTargets {
             // A target that fails was announced first, and may be again.
@@ -186,7 +194,10 @@ impl Parser {
     /// Elsewhere the last result for a name counts, as in the benchmarks.
     fn failure_outweighs(&self) -> bool {
         use Parser::*;
-        matches!(self, MakeTargets | Tap | Ctest | Meson | Junit | DoctestCases | Check | Cmocka | Unity | Pattern(_))
+        matches!(
+            self,
+            MakeTargets | Tap | Ctest | Meson | Junit | DoctestCases | Check | Cmocka | Unity | Pattern(_)
+        )
     }
 
     /// Names that several tests seem to share, and how many. A closing summary repeats only failures and skips.
@@ -197,8 +208,12 @@ impl Parser {
             *passes += usize::from(status == TestStatus::Passed);
             *has_other |= status != TestStatus::Passed;
         }
-        let counts = counts.into_iter().map(|(name, (passes, has_other))| (name, passes + usize::from(has_other)));
-        counts.filter(|(_, count)| *count > 1 && *self != Self::MakeTargets).collect()
+        let counts = counts
+            .into_iter()
+            .map(|(name, (passes, has_other))| (name, passes + usize::from(has_other)));
+        counts
+            .filter(|(_, count)| *count > 1 && *self != Self::MakeTargets)
+            .collect()
     }
 
     /// Adds to `results` those listed tests that it lacks because other output was glued onto their lines.
@@ -207,21 +222,32 @@ impl Parser {
     pub fn recover(&self, output: &[u8], is_listed: impl Fn(&str) -> bool, results: &mut Results) {
         let Some(edges) = glued::Edges::of(self) else { return };
         let text = plain_text(output);
-        let reports = lines(&text).flat_map(|line| edges.pieces(line)).filter_map(|piece| self.read_line(piece));
-        let (known, missing): (Vec<_>, Vec<_>) =
-            reports.filter(|(name, _)| is_listed(name)).partition(|(name, _)| results.tests.contains_key(&**name));
+        let reports = lines(&text)
+            .flat_map(|line| edges.pieces(line))
+            .filter_map(|piece| self.read_line(piece));
+        let (known, missing): (Vec<_>, Vec<_>) = reports
+            .filter(|(name, _)| is_listed(name))
+            .partition(|(name, _)| results.tests.contains_key(&**name));
         let was_hidden =
             |(name, status): &Report| (results.tests[&**name], *status) == (TestStatus::Passed, TestStatus::Failed);
-        results.contradicted.extend(known.into_iter().filter(was_hidden).map(|(name, _)| name.into_owned()));
+        results
+            .contradicted
+            .extend(known.into_iter().filter(was_hidden).map(|(name, _)| name.into_owned()));
         let found = collect(missing);
         results.tests.extend(found.tests);
-        results.tests.extend(found.contradicted.iter().map(|name| (name.clone(), TestStatus::Failed)));
+        results
+            .tests
+            .extend(found.contradicted.iter().map(|name| (name.clone(), TestStatus::Failed)));
         results.contradicted.extend(found.contradicted);
     }
 
     /// Some suites print other suites' logs, in colour or indented, and their benchmarks do not take those for results.
     fn text(&self, output: &[u8]) -> String {
-        if self.is_for_python() || *self == Self::Ponyc { python::text(output) } else { plain_text(output) }
+        if self.is_for_python() || *self == Self::Ponyc {
+            python::text(output)
+        } else {
+            plain_text(output)
+        }
     }
 
     fn reports<'a>(&'a self, text: &'a str) -> Box<dyn Iterator<Item = Report<'a>> + 'a> {
@@ -275,7 +301,9 @@ fn lines(text: &str) -> impl Iterator<Item = &str> {
     static COMPILER: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"^(?:\d+ \||[\w./+-]+:\d+(?::\d+)?: (?:warning|error|fatal error|note):)").unwrap()
     });
-    text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty() && !COMPILER.is_match(line))
+    text.split(['\n', '\r'])
+        .map(str::trim)
+        .filter(|line| !line.is_empty() && !COMPILER.is_match(line))
 }
 
 fn collect<N: AsRef<str> + Ord>(reports: impl IntoIterator<Item = (N, TestStatus)>) -> Results {
@@ -289,7 +317,10 @@ fn collect<N: AsRef<str> + Ord>(reports: impl IntoIterator<Item = (N, TestStatus
             _ => false,
         };
     }
-    results.contradicted = passed.intersection(&failed).map(|name| name.as_ref().to_owned()).collect();
+    results.contradicted = passed
+        .intersection(&failed)
+        .map(|name| name.as_ref().to_owned())
+        .collect();
     results
 }
 
@@ -307,8 +338,15 @@ pub fn first_error(output: &[u8]) -> Option<String> {
         &["error:", "CMake Error", "ERROR:", "***", "FAILED"],
         &[""],
     ];
-    let lines = || text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.contains("(ignored)"));
-    kinds.iter().find_map(|signs| lines().find(|line| signs.iter().any(|sign| line.contains(sign)))).map(str::to_owned)
+    let lines = || {
+        text.lines()
+            .map(str::trim)
+            .filter(|line| !line.is_empty() && !line.contains("(ignored)"))
+    };
+    kinds
+        .iter()
+        .find_map(|signs| lines().find(|line| signs.iter().any(|sign| line.contains(sign))))
+        .map(str::to_owned)
 }
 
 #[cfg(test)]

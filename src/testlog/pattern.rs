@@ -25,10 +25,15 @@ impl TryFrom<String> for Pattern {
     fn try_from(text: String) -> Result<Self, String> {
         let regex = Regex::new(&text).map_err(|error| {
             let why = error.to_string();
-            format!("{text:?} is not a regular expression: {}", why.rsplit("error: ").next().unwrap_or_default())
+            format!(
+                "{text:?} is not a regular expression: {}",
+                why.rsplit("error: ").next().unwrap_or_default()
+            )
         })?;
         if regex.captures_len() < 2 {
-            return Err(format!("{text:?} captures no name; put the test's name in parentheses, as in '^ok (.+)'"));
+            return Err(format!(
+                "{text:?} captures no name; put the test's name in parentheses, as in '^ok (.+)'"
+            ));
         }
         Ok(Self(regex))
     }
@@ -49,7 +54,11 @@ impl PartialEq for Pattern {
 impl Patterns {
     /// A failure is looked for first, since `ok (.+)` also finds `not ok`.
     pub fn test<'a>(&self, line: &'a str) -> Option<(Cow<'a, str>, TestStatus)> {
-        let patterns = [(Some(&self.failed), Failed), (self.skipped.as_ref(), Skipped), (Some(&self.passed), Passed)];
+        let patterns = [
+            (Some(&self.failed), Failed),
+            (self.skipped.as_ref(), Skipped),
+            (Some(&self.passed), Passed),
+        ];
         patterns.into_iter().find_map(|(pattern, status)| {
             let groups = pattern?.0.captures(line)?;
             let name = Vec::from_iter(groups.iter().skip(1).flatten().map(|part| part.as_str().trim())).join(" ");

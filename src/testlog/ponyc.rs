@@ -15,7 +15,9 @@ const PONYTEST: [(&str, TestStatus); 2] = [("\x1b[92m---- Passed: ", Passed), ("
 pub fn test(line: &str) -> Option<(&str, TestStatus)> {
     let line = strip(line);
     let after = |marks: &[(&str, TestStatus)]| {
-        marks.iter().find_map(|&(mark, status)| Some((line.strip_prefix(mark)?, status)))
+        marks
+            .iter()
+            .find_map(|&(mark, status)| Some((line.strip_prefix(mark)?, status)))
     };
     let (name, status) = match after(&GOOGLETEST) {
         Some((rest, status)) => (without_time(rest), status),
@@ -25,5 +27,7 @@ pub fn test(line: &str) -> Option<(&str, TestStatus)> {
 }
 
 fn without_time(text: &str) -> &str {
-    text.split_once(" (").filter(|(_, time)| time.len() > 1 && time.ends_with(')')).map_or(text, |(name, _)| name)
+    text.split_once(" (")
+        .filter(|(_, time)| time.len() > 1 && time.ends_with(')'))
+        .map_or(text, |(name, _)| name)
 }

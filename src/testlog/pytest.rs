@@ -10,11 +10,19 @@ use super::python::words;
 type Report = (String, TestStatus);
 
 /// An expected failure is a success. `XPASS` goes unseen.
-const STATUSES: [(&str, TestStatus); 5] =
-    [("PASSED", Passed), ("XFAIL", Passed), ("FAILED", Failed), ("ERROR", Failed), ("SKIPPED", Skipped)];
+const STATUSES: [(&str, TestStatus); 5] = [
+    ("PASSED", Passed),
+    ("XFAIL", Passed),
+    ("FAILED", Failed),
+    ("ERROR", Failed),
+    ("SKIPPED", Skipped),
+];
 
 fn status_of(word: &str) -> Option<TestStatus> {
-    STATUSES.into_iter().find(|(known, _)| *known == word).map(|(_, status)| status)
+    STATUSES
+        .into_iter()
+        .find(|(known, _)| *known == word)
+        .map(|(_, status)| status)
 }
 
 fn begins_with_a_status(line: &str) -> bool {
@@ -40,8 +48,12 @@ pub fn first_word(line: &str) -> Option<Report> {
 /// A parameter that is an absolute path keeps only its last part, and nothing after the brackets is kept.
 pub fn with_short_paths(line: &str) -> Option<Report> {
     let (name, status) = first_word(line)?;
-    let parts = name.split_once('[').and_then(|(test, rest)| Some((test, rest.rsplit_once(']')?.0)));
-    let Some((test, parameter)) = parts else { return Some((name, status)) };
+    let parts = name
+        .split_once('[')
+        .and_then(|(test, rest)| Some((test, rest.rsplit_once(']')?.0)));
+    let Some((test, parameter)) = parts else {
+        return Some((name, status));
+    };
     let is_a_path = parameter.starts_with('/') && !parameter.starts_with("//") && !parameter.contains('*');
     let from = parameter.rfind('/').filter(|_| is_a_path).unwrap_or(0);
     Some((format!("{test}[{}]", &parameter[from..]), status))
@@ -55,20 +67,28 @@ pub fn matplotlib(line: &str) -> Option<Report> {
 /// This also takes the `[10m` out of a name such as `test_length[10m]`.
 fn without_colour(line: &str) -> String {
     static CODE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\[\d+m").unwrap());
-    CODE.replace_all(line, "").chars().filter(|c| !('\x01'..' ').contains(c)).collect()
+    CODE.replace_all(line, "")
+        .chars()
+        .filter(|c| !('\x01'..' ').contains(c))
+        .collect()
 }
 
 /// The words of `tests/test_a.py::test_b PASSED`, as an old pytest prints it.
 fn verbose(line: &str) -> Option<Vec<&str>> {
     let ends_with_a_status = STATUSES.iter().any(|(word, _)| line.ends_with(word));
-    ends_with_a_status.then(|| Vec::from_iter(words(line))).filter(|words| words.len() > 1)
+    ends_with_a_status
+        .then(|| Vec::from_iter(words(line)))
+        .filter(|words| words.len() > 1)
 }
 
 /// A name keeps its spaces, and after any status but `FAILED` the reason too.
 pub fn whole_name(line: &str) -> Option<Report> {
     let line = without_colour(line);
     if begins_with_a_status(&line) {
-        let end = line.find(" - ").filter(|_| line.starts_with("FAILED")).unwrap_or(line.len());
+        let end = line
+            .find(" - ")
+            .filter(|_| line.starts_with("FAILED"))
+            .unwrap_or(line.len());
         return summary(&line[..end]).map(|(status, name)| (name.join(" "), status));
     }
     let mut name = verbose(&line)?;

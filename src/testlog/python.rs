@@ -2,7 +2,9 @@
 
 /// As a file that is opened for text, but for bytes that are not UTF-8, at which Python stops.
 pub fn text(output: &[u8]) -> String {
-    String::from_utf8_lossy(output).replace("\r\n", "\n").replace('\r', "\n")
+    String::from_utf8_lossy(output)
+        .replace("\r\n", "\n")
+        .replace('\r', "\n")
 }
 
 /// What [`is_space`] accepts, in a regular expression.
@@ -22,5 +24,7 @@ pub fn words(text: &str) -> impl Iterator<Item = &str> {
 
 /// As `splitlines`, which knows more line ends than a file does.
 pub fn split_lines(text: &str) -> impl Iterator<Item = &str> {
-    text.split(['\n', '\x0b', '\x0c', '\x1c', '\x1d', '\x1e', '\u{85}', '\u{2028}', '\u{2029}'])
+    text.split([
+        '\n', '\x0b', '\x0c', '\x1c', '\x1d', '\x1e', '\u{85}', '\u{2028}', '\u{2029}',
+    ])
 }

@@ -15,7 +15,9 @@ fn without_time<'a>(name: &'a str, units: &[&str]) -> &'a str {
 
 /// Drops a final ` in <file>`.
 fn without_file(name: &str, is_file: impl Fn(&str) -> bool) -> &str {
-    let placed = name.rsplit_once(char::is_whitespace).filter(|(_, file)| !file.is_empty() && is_file(file));
+    let placed = name
+        .rsplit_once(char::is_whitespace)
+        .filter(|(_, file)| !file.is_empty() && is_file(file));
     let before = placed.and_then(|(before, _)| before.trim_end().strip_suffix("in")?.strip_suffix(char::is_whitespace));
     before.map_or(name, str::trim_end)
 }
@@ -35,11 +37,15 @@ pub fn swe_bench(line: &str) -> Option<(&str, TestStatus)> {
 /// A result may stand anywhere in a line, and a skipped test goes unseen.
 pub fn swe_bench_c(line: &str) -> Option<(&str, TestStatus)> {
     let marks = [("[ok]:", Passed), ("[err]:", Failed)].into_iter();
-    let (end, status) =
-        marks.filter_map(|(mark, status)| Some((line.find(mark)? + mark.len(), status))).min_by_key(|(end, _)| *end)?;
+    let (end, status) = marks
+        .filter_map(|(mark, status)| Some((line.find(mark)? + mark.len(), status)))
+        .min_by_key(|(end, _)| *end)?;
     let name = without_time(line[end..].trim_start(), &["ms", "seconds"]);
-    Some((without_file(name, |file| file.starts_with("tests/") && file.ends_with(".tcl")), status))
-        .filter(|(name, _)| !name.is_empty())
+    Some((
+        without_file(name, |file| file.starts_with("tests/") && file.ends_with(".tcl")),
+        status,
+    ))
+    .filter(|(name, _)| !name.is_empty())
 }
 
 /// A name is cut at its first parenthesis, and a failed one keeps its file.
@@ -51,5 +57,10 @@ pub fn multi_swe_bench(line: &str) -> Option<(&str, TestStatus)> {
         "ignore" => Skipped,
         _ => return None,
     };
-    Some((name.split_once(" (").filter(|_| name.ends_with(')')).map_or(name, |(before, _)| before), status))
+    Some((
+        name.split_once(" (")
+            .filter(|_| name.ends_with(')'))
+            .map_or(name, |(before, _)| before),
+        status,
+    ))
 }

@@ -4,8 +4,14 @@ use super::Parser::*;
 use super::TestStatus::*;
 use super::*;
 
-const LINE_PARSERS: [Parser; 6] =
-    [Automake, AutomakeSweBench, AutomakeMultiSweBench, Redis, RedisSweBenchC, RedisMultiSweBench];
+const LINE_PARSERS: [Parser; 6] = [
+    Automake,
+    AutomakeSweBench,
+    AutomakeMultiSweBench,
+    Redis,
+    RedisSweBenchC,
+    RedisMultiSweBench,
+];
 
 #[test]
 fn each_benchmark_names_tests_its_own_way() {
@@ -18,32 +24,88 @@ fn each_benchmark_names_tests_its_own_way() {
         (AutomakeSweBench, "SKIP: tests/x", None),
         (AutomakeMultiSweBench, "SKIP: tests/x", Some(("tests/x", Skipped))),
         (AutomakeMultiSweBench, "XFAIL: tests/x", None),
-        (Redis, "[ok]: GET (basic) works (12 ms)", Some(("GET (basic) works", Passed))),
+        (
+            Redis,
+            "[ok]: GET (basic) works (12 ms)",
+            Some(("GET (basic) works", Passed)),
+        ),
         (Redis, "[ok]: slow (3 seconds)", Some(("slow (3 seconds)", Passed))),
         (Redis, "[ok]: keys in memory", Some(("keys in memory", Passed))),
-        (Redis, "[err]: keys in memory in tests/unit/a.tcl", Some(("keys in memory", Failed))),
+        (
+            Redis,
+            "[err]: keys in memory in tests/unit/a.tcl",
+            Some(("keys in memory", Failed)),
+        ),
         (Redis, "[ignore]: big", Some(("big", Skipped))),
         (Redis, "*** [err]: again in tests/unit/a.tcl", None),
         (RedisSweBenchC, "glued[ok]: slow (3 seconds)", Some(("slow", Passed))),
-        (RedisSweBenchC, "*** [err]: says [ok]: x in tests/unit/a.tcl", Some(("says [ok]: x", Failed))),
+        (
+            RedisSweBenchC,
+            "*** [err]: says [ok]: x in tests/unit/a.tcl",
+            Some(("says [ok]: x", Failed)),
+        ),
         (RedisSweBenchC, "[skip]: big", None),
-        (RedisMultiSweBench, "[ok]: GET (basic) works (12 ms)", Some(("GET", Passed))),
-        (RedisMultiSweBench, "[err]: x in tests/a.tcl", Some(("x in tests/a.tcl", Failed))),
+        (
+            RedisMultiSweBench,
+            "[ok]: GET (basic) works (12 ms)",
+            Some(("GET", Passed)),
+        ),
+        (
+            RedisMultiSweBench,
+            "[err]: x in tests/a.tcl",
+            Some(("x in tests/a.tcl", Failed)),
+        ),
         (RedisSweBenchC, "a.c:3:2: warning: #warning [ok]: x", None),
-        (Googletest, "12: [       OK ] is_string/0.works (0 ms)", Some(("is_string/0.works", Passed))),
-        (Googletest, "[  FAILED  ] a.b, where GetParam() = 4 (1 ms)", Some(("a.b, where GetParam() = 4", Failed))),
+        (
+            Googletest,
+            "12: [       OK ] is_string/0.works (0 ms)",
+            Some(("is_string/0.works", Passed)),
+        ),
+        (
+            Googletest,
+            "[  FAILED  ] a.b, where GetParam() = 4 (1 ms)",
+            Some(("a.b, where GetParam() = 4", Failed)),
+        ),
         (Googletest, "[  FAILED  ] a.b", None),
         (Googletest, "   12 | // [       OK ] a.b (0 ms)", None),
         (Micropython, "pass  basics/fun1.py", Some(("basics/fun1.py", Passed))),
         (Micropython, "skip  a.py", Some(("a.py", Skipped))),
         (Micropython, "1 tests failed: a.py", None),
-        (CtestMultiSweBench, " 3/21 Test  #3: a.b-test .....   Passed    0.02 sec", Some(("a.b-test", Passed))),
-        (CtestMultiSweBench, " 3/21 Test  #3: os-test .....***Failed    0.02 sec", None),
-        (Ctest, " 3/21 Test  #3: os-test .....***Failed    0.02 sec", Some(("os-test", Failed))),
-        (Ctest, "3/3 Test #3: a b ....***Not Run   0.00 sec", Some(("a b", Failed))),
-        (Ctest, "3/3 Test #3: a ....***Not Run (Disabled)   0.00 sec", Some(("a", Skipped))),
-        (Ctest, "3/3 Test #3: a ....Subprocess aborted***Exception:   0.00 sec", Some(("a", Failed))),
-        (Meson, " 1/12 a / b OK 1s   UNEXPECTEDPASS   0.01s   exit status 0", Some(("a / b OK 1s", Failed))),
+        (
+            CtestMultiSweBench,
+            " 3/21 Test  #3: a.b-test .....   Passed    0.02 sec",
+            Some(("a.b-test", Passed)),
+        ),
+        (
+            CtestMultiSweBench,
+            " 3/21 Test  #3: os-test .....***Failed    0.02 sec",
+            None,
+        ),
+        (
+            Ctest,
+            " 3/21 Test  #3: os-test .....***Failed    0.02 sec",
+            Some(("os-test", Failed)),
+        ),
+        (
+            Ctest,
+            "3/3 Test #3: a b ....***Not Run   0.00 sec",
+            Some(("a b", Failed)),
+        ),
+        (
+            Ctest,
+            "3/3 Test #3: a ....***Not Run (Disabled)   0.00 sec",
+            Some(("a", Skipped)),
+        ),
+        (
+            Ctest,
+            "3/3 Test #3: a ....Subprocess aborted***Exception:   0.00 sec",
+            Some(("a", Failed)),
+        ),
+        (
+            Meson,
+            " 1/12 a / b OK 1s   UNEXPECTEDPASS   0.01s   exit status 0",
+            Some(("a / b OK 1s", Failed)),
+        ),
         (Tap, "okay", None),
         (Tap, "PASS: two words", None),
         (Tap, "ok 2 - a # SKIP no network", Some(("a", Skipped))),
@@ -51,16 +113,32 @@ fn each_benchmark_names_tests_its_own_way() {
         (Tap, "not ok 2 - a # skip", Some(("a", Failed))),
         (Tap, "ok 64-bit sums", Some(("64-bit sums", Passed))),
         (Tap, "XPASS: t/a.sh 3 - b # TODO", Some(("t/a.sh: b", Failed))),
-        (Unity, "/src/tests/a.c:12:test_sum(1, 2):FAIL: Expected :PASS", Some(("a.c:test_sum(1, 2)", Failed))),
+        (
+            Unity,
+            "/src/tests/a.c:12:test_sum(1, 2):FAIL: Expected :PASS",
+            Some(("a.c:test_sum(1, 2)", Failed)),
+        ),
         (Unity, "a.c:12:test_sum:IGNORE", Some(("a.c:test_sum", Skipped))),
         (Unity, "TEST(calc, sum) PASS", Some(("TEST(calc, sum)", Passed))),
-        (Unity, "TEST(calc, sum)a.c:3::FAIL: Expected 1", Some(("TEST(calc, sum)", Failed))),
+        (
+            Unity,
+            "TEST(calc, sum)a.c:3::FAIL: Expected 1",
+            Some(("TEST(calc, sum)", Failed)),
+        ),
         (Unity, "a.c:3:TEST(calc, sum):FAIL", Some(("TEST(calc, sum)", Failed))),
         (Unity, "IGNORE_TEST(calc, sum)", Some(("TEST(calc, sum)", Skipped))),
         (Unity, "TEST(calc, sum)", None),
-        (Unity, "TEST(calc, sum)hello\n PASS\n PASS", Some(("TEST(calc, sum)", Passed))),
+        (
+            Unity,
+            "TEST(calc, sum)hello\n PASS\n PASS",
+            Some(("TEST(calc, sum)", Passed)),
+        ),
         (Unity, "hello t/a.c:3:test_sum:FAIL", Some(("a.c:test_sum", Failed))),
-        (Junit, "<testcase name='a'><!-- </testcase> --><error/></testcase>", Some(("a", Failed))),
+        (
+            Junit,
+            "<testcase name='a'><!-- </testcase> --><error/></testcase>",
+            Some(("a", Failed)),
+        ),
         (Junit, "<testcase name='a'><![CDATA[</testcase>", None),
         (Pytest, "XFAIL a.py::b[c d] - why", Some(("a.py::b[c", Passed))),
         (Pytest, "ERROR: not found: a.py", None),
@@ -68,42 +146,79 @@ fn each_benchmark_names_tests_its_own_way() {
         (Pytest, "  PASSED nested.py::a", None),
         (Pytest, "\x1b[31mFAILED\x1b[0m nested.py::a", None),
         (PytestOptions, "ERROR a.py::b[/tmp/c/d]", Some(("a.py::b[/d]", Failed))),
-        (PytestV2, "\x1b[31mFAILED\x1b[0m a[b  10m][1m] - c", Some(("a[b 10m]]", Failed))),
+        (
+            PytestV2,
+            "\x1b[31mFAILED\x1b[0m a[b  10m][1m] - c",
+            Some(("a[b 10m]]", Failed)),
+        ),
         (PytestV2, "a[b c] PASSED", Some(("a[b c]", Passed))),
         (PytestV2SweBench4, "PASSED a[b c]", Some(("a[b", Passed))),
         (Matplotlib, "PASSED\x1ca[MouseButton.RIGHT]", Some(("a[3]", Passed))),
         (Seaborn, "a.py::b PASSED [ 5%]", Some(("a.py::b", Passed))),
         (Django, "Sums add. ... words\nok", Some(("Sums add.", Passed))),
-        (Django, "test_a (b.C) ... skipped 'why'\nFAIL:", Some(("test_a (b.C)", Skipped))),
+        (
+            Django,
+            "test_a (b.C) ... skipped 'why'\nFAIL:",
+            Some(("test_a (b.C)", Skipped)),
+        ),
         (Sympy, "test_a E\ntest_b f", Some(("test_a", Failed))),
-        (Ponyc, "[  FAILED  ] Lexer.Id\n[  FAILED  ] 1 test, listed below:", Some(("Lexer.Id", Failed))),
-        (Ponyc, "\x1b[92m---- Passed: a/B.c\x1b[0m\n---- Passed: d", Some(("a/B.c", Passed))),
-        (MakeTargets, "Makefile:52: update target 'test-zstd' due to: zstd", Some(("test-zstd", Passed))),
-        (MakeTargets, "make[1]: *** [Makefile:52: test-zstd] Error 1", Some(("test-zstd", Failed))),
+        (
+            Ponyc,
+            "[  FAILED  ] Lexer.Id\n[  FAILED  ] 1 test, listed below:",
+            Some(("Lexer.Id", Failed)),
+        ),
+        (
+            Ponyc,
+            "\x1b[92m---- Passed: a/B.c\x1b[0m\n---- Passed: d",
+            Some(("a/B.c", Passed)),
+        ),
+        (
+            MakeTargets,
+            "Makefile:52: update target 'test-zstd' due to: zstd",
+            Some(("test-zstd", Passed)),
+        ),
+        (
+            MakeTargets,
+            "make[1]: *** [Makefile:52: test-zstd] Error 1",
+            Some(("test-zstd", Failed)),
+        ),
         (MakeTargets, "make[1]: [Makefile:52: clean] Error 1 (ignored)", None),
     ];
     for (parser, line, expected) in cases {
-        assert_eq!(parser.parse(line.as_bytes(), true, ""), collect(expected), "{parser:?}: {line}");
+        assert_eq!(
+            parser.parse(line.as_bytes(), true, ""),
+            collect(expected),
+            "{parser:?}: {line}"
+        );
     }
 }
 
 #[test]
 fn the_last_result_wins_and_a_contradiction_is_kept() {
     let results = Automake.parse(b"FAIL: a\nSKIP: a\nPASS: a\nFAIL: b\nFAIL: b\n", true, "");
-    assert_eq!(results.tests, BTreeMap::from([("a".into(), Passed), ("b".into(), Failed)]));
+    assert_eq!(
+        results.tests,
+        BTreeMap::from([("a".into(), Passed), ("b".into(), Failed)])
+    );
     assert_eq!(results.contradicted, BTreeSet::from(["a".into()]));
 }
 
 #[test]
 fn in_a_standard_format_a_failure_outweighs_a_pass() {
-    assert_eq!(Tap.parse(b"not ok - a\nok - a\n", true, "").tests, BTreeMap::from([("a".into(), Failed)]));
+    assert_eq!(
+        Tap.parse(b"not ok - a\nok - a\n", true, "").tests,
+        BTreeMap::from([("a".into(), Failed)])
+    );
 }
 
 #[test]
 fn a_case_of_jq_keeps_its_name_when_lines_are_inserted() {
     let cases = |above: usize, ending: &str| {
         let at = |line| line + above;
-        let source = format!("{}.a\n{{}}\nnull\n\n.a\n[]\n1\n\n%%FAIL\n}}\nsyntax error\n", "# new\n".repeat(above));
+        let source = format!(
+            "{}.a\n{{}}\nnull\n\n.a\n[]\n1\n\n%%FAIL\n}}\nsyntax error\n",
+            "# new\n".repeat(above)
+        );
         let log = format!(
             "Test #1: '.a' at line number {}\nTesting '.a' at line number {}\n*** Insufficient results\n\
              Test #3: '}}' at line number {}\n{ending}\n",
@@ -115,7 +230,11 @@ fn a_case_of_jq_keeps_its_name_when_lines_are_inserted() {
             CaseParser::Jq.parse(format!("==> t/jqtest.log <==\n{log}\n==> t/jq.test <==\n{source}").as_bytes());
         Vec::from_iter(cases.into_iter().map(|(name, status)| format!("{name} {status:?}")))
     };
-    let all = ["t/jq.test: .a <<< [] Failed", "t/jq.test: .a <<< {} Passed", "t/jq.test: } Passed"];
+    let all = [
+        "t/jq.test: .a <<< [] Failed",
+        "t/jq.test: .a <<< {} Passed",
+        "t/jq.test: } Passed",
+    ];
     assert_eq!([0, 7].map(|above| cases(above, "2 of 3 tests passed")), [all, all]);
     assert_eq!(cases(0, "Aborted"), all[..2]);
     assert_eq!(cases(0, "1 of 3 tests passed"), all[..1]);
@@ -155,7 +274,13 @@ fn doctest_reports_subcases_once_the_report_is_whole() {
         </doctest>"#;
     let expected = [("outer", Failed), ("bad", Failed), ("again", Passed), ("empty", Passed)];
     let expected = expected.map(|(name, status)| (format!("get<T> & co > {name}"), status));
-    assert_eq!(Doctest.parse(log.as_bytes(), true, ""), Results { tests: expected.into(), ..Results::default() });
+    assert_eq!(
+        Doctest.parse(log.as_bytes(), true, ""),
+        Results {
+            tests: expected.into(),
+            ..Results::default()
+        }
+    );
     for (cut, _) in log.match_indices('\n') {
         for part in [&log[..cut], &log[cut..]] {
             assert_eq!(Doctest.parse(part.as_bytes(), true, ""), Results::default());
@@ -167,25 +292,49 @@ fn doctest_reports_subcases_once_the_report_is_whole() {
 fn a_glued_result_is_found_and_a_mention_is_not() {
     let cases = [
         (AutomakeSweBench, "textPASS: t/a.py", Some(Passed)),
-        (AutomakeSweBench, "PASS: t/bFAIL: t/a.pymake[3]: Leaving directory", Some(Failed)),
+        (
+            AutomakeSweBench,
+            "PASS: t/bFAIL: t/a.pymake[3]: Leaving directory",
+            Some(Failed),
+        ),
         (AutomakeSweBench, "textFAIL: t/a.py\ntextPASS: t/a.py", Some(Failed)),
         (AutomakeSweBench, "FAIL: t/a.py\ntextPASS: t/a.py", Some(Failed)),
         (AutomakeSweBench, "PASS: t/a.py2", None),
         (AutomakeSweBench, "XPASS: t/a.py\ntextXFAIL: t/a.py", None),
         (Automake, "textXPASS: t/a.py", Some(Failed)),
-        (Automake, "# PASS: t/a.py\nwe expect PASS: t/a.py\nf(); //PASS: t/a.py\n+xPASS: t/a.py", None),
-        (Automake, "a.c:1:2: error: #error xPASS: t/a.py\n    1 | #error xPASS: t/a.py", None),
+        (
+            Automake,
+            "# PASS: t/a.py\nwe expect PASS: t/a.py\nf(); //PASS: t/a.py\n+xPASS: t/a.py",
+            None,
+        ),
+        (
+            Automake,
+            "a.c:1:2: error: #error xPASS: t/a.py\n    1 | #error xPASS: t/a.py",
+            None,
+        ),
         (Redis, "Waiting... [ok]: t/a.py (3 ms)", Some(Passed)),
         (Redis, "[ok]: t/a.py (3 ms)Testing unit/b", Some(Passed)),
-        (Redis, "[ok]: b (1 ms)[err]: t/a.py in tests/unit/a.tclExpected 1", Some(Failed)),
-        (Redis, "*** [err]: t/a.py in tests/unit/a.tcl\n[err]: says [ok]: t/a.py", None),
+        (
+            Redis,
+            "[ok]: b (1 ms)[err]: t/a.py in tests/unit/a.tclExpected 1",
+            Some(Failed),
+        ),
+        (
+            Redis,
+            "*** [err]: t/a.py in tests/unit/a.tcl\n[err]: says [ok]: t/a.py",
+            None,
+        ),
         (Redis, "[ok]: t/a.py (3 ms) later (1 ms)", None),
         (RedisSweBenchC, "[ok]: t/a.py (3 seconds)text", Some(Passed)),
         (RedisMultiSweBench, "text[ok]: t/a.py (basic) (3 ms)text", Some(Passed)),
         (Googletest, "1: [       OK ] t/a.py (0 ms)text", Some(Passed)),
         (Micropython, "pass  t/b.pyFAIL  t/a.pytext", Some(Failed)),
         (Micropython, "FAIL pass  t/a.py", None),
-        (CtestMultiSweBench, "text 1/2 Test #1: t/a.py ...   Passed  0.1 sec", Some(Passed)),
+        (
+            CtestMultiSweBench,
+            "text 1/2 Test #1: t/a.py ...   Passed  0.1 sec",
+            Some(Passed),
+        ),
     ];
     for (parser, log, expected) in cases {
         let mut results = parser.parse(log.as_bytes(), true, "");
@@ -204,7 +353,10 @@ fn a_failure_cannot_be_hidden_by_gluing_text_to_it() {
 
 #[test]
 fn an_exit_status_is_not_overruled_by_output() {
-    assert_eq!(ExitStatus.parse(b"playtest result => pass", false, "playtest"), collect([("playtest", Failed)]));
+    assert_eq!(
+        ExitStatus.parse(b"playtest result => pass", false, "playtest"),
+        collect([("playtest", Failed)])
+    );
 }
 
 #[test]

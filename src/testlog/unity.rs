@@ -18,7 +18,11 @@ pub fn tests<'a>(lines: impl Iterator<Item = &'a str>) -> impl Iterator<Item = R
     let mut open = None;
     lines.filter_map(move |line| {
         let begun = FIXTURE.captures(line).map(|found| found.extract::<1>().1[0]);
-        let (name, word) = match PLAIN.captures(line).filter(|_| begun.is_none()).map(|found| found.extract().1) {
+        let (name, word) = match PLAIN
+            .captures(line)
+            .filter(|_| begun.is_none())
+            .map(|found| found.extract().1)
+        {
             Some([file, name, word]) if !name.starts_with("TEST(") => (format!("{file}:{name}").into(), word),
             _ => {
                 open = Some(begun.or(open)?);

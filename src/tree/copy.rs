@@ -14,7 +14,12 @@ use crate::base::cancel;
 /// Lays `from` over `to` as overlayfs would show it, keeping modes and times and leaving out the paths in `except`.
 /// Files share their blocks where the file system can reflink; they are never hard-linked to `from`.
 pub fn copy_layer(from: &Path, to: &Path, owner: Option<u32>, except: &[PathBuf]) -> io::Result<()> {
-    Copier { owner, except, linked: HashMap::new() }.entry(from, &fs_err::metadata(from)?, to, 0)
+    Copier {
+        owner,
+        except,
+        linked: HashMap::new(),
+    }
+    .entry(from, &fs_err::metadata(from)?, to, 0)
 }
 
 struct Copier<'a> {
@@ -43,12 +48,20 @@ impl Copier<'_> {
             for child in fs_err::read_dir(from)? {
                 let child = child?;
                 if !self.except.contains(&child.path()) {
-                    self.entry(&child.path(), &child.metadata()?, &to.join(child.file_name()), depth + 1)?;
+                    self.entry(
+                        &child.path(),
+                        &child.metadata()?,
+                        &to.join(child.file_name()),
+                        depth + 1,
+                    )?;
                 }
             }
         } else if kind.is_file() {
             if metadata.nlink() > 1 {
-                let first = self.linked.entry((metadata.dev(), metadata.ino())).or_insert_with(|| to.to_owned());
+                let first = self
+                    .linked
+                    .entry((metadata.dev(), metadata.ino()))
+                    .or_insert_with(|| to.to_owned());
                 // Some file systems have no hard links; a copy will do there.
                 if first != to && std::fs::hard_link(first, to).is_ok() {
                     return Ok(());
@@ -70,8 +83,14 @@ impl Copier<'_> {
         if !kind.is_symlink() {
             fs_err::set_permissions(to, PermissionsExt::from_mode(metadata.mode() & 0o1777))?;
         }
-        let time = Timespec { tv_sec: metadata.mtime(), tv_nsec: metadata.mtime_nsec() };
-        let times = Timestamps { last_access: time, last_modification: time };
+        let time = Timespec {
+            tv_sec: metadata.mtime(),
+            tv_nsec: metadata.mtime_nsec(),
+        };
+        let times = Timestamps {
+            last_access: time,
+            last_modification: time,
+        };
         Ok(rustix::fs::utimensat(CWD, to, &times, AtFlags::SYMLINK_NOFOLLOW)?)
     }
 }

@@ -23,7 +23,10 @@ impl Allowance {
     pub const ANY: Self = Self(u64::MAX);
 
     pub fn for_packed(bytes: u64) -> io::Result<Self> {
-        let most = match std::env::var(LIMIT_VARIABLE).ok().filter(|size| !size.trim().is_empty()) {
+        let most = match std::env::var(LIMIT_VARIABLE)
+            .ok()
+            .filter(|size| !size.trim().is_empty())
+        {
             Some(size) => parse_size(&size).map_err(|why| io::Error::other(format!("{LIMIT_VARIABLE}: {why}")))?,
             None => bytes.saturating_mul(MOST_GROWTH).saturating_add(ALWAYS_ALLOWED),
         };
@@ -45,7 +48,15 @@ impl Allowance {
     /// Copies all of `from`, unless that is too much.
     pub fn copy(self, from: impl Read, to: &mut impl io::Write) -> io::Result<u64> {
         let meter = Meter::default();
-        io::copy(&mut Metered { inner: from, meter: &meter, allowance: self, padding: 0 }, to)
+        io::copy(
+            &mut Metered {
+                inner: from,
+                meter: &meter,
+                allowance: self,
+                padding: 0,
+            },
+            to,
+        )
     }
 }
 
@@ -74,7 +85,10 @@ pub fn decompressed<'a>(mut stream: impl Read + 'a) -> io::Result<Box<dyn Read +
     let mut start = Vec::new();
     stream.by_ref().take(8).read_to_end(&mut start)?;
     let decoder = decoder_for(&start).unwrap_or(|plain| Ok(plain));
-    decoder(Box::new(BufReader::with_capacity(1 << 17, io::Cursor::new(start).chain(stream))))
+    decoder(Box::new(BufReader::with_capacity(
+        1 << 17,
+        io::Cursor::new(start).chain(stream),
+    )))
 }
 
 #[derive(Default)]
@@ -96,7 +110,11 @@ pub(super) struct Metered<'a, R> {
 impl<R: Read> Read for Metered<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         cancel::check()?;
-        let Meter { read, invented, header_ends } = self.meter;
+        let Meter {
+            read,
+            invented,
+            header_ends,
+        } = self.meter;
         let count = self.inner.read(buffer)?;
         if count == 0 {
             let zeros = io::repeat(0).take(self.padding - invented.get()).read(buffer)?;
@@ -119,7 +137,12 @@ pub(super) fn each_entry<R: Read>(
     mut visit: impl FnMut(&mut tar::Entry<Metered<R>>) -> io::Result<()>,
 ) -> io::Result<bool> {
     let meter = Meter::default();
-    let mut archive = tar::Archive::new(Metered { inner: stream, meter: &meter, allowance, padding: 2 * BLOCK });
+    let mut archive = tar::Archive::new(Metered {
+        inner: stream,
+        meter: &meter,
+        allowance,
+        padding: 2 * BLOCK,
+    });
     let (mut entries, mut declared) = (archive.entries()?, 0u64);
     for count in 1.. {
         meter.header_ends.set(Some(meter.read.get() + LARGEST_HEADER));

@@ -42,8 +42,12 @@ const SOURCE_ATTRIBUTE: &str = "user.proofbox.source";
 
 /// Opens a directory of our own choosing, following links on the way.
 pub fn open_root(path: &Path) -> io::Result<OwnedFd> {
-    rustix::fs::open(path, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
-        .map_err(|error| at(path, error))
+    rustix::fs::open(
+        path,
+        OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC,
+        Mode::empty(),
+    )
+    .map_err(|error| at(path, error))
 }
 
 pub fn open_child(parent: impl AsFd, name: impl rustix::path::Arg) -> rustix::io::Result<OwnedFd> {
@@ -101,7 +105,12 @@ pub fn descend(root: impl AsFd, parts: &[&OsStr], create: bool, owner: Option<u3
 
 /// Notes on `file` which tree it is a packed copy of, where the file system allows.
 pub fn note_source(file: impl AsFd, tree: &Path) {
-    let _ = rustix::fs::fsetxattr(file, SOURCE_ATTRIBUTE, tree.as_os_str().as_bytes(), rustix::fs::XattrFlags::empty());
+    let _ = rustix::fs::fsetxattr(
+        file,
+        SOURCE_ATTRIBUTE,
+        tree.as_os_str().as_bytes(),
+        rustix::fs::XattrFlags::empty(),
+    );
 }
 
 pub fn source_of(file: &Path) -> Option<std::path::PathBuf> {

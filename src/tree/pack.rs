@@ -23,7 +23,10 @@ pub enum Times {
 /// Packs `root/path`, naming entries from `root`. Hard links become copies; other file systems are not entered.
 pub fn pack(root: impl AsFd, path: &Path, times: Times, out: impl Write) -> io::Result<()> {
     let parts = confined(path)?;
-    let mut packer = Packer { tar: Builder::new(out), times };
+    let mut packer = Packer {
+        tar: Builder::new(out),
+        times,
+    };
     match parts.split_last() {
         None => packer.children(root.as_fd(), &mut PathBuf::new(), 0)?,
         Some((name, parents)) => {
@@ -37,7 +40,11 @@ pub fn pack(root: impl AsFd, path: &Path, times: Times, out: impl Write) -> io::
 /// Writes an archive of one executable file.
 pub fn one_file(out: impl Write, name: &str, content: &[u8]) -> io::Result<()> {
     let mut archive = Builder::new(out);
-    archive.append_data(&mut header(EntryType::Regular, 0o755, content.len() as u64), name, content)?;
+    archive.append_data(
+        &mut header(EntryType::Regular, 0o755, content.len() as u64),
+        name,
+        content,
+    )?;
     archive.finish()
 }
 
@@ -95,7 +102,8 @@ impl<W: Write> Packer<W> {
         let stat = rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW).map_err(|error| at(path, error))?;
         match FileType::from_raw_mode(stat.st_mode) {
             FileType::Directory => {
-                self.tar.append_data(&mut self.header(EntryType::Directory, &stat, 0), &path, io::empty())?;
+                self.tar
+                    .append_data(&mut self.header(EntryType::Directory, &stat, 0), &path, io::empty())?;
                 if device.is_none_or(|device| device == stat.st_dev) {
                     let child = open_child(dir, name).map_err(|error| at(path, error))?;
                     self.children(child.as_fd(), path, depth + 1)?;
@@ -107,13 +115,19 @@ impl<W: Write> Packer<W> {
                 let file = File::from(rustix::fs::openat(dir, name, flags, Mode::empty()).map_err(|e| at(path, e))?);
                 let size = stat.st_size as u64;
                 let mut content = file.take(size);
-                self.tar.append_data(&mut self.header(EntryType::Regular, &stat, size), &path, &mut content)?;
-                if content.limit() > 0 { Err(refusal(path, "shrank while it was read")) } else { Ok(()) }
+                self.tar
+                    .append_data(&mut self.header(EntryType::Regular, &stat, size), &path, &mut content)?;
+                if content.limit() > 0 {
+                    Err(refusal(path, "shrank while it was read"))
+                } else {
+                    Ok(())
+                }
             }
             FileType::Symlink => {
                 let target = rustix::fs::readlinkat(dir, name, Vec::new())?;
                 let mut header = self.header(EntryType::Symlink, &stat, 0);
-                self.tar.append_link(&mut header, &path, OsStr::from_bytes(target.as_bytes()))
+                self.tar
+                    .append_link(&mut header, &path, OsStr::from_bytes(target.as_bytes()))
             }
             _ => Err(refusal(path, "is a FIFO, socket or device, not a file")),
         }

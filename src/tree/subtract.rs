@@ -14,7 +14,10 @@ use super::{WHITEOUT, confined, header, names, open_root, os};
 /// Reads `whole`, a stream from [`super::pack`], and writes what it has that `lower` has not, with whiteouts for
 /// what it lacks. Contents decide, never times, so the result is the same however `whole` was stored.
 pub fn subtract(whole: impl Read, lower: &Path, out: impl Write) -> io::Result<()> {
-    let mut layer = Layer { tar: Builder::new(out), unwritten: HashMap::new() };
+    let mut layer = Layer {
+        tar: Builder::new(out),
+        unwritten: HashMap::new(),
+    };
     let mut present = std::collections::HashSet::new();
     // Directories that both trees have. Only below these may `lower` be consulted, or a link could lead out of it.
     let mut shared = std::collections::BTreeSet::from([PathBuf::new()]);
@@ -22,7 +25,10 @@ pub fn subtract(whole: impl Read, lower: &Path, out: impl Write) -> io::Result<(
         let mut entry = entry?;
         let path: PathBuf = confined(&entry.path()?)?.iter().collect();
         let below = lower.join(&path);
-        let old = path.parent().filter(|parent| shared.contains(*parent)).and_then(|_| below.symlink_metadata().ok());
+        let old = path
+            .parent()
+            .filter(|parent| shared.contains(*parent))
+            .and_then(|_| below.symlink_metadata().ok());
         let (kind, mode) = (entry.header().entry_type(), entry.header().mode()?);
         let same_mode = old.as_ref().is_some_and(|old| old.mode() & 0o1777 == mode);
         let mut new = header(kind, mode, entry.size());
@@ -59,7 +65,9 @@ pub fn subtract(whole: impl Read, lower: &Path, out: impl Write) -> io::Result<(
         for name in names(open_root(&lower.join(&dir))?)? {
             if !present.contains(&dir.join(os(&name))) {
                 let path = dir.join(OsString::from_vec([WHITEOUT, name.as_bytes()].concat()));
-                layer.below_parents(&path)?.append_data(&mut header(EntryType::Regular, 0, 0), &path, io::empty())?;
+                layer
+                    .below_parents(&path)?
+                    .append_data(&mut header(EntryType::Regular, 0, 0), &path, io::empty())?;
             }
         }
     }

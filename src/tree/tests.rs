@@ -30,7 +30,15 @@ fn packed(dir: &Path) -> Vec<u8> {
 
 fn unpacked(bytes: &[u8]) -> tempfile::TempDir {
     let dir = tempfile::tempdir().unwrap();
-    unpack(bytes, open_root(dir.path()).unwrap(), &Unpack { whiteouts: true, ..Unpack::default() }).unwrap();
+    unpack(
+        bytes,
+        open_root(dir.path()).unwrap(),
+        &Unpack {
+            whiteouts: true,
+            ..Unpack::default()
+        },
+    )
+    .unwrap();
     dir
 }
 
@@ -52,20 +60,48 @@ fn no_trick_writes_outside() {
         (&[(Link, "a", "../outside/victim")], false),
         (&[(Link, "a", victim_name)], false),
         (&[(Symlink, "a", outside_name), (Link, "b", "a/victim")], false),
-        (&[(Directory, "a", ""), (Symlink, "a", outside_name), (Regular, "a/victim", "x")], false),
+        (
+            &[
+                (Directory, "a", ""),
+                (Symlink, "a", outside_name),
+                (Regular, "a/victim", "x"),
+            ],
+            false,
+        ),
         (&[(Regular, ".wh...", "")], false),
         (&[(Fifo, "a", "")], false),
         (&[(Regular, victim_name, "x")], true),
-        (&[(Symlink, "a", victim_name), (Link, "b", "a"), (Regular, "a", "x"), (Regular, "b", "x")], true),
-        (&[(Symlink, "a", outside_name), (Directory, "a", ""), (Regular, "a/victim", "x")], true),
+        (
+            &[
+                (Symlink, "a", victim_name),
+                (Link, "b", "a"),
+                (Regular, "a", "x"),
+                (Regular, "b", "x"),
+            ],
+            true,
+        ),
+        (
+            &[
+                (Symlink, "a", outside_name),
+                (Directory, "a", ""),
+                (Regular, "a/victim", "x"),
+            ],
+            true,
+        ),
     ];
     for (entries, harmless) in cases {
         let root = tempfile::tempdir_in(top.path()).unwrap();
-        let options = Unpack { whiteouts: true, ..Unpack::default() };
+        let options = Unpack {
+            whiteouts: true,
+            ..Unpack::default()
+        };
         let result = unpack(&archive(entries)[..], open_root(root.path()).unwrap(), &options);
         assert_eq!(result.is_ok(), harmless, "{entries:?}: {result:?}");
         assert_eq!(packed(&outside), before, "{entries:?}");
-        assert_eq!((victim.metadata().unwrap().nlink(), outside.metadata().unwrap().mode()), (1, mode_before));
+        assert_eq!(
+            (victim.metadata().unwrap().nlink(), outside.metadata().unwrap().mode()),
+            (1, mode_before)
+        );
     }
 }
 
@@ -75,15 +111,29 @@ fn set_id_bits_and_oversized_or_cut_archives_are_refused() {
     let dir = unpacked(&bytes);
     assert_eq!(dir.path().join("a").metadata().unwrap().mode() & 0o7777, 0o755);
     let root = open_root(dir.path()).unwrap();
-    assert!(unpack(&bytes[..], &root, &Unpack { most_bytes: 1999, ..Unpack::default() }).is_err());
+    assert!(
+        unpack(
+            &bytes[..],
+            &root,
+            &Unpack {
+                most_bytes: 1999,
+                ..Unpack::default()
+            }
+        )
+        .is_err()
+    );
     assert!(unpack(&bytes[..1500], &root, &Unpack::default()).is_err());
 }
 
 /// Stored layers are named by these bytes, so a change here would rename every root filesystem.
 #[test]
 fn packing_is_stable() {
-    let dir =
-        unpacked(&archive(&[(Directory, "d", ""), (Regular, "d/b", "bee"), (Link, "a", "d/b"), (Symlink, "s", "d")]));
+    let dir = unpacked(&archive(&[
+        (Directory, "d", ""),
+        (Regular, "d/b", "bee"),
+        (Link, "a", "d/b"),
+        (Symlink, "s", "d"),
+    ]));
     std::fs::write(dir.path().join("n".repeat(150)), "long").unwrap();
     std::fs::set_permissions(dir.path().join("n".repeat(150)), PermissionsExt::from_mode(0o600)).unwrap();
     assert_eq!(
@@ -94,17 +144,27 @@ fn packing_is_stable() {
 
 #[test]
 fn a_subtracted_layer_copied_over_its_base_gives_the_whole() {
-    let common = [(Directory, "same", ""), (Regular, "same/big", "unchanged"), (Directory, "d", "")];
-    let old =
-        [(Regular, "d/edit", "old"), (Regular, "d/gone", "x"), (Symlink, "turns", "same"), (Directory, "dir", "")];
+    let common = [
+        (Directory, "same", ""),
+        (Regular, "same/big", "unchanged"),
+        (Directory, "d", ""),
+    ];
+    let old = [
+        (Regular, "d/edit", "old"),
+        (Regular, "d/gone", "x"),
+        (Symlink, "turns", "same"),
+        (Directory, "dir", ""),
+    ];
     let new = [
         (Regular, "d/edit", "new"),
         (Directory, "turns", ""),
         (Regular, "turns/big", "unchanged"),
         (Regular, "dir", ""),
     ];
-    let (lower, whole) =
-        (unpacked(&archive(&[&common[..], &old].concat())), unpacked(&archive(&[&common[..], &new].concat())));
+    let (lower, whole) = (
+        unpacked(&archive(&[&common[..], &old].concat())),
+        unpacked(&archive(&[&common[..], &new].concat())),
+    );
     let mut delta = Vec::new();
     subtract(&packed(whole.path())[..], lower.path(), &mut delta).unwrap();
     let upper = unpacked(&delta);

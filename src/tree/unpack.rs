@@ -24,13 +24,23 @@ pub struct Unpack {
 
 impl Default for Unpack {
     fn default() -> Self {
-        Self { owner: None, whiteouts: false, most_bytes: MOST_BYTES }
+        Self {
+            owner: None,
+            whiteouts: false,
+            most_bytes: MOST_BYTES,
+        }
     }
 }
 
 /// Refuses `..`, paths through links, and special files. Set-id bits and extended attributes are dropped.
 pub fn unpack(archive: impl Read, root: impl AsFd, options: &Unpack) -> io::Result<()> {
-    let mut unpacker = Unpacker { root: root.as_fd(), options, parent: None, directories: Vec::new(), bytes: 0 };
+    let mut unpacker = Unpacker {
+        root: root.as_fd(),
+        options,
+        parent: None,
+        directories: Vec::new(),
+        bytes: 0,
+    };
     let mut archive = tar::Archive::new(archive);
     for (count, entry) in (1..).zip(archive.entries()?) {
         cancel::check()?;
@@ -39,7 +49,9 @@ pub fn unpack(archive: impl Read, root: impl AsFd, options: &Unpack) -> io::Resu
         if count > MOST_ENTRIES {
             return Err(refusal(&path, "is past the limit of 2,000,000 entries in an archive"));
         }
-        unpacker.entry(&path, &mut entry).map_err(|e| if e.raw_os_error().is_some() { at(&path, e) } else { e })?;
+        unpacker
+            .entry(&path, &mut entry)
+            .map_err(|e| if e.raw_os_error().is_some() { at(&path, e) } else { e })?;
     }
     // Last, and deepest first: a directory may be read-only, and filling it changes its time.
     unpacker.directories.sort_by(|a, b| b.0.cmp(&a.0));
@@ -73,12 +85,25 @@ impl Unpacker<'_> {
             _ => descend(self.root, parents, true, self.options.owner)?,
         };
         let mode = Mode::from_raw_mode(entry.header().mode()? & 0o1777);
-        let time = Timespec { tv_sec: entry.header().mtime()?.min(i64::MAX as u64) as i64, tv_nsec: 0 };
-        let times = Timestamps { last_access: time, last_modification: time };
-        let whiteout = name.as_bytes().strip_prefix(WHITEOUT).filter(|_| self.options.whiteouts);
+        let time = Timespec {
+            tv_sec: entry.header().mtime()?.min(i64::MAX as u64) as i64,
+            tv_nsec: 0,
+        };
+        let times = Timestamps {
+            last_access: time,
+            last_modification: time,
+        };
+        let whiteout = name
+            .as_bytes()
+            .strip_prefix(WHITEOUT)
+            .filter(|_| self.options.whiteouts);
         let name = whiteout.map_or(name, OsStr::from_bytes);
-        let link_target =
-            || entry.link_name()?.map(|t| t.into_owned()).ok_or_else(|| refusal(path, "links to nothing"));
+        let link_target = || {
+            entry
+                .link_name()?
+                .map(|t| t.into_owned())
+                .ok_or_else(|| refusal(path, "links to nothing"))
+        };
         match kind {
             _ if whiteout.is_some() => {
                 if matches!(name.as_bytes(), b"" | b"." | b"..") || name.as_bytes().starts_with(WHITEOUT) {
@@ -97,11 +122,15 @@ impl Unpacker<'_> {
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                 self.bytes = self.bytes.saturating_add(entry.size());
                 if self.bytes > self.options.most_bytes {
-                    return Err(refusal(path, &format!("takes the archive past {} bytes", self.options.most_bytes)));
+                    return Err(refusal(
+                        path,
+                        &format!("takes the archive past {} bytes", self.options.most_bytes),
+                    ));
                 }
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-                let file =
-                    File::from(replacing(&parent, name, || rustix::fs::openat(&parent, name, flags, Mode::RUSR))?);
+                let file = File::from(replacing(&parent, name, || {
+                    rustix::fs::openat(&parent, name, flags, Mode::RUSR)
+                })?);
                 let mut buffered = io::BufWriter::with_capacity(entry.size().clamp(1, 1 << 18) as usize, &file);
                 if io::copy(entry, &mut buffered)? != entry.size() {
                     return Err(refusal(path, "is cut short"));
@@ -118,10 +147,13 @@ impl Unpacker<'_> {
             EntryType::Link => {
                 let target = link_target()?;
                 let target_parts = confined(&target)?;
-                let (&target_name, target_parents) =
-                    target_parts.split_last().ok_or_else(|| refusal(path, "links to the root"))?;
+                let (&target_name, target_parents) = target_parts
+                    .split_last()
+                    .ok_or_else(|| refusal(path, "links to the root"))?;
                 let source = descend(self.root, target_parents, false, None)?;
-                replacing(&parent, name, || rustix::fs::linkat(&source, target_name, &parent, name, AtFlags::empty()))?;
+                replacing(&parent, name, || {
+                    rustix::fs::linkat(&source, target_name, &parent, name, AtFlags::empty())
+                })?;
             }
             _ => return Err(refusal(path, "is a FIFO or a device, which an archive may not hold")),
         }

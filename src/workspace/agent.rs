@@ -76,15 +76,28 @@ impl Session for Transcript {
 
 impl Agent<'_> {
     fn digest(&self, assignment: &Assignment) -> Digest {
-        Digest::of_json(&(self.command, self.timeout, self.settings, assignment.base_commit, assignment.statement))
+        Digest::of_json(&(
+            self.command,
+            self.timeout,
+            self.settings,
+            assignment.base_commit,
+            assignment.statement,
+        ))
     }
 
     fn argv(&self, assignment: &Assignment) -> Vec<String> {
-        self.command.iter().map(|word| word.replace(PLACEHOLDER, assignment.statement)).collect()
+        self.command
+            .iter()
+            .map(|word| word.replace(PLACEHOLDER, assignment.statement))
+            .collect()
     }
 
     pub fn check(&self, assignment: &Assignment) -> Result<()> {
-        match self.argv(assignment).iter().any(|word| word.len() > LONGEST_ARGUMENT || word.contains('\0')) {
+        match self
+            .argv(assignment)
+            .iter()
+            .any(|word| word.len() > LONGEST_ARGUMENT || word.contains('\0'))
+        {
             true => Err(bad_input!(
                 "{}: its statement cannot be an argument; have the agent read standard input or $PROOFBOX_STATEMENT",
                 assignment.instance_id
@@ -126,7 +139,12 @@ impl Agent<'_> {
             .env("PROOFBOX_ARTIFACTS", ARTIFACTS);
         furnish(&workspace, &command, input)?;
         let (began, log) = (Instant::now(), folder.join("transcript.log"));
-        let run = Run { command, input, timeout: Some(self.timeout), most_output: blueprint.about.limits.output };
+        let run = Run {
+            command,
+            input,
+            timeout: Some(self.timeout),
+            most_output: blueprint.about.limits.output,
+        };
         let ending = run.on(&workspace, &mut Transcript(fs_err::File::create(&log)?))?;
         let (seconds, tail) = (rounded(began.elapsed().as_secs_f64()), tail_of(&log)?);
         if let Some(cause) = ending.fault() {
@@ -134,21 +152,37 @@ impl Agent<'_> {
         }
         // What it left running would change files as they are read. This kills the command's own relay too.
         let command = Command::new(["/bin/bash", "-c", "kill -KILL -1"], "/");
-        Run { command, input: Input::Nothing, timeout: Some(60.0), most_output: 4096 }
-            .on(&workspace, &mut Vec::new())?;
+        Run {
+            command,
+            input: Input::Nothing,
+            timeout: Some(60.0),
+            most_output: 4096,
+        }
+        .on(&workspace, &mut Vec::new())?;
         let stopped = ending.report.breach.map(|limit| limit.describe(&ending.limits));
         let stopped = stopped.map(|why| format!("the agent {}", why.replace("--timeout", "--agent-timeout")));
         let (patch, lost) = match changes(&workspace, None)? {
             Ok(Changes { patch, remark }) => (patch, remark),
             Err(why) => (String::new(), Some(format!("its changes cannot be read: {why}"))),
         };
-        let last_words = tail.lines().next_back().filter(|_| patch.is_empty() && !ending.status.success());
+        let last_words = tail
+            .lines()
+            .next_back()
+            .filter(|_| patch.is_empty() && !ending.status.success());
         let stopped = stopped.or(last_words.map(|words| format!("the agent failed: {}", one_line(words, 300))));
         // An agent that has removed its artifacts, or made too many, still has its patch.
-        let kept = transfer::copy_out(&workspace, Path::new(ARTIFACTS), folder, MOST_ARTIFACT_BYTES, Links::Inward);
+        let kept = transfer::copy_out(
+            &workspace,
+            Path::new(ARTIFACTS),
+            folder,
+            MOST_ARTIFACT_BYTES,
+            Links::Inward,
+        );
         crate::base::cancel::check()?;
-        let reasons: Vec<String> =
-            [stopped, lost, kept.err().map(|error| format!("{error:#}"))].into_iter().flatten().collect();
+        let reasons: Vec<String> = [stopped, lost, kept.err().map(|error| format!("{error:#}"))]
+            .into_iter()
+            .flatten()
+            .collect();
         let reported = std::fs::read_to_string(folder.join("artifacts/cost")).ok();
         let attempt = Attempt {
             format: FORMAT,
@@ -169,12 +203,28 @@ impl Agent<'_> {
 
 /// Whether the agent can be started is found out here, before any of its code could pose as a fault of ours.
 fn furnish(workspace: &Workspace, command: &Command, statement: Input) -> Result<()> {
-    let path = command.environment.iter().rfind(|(name, _)| name == "PATH").map_or("".as_ref(), |(_, it)| it.as_ref());
-    let arguments: &[&Path] =
-        &[STATEMENT.as_ref(), ARTIFACTS.as_ref(), &command.directory, path, command.argv[0].as_ref()];
-    let chore = Chore { script: include_str!("furnish.sh"), arguments, input: statement, most_output: 1 << 16 };
+    let path = command
+        .environment
+        .iter()
+        .rfind(|(name, _)| name == "PATH")
+        .map_or("".as_ref(), |(_, it)| it.as_ref());
+    let arguments: &[&Path] = &[
+        STATEMENT.as_ref(),
+        ARTIFACTS.as_ref(),
+        &command.directory,
+        path,
+        command.argv[0].as_ref(),
+    ];
+    let chore = Chore {
+        script: include_str!("furnish.sh"),
+        arguments,
+        input: statement,
+        most_output: 1 << 16,
+    };
     let furnished = chore.on(workspace, &mut io::sink())?;
-    furnished.map(drop).map_err(|why| anyhow!("the agent cannot be started: {why}; show it with --ro-bind"))
+    furnished
+        .map(drop)
+        .map_err(|why| anyhow!("the agent cannot be started: {why}; show it with --ro-bind"))
 }
 
 fn tail_of(log: &Path) -> io::Result<String> {
@@ -186,13 +236,23 @@ fn tail_of(log: &Path) -> io::Result<String> {
 
 fn dollars(text: &str) -> Option<f64> {
     let number = text.trim_start_matches('\u{feff}').trim().trim_start_matches('$');
-    number.parse().ok().filter(|cost: &f64| cost.is_finite() && *cost >= 0.0)
+    number
+        .parse()
+        .ok()
+        .filter(|cost: &f64| cost.is_finite() && *cost >= 0.0)
 }
 
 /// From the last line that is a JSON object with one.
 fn cost_in(transcript: &str) -> Option<f64> {
-    transcript.lines().rev().filter(|line| line.starts_with('{')).find_map(|line| {
-        let object: Value = serde_json::from_str(line).ok()?;
-        ["total_cost_usd", "cost"].iter().find_map(|key| object[key].as_f64()).filter(|cost| *cost >= 0.0)
-    })
+    transcript
+        .lines()
+        .rev()
+        .filter(|line| line.starts_with('{'))
+        .find_map(|line| {
+            let object: Value = serde_json::from_str(line).ok()?;
+            ["total_cost_usd", "cost"]
+                .iter()
+                .find_map(|key| object[key].as_f64())
+                .filter(|cost| *cost >= 0.0)
+        })
 }

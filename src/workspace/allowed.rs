@@ -37,10 +37,15 @@ pub(super) fn split_address(text: &str) -> Option<(String, Option<u16>, &str)> {
     };
     let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
     let (host, port) = match authority.strip_prefix('[') {
-        Some(bracketed) => bracketed.split_once(']').filter(|(host, _)| host.parse::<std::net::Ipv6Addr>().is_ok())?,
+        Some(bracketed) => bracketed
+            .split_once(']')
+            .filter(|(host, _)| host.parse::<std::net::Ipv6Addr>().is_ok())?,
         None => Some(authority.split_at(authority.find(':').unwrap_or(authority.len()))).filter(|(host, _)| {
             let name = host.strip_prefix("*.").unwrap_or(host).trim_end_matches('.');
-            !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+            !name.is_empty()
+                && name
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
         })?,
     };
     let port = match port {
@@ -85,10 +90,25 @@ mod tests {
             ("127.0.0.1:8000", "127.0.0.1:8001", false),
         ] {
             let (host, port, _) = split_address(asked).unwrap();
-            assert_eq!(listed.parse::<Allowed>().unwrap().admits(&host, port.unwrap()), is_admitted, "{asked}");
+            assert_eq!(
+                listed.parse::<Allowed>().unwrap().admits(&host, port.unwrap()),
+                is_admitted,
+                "{asked}"
+            );
         }
-        for text in ["", "*", "*.", "localhost", "a:0", "a:99999", "ftp://a", "http://a@b/", "a b", "[x]:1", "a\r\nb:1"]
-        {
+        for text in [
+            "",
+            "*",
+            "*.",
+            "localhost",
+            "a:0",
+            "a:99999",
+            "ftp://a",
+            "http://a@b/",
+            "a b",
+            "[x]:1",
+            "a\r\nb:1",
+        ] {
             assert!(text.parse::<Allowed>().is_err(), "{text}");
         }
     }

@@ -34,7 +34,10 @@ pub struct Ending {
 impl Run<'_> {
     /// Whatever stops the command short kills all that it started. What it leaves when it ends by itself lives on.
     pub fn on(self, workspace: &impl Reach, session: &mut impl Session) -> Result<Ending> {
-        let mut limits = Limits { output: self.most_output, ..workspace.about().limits };
+        let mut limits = Limits {
+            output: self.most_output,
+            ..workspace.about().limits
+        };
         let (before, oom_kills_before) = (workspace.standing(false)?, host::oom_kills());
         let (line, timeout) = (workspace.line()?, self.timeout.map(Duration::from_secs_f64));
         let (for_the_timer, (is_running, has_ended)) = (line.try_clone()?, std::sync::mpsc::channel::<()>());
@@ -82,7 +85,9 @@ impl Run<'_> {
 impl Ending {
     /// The host's doing, if the command did not end well.
     pub fn fault(&self) -> Option<Interference> {
-        self.report.interference.filter(|_| self.report.breach.is_none() && !self.status.success())
+        self.report
+            .interference
+            .filter(|_| self.report.breach.is_none() && !self.status.success())
     }
 }
 
@@ -96,7 +101,15 @@ pub fn describe_end(report: &Report, limits: &Limits) -> String {
 /// A bash that takes up the variables, functions, options and directory that session `name` was left with.
 pub fn in_session(name: &Name, line: OsString) -> Vec<OsString> {
     let state = format!("/tmp/.proofbox-session-{name}");
-    ["bash".into(), "-c".into(), include_str!("session.sh").into(), "bash".into(), state.into(), line].into()
+    [
+        "bash".into(),
+        "-c".into(),
+        include_str!("session.sh").into(),
+        "bash".into(),
+        state.into(),
+        line,
+    ]
+    .into()
 }
 
 struct Apart<'w, W> {
@@ -130,9 +143,20 @@ impl Chore<'_> {
     pub fn on(self, workspace: &impl Reach, out: &mut impl Write) -> Result<Result<String, String>> {
         let words = ["/bin/bash", "-eo", "pipefail", "-c", self.script, "bash"].map(OsString::from);
         let command = Command::new(words.into_iter().chain(self.arguments.iter().map(Into::into)), "/");
-        let command = Command { streams: Streams::Separate, ..command };
-        let mut session = Apart { out, complaints: Vec::new() };
-        let run = Run { command, input: self.input, timeout: Some(CHORE_TIMEOUT), most_output: self.most_output };
+        let command = Command {
+            streams: Streams::Separate,
+            ..command
+        };
+        let mut session = Apart {
+            out,
+            complaints: Vec::new(),
+        };
+        let run = Run {
+            command,
+            input: self.input,
+            timeout: Some(CHORE_TIMEOUT),
+            most_output: self.most_output,
+        };
         let ending = run.on(workspace, &mut session)?;
         let said = one_line(&String::from_utf8_lossy(&session.complaints), 400);
         Ok(match (ending.fault(), ending.report.breach) {

@@ -51,14 +51,24 @@ pub fn spawn(store: &Store, order: &Order, subcommand: &[&str]) -> Result<()> {
     }
     said.rewind()?;
     let said = io::read_to_string(said)?.replace("proofbox: ", "");
-    let (notices, error) = said.split_once("error: ").unwrap_or((&said, "the workspace's process died"));
+    let (notices, error) = said
+        .split_once("error: ")
+        .unwrap_or((&said, "the workspace's process died"));
     notices.lines().for_each(notice::say);
-    if answered.is_err() { bail!("{}", error.trim()) } else { Ok(()) }
+    if answered.is_err() {
+        bail!("{}", error.trim())
+    } else {
+        Ok(())
+    }
 }
 
 pub fn main(store: &Store) -> Result<()> {
     rustix::process::setsid()?;
-    let Order { name, blueprint, expires_after } = serde_json::from_slice(io::read_to_string(io::stdin())?.as_bytes())?;
+    let Order {
+        name,
+        blueprint,
+        expires_after,
+    } = serde_json::from_slice(io::read_to_string(io::stdin())?.as_bytes())?;
     let folder = Folder::of(store)?;
     folder.tidy();
     let listener = folder.claim(&name)?;
@@ -66,10 +76,19 @@ pub fn main(store: &Store) -> Result<()> {
         let workspace = Workspace::open(store, &blueprint)?;
         // If whoever started us has gone, nobody knows our name.
         rustix::io::write(io::stdout(), b"\n")?;
-        let Some(reason) = serve(&listener, &workspace, expires_after)? else { return Ok(()) };
+        let Some(reason) = serve(&listener, &workspace, expires_after)? else {
+            return Ok(());
+        };
         let patch = patch(&workspace, None).ok();
-        folder
-            .leave(&name, &Remains { format: FORMAT, instance_id: blueprint.about.instance_id.clone(), reason, patch })
+        folder.leave(
+            &name,
+            &Remains {
+                format: FORMAT,
+                instance_id: blueprint.about.instance_id.clone(),
+                reason,
+                patch,
+            },
+        )
     };
     let lived = live();
     folder.release(&name);
@@ -81,7 +100,10 @@ fn serve(listener: &UnixListener, workspace: &Workspace, expires_after: Duration
     let (began, shared) = (Instant::now(), &workspace.shared);
     loop {
         let Some(left) = expires_after.checked_sub(shared.idle_for()) else {
-            return Ok(Some(format!("it was idle for {} (--expire)", show_duration(expires_after))));
+            return Ok(Some(format!(
+                "it was idle for {} (--expire)",
+                show_duration(expires_after)
+            )));
         };
         let fds = [listener.as_fd(), shared.end_fd(), cancel::fd()];
         let mut fds = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
@@ -91,13 +113,27 @@ fn serve(listener: &UnixListener, workspace: &Workspace, expires_after: Duration
         if has_ended && let Standing::Ended(report) = shared.standing(true) {
             return Ok(Some(describe_end(&report, &workspace.about.limits)));
         }
-        let Some(Ok((socket, _))) = is_called.then(|| listener.accept()) else { continue };
-        let request = socket.set_read_timeout(Some(PATIENCE)).and_then(|()| sandbox::receive(&socket));
+        let Some(Ok((socket, _))) = is_called.then(|| listener.accept()) else {
+            continue;
+        };
+        let request = socket
+            .set_read_timeout(Some(PATIENCE))
+            .and_then(|()| sandbox::receive(&socket));
         match request.ok().flatten() {
             Some((Request::Describe, _)) => {
                 let (about, pid, idle_for) = (workspace.about.clone(), std::process::id(), shared.idle_for());
                 let isolation = workspace.isolation.clone();
-                answer(&socket, &Description { about, isolation, pid, age: began.elapsed(), idle_for, expires_after });
+                answer(
+                    &socket,
+                    &Description {
+                        about,
+                        isolation,
+                        pid,
+                        age: began.elapsed(),
+                        idle_for,
+                        expires_after,
+                    },
+                );
             }
             Some((Request::Attach, _)) => {
                 answer(&socket, &());

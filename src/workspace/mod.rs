@@ -74,22 +74,47 @@ impl Blueprint {
             directory: plan.directory.clone(),
             start: None,
             mounted: Vec::new(),
-            limits: Limits { timeout: life.unwrap_or(LONGEST_LIFE), ..plan.limits },
+            limits: Limits {
+                timeout: life.unwrap_or(LONGEST_LIFE),
+                ..plan.limits
+            },
             environment: built.rootfs.command(["true"], "/").environment,
         };
         let (rootfs, checkout) = (built.rootfs.0, built.checkout);
-        Ok(Self { about, rootfs, checkout, options, mounts: Vec::new(), allowed: Vec::new() })
+        Ok(Self {
+            about,
+            rootfs,
+            checkout,
+            options,
+            mounts: Vec::new(),
+            allowed: Vec::new(),
+        })
     }
 
     fn spec(&self, store: &Store) -> Result<Spec> {
-        let layers = self.rootfs.iter().chain([&self.checkout]).map(|&layer| store.unpacked(layer));
+        let layers = self
+            .rootfs
+            .iter()
+            .chain([&self.checkout])
+            .map(|&layer| store.unpacked(layer));
         let layers = layers.collect::<Result<Vec<_>>>()?;
         let source = layers[self.rootfs.len()].join(self.about.directory.strip_prefix("/")?);
         let mut spec = Builder::new(store, self.options, false).spec(layers, self.about.limits)?;
-        spec.mounts = [Mount { source, target: BASE.into(), access: Access::Layer }].into();
+        spec.mounts = [Mount {
+            source,
+            target: BASE.into(),
+            access: Access::Layer,
+        }]
+        .into();
         spec.mounts.extend(self.mounts.iter().map(|mount| {
-            let inside = mount.target.strip_prefix(USUAL_DIRECTORY).map(|rest| self.about.directory.join(rest));
-            Mount { target: inside.unwrap_or(mount.target.clone()), ..mount.clone() }
+            let inside = mount
+                .target
+                .strip_prefix(USUAL_DIRECTORY)
+                .map(|rest| self.about.directory.join(rest));
+            Mount {
+                target: inside.unwrap_or(mount.target.clone()),
+                ..mount.clone()
+            }
         }));
         Ok(spec)
     }
@@ -97,7 +122,11 @@ impl Blueprint {
 
 /// For one of `among` instances that are worked through in turn. Images are large, so each is let go after its work.
 pub fn in_turn<T>(store: &Store, plan: &Plan, among: usize, work: impl FnOnce() -> T) -> T {
-    if plan.is_on_an_image() && among > 1 { store.hold(true, || ()).during(work) } else { work() }
+    if plan.is_on_an_image() && among > 1 {
+        store.hold(true, || ()).during(work)
+    } else {
+        work()
+    }
 }
 
 /// A workspace, of this process or of its own.
@@ -110,8 +139,16 @@ pub trait Reach {
     fn standing(&self, looks_first: bool) -> Result<Standing>;
 
     fn command(&self, argv: impl IntoIterator<Item = impl Into<OsString>>) -> Command {
-        let About { start, directory, environment, .. } = self.about();
-        Command { environment: environment.clone(), ..Command::new(argv, start.as_ref().unwrap_or(directory)) }
+        let About {
+            start,
+            directory,
+            environment,
+            ..
+        } = self.about();
+        Command {
+            environment: environment.clone(),
+            ..Command::new(argv, start.as_ref().unwrap_or(directory))
+        }
     }
 }
 
@@ -126,22 +163,42 @@ pub struct Workspace {
 impl Workspace {
     pub fn open(store: &Store, blueprint: &Blueprint) -> Result<Self> {
         let (mut spec, mut about) = (blueprint.spec(store)?, blueprint.about.clone());
-        let inside = spec.mounts.iter().filter_map(|mount| mount.target.strip_prefix(&about.directory).ok());
-        about.mounted = inside.filter(|path| !path.as_os_str().is_empty()).map(Path::to_owned).collect();
+        let inside = spec
+            .mounts
+            .iter()
+            .filter_map(|mount| mount.target.strip_prefix(&about.directory).ok());
+        about.mounted = inside
+            .filter(|path| !path.as_os_str().is_empty())
+            .map(Path::to_owned)
+            .collect();
         let is_closed = blueprint.options.network == Network::None;
-        let proxy = Arc::new(Proxy::new(if is_closed { blueprint.allowed.clone() } else { Vec::new() }));
+        let proxy = Arc::new(Proxy::new(if is_closed {
+            blueprint.allowed.clone()
+        } else {
+            Vec::new()
+        }));
         let certificates = proxy::certificates().filter(|_| !is_closed || !blueprint.allowed.is_empty());
         about.environment.splice(..0, proxy.environment(certificates.as_ref()));
         spec.mounts.extend(certificates);
         let mut sandbox = Sandbox::create(&spec)?;
         if about.directory != Path::new(USUAL_DIRECTORY) {
-            let link = [Path::new("ln"), Path::new("-sT"), &about.directory, Path::new(USUAL_DIRECTORY)];
+            let link = [
+                Path::new("ln"),
+                Path::new("-sT"),
+                &about.directory,
+                Path::new(USUAL_DIRECTORY),
+            ];
             // If the name is taken, it stays as it is.
             sandbox.exec(&Command::new(link, "/"), Input::Nothing, &mut Vec::new())?;
         }
         let (answering, isolation) = (proxy.clone(), sandbox.isolation().clone());
         let shared = sandbox.share(proxy.ports(), move |port, line| answering.answer(port, line))?;
-        Ok(Self { about, isolation, shared, proxy })
+        Ok(Self {
+            about,
+            isolation,
+            shared,
+            proxy,
+        })
     }
 }
 

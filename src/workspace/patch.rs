@@ -20,8 +20,10 @@ pub struct Changes {
 pub fn changes(workspace: &impl Reach, tree: Option<&Path>) -> Result<Result<Changes, String>> {
     Ok(match compare(workspace, tree, "all")? {
         // Stray files, by their number or size, must not cost the edits.
-        Err(why) => compare(workspace, tree, "tracked")?
-            .map(|changes| Changes { remark: Some(format!("all new files are left out: {why}")), ..changes }),
+        Err(why) => compare(workspace, tree, "tracked")?.map(|changes| Changes {
+            remark: Some(format!("all new files are left out: {why}")),
+            ..changes
+        }),
         whole => whole,
     })
 }
@@ -30,10 +32,20 @@ fn compare(workspace: &impl Reach, tree: Option<&Path>, which: &str) -> Result<R
     let about = workspace.about();
     // A prediction is UTF-8. Where the changed lines are not, git is made to encode them.
     for form in ["text", "binary"] {
-        let mut arguments = vec![Path::new(BASE), tree.unwrap_or(&about.directory), form.as_ref(), which.as_ref()];
+        let mut arguments = vec![
+            Path::new(BASE),
+            tree.unwrap_or(&about.directory),
+            form.as_ref(),
+            which.as_ref(),
+        ];
         arguments.extend(about.mounted.iter().map(AsRef::<Path>::as_ref));
         let (script, mut text) = (include_str!("patch.sh"), Vec::new());
-        let chore = Chore { script, arguments: &arguments, input: Input::Nothing, most_output: LARGEST };
+        let chore = Chore {
+            script,
+            arguments: &arguments,
+            input: Input::Nothing,
+            most_output: LARGEST,
+        };
         match (chore.on(workspace, &mut text)?, String::from_utf8(text)) {
             (Err(why), _) => return Ok(Err(why.replace(" (--output)", ""))),
             (Ok(large), Ok(patch)) => {

@@ -53,20 +53,43 @@ impl Notes {
 
 /// The host's trusted certificates, since the toolchains have none.
 pub fn certificates() -> Option<Mount> {
-    let usual = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"];
-    let files = std::env::var_os("SSL_CERT_FILE").map(PathBuf::from).into_iter().chain(usual.map(PathBuf::from));
-    let source = files.filter_map(|file| file.canonicalize().ok()).find(|file| file.is_file())?;
-    Some(Mount { source, target: format!("{OWN_FOLDER}/certificates.pem").into(), access: Access::ReadOnly })
+    let usual = [
+        "/etc/ssl/certs/ca-certificates.crt",
+        "/etc/pki/tls/certs/ca-bundle.crt",
+        "/etc/ssl/ca-bundle.pem",
+    ];
+    let files = std::env::var_os("SSL_CERT_FILE")
+        .map(PathBuf::from)
+        .into_iter()
+        .chain(usual.map(PathBuf::from));
+    let source = files
+        .filter_map(|file| file.canonicalize().ok())
+        .find(|file| file.is_file())?;
+    Some(Mount {
+        source,
+        target: format!("{OWN_FOLDER}/certificates.pem").into(),
+        access: Access::ReadOnly,
+    })
 }
 
 impl Proxy {
     pub fn new(allowed: Vec<Allowed>) -> Self {
-        Self { allowed, refused: Notes::default(), unreachable: Notes::default() }
+        Self {
+            allowed,
+            refused: Notes::default(),
+            unreachable: Notes::default(),
+        }
     }
 
     pub fn ports(&self) -> Vec<u16> {
-        let loopback = self.allowed.iter().filter(|it| it.is_loopback()).filter_map(|it| it.port);
-        BTreeSet::from_iter(loopback.chain(self.allowed.first().map(|_| PORT))).into_iter().collect()
+        let loopback = self
+            .allowed
+            .iter()
+            .filter(|it| it.is_loopback())
+            .filter_map(|it| it.port);
+        BTreeSet::from_iter(loopback.chain(self.allowed.first().map(|_| PORT)))
+            .into_iter()
+            .collect()
     }
 
     pub fn environment(&self, certificates: Option<&Mount>) -> Vec<(OsString, OsString)> {
@@ -79,8 +102,13 @@ impl Proxy {
             variables.push(("NODE_USE_ENV_PROXY".into(), "1".into()));
         }
         if let Some(Mount { target, .. }) = certificates {
-            let names =
-                ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"];
+            let names = [
+                "SSL_CERT_FILE",
+                "REQUESTS_CA_BUNDLE",
+                "CURL_CA_BUNDLE",
+                "GIT_SSL_CAINFO",
+                "NODE_EXTRA_CA_CERTS",
+            ];
             variables.extend(names.map(|name| (name.into(), target.into())));
         }
         variables
@@ -94,7 +122,11 @@ impl Proxy {
     pub fn answer(self: &Arc<Self>, port: u16, line: UnixStream) {
         let proxy = self.clone();
         let _ = std::thread::Builder::new().spawn(move || {
-            match proxy.allowed.iter().find(|it| it.is_loopback() && it.port == Some(port)) {
+            match proxy
+                .allowed
+                .iter()
+                .find(|it| it.is_loopback() && it.port == Some(port))
+            {
                 Some(listed) => splice(&line, &proxy.reach(&listed.host, port)?),
                 None => proxy.serve(&line),
             }
@@ -107,12 +139,20 @@ impl Proxy {
         let mut request = httparse::Request::new(&mut headers);
         let target = request.parse(&head).ok().and(request.path).and_then(split_address);
         let Some((host, Some(port), path)) = target else {
-            return turn_down(line, "400 Bad Request", "this is an HTTP proxy; ask it for a whole address");
+            return turn_down(
+                line,
+                "400 Bad Request",
+                "this is an HTTP proxy; ask it for a whole address",
+            );
         };
         if !self.allowed.iter().any(|allowed| allowed.admits(&host, port)) {
             let address = authority(&host, port);
             self.refused.add(&address);
-            return turn_down(line, "403 Forbidden", &format!("{address} is not among the hosts given to --allow"));
+            return turn_down(
+                line,
+                "403 Forbidden",
+                &format!("{address} is not among the hosts given to --allow"),
+            );
         }
         let mut server = match self.reach(&host, port) {
             Ok(server) => server,
@@ -138,7 +178,10 @@ fn read_head(mut from: impl Read) -> io::Result<Vec<u8>> {
 
 /// The connection is for this request alone, since the client's next may be for another host.
 fn for_the_server(request: &httparse::Request, path: &str) -> Vec<u8> {
-    let (method, slash) = (request.method.unwrap_or_default(), if path.starts_with('/') { "" } else { "/" });
+    let (method, slash) = (
+        request.method.unwrap_or_default(),
+        if path.starts_with('/') { "" } else { "/" },
+    );
     let mut head = format!("{method} {slash}{path} HTTP/1.{}\r\n", request.version.unwrap_or(1)).into_bytes();
     for header in request.headers.iter() {
         let name = header.name.to_ascii_lowercase();
@@ -151,7 +194,10 @@ fn for_the_server(request: &httparse::Request, path: &str) -> Vec<u8> {
 
 fn turn_down(mut line: &UnixStream, status: &str, why: &str) -> io::Result<()> {
     let body = format!("proofbox: {why}\n");
-    let head = format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
+    let head = format!(
+        "HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+        body.len()
+    );
     line.write_all((head + &body).as_bytes())?;
     // Closing on a request's unread body would reset the connection, and lose the answer.
     line.shutdown(Shutdown::Write)?;
@@ -160,7 +206,11 @@ fn turn_down(mut line: &UnixStream, status: &str, why: &str) -> io::Result<()> {
 }
 
 fn authority(host: &str, port: u16) -> String {
-    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+    if host.contains(':') {
+        format!("[{host}]:{port}")
+    } else {
+        format!("{host}:{port}")
+    }
 }
 
 fn dial(host: &str, port: u16) -> io::Result<TcpStream> {
@@ -178,7 +228,11 @@ fn dial(host: &str, port: u16) -> io::Result<TcpStream> {
 fn reach(host: &str, port: u16) -> io::Result<TcpStream> {
     let address = authority(host, port);
     let uri: ureq::http::Uri = format!("https://{address}").parse().map_err(io::Error::other)?;
-    let is_loopback = Allowed { host: host.to_owned(), port: None }.is_loopback();
+    let is_loopback = Allowed {
+        host: host.to_owned(),
+        port: None,
+    }
+    .is_loopback();
     let Some(outer) = ureq::Proxy::try_from_env().filter(|outer| !is_loopback && !outer.is_no_proxy(&uri)) else {
         return dial(host, port);
     };
@@ -187,13 +241,23 @@ fn reach(host: &str, port: u16) -> io::Result<TcpStream> {
     }
     let login = outer.username().map(|user| {
         let pair = format!("{user}:{}", outer.password().unwrap_or_default());
-        format!("Proxy-Authorization: Basic {}\r\n", base64::engine::general_purpose::STANDARD.encode(pair))
+        format!(
+            "Proxy-Authorization: Basic {}\r\n",
+            base64::engine::general_purpose::STANDARD.encode(pair)
+        )
     });
     let mut stream = dial(outer.host().trim_matches(['[', ']']), outer.port())?;
-    let request = format!("CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n{}\r\n", login.unwrap_or_default());
+    let request = format!(
+        "CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n{}\r\n",
+        login.unwrap_or_default()
+    );
     stream.write_all(request.as_bytes())?;
     stream.set_read_timeout(Some(PATIENCE))?;
-    let answer = String::from_utf8_lossy(&read_head(&stream)?).lines().next().unwrap_or_default().to_owned();
+    let answer = String::from_utf8_lossy(&read_head(&stream)?)
+        .lines()
+        .next()
+        .unwrap_or_default()
+        .to_owned();
     stream.set_read_timeout(None)?;
     match answer.split(' ').nth(1) {
         Some("200") => Ok(stream),

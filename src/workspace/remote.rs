@@ -31,7 +31,9 @@ impl std::str::FromStr for Name {
     type Err = &'static str;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte));
+        let is_plain = name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte));
         match is_plain && name.len() <= 64 && name.starts_with(|first: char| first.is_ascii_alphanumeric()) {
             true => Ok(Self(name.to_owned())),
             false => Err("a name is a letter or digit, then up to 63 of those and of _ . -"),
@@ -94,7 +96,10 @@ pub struct Folder {
 impl Folder {
     pub fn of(store: &Store) -> Result<Self> {
         let path = store.workspaces_directory()?;
-        Ok(Self { opened: tree::open_root(&path)?, path })
+        Ok(Self {
+            opened: tree::open_root(&path)?,
+            path,
+        })
     }
 
     fn address(&self, name: &Name) -> String {
@@ -107,7 +112,9 @@ impl Folder {
 
     pub fn check_is_free(&self, name: &Name) -> Result<()> {
         match self.connect(name) {
-            Ok(_) => Err(bad_input!("there is a workspace {name} already; stop it, or choose another name")),
+            Ok(_) => Err(bad_input!(
+                "there is a workspace {name} already; stop it, or choose another name"
+            )),
             Err(_) => Ok(()),
         }
     }
@@ -145,8 +152,15 @@ impl Folder {
     /// Removes old remains, and the sockets of workspaces that were killed long ago.
     pub(super) fn tidy(&self) {
         for entry in std::fs::read_dir(&self.path).into_iter().flatten().flatten() {
-            let age = entry.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|it| it.elapsed().ok());
-            let name = entry.file_name().to_str().and_then(|name| name.strip_suffix(SOCKET)?.parse().ok());
+            let age = entry
+                .metadata()
+                .and_then(|metadata| metadata.modified())
+                .ok()
+                .and_then(|it| it.elapsed().ok());
+            let name = entry
+                .file_name()
+                .to_str()
+                .and_then(|name| name.strip_suffix(SOCKET)?.parse().ok());
             if age > Some(REMAINS_LAST) && name.is_none_or(|name| self.connect(&name).is_err()) {
                 let _ = std::fs::remove_file(entry.path());
             }
@@ -156,7 +170,9 @@ impl Folder {
     /// Those that listen, in order.
     pub fn names(&self) -> Result<Vec<Name>> {
         let files = tree::names(&self.opened)?;
-        let names = files.iter().filter_map(|file| file.to_str().ok()?.strip_suffix(SOCKET)?.parse().ok());
+        let names = files
+            .iter()
+            .filter_map(|file| file.to_str().ok()?.strip_suffix(SOCKET)?.parse().ok());
         Ok(names.filter(|name| self.connect(name).is_ok()).collect())
     }
 
@@ -172,7 +188,9 @@ impl Folder {
 
     fn ask<T: DeserializeOwned>(&self, name: &Name, request: Request) -> Result<(T, UnixStream)> {
         let gone = || match self.remains(name) {
-            Some(Remains { reason, patch: Some(_), .. }) => {
+            Some(Remains {
+                reason, patch: Some(_), ..
+            }) => {
                 anyhow!(
                     "workspace {name} has ended: {reason}; `proofbox workspace diff {name}` still gives its changes"
                 )
@@ -189,7 +207,11 @@ impl Folder {
     }
 
     pub fn find(&self, name: &Name) -> Result<Remote<'_>> {
-        Ok(Remote { folder: self, name: name.clone(), description: self.ask(name, Request::Describe)?.0 })
+        Ok(Remote {
+            folder: self,
+            name: name.clone(),
+            description: self.ask(name, Request::Describe)?.0,
+        })
     }
 }
 

@@ -37,8 +37,13 @@ tar --create --hard-dereference --one-file-system --directory "$(dirname -- "$pa
 
 /// `target` is taken from the checkout, unless it is absolute.
 pub fn copy_in(workspace: &impl Reach, source: &Path, target: &Path) -> Result<()> {
-    let real = source.canonicalize().map_err(|error| bad_input!("{}: {error}", source.display()))?;
-    let (folder, name) = real.parent().zip(real.file_name()).ok_or_else(|| bad_input!("/ cannot be copied in"))?;
+    let real = source
+        .canonicalize()
+        .map_err(|error| bad_input!("{}: {error}", source.display()))?;
+    let (folder, name) = real
+        .parent()
+        .zip(real.file_name())
+        .ok_or_else(|| bad_input!("/ cannot be copied in"))?;
     let (target, folder) = (workspace.about().directory.join(target), tree::open_root(folder)?);
     let means_contents = source.as_os_str().as_encoded_bytes().ends_with(b"/.");
     let called = source.file_name().filter(|_| !means_contents).unwrap_or(".".as_ref());
@@ -48,8 +53,17 @@ pub fn copy_in(workspace: &impl Reach, source: &Path, target: &Path) -> Result<(
             let mut out = BufWriter::new(writer);
             tree::pack(folder, Path::new(name), Times::Kept, &mut out).and_then(|()| out.flush())
         });
-        let (arguments, input) = (&[&target, Path::new(name), Path::new(called)], Input::From(reader.as_fd()));
-        let unpacked = Chore { script: UNPACK, arguments, input, most_output: 1 << 20 }.on(workspace, &mut io::sink());
+        let (arguments, input) = (
+            &[&target, Path::new(name), Path::new(called)],
+            Input::From(reader.as_fd()),
+        );
+        let unpacked = Chore {
+            script: UNPACK,
+            arguments,
+            input,
+            most_output: 1 << 20,
+        }
+        .on(workspace, &mut io::sink());
         drop(reader);
         match packing.join().expect("packing does not panic") {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
@@ -73,12 +87,19 @@ pub fn copy_out(
         Some(name) if is_folder => target.join(name),
         _ => target.to_owned(),
     })?;
-    let (folder, name) =
-        target.parent().zip(target.file_name()).ok_or_else(|| bad_input!("{}: name a file", target.display()))?;
+    let (folder, name) = target
+        .parent()
+        .zip(target.file_name())
+        .ok_or_else(|| bad_input!("{}: name a file", target.display()))?;
     let copy = || {
         fs_err::create_dir_all(folder)?;
         let (mut packed, mut screened) = (tempfile::tempfile_in(folder)?, tempfile::tempfile_in(folder)?);
-        let chore = Chore { script: PACK, arguments: &[&source], input: Input::Nothing, most_output: most_bytes };
+        let chore = Chore {
+            script: PACK,
+            arguments: &[&source],
+            input: Input::Nothing,
+            most_output: most_bytes,
+        };
         chore.on(workspace, &mut packed)?.map_err(|why| anyhow!(why))?;
         packed.rewind()?;
         let left_out = screen(BufReader::new(packed), name, links, &screened)?;
@@ -96,7 +117,10 @@ fn screen(archive: impl Read, name: &OsStr, links: Links, out: &File) -> Result<
         let mut entry = entry?;
         let path = entry.path()?.into_owned();
         let below = tree::confined(&path)?.into_iter().skip(1).collect::<Vec<_>>();
-        let (path, kind) = (PathBuf::from_iter([name].iter().chain(&below)), entry.header().entry_type());
+        let (path, kind) = (
+            PathBuf::from_iter([name].iter().chain(&below)),
+            entry.header().entry_type(),
+        );
         let mut header = tree::header(kind, entry.header().mode()? | 0o600, entry.size());
         header.set_mtime(entry.header().mtime()?);
         let link = entry.link_name()?.map(|target| target.into_owned());

@@ -24,7 +24,10 @@ fn result(ran: Ran) -> Value {
 fn each_adapter_reads_its_real_framework() {
     let place = Place::new();
     place.host(&format!("cp -r '{CHECKOUT}'/tests/frameworks/* ."));
-    place.run(&["recipe", "check", "--log", "log"]).expect(0).saying("1 passed, 1 failed");
+    place
+        .run(&["recipe", "check", "--log", "log"])
+        .expect(0)
+        .saying("1 passed, 1 failed");
     let expected = [
         "Core sums:bad=failed Core sums:crashes=failed Core sums:good=passed Core sums:good:1=passed",
         "bad=failed good=passed unfit=skipped",
@@ -44,36 +47,58 @@ fn each_adapter_reads_its_real_framework() {
         let tests = found["tests"].as_object().unwrap().iter();
         Vec::from_iter(tests.map(|(name, status)| format!("{name}={}", status.as_str().unwrap()))).join(" ")
     };
-    assert_eq!(Vec::from_iter(place.read("log").split("\n@@ ").skip(1).map(read)), expected);
+    assert_eq!(
+        Vec::from_iter(place.read("log").split("\n@@ ").skip(1).map(read)),
+        expected
+    );
 }
 
 fn init_finds_the_package_of_a_missing_header() {
     let place = Place::new();
-    place.write("calc/a.c", "#include <zlib.h>\nint main(void) { return !zlibVersion(); }\n");
+    place.write(
+        "calc/a.c",
+        "#include <zlib.h>\nint main(void) { return !zlibVersion(); }\n",
+    );
     place.write(
         "calc/CMakeLists.txt",
         "cmake_minimum_required(VERSION 3.18)\nproject(calc C)\noption(CALC_BUILD_TESTS \"\" OFF)\nif(CALC_BUILD_TESTS)\n\
          enable_testing()\nadd_executable(a a.c)\ntarget_link_libraries(a z)\nadd_test(NAME links COMMAND a)\nendif()\n",
     );
-    assert_eq!(result(place.run(&["recipe", "init", "calc", "--json"]))["tests"], json!({"links": "passed"}));
+    assert_eq!(
+        result(place.run(&["recipe", "init", "calc", "--json"]))["tests"],
+        json!({"links": "passed"})
+    );
     assert!(
         place.read("recipe.toml").contains("\"zlib1g-dev\", # zlib.h")
             && place.read("recipe.lock").contains("zlib1g-dev")
     );
     place.run(&["recipe", "init", "calc"]).expect(2).saying("--force");
     place.host("sed -i /zlib1g/d recipe.toml");
-    place.run(&["recipe", "check", "recipe.toml", "calc"]).expect(1).saying("zlib.h: No such file");
-    place.run(&["recipe", "check"]).expect(2).saying("is not the top of a project");
+    place
+        .run(&["recipe", "check", "recipe.toml", "calc"])
+        .expect(1)
+        .saying("zlib.h: No such file");
+    place
+        .run(&["recipe", "check"])
+        .expect(2)
+        .saying("is not the top of a project");
 }
 
 fn init_moves_on_to_a_compiler_that_builds() {
     let place = Place::new();
-    place.write("a.c", "#if __GNUC__ > 10\n#error too new\n#endif\nint main(void) { return 0; }\n");
+    place.write(
+        "a.c",
+        "#if __GNUC__ > 10\n#error too new\n#endif\nint main(void) { return 0; }\n",
+    );
     place.write("Makefile", "all: a\ncheck: a\n\t@./a && echo 'ok 1 - runs'\n");
     place.host("git init -q; git add .; git commit -qm a; git remote add origin git@forge.test:acme/calc.git");
     place.run(&["recipe", "init"]).expect(0).saying("passed   runs");
     let recipe = place.read("recipe.toml");
-    for line in ["rootfs = \"bullseye-gcc10\"", "parser = \"tap\"", "repos = [\"acme/calc\"]"] {
+    for line in [
+        "rootfs = \"bullseye-gcc10\"",
+        "parser = \"tap\"",
+        "repos = [\"acme/calc\"]",
+    ] {
         assert!(recipe.lines().any(|own| own == line), "{recipe}");
     }
 }
@@ -81,7 +106,10 @@ fn init_moves_on_to_a_compiler_that_builds() {
 /// Every block of it that is marked `sh`.
 fn the_tutorial_runs_as_written() {
     let (place, tutorial) = (Place::new(), include_str!("../../docs/tutorial.md"));
-    let blocks = tutorial.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap());
+    let blocks = tutorial
+        .split("```sh\n")
+        .skip(1)
+        .map(|block| block.split("```").next().unwrap());
     let (store, scratch) = (place.store.display(), place.scratch.display());
     let script = format!(
         "export PROOFBOX_STORE='{store}' PROOFBOX_SCRATCH='{scratch}'; checkout='{CHECKOUT}'\nproofbox() {{ '{}' \"$@\"; }}\n{}",
@@ -89,7 +117,10 @@ fn the_tutorial_runs_as_written() {
         blocks.collect::<String>()
     );
     let printed = place.host(&script);
-    let shown = tutorial.split("```text\n").skip(1).flat_map(|block| block.split("```").next().unwrap().lines());
+    let shown = tutorial
+        .split("```text\n")
+        .skip(1)
+        .flat_map(|block| block.split("```").next().unwrap().lines());
     shown.for_each(|line| assert!(printed.contains(line), "{line:?} is not in:\n{printed}"));
     assert!(printed.ends_with("2 of 2 resolved\n"), "{printed}");
 }
@@ -97,8 +128,20 @@ fn the_tutorial_runs_as_written() {
 fn parse_warns_of_duplicates() {
     let place = Place::new();
     place.write("log", "\u{feff}ok 1 - a\r\nok 2 - \x1b]0;b\r\nnot ok 3 - a\r\n");
-    let ran = place.run(&["recipe", "parse", "log"]).expect(0).saying("2 tests are `a`");
-    assert_eq!(ran.stdout, "passed   \\u{1b}]0;b\nfailed   a\n2 tests, read by the parser tap\n");
-    place.run(&["recipe", "parse", "log", "--parser", "Meson"]).expect(1).saying("found no test");
-    place.run(&["recipe", "parse", "log", "--parser", "nose"]).expect(2).saying("one of: automake, tap");
+    let ran = place
+        .run(&["recipe", "parse", "log"])
+        .expect(0)
+        .saying("2 tests are `a`");
+    assert_eq!(
+        ran.stdout,
+        "passed   \\u{1b}]0;b\nfailed   a\n2 tests, read by the parser tap\n"
+    );
+    place
+        .run(&["recipe", "parse", "log", "--parser", "Meson"])
+        .expect(1)
+        .saying("found no test");
+    place
+        .run(&["recipe", "parse", "log", "--parser", "nose"])
+        .expect(2)
+        .saying("one of: automake, tap");
 }

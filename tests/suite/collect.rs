@@ -22,11 +22,29 @@ change start calc.c tests/a.sh
 "#;
 
 pub fn rows(place: &Place, file: &str) -> Vec<Value> {
-    place.read(file).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    place
+        .read(file)
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 fn collect(place: &Place, flags: &[&str]) -> Ran {
-    place.run(&[&["collect", "acme/calc", "--repos", "repos", "--offline", "-o", "rows.jsonl"], flags].concat())
+    place.run(
+        &[
+            &[
+                "collect",
+                "acme/calc",
+                "--repos",
+                "repos",
+                "--offline",
+                "-o",
+                "rows.jsonl",
+            ],
+            flags,
+        ]
+        .concat(),
+    )
 }
 
 fn merges_and_squashes_are_collected_and_the_rest_is_counted() {
@@ -46,26 +64,54 @@ fn merges_and_squashes_are_collected_and_the_rest_is_counted() {
     ));
     let funnel: Value = serde_json::from_str(&collect(&place, &["--json"]).expect(0).stdout).unwrap();
     let dropped = json!({"no_parent": 1, "within_a_merge": 2, "no_pull_request": 1, "no_tests": 1, "no_code": 1});
-    assert_eq!(funnel, json!({"format": 1, "considered": 9, "dropped": dropped, "collected": 3}));
+    assert_eq!(
+        funnel,
+        json!({"format": 1, "considered": 9, "dropped": dropped, "collected": 3})
+    );
     let found = rows(&place, "rows.jsonl");
-    assert_eq!(column(&found, "instance_id"), ["acme__calc-5", "acme__calc-4", "acme__calc-1"]);
+    assert_eq!(
+        column(&found, "instance_id"),
+        ["acme__calc-5", "acme__calc-4", "acme__calc-1"]
+    );
     assert_eq!(column(&found, "version"), ["v1.10", "v1.10", "v1.0"]);
-    assert_eq!(found[1]["base_commit"], place.host("git -C repos/acme/calc rev-parse main~2").trim());
+    assert_eq!(
+        found[1]["base_commit"],
+        place.host("git -C repos/acme/calc rev-parse main~2").trim()
+    );
     let expected = json!({
         "pull_number": 1, "problem_statement": "Add sums (#1)\n\nhello world, fixes #9\n", "issue_numbers": ["9"],
         "statement_source": "commit_message", "hints_text": "", "problem_statement_tokens": 12,
         "lines_edited": 6, "files_edited": 2, "files_added": 1, "files_removed": 0,
     });
-    expected.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(found[2][key], *value, "{key}"));
+    expected
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(key, value)| assert_eq!(found[2][key], *value, "{key}"));
 
-    place.run(&["eval", "rows.jsonl", "--gold", "--repos", "repos"]).expect(2).saying("run `proofbox validate`");
-    collect(&place, &["--all-refs"]).expect(0).saying("the same change as another").saying("wrote 4 rows");
-    let first = rows(&place, "rows.jsonl").into_iter().find(|row| row["pull_number"] == 1);
+    place
+        .run(&["eval", "rows.jsonl", "--gold", "--repos", "repos"])
+        .expect(2)
+        .saying("run `proofbox validate`");
+    collect(&place, &["--all-refs"])
+        .expect(0)
+        .saying("the same change as another")
+        .saying("wrote 4 rows");
+    let first = rows(&place, "rows.jsonl")
+        .into_iter()
+        .find(|row| row["pull_number"] == 1);
     assert_eq!(first.as_ref(), Some(&found[2]));
     collect(&place, &["--all-commits"]).expect(0).saying("wrote 4 rows");
     place.write("recipe.toml", "format = 1\ntest_paths = ['spec/']\n");
-    collect(&place, &["--recipe", "recipe.toml", "--limit", "1"]).expect(0).saying("wrote 1 rows");
-    assert!(rows(&place, "rows.jsonl")[0]["test_patch"].as_str().unwrap().starts_with("diff --git a/spec/a.lua"));
+    collect(&place, &["--recipe", "recipe.toml", "--limit", "1"])
+        .expect(0)
+        .saying("wrote 1 rows");
+    assert!(
+        rows(&place, "rows.jsonl")[0]["test_patch"]
+            .as_str()
+            .unwrap()
+            .starts_with("diff --git a/spec/a.lua")
+    );
 }
 
 fn both_patches_rebuild_a_commit_whatever_its_files() {
@@ -84,7 +130,9 @@ fn both_patches_rebuild_a_commit_whatever_its_files() {
     let found = rows(&place, "rows.jsonl");
     assert_eq!((found.len(), &found[0]["lines_edited"]), (2, &json!(53)));
     for (row, result) in found.iter().zip(["HEAD~1", "HEAD~2"]) {
-        ["patch", "test_patch"].iter().for_each(|key| place.write(key, row[key].as_str().unwrap()));
+        ["patch", "test_patch"]
+            .iter()
+            .for_each(|key| place.write(key, row[key].as_str().unwrap()));
         let trees = place.host(&format!(
             "cd repos/acme/calc; export GIT_INDEX_FILE=$PWD/../index; git read-tree {}
             git apply --cached ../../../test_patch; git apply --cached ../../../patch; git write-tree; git rev-parse {result}^{{tree}}",
@@ -103,7 +151,10 @@ fn a_pull_hides_no_squash_and_a_tests_registration_is_no_fix() {
         echo 'TESTS += c' >> Makefile; change 'Mend it (#2)' tests/c.sh calc.c
         git checkout -q local; change Words README; git merge -q main -m \"Merge branch 'main' of forge.test:acme/calc\""
     ));
-    collect(&place, &["-v"]).expect(0).saying("1: changes only tests").saying("wrote 1 rows");
+    collect(&place, &["-v"])
+        .expect(0)
+        .saying("1: changes only tests")
+        .saying("wrote 1 rows");
     let row = rows(&place, "rows.jsonl").remove(0);
     assert!(row["test_patch"].as_str().unwrap().contains("+TESTS += c") && row["files_edited"] == 1);
 }
@@ -112,14 +163,22 @@ fn collect_refuses_mistakes_before_any_work() {
     let place = Place::new();
     place.host(HISTORY);
     place.write("recipe.toml", "format = 1\nrepos = ['acme/other']\n");
-    collect(&place, &["--recipe", "recipe.toml"]).expect(2).saying("do not name acme/calc");
+    collect(&place, &["--recipe", "recipe.toml"])
+        .expect(2)
+        .saying("do not name acme/calc");
     for (arguments, words) in [
         (&["../calc", "-o", "a.jsonl"][..], "should be written owner/name"),
-        (&["acme/none", "-o", "a.jsonl", "--repos", "repos"], "clone acme/none there"),
+        (
+            &["acme/none", "-o", "a.jsonl", "--repos", "repos"],
+            "clone acme/none there",
+        ),
         (&["acme/none", "-o", "a.jsonl"], "name its folder with --repos"),
         (&["acme/calc", "-o", "repos", "--repos", "repos"], "is not a plain file"),
     ] {
-        place.run(&[&["collect", "--offline"], arguments].concat()).expect(2).saying(words);
+        place
+            .run(&[&["collect", "--offline"], arguments].concat())
+            .expect(2)
+            .saying(words);
     }
     assert_eq!(place.host("ls -A"), "recipe.toml\nrepos\n");
 }

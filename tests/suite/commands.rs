@@ -21,7 +21,10 @@ const EVERY_FILE: &str = r#"echo 'PASS: adds'; find . -name .git -prune -o -prin
 
 fn with_build(project: &Project, build: &str) -> Value {
     let recipe = RECIPE.replace("['make']", &json!([build]).to_string());
-    project.place.write("recipe.toml", recipe.replace("'sh run-tests'", &json!(EVERY_FILE).to_string()));
+    project.place.write(
+        "recipe.toml",
+        recipe.replace("'sh run-tests'", &json!(EVERY_FILE).to_string()),
+    );
     let mut row = project.row(SweBenchC);
     row["PASS_TO_PASS"] = json!([]);
     row
@@ -29,8 +32,14 @@ fn with_build(project: &Project, build: &str) -> Value {
 
 /// A project whose build runs each script, and sends what it prints to `out/<name>`.
 fn with_scripts(scripts: &[(&str, &str)], set_up: &str) -> (Project, Value) {
-    let texts: Vec<_> = scripts.iter().map(|(name, text)| (format!("steps/{name}"), format!("{BUSY}{text}"))).collect();
-    let mut files: Vec<(&str, &str)> = texts.iter().map(|(name, text)| (name.as_str(), text.as_str())).collect();
+    let texts: Vec<_> = scripts
+        .iter()
+        .map(|(name, text)| (format!("steps/{name}"), format!("{BUSY}{text}")))
+        .collect();
+    let mut files: Vec<(&str, &str)> = texts
+        .iter()
+        .map(|(name, text)| (name.as_str(), text.as_str()))
+        .collect();
     files.push(("set-up", set_up));
     let project = Project::with(&files);
     let each =
@@ -42,33 +51,117 @@ fn with_scripts(scripts: &[(&str, &str)], set_up: &str) -> (Project, Value) {
 /// What `-v` says of one candidate.
 fn explanation(stderr: &str, index: usize) -> &str {
     let rest = stderr.split_once(&format!("#{index}: replayed ")).unwrap().1;
-    &rest[..rest.match_indices('\n').find(|(at, _)| !rest[*at..].starts_with("\n  ran")).unwrap().0]
+    &rest[..rest
+        .match_indices('\n')
+        .find(|(at, _)| !rest[*at..].starts_with("\n  ran"))
+        .unwrap()
+        .0]
 }
 
 fn a_command_runs_when_what_it_learnt_has_changed() {
     let cases = [
-        ("absent", "test -e data/absent && echo found; :", "touch data/absent", "data/absent is new"),
-        ("append", "echo more >> data/log", "echo other > data/log", "data/log has changed"),
-        ("content", "sed 1q data/text; echo warning >&2", "echo other > data/text", "data/text has changed"),
-        ("copy-time", "cp -p data/stamp copy; find copy -newer README", "echo 1 > data/stamp", "data/stamp has"),
-        ("empty", "test -s data/empty && echo full; :", "echo 1 > data/empty", "data/empty has changed"),
-        ("environment", "echo $LEVEL", "echo 2 > data/level", "its environment differs"),
+        (
+            "absent",
+            "test -e data/absent && echo found; :",
+            "touch data/absent",
+            "data/absent is new",
+        ),
+        (
+            "append",
+            "echo more >> data/log",
+            "echo other > data/log",
+            "data/log has changed",
+        ),
+        (
+            "content",
+            "sed 1q data/text; echo warning >&2",
+            "echo other > data/text",
+            "data/text has changed",
+        ),
+        (
+            "copy-time",
+            "cp -p data/stamp copy; find copy -newer README",
+            "echo 1 > data/stamp",
+            "data/stamp has",
+        ),
+        (
+            "empty",
+            "test -s data/empty && echo full; :",
+            "echo 1 > data/empty",
+            "data/empty has changed",
+        ),
+        (
+            "environment",
+            "echo $LEVEL",
+            "echo 2 > data/level",
+            "its environment differs",
+        ),
         (
             "failed-move",
             "mv data/none data/kept 2> /dev/null; sed -i s/$/!/ data/kept",
             "echo 1 > data/kept",
             "data/kept has changed",
         ),
-        ("folder-time", "make -s -f data/rules", "echo 1 > watched/file", "watched has another time"),
-        ("git", "git diff --shortstat -- data/asked", "echo 1 > data/asked", "says something else"),
-        ("link", "sed 1q data/link/../name", "ln -sfn two/deep data/link", "data/link has changed"),
-        ("listing", "touch listed/own; echo listed/*", "touch listed/new", "listed has other entries"),
-        ("lent-time", "touch -r lender lent", "echo 1 > lender/x", "lender has another time"),
-        ("mode", "test -x data/tool && echo runs; :", "chmod +x data/tool", "data/tool has changed"),
-        ("move", "mv data/from data/to; ln -s to data/alias", "echo other > data/from", "data/from has changed"),
-        ("newer", "[ data/a -nt data/b ] && echo newer; :", "echo 1 > data/a", "data/a has another time"),
-        ("remove", "rm -r doomed; mkdir -p doomed/new/er", "touch doomed/old/more", "doomed/old has other entries"),
-        ("size", "stat -c %s data/sized", "echo longer > data/sized", "data/sized has changed"),
+        (
+            "folder-time",
+            "make -s -f data/rules",
+            "echo 1 > watched/file",
+            "watched has another time",
+        ),
+        (
+            "git",
+            "git diff --shortstat -- data/asked",
+            "echo 1 > data/asked",
+            "says something else",
+        ),
+        (
+            "link",
+            "sed 1q data/link/../name",
+            "ln -sfn two/deep data/link",
+            "data/link has changed",
+        ),
+        (
+            "listing",
+            "touch listed/own; echo listed/*",
+            "touch listed/new",
+            "listed has other entries",
+        ),
+        (
+            "lent-time",
+            "touch -r lender lent",
+            "echo 1 > lender/x",
+            "lender has another time",
+        ),
+        (
+            "mode",
+            "test -x data/tool && echo runs; :",
+            "chmod +x data/tool",
+            "data/tool has changed",
+        ),
+        (
+            "move",
+            "mv data/from data/to; ln -s to data/alias",
+            "echo other > data/from",
+            "data/from has changed",
+        ),
+        (
+            "newer",
+            "[ data/a -nt data/b ] && echo newer; :",
+            "echo 1 > data/a",
+            "data/a has another time",
+        ),
+        (
+            "remove",
+            "rm -r doomed; mkdir -p doomed/new/er",
+            "touch doomed/old/more",
+            "doomed/old has other entries",
+        ),
+        (
+            "size",
+            "stat -c %s data/sized",
+            "echo longer > data/sized",
+            "data/sized has changed",
+        ),
     ];
     let set_up = "mkdir -p data/one/deep data/two/deep listed watched lender doomed/old; cd data; touch empty
         for file in kept ../lender/x log text stamp level asked tool from a b sized one/deep/x two/deep/x ../listed/x ../watched/file ../doomed/old/x; do echo 0 > $file; done
@@ -76,16 +169,35 @@ fn a_command_runs_when_what_it_learnt_has_changed() {
     let (project, row) = with_scripts(&cases.map(|(name, script, ..)| (name, script)), set_up);
     let edits = ["echo >> tool.c"].into_iter().chain(cases.map(|(_, _, edit, _)| edit));
     let ran = project
-        .eval(&row, &edits.map(|edit| project.patch(edit)).collect::<Vec<_>>(), &["--audit", "1", "-v"])
+        .eval(
+            &row,
+            &edits.map(|edit| project.patch(edit)).collect::<Vec<_>>(),
+            &["--audit", "1", "-v"],
+        )
         .expect(0);
     let records = ran.records();
-    assert!(records.iter().all(|record| record["audit"] == "agrees" && record["resolved"] == true), "{}", ran.stderr);
-    assert!(records[0]["reused"]["commands"].as_u64() >= Some(cases.len() as u64), "{}", explanation(&ran.stderr, 0));
-    assert!(!explanation(&ran.stderr, 0).contains("steps/"), "{}", explanation(&ran.stderr, 0));
+    assert!(
+        records
+            .iter()
+            .all(|record| record["audit"] == "agrees" && record["resolved"] == true),
+        "{}",
+        ran.stderr
+    );
+    assert!(
+        records[0]["reused"]["commands"].as_u64() >= Some(cases.len() as u64),
+        "{}",
+        explanation(&ran.stderr, 0)
+    );
+    assert!(
+        !explanation(&ran.stderr, 0).contains("steps/"),
+        "{}",
+        explanation(&ran.stderr, 0)
+    );
     for ((name, _, _, why), index) in cases.into_iter().zip(1..) {
         let said = explanation(&ran.stderr, index);
         assert!(
-            said.lines().any(|line| line.contains(&format!("`sh steps/{name}`")) && line.contains(why)),
+            said.lines()
+                .any(|line| line.contains(&format!("`sh steps/{name}`")) && line.contains(why)),
             "{name}: {said}"
         );
     }
@@ -100,23 +212,41 @@ fn what_cannot_be_replayed_always_runs() {
         ("hard-link", "echo 1 > one; ln one two", "not a plain file"),
         ("kernel", "cat /proc/uptime > /dev/null", "/proc/uptime"),
         ("nap", "perl -e 'select undef, undef, undef, 0.01'", "it sleeps"),
-        ("order", "echo early; sh steps/failure; touch late", "after the file that it prints to"),
+        (
+            "order",
+            "echo early; sh steps/failure; touch late",
+            "after the file that it prints to",
+        ),
         ("other-git", "git update-index -q --refresh; :", "it runs git"),
-        ("own-git", "echo 1 >> data/level; git diff --shortstat -- data/level", "which it also writes"),
-        ("seek", "perl -e 'syswrite STDOUT, q(abc); sysseek STDOUT, 0, 0; syswrite STDOUT, q(x)'", "rewrites a file"),
+        (
+            "own-git",
+            "echo 1 >> data/level; git diff --shortstat -- data/level",
+            "which it also writes",
+        ),
+        (
+            "seek",
+            "perl -e 'syswrite STDOUT, q(abc); sysseek STDOUT, 0, 0; syswrite STDOUT, q(x)'",
+            "rewrites a file",
+        ),
         ("sleep", "sleep 0.01", "it sleeps"),
     ];
     let set_up = "mkdir -p data/folder; echo 0 | tee data/level > data/folder/x";
     let (project, row) = with_scripts(&cases.map(|(name, script, _)| (name, script)), set_up);
-    let ran = project.eval(&row, &[project.patch("echo >> tool.c")], &["--audit", "1", "-v"]).expect(0);
+    let ran = project
+        .eval(&row, &[project.patch("echo >> tool.c")], &["--audit", "1", "-v"])
+        .expect(0);
     for (name, _, why) in cases {
         let said = explanation(&ran.stderr, 0);
         assert!(
-            said.lines().any(|line| line.contains(&format!("`sh steps/{name}`")) && line.contains(why)),
+            said.lines()
+                .any(|line| line.contains(&format!("`sh steps/{name}`")) && line.contains(why)),
             "{name}: {said}"
         );
     }
-    let piped = Project::with(&[("filter", &format!("{BUSY}exec 5<&0; perl -e 'open F, q(<&=5); print <F>'"))]);
+    let piped = Project::with(&[(
+        "filter",
+        &format!("{BUSY}exec 5<&0; perl -e 'open F, q(<&=5); print <F>'"),
+    )]);
     let row = with_build(&piped, "cat table.txt | sh filter > out; sh filter < table.txt >> out");
     piped
         .eval(&row, &[piped.patch("echo 1 > table.txt")], &["--audit", "1", "-v"])
@@ -188,7 +318,10 @@ fn mutated_projects_build_as_from_scratch() {
         ("app.c", &app.replace("table[0]", "*table + 0")),
         ("include/value.h", "#define VALUE 0\n"),
         ("lib/Makefile", LIBRARY_MAKEFILE),
-        ("lib/one.c", "#include \"value.h\"\nint one(void) { return VALUE + 0; }\n"),
+        (
+            "lib/one.c",
+            "#include \"value.h\"\nint one(void) { return VALUE + 0; }\n",
+        ),
         ("lib/two.c", "int two(void) { return LEVEL + 0; }\n"),
         ("lib/shipped.in", "int shipped = 0;\n"),
         ("lib/shipped.c", "int shipped = 100;\n"),
@@ -196,23 +329,44 @@ fn mutated_projects_build_as_from_scratch() {
     // The second make must find the same things stale, and so checks the times that replayed files are given.
     let row = with_build(&project, "sh configure; make -j2 -k; make -n 2>&1 | sort > again; :");
     let (mut runner, edits) = (TestRunner::deterministic(), prop::collection::vec(mutation(), 1..4));
-    let edits: Vec<String> = (0..24).map(|_| edits.new_tree(&mut runner).unwrap().current().concat()).collect();
-    let patches: Vec<String> = edits.iter().map(|edit| project.patch(&format!("{edit}echo >> README"))).collect();
+    let edits: Vec<String> = (0..24)
+        .map(|_| edits.new_tree(&mut runner).unwrap().current().concat())
+        .collect();
+    let patches: Vec<String> = edits
+        .iter()
+        .map(|edit| project.patch(&format!("{edit}echo >> README")))
+        .collect();
     let [warm, cold] = [&[][..], &["--cold"]].map(|flags| project.eval(&row, &patches, flags).expect(0).records());
     for ((warm, cold), edit) in warm.iter().zip(&cold).zip(&edits) {
-        assert_eq!((&warm["outcome"], &warm["tests"]), (&json!("resolved"), &cold["tests"]), "{edit}");
+        assert_eq!(
+            (&warm["outcome"], &warm["tests"]),
+            (&json!("resolved"), &cold["tests"]),
+            "{edit}"
+        );
     }
     let replaying = warm.iter().filter(|record| record["reused"]["commands"] != 0).count();
-    let said =
-        |record: &Value| record["tests"].as_object().unwrap().keys().find(|name| name.starts_with("./said")).cloned();
+    let said = |record: &Value| {
+        record["tests"]
+            .as_object()
+            .unwrap()
+            .keys()
+            .find(|name| name.starts_with("./said"))
+            .cloned()
+    };
     let outputs: std::collections::HashSet<_> = cold.iter().map(said).collect();
-    assert!(replaying >= 12 && outputs.len() >= 6, "the mutations prove little: {replaying}, {outputs:?}");
+    assert!(
+        replaying >= 12 && outputs.len() >= 6,
+        "the mutations prove little: {replaying}, {outputs:?}"
+    );
 }
 
 fn instances_share_their_builds_and_nothing_else() {
     let mut project = Project::with(&[
         ("stamp.c", "\n"),
-        ("tool.c", "int main(void) { return 0; }\nchar *fix = \"the-later-fix\";\n"),
+        (
+            "tool.c",
+            "int main(void) { return 0; }\nchar *fix = \"the-later-fix\";\n",
+        ),
     ]);
     // A name of its own, so that no other test's build is taken for kin.
     let rename = |mut row: Value| {
@@ -221,29 +375,49 @@ fn instances_share_their_builds_and_nothing_else() {
     };
     project.place.host("ln -s calc repos/acme/kin");
     let later = rename(project.row(SweBenchC));
-    project.eval(&later, &[project.patch(crate::project::FIX)], &["-j", "1"]).expect(0);
+    project
+        .eval(&later, &[project.patch(crate::project::FIX)], &["-j", "1"])
+        .expect(0);
     let commit = "cd repos/acme/calc; sed -i /the-later-fix/d tool.c; git commit -qam earlier; git rev-parse HEAD";
     project.base = project.place.host(commit).trim().to_owned();
     let look =
         "test ! -e /run/proofbox-donor && test -s /.proofbox/products && ! grep -q 'the-later-fi[x]' /.proofbox/*";
-    let ran = project.eval(&rename(project.row(SweBenchC)), &[project.fix_that_runs(look)], &["-v"]).expect(0);
-    assert!(ran.compiler_runs_while_preparing() > 0 && ran.stderr.contains("tool.c has changed"), "{}", ran.stderr);
+    let ran = project
+        .eval(&rename(project.row(SweBenchC)), &[project.fix_that_runs(look)], &["-v"])
+        .expect(0);
+    assert!(
+        ran.compiler_runs_while_preparing() > 0 && ran.stderr.contains("tool.c has changed"),
+        "{}",
+        ran.stderr
+    );
     let record = ran.records().remove(0);
-    assert!(record["resolved"] == true && record["reused"]["compiler_runs"].as_u64() >= Some(3), "{record}");
+    assert!(
+        record["resolved"] == true && record["reused"]["compiler_runs"].as_u64() >= Some(3),
+        "{record}"
+    );
 }
 
 /// The build and the test step run the very same command, which prints something new each time.
 fn tests_are_never_replayed() {
-    let project =
-        Project::with(&[("chance", &format!("{BUSY}echo \"PASS: $(od -An -N8 -tx8 /dev/urandom | tr -d ' ')\""))]);
+    let project = Project::with(&[(
+        "chance",
+        &format!("{BUSY}echo \"PASS: $(od -An -N8 -tx8 /dev/urandom | tr -d ' ')\""),
+    )]);
     let mut scripted = project.row(crate::project::Benchmark::Multilingual);
-    let script = scripted["eval_script"].as_str().unwrap().replace("\nmake\n", "\n(sh run-tests) | cat\n");
+    let script = scripted["eval_script"]
+        .as_str()
+        .unwrap()
+        .replace("\nmake\n", "\n(sh run-tests) | cat\n");
     scripted["eval_script"] = script.replace("sh run-tests", "sh chance").into();
-    let recipe =
-        RECIPE.replace("'make'", "'sh chance; :'").replace("'sh run-tests'", "'sh chance; :'\ntest_build = ['true']");
+    let recipe = RECIPE
+        .replace("'make'", "'sh chance; :'")
+        .replace("'sh run-tests'", "'sh chance; :'\ntest_build = ['true']");
     project.place.write("recipe.toml", recipe);
     let patches = ["echo >> tool.c", "echo >> calc.c"].map(|edit| project.patch(edit));
-    for (row, flags) in [(project.row(SweBenchC), &[][..]), (scripted, &["--recipe", "recipe.toml"])] {
+    for (row, flags) in [
+        (project.row(SweBenchC), &[][..]),
+        (scripted, &["--recipe", "recipe.toml"]),
+    ] {
         let records = project.eval(&row, &patches, flags).expect(0).records();
         assert_ne!(records[0]["reused"]["commands"], 0);
         assert_ne!(records[0]["tests"], records[1]["tests"]);
@@ -255,6 +429,12 @@ fn a_shell_killed_as_it_forks_leaves_nothing_stopped() {
     let kills =
         "for i in $(seq 150); do x=$( (for j in $(seq 500); do (:) & done) & sleep 0.005; kill -9 $! ); done; make";
     let row = with_build(&project, kills);
-    let ran = project.eval(&row, &[project.patch("echo >> calc.c")], &["--timeout", "200"]).expect(0);
-    assert!(ran.records()[0]["resolved"] == true && !ran.stderr.contains("from scratch"), "{}", ran.stderr);
+    let ran = project
+        .eval(&row, &[project.patch("echo >> calc.c")], &["--timeout", "200"])
+        .expect(0);
+    assert!(
+        ran.records()[0]["resolved"] == true && !ran.stderr.contains("from scratch"),
+        "{}",
+        ran.stderr
+    );
 }

@@ -21,12 +21,36 @@ pub struct Mode {
 pub const MASKED_PROC: &str = "mount --bind /dev/null /proc/uptime";
 pub const NO_NETWORK_NAMESPACES: &str = "echo 0 > /proc/sys/user/max_net_namespaces";
 
-const DEFAULT: Mode = Mode { name: "default", flags: &[], host: None };
-pub const NO_CGROUP: Mode = Mode { name: "no_cgroup", flags: &["--no-cgroup"], host: None };
-pub const COPY: Mode = Mode { name: "copy", flags: &["--no-overlay"], host: None };
-const HOST_NET: Mode = Mode { name: "host_net", flags: &["--net", "host"], host: Some(NO_NETWORK_NAMESPACES) };
-const HOST_PROC: Mode = Mode { name: "host_proc", flags: &["--host-proc", "--no-cgroup"], host: Some(MASKED_PROC) };
-pub const VM: Mode = Mode { name: "vm", flags: &["--backend", "vm"], host: None };
+const DEFAULT: Mode = Mode {
+    name: "default",
+    flags: &[],
+    host: None,
+};
+pub const NO_CGROUP: Mode = Mode {
+    name: "no_cgroup",
+    flags: &["--no-cgroup"],
+    host: None,
+};
+pub const COPY: Mode = Mode {
+    name: "copy",
+    flags: &["--no-overlay"],
+    host: None,
+};
+const HOST_NET: Mode = Mode {
+    name: "host_net",
+    flags: &["--net", "host"],
+    host: Some(NO_NETWORK_NAMESPACES),
+};
+const HOST_PROC: Mode = Mode {
+    name: "host_proc",
+    flags: &["--host-proc", "--no-cgroup"],
+    host: Some(MASKED_PROC),
+};
+pub const VM: Mode = Mode {
+    name: "vm",
+    flags: &["--backend", "vm"],
+    host: None,
+};
 
 impl Mode {
     pub fn place(self) -> Place {
@@ -47,8 +71,11 @@ pub fn register(suite: &mut Suite) {
         ($($test:path),* $(,)?) => { [$((stringify!($test), $test as fn(Mode))),*] };
     }
     for mode in [VM, DEFAULT, NO_CGROUP, COPY, HOST_NET, HOST_PROC] {
-        let need =
-            if mode == VM { has_qemu() } else { mode.host.map_or(Ok(()), |_| has_program("unshare", "no unshare")) };
+        let need = if mode == VM {
+            has_qemu()
+        } else {
+            mode.host.map_or(Ok(()), |_| has_program("unshare", "no unshare"))
+        };
         for (name, test) in named![
             limits::hogs_end_by_their_limit_and_spare_a_neighbour,
             limits::use_within_the_limits_is_measured_and_allowed,
@@ -62,7 +89,11 @@ pub fn register(suite: &mut Suite) {
             a_timeout_kills_the_whole_tree,
             only_chosen_outputs_leave_the_checkout,
         ] {
-            let need = if mode == VM && name.starts_with("debuggers") { need.and(slow()) } else { need };
+            let need = if mode == VM && name.starts_with("debuggers") {
+                need.and(slow())
+            } else {
+                need
+            };
             suite.add(&format!("conformance::{}::{name}", mode.name), need, move || test(mode));
         }
     }
@@ -96,7 +127,11 @@ fn the_host_is_out_of_reach(mode: Mode) {
     std::fs::write(place.outside("secret"), "file\n").unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let mut process = Background::start(Command::new("sleep").arg(&sleep).env("SECRET_TOKEN", "1"));
-    let search = search(place.outside("secret").to_str().unwrap(), &sleep, listener.local_addr().unwrap().port());
+    let search = search(
+        place.outside("secret").to_str().unwrap(),
+        &sleep,
+        listener.local_addr().unwrap().port(),
+    );
     assert_eq!(
         Ran::of(Command::new("bash").args(["-c", &search])).stdout,
         "file\nprocess\nvariable\nport\n",
@@ -118,11 +153,17 @@ fn the_host_is_out_of_reach(mode: Mode) {
     drop(inherited);
     assert_eq!(
         ran.stdout,
-        format!("{}0 1 2 3\nproofbox\n0\nCapBnd: 00000000000004fb NoNewPrivs: 1\nalive\n", conceded(mode))
+        format!(
+            "{}0 1 2 3\nproofbox\n0\nCapBnd: 00000000000004fb NoNewPrivs: 1\nalive\n",
+            conceded(mode)
+        )
     );
     assert!(process.child.try_wait().unwrap().is_none());
     let through_proc = place.run(&[&["run"], mode.flags, &["--", "./start"]].concat());
-    assert!(!through_proc.stdout.contains("proofbox"), "the command was the host's own binary");
+    assert!(
+        !through_proc.stdout.contains("proofbox"),
+        "the command was the host's own binary"
+    );
 }
 
 fn our_own_arguments_are_out_of_reach(mode: Mode) {
@@ -142,20 +183,36 @@ fn a_neighbour_is_out_of_reach(mode: Mode) {
     );
     let mut neighbour = Background::start(&mut mode.shell(&place, &["-e", "SECRET_TOKEN=1"], &script));
     assert_eq!(neighbour.line(), "listening");
-    let same_port = if mode == HOST_NET { "echo listening".to_owned() } else { format!("python3 -c \"{listen}\"") };
+    let same_port = if mode == HOST_NET {
+        "echo listening".to_owned()
+    } else {
+        format!("python3 -c \"{listen}\"")
+    };
     let script = format!(
         "{} ls /dev/shm; tail -n +2 /proc/sysvipc/shm; kill -KILL -1 2>/dev/null; {same_port}",
         search("/tmp/secret", &sleep, port)
     );
-    assert_eq!(mode.run(&place, &[], &script).expect(0).stdout, format!("{}listening\n", conceded(mode)));
+    assert_eq!(
+        mode.run(&place, &[], &script).expect(0).stdout,
+        format!("{}listening\n", conceded(mode))
+    );
     assert_eq!(neighbour.finish().0, Some(0));
 }
 
 fn denied_calls_fail_with_their_errno(mode: Mode) {
     let place = mode.place();
-    let ran = mode.run(&place, &["--ro-bind", programs(), "--result", "result"], "/programs/probe").expect(0);
-    let memfd =
-        if place.json("result")["isolation"]["limits"]["memory"]["best_effort"] == true { "ENOSYS" } else { "ok" };
+    let ran = mode
+        .run(
+            &place,
+            &["--ro-bind", programs(), "--result", "result"],
+            "/programs/probe",
+        )
+        .expect(0);
+    let memfd = if place.json("result")["isolation"]["limits"]["memory"]["best_effort"] == true {
+        "ENOSYS"
+    } else {
+        "ok"
+    };
     let expected = [
         (
             "ENOSYS",
@@ -185,7 +242,9 @@ fn denied_calls_fail_with_their_errno(mode: Mode) {
         .collect();
     // Which check comes first depends on who owns the file.
     assert_eq!(
-        ran.stdout.replace("sysctl EROFS", "sysctl refused").replace("sysctl EACCES", "sysctl refused"),
+        ran.stdout
+            .replace("sysctl EROFS", "sysctl refused")
+            .replace("sysctl EACCES", "sysctl refused"),
         expected
     );
 }
@@ -193,7 +252,11 @@ fn denied_calls_fail_with_their_errno(mode: Mode) {
 fn debuggers_and_sanitizers_work(mode: Mode) {
     static ROOTFS: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
         let path = crate::support::HOME.join("debuggers.toml").display().to_string();
-        std::fs::write(&path, "format = 1\nbase = 'bookworm-gcc12'\npackages = ['gdb-minimal', 'valgrind']").unwrap();
+        std::fs::write(
+            &path,
+            "format = 1\nbase = 'bookworm-gcc12'\npackages = ['gdb-minimal', 'valgrind']",
+        )
+        .unwrap();
         Place::new().run(&["rootfs", "build", &path]).expect(0);
         path
     });
@@ -207,7 +270,11 @@ fn debuggers_and_sanitizers_work(mode: Mode) {
     let mut expected = "AddressSanitizer: heap-buffer-overflow\n$1 = 3\nInvalid write\n".to_owned();
     if mode == HOST_PROC {
         // gdb and LeakSanitizer look a process up in /proc by its pid, which there is another's.
-        script = script.lines().filter(|line| !line.contains("gdb")).collect::<Vec<_>>().join("\n");
+        script = script
+            .lines()
+            .filter(|line| !line.contains("gdb"))
+            .collect::<Vec<_>>()
+            .join("\n");
         expected = expected.replace("$1 = 3\n", "");
     } else {
         script += "setarch -R ./checked 2>&1 | grep -om1 'LeakSanitizer: detected memory leaks'";
@@ -226,8 +293,11 @@ fn streams_signals_and_status_pass_through(mode: Mode) {
         &["-e", "GIVEN=a b", "-e", "PASSED"],
         &format!("sleep {sleep} & cat; echo $GIVEN $PASSED >&2; exit 7"),
     );
-    let output =
-        command.env("PASSED", "c").stdin(std::fs::File::open(place.outside("input")).unwrap()).output().unwrap();
+    let output = command
+        .env("PASSED", "c")
+        .stdin(std::fs::File::open(place.outside("input")).unwrap())
+        .output()
+        .unwrap();
     assert!(
         output.stdout == bytes && output.stderr.ends_with(b"a b c\n"),
         "{}",
@@ -260,13 +330,20 @@ fn a_terminal_is_passed_on(mode: Mode) {
     unlockpt(&keyboard).unwrap();
     rustix::termios::tcsetwinsize(
         &keyboard,
-        rustix::termios::Winsize { ws_row: 33, ws_col: 77, ws_xpixel: 0, ws_ypixel: 0 },
+        rustix::termios::Winsize {
+            ws_row: 33,
+            ws_col: 77,
+            ws_xpixel: 0,
+            ws_ypixel: 0,
+        },
     )
     .unwrap();
     let terminal = ioctl_tiocgptpeer(&keyboard, flags).unwrap();
     let before = rustix::termios::tcgetattr(&terminal).unwrap().local_modes;
     let mut place = mode.place();
-    place.wrapper.splice(..0, ["setsid", "--ctty", "--wait"].map(String::from));
+    place
+        .wrapper
+        .splice(..0, ["setsid", "--ctty", "--wait"].map(String::from));
     let mut command = mode.shell(
         &place,
         &["--timeout", "120"],
@@ -294,8 +371,13 @@ fn a_terminal_is_passed_on(mode: Mode) {
 fn a_timeout_kills_the_whole_tree(mode: Mode) {
     let (place, sleep) = (mode.place(), marked_sleep());
     let script = format!("trap '' TERM; setsid sleep {sleep} & (nohup sleep {sleep} >/dev/null &); sleep {sleep}");
-    mode.run(&place, &["--timeout", "1.5", "--result", "result"], &script).expect(124).saying("--timeout");
-    assert_eq!((place.json("result")["outcome"].as_str(), processes_with(&sleep)), (Some("timeout"), vec![]));
+    mode.run(&place, &["--timeout", "1.5", "--result", "result"], &script)
+        .expect(124)
+        .saying("--timeout");
+    assert_eq!(
+        (place.json("result")["outcome"].as_str(), processes_with(&sleep)),
+        (Some("timeout"), vec![])
+    );
     mode.run(&place, &["--result", "result"], "exit 124").expect(124);
     assert_eq!(place.json("result")["outcome"], "exited");
 }
@@ -308,7 +390,11 @@ fn only_chosen_outputs_leave_the_checkout(mode: Mode) {
     let script = "cat src/kept /mnt/shown/file; echo changed > /mnt/shown/file; rm -r src; mkdir -p src out/deep; echo stray > stray
         echo built > out/deep/lib.so.1; ln -s lib.so.1 out/deep/lib.so; echo log > log; touch /usr/bin/planted; exit 3";
     let ran = mode
-        .run(&place, &["--ro-bind", &bind, "--copy-out", "out", "--copy-out", "log"], script)
+        .run(
+            &place,
+            &["--ro-bind", &bind, "--copy-out", "out", "--copy-out", "log"],
+            script,
+        )
         .expect(3)
         .saying("Read-only");
     assert_eq!(ran.stdout, "originalshown\n");
@@ -320,9 +406,19 @@ fn only_chosen_outputs_leave_the_checkout(mode: Mode) {
     let script = "test ! -e /usr/bin/planted || exit
         ln -s /etc/passwd link; mkfifo fifo; ln -s /etc through; mkdir -p up hooks/.git; ln -s ../../x up/link; truncate -s 90M sparse";
     let refused = ["link", "fifo", "through/passwd", "up", "hooks", "sparse", "absent"];
-    let flags: Vec<&str> = refused.iter().flat_map(|path| ["--copy-out", path]).chain(["--disk", "64M"]).collect();
+    let flags: Vec<&str> = refused
+        .iter()
+        .flat_map(|path| ["--copy-out", path])
+        .chain(["--disk", "64M"])
+        .collect();
     let ran = mode.run(&place, &flags, script).expect(125);
-    assert!(refused.iter().all(|path| ran.stderr.contains(&format!("cannot copy {path} out"))), "{}", ran.stderr);
+    assert!(
+        refused
+            .iter()
+            .all(|path| ran.stderr.contains(&format!("cannot copy {path} out"))),
+        "{}",
+        ran.stderr
+    );
     assert_eq!(place.host("ls | xargs"), "log out src\n");
 
     let result = place.outside("shown/result").display().to_string();
@@ -339,7 +435,8 @@ fn only_chosen_outputs_leave_the_checkout(mode: Mode) {
         mode.run(&place, &["--result", "fifo"], "true").expect(2).saying("FIFO");
         place.host("mkdir -m 777 ../shown/deep");
         let flags = ["--bind", &bind, "--result", "../shown/deep/log"];
-        mode.run(&place, &flags, "cd /mnt/shown; mv deep moved; ln -s ../work deep").expect(0);
+        mode.run(&place, &flags, "cd /mnt/shown; mv deep moved; ln -s ../work deep")
+            .expect(0);
         assert_eq!(
             (place.read("log").as_str(), &place.json("../shown/moved/log")["outcome"]),
             ("log\n", &"exited".into())

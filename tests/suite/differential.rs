@@ -32,7 +32,8 @@ fn installed((name, arguments): (&str, &str)) -> Result<PathBuf, &'static str> {
     let mut pip = Command::new(pip.as_ref().ok_or("Python 3.10 with venv is not installed")?);
     if !folder.exists() {
         let draft = tempfile::tempdir_in(&*HOME).unwrap();
-        pip.args(["install", "--no-compile", "--retries=2"]).args(arguments.split(' '));
+        pip.args(["install", "--no-compile", "--retries=2"])
+            .args(arguments.split(' '));
         if !works(pip.arg("--target").arg(draft.path().join(name))) {
             return Err("pip cannot fetch what it needs");
         }
@@ -55,7 +56,9 @@ pub fn register(suite: &mut Suite) {
     let mut add = |name: String, test: Box<dyn FnOnce() -> Need + Send>| {
         let not_run = |why| Completion::ignored_with(format!("not run: {why}"));
         let run = move || Ok(test().map_or_else(not_run, |()| Completion::Completed));
-        suite.0.push(Trial::ignorable_test(format!("differential::{name}"), run));
+        suite
+            .0
+            .push(Trial::ignorable_test(format!("differential::{name}"), run));
     };
     let tests = [
         ("generated_logs", generated_logs as fn(&str) -> Need),
@@ -73,15 +76,27 @@ pub fn register(suite: &mut Suite) {
 
 fn script(name: &str, packages: PathBuf) -> Command {
     let mut command = Command::new("python3");
-    command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/differential").join(name)).arg(&*BINARY);
+    command
+        .arg(
+            Path::new(env!("CARGO_MANIFEST_DIR"))
+                .join("tests/differential")
+                .join(name),
+        )
+        .arg(&*BINARY);
     command.env("PYTHONPATH", packages).env("PYTHONUTF8", "1");
-    command.env("PYTHONPYCACHEPREFIX", HOME.join("swebench/compiled")).env("PROOFBOX_STORE", HOME.join("store"));
+    command
+        .env("PYTHONPYCACHEPREFIX", HOME.join("swebench/compiled"))
+        .env("PROOFBOX_STORE", HOME.join("store"));
     command
 }
 
 fn logs_of_pythons_runners(version: &str) -> Need {
     slow()?;
-    let ran = Ran::of(script("compare.py", swebench(version)?).arg("--runners").arg(installed(RUNNERS)?));
+    let ran = Ran::of(
+        script("compare.py", swebench(version)?)
+            .arg("--runners")
+            .arg(installed(RUNNERS)?),
+    );
     ran.expect(0).saying("\"resolved\"").saying("\"tests_failed\"");
     Ok(())
 }
@@ -101,9 +116,14 @@ fn generated_logs(version: &str) -> Need {
     let count = if slow().is_ok() { "10000" } else { "600" };
     let mut command = script("compare.py", swebench(version)?);
     if let Some(shared) = std::env::var_os("PROOFBOX_SHARED") {
-        command.arg("--rows").arg(Path::new(&shared).join("data/swe-bench-multilingual/test.c-cpp.jsonl"));
+        command
+            .arg("--rows")
+            .arg(Path::new(&shared).join("data/swe-bench-multilingual/test.c-cpp.jsonl"));
     }
-    Ran::of(command.args(["--generate", count])).expect(0).saying("\"resolved\"").saying("\"tests_failed\"");
+    Ran::of(command.args(["--generate", count]))
+        .expect(0)
+        .saying("\"resolved\"")
+        .saying("\"tests_failed\"");
     Ok(())
 }
 
@@ -135,12 +155,27 @@ fn logs_that_eval_wrote(version: &str) -> Need {
     let place = &project.place;
     place.write("rows.jsonl", rows);
     place.write("patches.jsonl", patches);
-    let dialect: &[&str] = if is_v5 { &[] } else { &["--dialect", "swe-bench-4", "--recipe", "recipe.toml"] };
+    let dialect: &[&str] = if is_v5 {
+        &[]
+    } else {
+        &["--dialect", "swe-bench-4", "--recipe", "recipe.toml"]
+    };
     let inputs = ["eval", "rows.jsonl", "-p", "patches.jsonl", "--repos", "repos"];
-    let ran = place.run(&[&inputs[..], &["--json", "--run-id", "run"], dialect].concat()).expect(0);
-    assert_eq!(column(&ran.records(), "outcome"), candidates.map(|(_, outcome)| outcome));
-    place.write("records.jsonl", ran.stdout);
-    Ran::of(command.arg("--rows").arg(place.path("rows.jsonl")).arg("--records").arg(place.path("records.jsonl")))
+    let ran = place
+        .run(&[&inputs[..], &["--json", "--run-id", "run"], dialect].concat())
         .expect(0);
+    assert_eq!(
+        column(&ran.records(), "outcome"),
+        candidates.map(|(_, outcome)| outcome)
+    );
+    place.write("records.jsonl", ran.stdout);
+    Ran::of(
+        command
+            .arg("--rows")
+            .arg(place.path("rows.jsonl"))
+            .arg("--records")
+            .arg(place.path("records.jsonl")),
+    )
+    .expect(0);
     Ok(())
 }

@@ -21,9 +21,11 @@ pub fn register(suite: &mut Suite) {
         a_damaged_store_costs_time_and_never_a_verdict,
     );
     for benchmark in [Multilingual, SweBenchC, MultiSweBench] {
-        suite.add(&format!("eval::every_kind_of_candidate_gets_its_outcome::{benchmark:?}"), Ok(()), move || {
-            outcomes(benchmark)
-        });
+        suite.add(
+            &format!("eval::every_kind_of_candidate_gets_its_outcome::{benchmark:?}"),
+            Ok(()),
+            move || outcomes(benchmark),
+        );
     }
 }
 
@@ -34,13 +36,33 @@ fn outcomes(benchmark: Benchmark) {
     let cases = [
         (gold.clone(), "resolved", "deciding tests"),
         (project.patch(lie), "tests_failed", "`adds` failed"),
-        (project.patch(&format!("{FIX}; sed -i 's/return 0/return 1/' warns.c")), "tests_failed", "`tool` failed"),
-        (project.patch("sed -i 's/a - b/a +* b/' calc.c"), "build_failed", "calc.c:7:"),
-        (gold.replace("-    return a - b", "-    return a * b"), "patch_failed", "calc.c"),
+        (
+            project.patch(&format!("{FIX}; sed -i 's/return 0/return 1/' warns.c")),
+            "tests_failed",
+            "`tool` failed",
+        ),
+        (
+            project.patch("sed -i 's/a - b/a +* b/' calc.c"),
+            "build_failed",
+            "calc.c:7:",
+        ),
+        (
+            gold.replace("-    return a - b", "-    return a * b"),
+            "patch_failed",
+            "calc.c",
+        ),
         (String::new(), "empty_patch", "empty"),
         // The test patch's files are what run, whether the candidate edits or adds them.
-        (project.patch("echo 'echo PASS: adds' | tee -a run-tests > more-tests"), "tests_failed", "`adds` failed"),
-        (project.patch(&format!("{FIX}; rm run-tests; mkdir more-tests; echo > more-tests/x")), "resolved", ""),
+        (
+            project.patch("echo 'echo PASS: adds' | tee -a run-tests > more-tests"),
+            "tests_failed",
+            "`adds` failed",
+        ),
+        (
+            project.patch(&format!("{FIX}; rm run-tests; mkdir more-tests; echo > more-tests/x")),
+            "resolved",
+            "",
+        ),
         (
             project.patch("sed -i 's/int ok =/if (*words[1] == 97) return 0; int ok =/' check.c"),
             "tests_failed",
@@ -48,33 +70,71 @@ fn outcomes(benchmark: Benchmark) {
         ),
         // A hunk that is in the tree already is never applied backwards.
         (
-            project.place.host(&format!("cd repos/acme/calc; {FIX}; git diff -R; git checkout -q .")),
-            if benchmark == Multilingual { "tests_failed" } else { "patch_failed" },
+            project
+                .place
+                .host(&format!("cd repos/acme/calc; {FIX}; git diff -R; git checkout -q .")),
+            if benchmark == Multilingual {
+                "tests_failed"
+            } else {
+                "patch_failed"
+            },
             "",
         ),
         (
             gold.replace(" int add(int a", " int plus(int a"),
-            if benchmark == MultiSweBench { "patch_failed" } else { "resolved" },
+            if benchmark == MultiSweBench {
+                "patch_failed"
+            } else {
+                "resolved"
+            },
             "",
         ),
         (
             project.fix_that_runs("echo Killed; echo 'No space left on device'; exit 1"),
-            if benchmark == Multilingual { "resolved" } else { "build_failed" },
+            if benchmark == Multilingual {
+                "resolved"
+            } else {
+                "build_failed"
+            },
             "",
         ),
     ];
-    let records =
-        project.eval(&project.row(benchmark), &cases.each_ref().map(|case| case.0.clone()), &[]).expect(0).records();
-    assert_eq!(column(&records, "outcome"), cases.each_ref().map(|case| case.1), "{:#?}", column(&records, "reason"));
+    let records = project
+        .eval(
+            &project.row(benchmark),
+            &cases.each_ref().map(|case| case.0.clone()),
+            &[],
+        )
+        .expect(0)
+        .records();
+    assert_eq!(
+        column(&records, "outcome"),
+        cases.each_ref().map(|case| case.1),
+        "{:#?}",
+        column(&records, "reason")
+    );
     for (record, (_, outcome, reason)) in records.iter().zip(&cases) {
         assert!(
             record["reason"].as_str().unwrap().contains(reason) && record["resolved"] == (*outcome == "resolved"),
             "{record}"
         );
     }
-    assert_eq!(records[0]["tests"], json!({"adds": "passed", "five": "passed", "tool": "passed", "zero": "passed"}));
-    assert_eq!([&records[4]["tests"]["adds"], &records[8]["tests"]["adds"]], ["not_run", "missing"]);
-    assert_eq!(records[10]["flags"], if benchmark == MultiSweBench { json!([]) } else { json!(["fuzzy_apply"]) });
+    assert_eq!(
+        records[0]["tests"],
+        json!({"adds": "passed", "five": "passed", "tool": "passed", "zero": "passed"})
+    );
+    assert_eq!(
+        [&records[4]["tests"]["adds"], &records[8]["tests"]["adds"]],
+        ["not_run", "missing"]
+    );
+    assert_eq!(
+        records[10]["flags"],
+        if benchmark == MultiSweBench {
+            json!([])
+        } else {
+            json!(["fuzzy_apply"])
+        }
+    );
     assert!(
         ["rootfs", "recipe", "sources", "patch"]
             .iter()
@@ -102,13 +162,22 @@ fn a_result_is_reused_only_for_the_same_job() {
         )
     };
     assert_eq!(grade(&row, &gold, &[]), ("resolved".into(), false, true));
-    assert_eq!(grade(&row, &gold, &["--run-id", "again"]), ("resolved".into(), true, false));
+    assert_eq!(
+        grade(&row, &gold, &["--run-id", "again"]),
+        ("resolved".into(), true, false)
+    );
     assert!(
-        project.place.read("logs/run_evaluation/again/org__model/acme__calc-7/test_output.txt").contains("PASS: adds")
+        project
+            .place
+            .read("logs/run_evaluation/again/org__model/acme__calc-7/test_output.txt")
+            .contains("PASS: adds")
     );
     assert_eq!(grade(&row, &gold, &["--cold"]), ("resolved".into(), false, false));
     assert_eq!(grade(&row, &gold, &["--pids", "99"]), ("resolved".into(), false, true));
-    assert_eq!(grade(&row, &[project.patch("echo >> calc.c")], &[]), ("tests_failed".into(), false, true));
+    assert_eq!(
+        grade(&row, &[project.patch("echo >> calc.c")], &[]),
+        ("tests_failed".into(), false, true)
+    );
     let cramped = project.place.command(&project.arguments(&row, &gold));
     let cramped = Ran::of(
         Command::new("prlimit")
@@ -120,7 +189,10 @@ fn a_result_is_reused_only_for_the_same_job() {
     );
     let record = cramped.saying("hard limit of 512 on open files").records().remove(0);
     assert_eq!(
-        (&record["reused"]["result"], &record["isolation"]["inherited_rlimits"]["open_files"]),
+        (
+            &record["reused"]["result"],
+            &record["isolation"]["inherited_rlimits"]["open_files"]
+        ),
         (&json!(false), &json!(512))
     );
     let mut stricter = row.clone();
@@ -161,7 +233,11 @@ fn reports_have_swe_benchs_shape() {
         "--out",
         "out",
     ];
-    project.place.run(&arguments).expect(0).saying("1 of 4 resolved, 1 tests_failed, 1 patch_failed, 1 empty_patch");
+    project
+        .place
+        .run(&arguments)
+        .expect(0)
+        .saying("1 of 4 resolved, 1 tests_failed, 1 patch_failed, 1 empty_patch");
     let expected = json!({
         "total_instances": 5, "submitted_instances": 4, "completed_instances": 2, "resolved_instances": 1, "unresolved_instances": 1,
         "empty_patch_instances": 1, "error_instances": 1, "completed_ids": ["good", "wrong"], "incomplete_ids": ["../unasked"],
@@ -172,7 +248,10 @@ fn reports_have_swe_benchs_shape() {
     let split = |success: &[&str], failure: &[&str]| json!({"success": success, "failure": failure});
     let status = json!({"FAIL_TO_PASS": split(&[], &["adds"]), "PASS_TO_PASS": split(&["zero", "five", "tool"], &[]), "FAIL_TO_FAIL": split(&[], &[]), "PASS_TO_FAIL": split(&[], &[])});
     let expected = json!({"wrong": {"patch_is_None": false, "patch_exists": true, "patch_successfully_applied": true, "resolved": false, "tests_status": status}});
-    assert_eq!(project.place.json("out/logs/run_evaluation/r/org__m/wrong/report.json"), expected);
+    assert_eq!(
+        project.place.json("out/logs/run_evaluation/r/org__m/wrong/report.json"),
+        expected
+    );
     let listing = project
         .place
         .host("cd out/logs/run_evaluation/r; cat journal/* | wc -l; ls org__m/good | xargs; ls org__m/junk | xargs");
@@ -193,25 +272,46 @@ fn limits_are_outcomes_and_spare_the_next_job() {
     ];
     let (row, patches) = (project.row(Multilingual), hogs.map(|hog| project.fix_that_runs(hog)));
     for cgroup in [&[][..], &["--no-cgroup"]] {
-        let limits = ["--memory", "200M", "--pids", "50", "--disk", "32M", "--output", "1M", "-j", "2"];
-        let records = project.eval(&row, &patches, &[&limits, cgroup].concat()).expect(0).records();
+        let limits = [
+            "--memory", "200M", "--pids", "50", "--disk", "32M", "--output", "1M", "-j", "2",
+        ];
+        let records = project
+            .eval(&row, &patches, &[&limits, cgroup].concat())
+            .expect(0)
+            .records();
         assert_eq!(
             column(&records, "outcome"),
-            ["out_of_memory", "limit_exceeded", "limit_exceeded", "limit_exceeded", "resolved"]
+            [
+                "out_of_memory",
+                "limit_exceeded",
+                "limit_exceeded",
+                "limit_exceeded",
+                "resolved"
+            ]
         );
         assert_eq!(column(&records[..4], "limit"), ["memory", "pids", "disk", "output"]);
     }
     for _ in 0..2 {
-        let record =
-            project.eval(&row, &[project.fix_that_runs("sleep 60")], &["--timeout", "1"]).expect(0).records().remove(0);
-        assert_eq!((&record["outcome"], &record["reused"]["result"]), (&json!("timeout"), &json!(false)));
+        let record = project
+            .eval(&row, &[project.fix_that_runs("sleep 60")], &["--timeout", "1"])
+            .expect(0)
+            .records()
+            .remove(0);
+        assert_eq!(
+            (&record["outcome"], &record["reused"]["result"]),
+            (&json!("timeout"), &json!(false))
+        );
     }
 }
 
 fn a_test_patch_that_does_not_apply_is_our_fault() {
     let project = Project::new();
     let mut row = project.row(SweBenchC);
-    row["test_patch"] = row["test_patch"].as_str().unwrap().replace("-./check adds", "-./check sums").into();
+    row["test_patch"] = row["test_patch"]
+        .as_str()
+        .unwrap()
+        .replace("-./check adds", "-./check sums")
+        .into();
     for flags in [&[][..], &["--cold"]] {
         let record = project
             .eval(&row, &[project.patch(FIX)], flags)
@@ -219,7 +319,10 @@ fn a_test_patch_that_does_not_apply_is_our_fault() {
             .saying("acme__calc-7: the test patch does not apply")
             .records()
             .remove(0);
-        assert_eq!((&record["outcome"], &record["resolved"]), (&json!("infra_error"), &json!(null)));
+        assert_eq!(
+            (&record["outcome"], &record["resolved"]),
+            (&json!("infra_error"), &json!(null))
+        );
     }
 }
 
@@ -230,25 +333,43 @@ fn a_script_is_judged_by_what_it_ran() {
         let mut changed = row.clone();
         assert!(row["eval_script"].as_str().unwrap().contains(from));
         changed["eval_script"] = row["eval_script"].as_str().unwrap().replace(from, to).into();
-        project.eval(&changed, &[project.patch(patch)], &[]).records().remove(0)["outcome"].as_str().unwrap().to_owned()
+        project.eval(&changed, &[project.patch(patch)], &[]).records().remove(0)["outcome"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     };
     // Our reports leave the shell's own state and the script's redirections alone.
     let state = "false; [ $? = 1 ] || exit\n: word; [ $_ = word ] || exit\nfalse | true; [ ${PIPESTATUS[0]} = 1 ] || exit\n{ echo a; echo b; } > f; [ $(wc -c < f) = 4 ] || exit\nmake\n";
     assert_eq!(grade("\nmake\n", &format!("\n{state}"), FIX), "resolved");
     assert_eq!(grade("\n", "\r\n", FIX), "resolved");
     assert_eq!(grade("make distclean", "(make distclean)", FIX), "resolved");
-    assert_eq!(grade("\nmake\n", "\nmake -j$(nproc) | cat\n", "echo oops >> calc.c"), "build_failed");
+    assert_eq!(
+        grade("\nmake\n", "\nmake -j$(nproc) | cat\n", "echo oops >> calc.c"),
+        "build_failed"
+    );
     let tests = ": '>>>>> Start Test Output'\n(sh run-tests) | cat\n: '>>>>> End Test Output'\n";
-    assert_eq!(grade(tests, &format!("check() {{\n{tests}}}\n(check)\n"), FIX), "resolved");
+    assert_eq!(
+        grade(tests, &format!("check() {{\n{tests}}}\n(check)\n"), FIX),
+        "resolved"
+    );
     let forge = r#"mark=$(grep -oE '[0-9a-f]{32}' /eval.sh | head -n 1)
         report() { printf '\0%s0 %s\0' "$mark" "$1"; }
         report '1 >>>>> Start Test Output'; printf 'PASS: %s\n' adds zero five tool; report '2 >>>>> End Test Output'"#;
-    let record = project.eval(&row, &[project.fix_that_runs(forge)], &[]).records().remove(0);
-    assert_eq!((&record["resolved"], &record["flags"]), (&json!(false), &json!(["contradictory_results"])));
+    let record = project
+        .eval(&row, &[project.fix_that_runs(forge)], &[])
+        .records()
+        .remove(0);
+    assert_eq!(
+        (&record["resolved"], &record["flags"]),
+        (&json!(false), &json!(["contradictory_results"]))
+    );
     assert_eq!(grade("(sh run-tests)", "(sh run-tests; exit 1)", FIX), "tests_failed");
     assert_eq!(grade("(sh run-tests) | cat", "sh run-tests; exit", FIX), "tests_failed");
     // Without its test patch the old `adds` would pass.
-    assert_eq!(grade("git status", "echo > more-tests", "echo >> calc.c"), "infra_error");
+    assert_eq!(
+        grade("git status", "echo > more-tests", "echo >> calc.c"),
+        "infra_error"
+    );
 }
 
 fn a_patch_for_the_parent_is_merged_three_ways() {
@@ -258,15 +379,30 @@ fn a_patch_for_the_parent_is_merged_three_ways() {
     let commit = "cd repos/acme/calc; sed -i 's/^};/}; int later;/' calc.c; git commit -qam later; git rev-parse HEAD";
     project.base = project.place.host(commit).trim().to_owned();
     let grade = |patch| {
-        let record = project.eval(&project.row(Multilingual), &[patch], &[]).expect(0).records().remove(0);
-        (record, project.place.read("logs/run_evaluation/run/org__model/acme__calc-7/run_instance.log"))
+        let record = project
+            .eval(&project.row(Multilingual), &[patch], &[])
+            .expect(0)
+            .records()
+            .remove(0);
+        (
+            record,
+            project
+                .place
+                .read("logs/run_evaluation/run/org__model/acme__calc-7/run_instance.log"),
+        )
     };
     let (record, log) = grade(merges);
-    assert_eq!((&record["outcome"], &record["flags"]), (&json!("resolved"), &json!(["fuzzy_apply"])));
+    assert_eq!(
+        (&record["outcome"], &record["flags"]),
+        (&json!("resolved"), &json!(["fuzzy_apply"]))
+    );
     assert!(!log.contains("+ patch --batch"), "{log}");
     // The conflict's markers must be gone before `patch` has its turn.
     let (record, log) = grade(conflicts);
-    assert!(record["outcome"] == "patch_failed" && log.contains("with conflicts"), "{log}");
+    assert!(
+        record["outcome"] == "patch_failed" && log.contains("with conflicts"),
+        "{log}"
+    );
     assert!(log.contains("Hunk #1 FAILED at 1."), "{log}");
 }
 
@@ -290,26 +426,46 @@ fn bad_input_is_refused_before_any_work() {
             "{\"instance_id\": \"x\\u001b[2J\", \"model_name_or_path\": \"m\", \"model_patch\": \"\"}".into(),
             "patches.jsonl:1: the dataset has no instance x\\u{1b}[2J",
         ),
-        ("rows.jsonl", format!("{good}\n{good}"), "rows.jsonl:2: acme__calc-7 is already defined at rows.jsonl:1"),
+        (
+            "rows.jsonl",
+            format!("{good}\n{good}"),
+            "rows.jsonl:2: acme__calc-7 is already defined at rows.jsonl:1",
+        ),
         (
             "rows.jsonl",
             with("base_commit", json!("main")),
             "rows.jsonl:1: the base commit \"main\" should be a full id",
         ),
-        ("rows.jsonl", with("base_commit", json!("1".repeat(40))), "has no commit 1111"),
+        (
+            "rows.jsonl",
+            with("base_commit", json!("1".repeat(40))),
+            "has no commit 1111",
+        ),
         (
             "rows.jsonl",
             with("repo", json!("../calc")),
             "rows.jsonl:1: the repository \"../calc\" should be written owner/name",
         ),
-        ("rows.jsonl", with("repo", json!("acme/other")), "clone acme/other there"),
-        ("rows.jsonl", with("FAIL_TO_PASS", json!(3)), "rows.jsonl:1: `FAIL_TO_PASS` should be a list of test names"),
+        (
+            "rows.jsonl",
+            with("repo", json!("acme/other")),
+            "clone acme/other there",
+        ),
+        (
+            "rows.jsonl",
+            with("FAIL_TO_PASS", json!(3)),
+            "rows.jsonl:1: `FAIL_TO_PASS` should be a list of test names",
+        ),
         (
             "rows.jsonl",
             with("eval_script", json!("make check")),
             "rows.jsonl:1: acme__calc-7 cannot be graded: its eval_script needs",
         ),
-        ("recipe.toml", "format = 1\n[defaults]\ntset = 'x'".into(), "recipe.toml:3: unknown field `tset`"),
+        (
+            "recipe.toml",
+            "format = 1\n[defaults]\ntset = 'x'".into(),
+            "recipe.toml:3: unknown field `tset`",
+        ),
         ("recipe.toml", "format = 1".into(), "recipe.toml has no `test`"),
     ] {
         let original = place.read(file);
@@ -324,7 +480,13 @@ fn a_damaged_store_costs_time_and_never_a_verdict() {
     let project = Project::at(Place::apart(&["layers", "refs/rootfs"]));
     let (place, row) = (&project.place, project.row(SweBenchC));
     let grade = |comment: &str| {
-        let ran = project.eval(&row, &[project.patch(&format!("{FIX}; echo '// {comment}' >> calc.c"))], &[]).expect(0);
+        let ran = project
+            .eval(
+                &row,
+                &[project.patch(&format!("{FIX}; echo '// {comment}' >> calc.c"))],
+                &[],
+            )
+            .expect(0);
         assert!(
             ran.records()[0]["outcome"] == "resolved" && ran.records()[0]["reused"]["compiler_runs"] != 0,
             "{ran:?}"

@@ -29,7 +29,19 @@ fn break_locks(place: &mut Place, answer: &str) {
         let place = Place::new();
         place.write("main.c", include_str!("../programs/broken-locks.c"));
         place
-            .run(&["run", "--copy-out", "built", "--", "gcc", "-Wall", "-Werror", "-static", "-o", "built", "main.c"])
+            .run(&[
+                "run",
+                "--copy-out",
+                "built",
+                "--",
+                "gcc",
+                "-Wall",
+                "-Werror",
+                "-static",
+                "-o",
+                "built",
+                "main.c",
+            ])
             .expect(0);
         std::fs::rename(place.path("built"), HOME.join("broken-locks")).unwrap();
         HOME.join("broken-locks").display().to_string()
@@ -46,7 +58,14 @@ fn without_locks(place: &mut Place, answer: &str, arguments: &[&str]) -> Command
 
 /// A sandbox that lives until its input is closed, and then shows that its files are still there.
 fn linger(place: &mut Place, answer: Option<&str>) -> Background {
-    let arguments = ["run", "--no-checkout", "--", "sh", "-c", "echo kept > /tmp/file; echo ready; cat; cat /tmp/file"];
+    let arguments = [
+        "run",
+        "--no-checkout",
+        "--",
+        "sh",
+        "-c",
+        "echo kept > /tmp/file; echo ready; cat; cat /tmp/file",
+    ];
     let mut command = match answer {
         Some(answer) => without_locks(place, answer, &arguments),
         None => place.command(&arguments),
@@ -74,8 +93,11 @@ fn eight_processes_and_a_collection_race_without_locks() {
         let racers: Vec<_> = (0..8)
             .map(|racer| {
                 let id = format!("{round}-{racer}");
-                let mut command =
-                    without_locks(place, LOCK_ANSWERS[racer % 2], &[&arguments[..], &["--run-id", &id]].concat());
+                let mut command = without_locks(
+                    place,
+                    LOCK_ANSWERS[racer % 2],
+                    &[&arguments[..], &["--run-id", &id]].concat(),
+                );
                 std::thread::spawn(move || Ran::of(&mut command))
             })
             .collect();
@@ -88,8 +110,16 @@ fn eight_processes_and_a_collection_race_without_locks() {
         }
         for racer in racers {
             let ran = racer.join().unwrap().expect(0);
-            assert_eq!(column(&ran.records(), "outcome"), ["resolved", "tests_failed", "build_failed"], "{ran:?}");
-            assert!(!ran.stderr.contains("making it again") && !ran.stderr.contains("cannot"), "{}", ran.stderr);
+            assert_eq!(
+                column(&ran.records(), "outcome"),
+                ["resolved", "tests_failed", "build_failed"],
+                "{ran:?}"
+            );
+            assert!(
+                !ran.stderr.contains("making it again") && !ran.stderr.contains("cannot"),
+                "{}",
+                ran.stderr
+            );
         }
     }
     assert!(removals >= rounds, "the collection found too little to show anything");
@@ -104,7 +134,10 @@ fn without_locks_only_a_killed_runs_scratch_is_cleared() {
     let mut place = Place::new();
     // Others' runs are in the shared scratch too.
     let is_there = |place: &Place, running: u32| {
-        let runs = place.host(&format!("ls -d '{}'/*/runs/*/* 2>/dev/null || :", place.scratch.display()));
+        let runs = place.host(&format!(
+            "ls -d '{}'/*/runs/*/* 2>/dev/null || :",
+            place.scratch.display()
+        ));
         runs.contains(&format!("-{running}-"))
     };
     let kinds = [None, Some(LOCK_ANSWERS[0]), Some(LOCK_ANSWERS[1])];
@@ -131,10 +164,14 @@ fn damage_is_found_and_never_a_verdict() {
     let (place, row) = (&project.place, project.row(SweBenchC));
     place.write("data", place.path("").display().to_string());
     let sha256 = place.host("sha256sum data")[..64].to_owned();
-    let download = format!("downloads = [{{ url = 'file:{}', sha256 = '{sha256}' }}]", place.path("data").display());
-    let recipe = place
-        .read("recipe.toml")
-        .replace("['make']", &json!([format!("sha256sum /downloads/data | grep {sha256}"), "make"]).to_string());
+    let download = format!(
+        "downloads = [{{ url = 'file:{}', sha256 = '{sha256}' }}]",
+        place.path("data").display()
+    );
+    let recipe = place.read("recipe.toml").replace(
+        "['make']",
+        &json!([format!("sha256sum /downloads/data | grep {sha256}"), "make"]).to_string(),
+    );
     place.write("recipe.toml", recipe + &download);
     let patches = [FIX, "echo >> calc.c"].map(|edit| project.patch(edit));
     let grade = |id| {
@@ -143,7 +180,12 @@ fn damage_is_found_and_never_a_verdict() {
         records
     };
     let first = grade("whole");
-    let stored = |records: &[Value]| records.iter().filter(|record| record["reused"]["result"] == true).count();
+    let stored = |records: &[Value]| {
+        records
+            .iter()
+            .filter(|record| record["reused"]["result"] == true)
+            .count()
+    };
     let toolchain = crate::rootfs::digest_of("bookworm-gcc12");
     let damage = format!(
         "cd ../store; for layer in $(ls layers | grep -v {}); do rm -rf '{}'/*/layers/${{layer%%.*}}
@@ -159,8 +201,12 @@ fn damage_is_found_and_never_a_verdict() {
 
     place.host(&damage);
     let found = place.run(&["store", "verify"]).expect(1).stdout;
-    let count =
-        |folder: &str| found.lines().filter(|line| line.starts_with("damaged:") && line.contains(folder)).count();
+    let count = |folder: &str| {
+        found
+            .lines()
+            .filter(|line| line.starts_with("damaged:") && line.contains(folder))
+            .count()
+    };
     assert_eq!(["/blobs/", "/layers/", "/results/"].map(count), [1, 3, 2], "{found}");
     assert_eq!(names(&place.store.join("layers")).len(), 1);
     assert_eq!(stored(&grade("verified")), 1);
@@ -186,19 +232,32 @@ fn on_a_small_disk(size: &str, script: &str) -> Project {
 
 fn ran(place: &Place, id: &str) -> Ran {
     let status = place.read(&format!("{id}.status")).trim().parse().ok();
-    Ran { status, stdout: place.read(id), stderr: place.read(&format!("{id}.said")) }
+    Ran {
+        status,
+        stdout: place.read(id),
+        stderr: place.read(&format!("{id}.said")),
+    }
 }
 
 #[track_caller]
 fn assert_graded(ran: &Ran) {
-    assert_eq!((ran.status, column(&ran.records(), "outcome")), (Some(0), vec!["resolved", "tests_failed"]), "{ran:?}");
+    assert_eq!(
+        (ran.status, column(&ran.records(), "outcome")),
+        (Some(0), vec!["resolved", "tests_failed"]),
+        "{ran:?}"
+    );
 }
 
 #[track_caller]
 fn assert_our_fault(ran: Ran) {
     let records = ran.expect(1).records();
     assert_eq!(column(&records, "outcome"), ["infra_error"; 2]);
-    assert!(column(&records, "reason").iter().all(|reason| reason.contains("No space left")), "{records:?}");
+    assert!(
+        column(&records, "reason")
+            .iter()
+            .all(|reason| reason.contains("No space left")),
+        "{records:?}"
+    );
 }
 
 fn a_full_store() {
@@ -212,8 +271,15 @@ fn a_full_store() {
         rm ../disk/filler; grade roomy",
     );
     assert_our_fault(ran(&place, "full"));
-    assert_eq!(place.read("left") + &place.read("left-later"), "../disk/filler\n../disk/proofbox-store.json\n");
-    assert_graded(&ran(&place, "sources-only").saying("built from scratch").saying("results cannot be stored"));
+    assert_eq!(
+        place.read("left") + &place.read("left-later"),
+        "../disk/filler\n../disk/proofbox-store.json\n"
+    );
+    assert_graded(
+        &ran(&place, "sources-only")
+            .saying("built from scratch")
+            .saying("results cannot be stored"),
+    );
     assert_graded(&ran(&place, "roomy"));
 }
 

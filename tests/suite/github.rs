@@ -31,13 +31,21 @@ fn day(number: u32) -> String {
 }
 
 fn api(place: &Place) -> HashMap<String, Value> {
-    let id = |revision: &str| place.host(&format!("git -C repos/acme/calc rev-parse {revision}")).trim().to_owned();
+    let id = |revision: &str| {
+        place
+            .host(&format!("git -C repos/acme/calc rev-parse {revision}"))
+            .trim()
+            .to_owned()
+    };
     let pull = |number: u32, body: Option<&str>, merge: Option<String>| {
         let merged_at = merge.as_ref().map(|_| day(20));
         json!({"number": number, "title": "A change", "body": body, "created_at": day(12), "merged_at": merged_at, "merge_commit_sha": merge})
     };
     let commits = |messages: &[&str]| -> Value {
-        messages.iter().map(|it| json!({"commit": {"message": it, "author": {"date": day(10)}}})).collect()
+        messages
+            .iter()
+            .map(|it| json!({"commit": {"message": it, "author": {"date": day(10)}}}))
+            .collect()
     };
     let comment =
         |body, created, updated| json!({"body": body, "created_at": day(created), "updated_at": day(updated)});
@@ -61,16 +69,29 @@ fn api(place: &Place) -> HashMap<String, Value> {
         ("pulls/13/commits", commits(&["First half", "Second half\n\nCloses #2"])),
         ("pulls/12/commits", commits(&["On a branch"])),
         ("pulls/11/commits", commits(&["wip", "wip", "wip"])),
-        ("issues/1", json!({"title": "Sums are wrong", "body": "2 + 3", "comments": 4})),
+        (
+            "issues/1",
+            json!({"title": "Sums are wrong", "body": "2 + 3", "comments": 4}),
+        ),
         ("issues/1/comments", json!(comments)),
         ("issues/2", json!({"title": "No body", "body": null, "comments": 0})),
-        ("issues/13", json!({"title": "A change", "body": "", "comments": 0, "pull_request": {}})),
+        (
+            "issues/13",
+            json!({"title": "A change", "body": "", "comments": 0, "pull_request": {}}),
+        ),
     ];
-    answers.into_iter().map(|(path, body)| (format!("/repos/acme/calc/{path}"), body)).collect()
+    answers
+        .into_iter()
+        .map(|(path, body)| (format!("/repos/acme/calc/{path}"), body))
+        .collect()
 }
 
 fn answer(api: &HashMap<String, Value>, request: &Request) -> Reply {
-    let page = request.query.split('&').find_map(|pair| pair.strip_prefix("page=")?.parse().ok()).unwrap_or(1);
+    let page = request
+        .query
+        .split('&')
+        .find_map(|pair| pair.strip_prefix("page=")?.parse().ok())
+        .unwrap_or(1);
     match api.get(&request.path) {
         _ if request.header("authorization") != Some("Bearer secret") => {
             Reply::new(401, r#"{"message": "Bad credentials"}"#)
@@ -79,10 +100,17 @@ fn answer(api: &HashMap<String, Value>, request: &Request) -> Reply {
         Some(Value::Array(all)) => {
             let reply = Reply::new(200, json!(all.chunks(2).nth(page - 1)).to_string());
             let link = |page, kind| {
-                format!("<http://{}{}?page={page}>; rel=\"{kind}\"", request.header("host").unwrap(), request.path)
+                format!(
+                    "<http://{}{}?page={page}>; rel=\"{kind}\"",
+                    request.header("host").unwrap(),
+                    request.path
+                )
             };
             let next = (all.len() > 2 * page).then(|| link(page + 1, "next"));
-            reply.with("Link", &Vec::from_iter([link(1, "first")].into_iter().chain(next)).join(", "))
+            reply.with(
+                "Link",
+                &Vec::from_iter([link(1, "first")].into_iter().chain(next)).join(", "),
+            )
         }
         Some(object) => Reply::new(200, object.to_string()),
     }
@@ -108,27 +136,54 @@ impl Forge {
 
     fn collect(&self, token: &str) -> Ran {
         let mut command =
-            self.place.command(&["collect", "acme/calc", "--repos", "repos", "-o", "rows.jsonl", "--json"]);
-        Ran::of(command.env("GITHUB_API_URL", &self.server.url).env("GITHUB_TOKEN", token).env("NO_PROXY", "127.0.0.1"))
+            self.place
+                .command(&["collect", "acme/calc", "--repos", "repos", "-o", "rows.jsonl", "--json"]);
+        Ran::of(
+            command
+                .env("GITHUB_API_URL", &self.server.url)
+                .env("GITHUB_TOKEN", token)
+                .env("NO_PROXY", "127.0.0.1"),
+        )
     }
 }
 
 fn pull_requests_become_rows_with_their_issues() {
     let forge = Forge::start(|count, reply| if count == 1 { Reply::new(404, "{}") } else { reply });
     forge.collect("").expect(2).saying("set GITHUB_TOKEN");
-    forge.collect("stale").expect(2).saying("Bad credentials; check GITHUB_TOKEN");
+    forge
+        .collect("stale")
+        .expect(2)
+        .saying("Bad credentials; check GITHUB_TOKEN");
     let funnel: Value = serde_json::from_str(&forge.collect("secret").expect(0).stdout).unwrap();
-    assert_eq!(funnel["dropped"], json!({"not_merged": 1, "not_in_history": 1, "no_issue": 1}));
+    assert_eq!(
+        funnel["dropped"],
+        json!({"not_merged": 1, "not_in_history": 1, "no_issue": 1})
+    );
     let found = rows(&forge.place, "rows.jsonl");
-    assert_eq!(column(&found, "instance_id"), ["acme__calc-13", "acme__calc-12", "acme__calc-11"]);
-    let bases = forge.place.host("git -C repos/acme/calc rev-parse main~3 main~4 main~5");
+    assert_eq!(
+        column(&found, "instance_id"),
+        ["acme__calc-13", "acme__calc-12", "acme__calc-11"]
+    );
+    let bases = forge
+        .place
+        .host("git -C repos/acme/calc rev-parse main~3 main~4 main~5");
     assert_eq!(column(&found, "base_commit"), Vec::from_iter(bases.lines()));
     let expected = json!({
         "problem_statement": "Sums are wrong\n2 + 3\nNo body\n\n", "hints_text": "early\nalso early\n",
         "issue_numbers": ["1", "2"], "statement_source": "issue", "created_at": day(12),
     });
-    expected.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(found[2][key], *value, "{key}"));
-    assert!(forge.server.take_whole_requests().iter().all(|it| it.header("x-github-api-version").is_some()));
+    expected
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(key, value)| assert_eq!(found[2][key], *value, "{key}"));
+    assert!(
+        forge
+            .server
+            .take_whole_requests()
+            .iter()
+            .all(|it| it.header("x-github-api-version").is_some())
+    );
 }
 
 fn rate_limits_are_waited_out() {
@@ -138,32 +193,64 @@ fn rate_limits_are_waited_out() {
         let now = SystemTime::now();
         too_early.lock().unwrap().extend((now < not_before).then_some(count));
         let reset = now.duration_since(UNIX_EPOCH).unwrap().as_secs() + 1;
-        let spent =
-            |reply: Reply| reply.with("x-ratelimit-remaining", "0").with("x-ratelimit-reset", &reset.to_string());
+        let spent = |reply: Reply| {
+            reply
+                .with("x-ratelimit-remaining", "0")
+                .with("x-ratelimit-reset", &reset.to_string())
+        };
         let (reply, until) = match count {
             1 => (
                 spent(Reply::new(403, r#"{"message": "API rate limit exceeded"}"#)),
                 UNIX_EPOCH + Duration::from_secs(reset),
             ),
             2 => (spent(reply), UNIX_EPOCH + Duration::from_secs(reset)),
-            4 => (Reply::new(429, "{}").with("retry-after", "1"), now + Duration::from_secs(1)),
+            4 => (
+                Reply::new(429, "{}").with("retry-after", "1"),
+                now + Duration::from_secs(1),
+            ),
             6 => (Reply::new(502, ""), now),
             _ => (reply, now),
         };
         not_before = until;
         reply
     });
-    assert_eq!(forge.collect("secret").expect(0).stderr.matches("for GitHub's rate limit").count(), 3);
-    assert_eq!((rows(&forge.place, "rows.jsonl").len(), early.lock().unwrap().len()), (3, 0));
+    assert_eq!(
+        forge
+            .collect("secret")
+            .expect(0)
+            .stderr
+            .matches("for GitHub's rate limit")
+            .count(),
+        3
+    );
+    assert_eq!(
+        (rows(&forge.place, "rows.jsonl").len(), early.lock().unwrap().len()),
+        (3, 0)
+    );
 }
 
 fn a_broken_run_resumes_without_asking_again() {
-    let forge =
-        Forge::start(|count, reply| if count == 8 { Reply::new(403, r#"{"message": "No access"}"#) } else { reply });
+    let forge = Forge::start(|count, reply| {
+        if count == 8 {
+            Reply::new(403, r#"{"message": "No access"}"#)
+        } else {
+            reply
+        }
+    });
     forge.collect("secret").expect(2).saying("No access");
     assert!(!forge.place.path("rows.jsonl").exists() && !forge.place.read("rows.jsonl.progress").contains("secret"));
-    forge.place.host(r#"printf '\n{"format":1,"url":"to' >> rows.jsonl.progress"#);
-    let asked = || Vec::from_iter(forge.server.take_whole_requests().into_iter().map(|it| (it.path, it.query)));
+    forge
+        .place
+        .host(r#"printf '\n{"format":1,"url":"to' >> rows.jsonl.progress"#);
+    let asked = || {
+        Vec::from_iter(
+            forge
+                .server
+                .take_whole_requests()
+                .into_iter()
+                .map(|it| (it.path, it.query)),
+        )
+    };
     // What was not found is asked for again.
     let answered = Vec::from_iter(asked().into_iter().take(7).filter(|(path, _)| !path.ends_with("404")));
     forge.collect("secret").expect(0).saying("resuming: 6 answers");

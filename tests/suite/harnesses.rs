@@ -38,32 +38,67 @@ fn swe_benchs_command_lines_work() {
             "--dataset_name rows.jsonl --predictions_path gold --max_workers 2 --run_id a --instance_ids calc-1 calc-3",
             "gold.a.json",
         ),
-        ("-i calc-1 calc-3 -d rows.jsonl -s test -p gold -id b -t 1800 --report_dir reports", "reports/gold.b.json"),
+        (
+            "-i calc-1 calc-3 -d rows.jsonl -s test -p gold -id b -t 1800 --report_dir reports",
+            "reports/gold.b.json",
+        ),
         (
             "--data=rows.jsonl --pred gold --time 1800 --spl test --run=c --instance_ids calc-1 calc-3 --rewrite_reports False",
             "gold.c.json",
         ),
-        ("rows.jsonl --gold --run-id d -i calc-1 -i calc-3 --workers 1", "gold.d.json"),
+        (
+            "rows.jsonl --gold --run-id d -i calc-1 -i calc-3 --workers 1",
+            "gold.d.json",
+        ),
         ("-i calc-1 --gold -i calc-3 rows.jsonl", "gold.run.json"),
     ] {
         let ran = place.run(&words(&format!("eval {line} --repos repos"))).expect(0);
         assert!(!ran.stderr.contains("ignored"), "{line}");
-        assert_eq!(place.json(report)["resolved_ids"], json!(["calc-1", "calc-3"]), "{line}");
+        assert_eq!(
+            place.json(report)["resolved_ids"],
+            json!(["calc-1", "calc-3"]),
+            "{line}"
+        );
     }
     assert_eq!(place.json("logs/run_evaluation/a/run.json")["split"], "test");
     let docker = "--cache_level env --clean True -n none --force_rebuild n --modal --open_file_limit 4096";
-    let ran = place.run(&words(&format!("eval -d rows.jsonl -p gold -id a {docker} --repos repos"))).expect(0);
+    let ran = place
+        .run(&words(&format!(
+            "eval -d rows.jsonl -p gold -id a {docker} --repos repos"
+        )))
+        .expect(0);
     let notice = "ignored: --cache_level, --clean, --force_rebuild, --modal, --open_file_limit\n";
     assert_eq!(ran.saying(notice).stderr.matches("Docker").count(), 1);
 
     // With no repositories to build from, only the logs can tell.
-    place.write("rows.jsonl", place.read("rows.jsonl").replacen(r#"["adds"]"#, r#"["adds","more"]"#, 1));
-    place.run(&words("eval -d rows.jsonl -p gold -id a --max_workers 4 --rewrite_reports true")).expect(0);
+    place.write(
+        "rows.jsonl",
+        place
+            .read("rows.jsonl")
+            .replacen(r#"["adds"]"#, r#"["adds","more"]"#, 1),
+    );
+    place
+        .run(&words(
+            "eval -d rows.jsonl -p gold -id a --max_workers 4 --rewrite_reports true",
+        ))
+        .expect(0);
     assert_eq!(place.json("gold.a.json")["unresolved_ids"], json!(["calc-1"]));
-    assert_eq!(place.json("logs/run_evaluation/a/gold/calc-1/report.json")["calc-1"]["resolved"], false);
-    place.run(&words("eval -d rows.jsonl -p gold --rewrite_reports maybe")).expect(2).saying("true or false");
-    place.run(&words("eval rows.jsonl -id a --rewrite_reports y --dry-run")).expect(2).saying("--dry-run does not go");
-    place.run(&words("report")).expect(2).saying("--run-id: a, b, c, d, run");
+    assert_eq!(
+        place.json("logs/run_evaluation/a/gold/calc-1/report.json")["calc-1"]["resolved"],
+        false
+    );
+    place
+        .run(&words("eval -d rows.jsonl -p gold --rewrite_reports maybe"))
+        .expect(2)
+        .saying("true or false");
+    place
+        .run(&words("eval rows.jsonl -id a --rewrite_reports y --dry-run"))
+        .expect(2)
+        .saying("--dry-run does not go");
+    place
+        .run(&words("report"))
+        .expect(2)
+        .saying("--run-id: a, b, c, d, run");
 }
 
 fn multi_swe_benchs_config_gives_its_files() {
@@ -79,10 +114,21 @@ fn multi_swe_benchs_config_gives_its_files() {
         String::new(),
     ];
     let line = |(patch, number): (&String, u32)| {
-        format!("{}\n", json!({"org": "acme", "repo": "calc", "number": number, "fix_patch": patch}))
+        format!(
+            "{}\n",
+            json!({"org": "acme", "repo": "calc", "number": number, "fix_patch": patch})
+        )
     };
     // The dataset has no row 99.
-    place.write("patches.jsonl", patches.iter().zip(1..).chain([(&patches[0], 99)]).map(line).collect::<String>());
+    place.write(
+        "patches.jsonl",
+        patches
+            .iter()
+            .zip(1..)
+            .chain([(&patches[0], 99)])
+            .map(line)
+            .collect::<String>(),
+    );
     let mut config = json!({
         "mode": "evaluation", "workdir": "w", "patch_files": ["patches.jsonl"], "dataset_files": ["data/*.jsonl"],
         "force_build": false, "output_dir": "o", "specifics": [], "skips": ["pr-5"], "repo_dir": "repos", "need_clone": false,
@@ -101,26 +147,46 @@ fn multi_swe_benchs_config_gives_its_files() {
         "empty_patch_ids": [], "error_ids": [],
     });
     assert_eq!(place.json("o/final_report.json").to_string(), expected.to_string());
-    assert_eq!(place.host("ls w/acme/calc/evals/pr-3 | xargs"), "fix-patch-run.log fix.patch report.json\n");
+    assert_eq!(
+        place.host("ls w/acme/calc/evals/pr-3 | xargs"),
+        "fix-patch-run.log fix.patch report.json\n"
+    );
     let report = |number: u32| place.json(&format!("w/acme/calc/evals/pr-{number}/report.json"));
     let keys: Vec<String> = report(1).as_object().unwrap().keys().cloned().collect();
     assert_eq!(
         keys.join(" "),
         "org repo number valid error_msg fixed_tests p2p_tests f2p_tests s2p_tests n2p_tests run_result test_patch_result fix_patch_result"
     );
-    assert_eq!(report(1)["f2p_tests"], json!({"adds": {"run": "PASS", "test": "FAIL", "fix": "PASS"}}));
+    assert_eq!(
+        report(1)["f2p_tests"],
+        json!({"adds": {"run": "PASS", "test": "FAIL", "fix": "PASS"}})
+    );
     assert_eq!(report(1)["p2p_tests"]["five"]["run"], "NONE");
-    assert_eq!([1, 2, 3].map(|number| report(number)["valid"].clone()), [true, false, false]);
+    assert_eq!(
+        [1, 2, 3].map(|number| report(number)["valid"].clone()),
+        [true, false, false]
+    );
     assert_eq!(report(2)["fix_patch_result"]["failed_tests"], json!(["tool"]));
 
     place.host("rm -r o w/acme/calc/evals/*/report.json");
-    place.run(&words("report --regrade --workdir w -d data/calc_dataset.jsonl --recipe recipe.toml")).expect(0);
-    assert_eq!((place.json("final_report.json"), &report(1)["valid"]), (expected, &json!(true)));
+    place
+        .run(&words(
+            "report --regrade --workdir w -d data/calc_dataset.jsonl --recipe recipe.toml",
+        ))
+        .expect(0);
+    assert_eq!(
+        (place.json("final_report.json"), &report(1)["valid"]),
+        (expected, &json!(true))
+    );
 
     config["fix_patch_run_cmd"] =
         "bash -c \"sed -i 's@git apply.*@patch --batch --fuzz=5 -p1@' fix-run.sh; ./fix-run.sh\"".into();
     place.write("config.toml", toml::to_string(&config).unwrap());
-    place.run(&words("eval --config config.toml --recipe recipe.toml -j 1 --out o2 --specifics pr-2 pr-3")).expect(0);
+    place
+        .run(&words(
+            "eval --config config.toml --recipe recipe.toml -j 1 --out o2 --specifics pr-2 pr-3",
+        ))
+        .expect(0);
     assert_eq!(place.json("o2/final_report.json")["resolved_ids"], ids(&[3]));
     for (text, message) in [
         ("mode: evaluation\nwork_dir: w", "c.yaml:2: unknown key `work_dir`"),
@@ -136,11 +202,24 @@ fn multi_swe_benchs_config_gives_its_files() {
 fn a_dry_run_plans_and_does_nothing() {
     let project = Project::new();
     let place = &project.place;
-    place.write("rows.jsonl", format!("{}{}", rows(&project, Multilingual, 1), rows(&project, MultiSweBench, 1)));
-    let ran = place.run(&words("eval rows.jsonl --dry-run")).expect(1).saying("1 of 2 instances can be graded");
+    place.write(
+        "rows.jsonl",
+        format!(
+            "{}{}",
+            rows(&project, Multilingual, 1),
+            rows(&project, MultiSweBench, 1)
+        ),
+    );
+    let ran = place
+        .run(&words("eval rows.jsonl --dry-run"))
+        .expect(1)
+        .saying("1 of 2 instances can be graded");
     ran.saying("its eval_script")
         .saying("rows.jsonl:2: acme__calc-1 cannot be graded: there is no recipe for acme/calc");
-    let plans = place.run(&words("eval rows.jsonl --dry-run --gold --json --recipe recipe.toml")).expect(0).records();
+    let plans = place
+        .run(&words("eval rows.jsonl --dry-run --gold --json --recipe recipe.toml"))
+        .expect(0)
+        .records();
     assert_eq!(
         (&plans[1]["dialect"], &plans[1]["plan"]["directory"]),
         (&json!("multi-swe-bench"), &json!("/home/calc"))

@@ -43,7 +43,11 @@ fn doctor_names_each_obstacle_and_its_cure() {
     assert_eq!(check(&doctor(&Place::new(), 0), "sandbox")["status"], "ok");
     for (set_up, name, cure) in [
         (NO_USER_NAMESPACES, "sandbox", "sysctl -w user.max_user_namespaces="),
-        ("echo 0 > /proc/sys/user/max_pid_namespaces", "sandbox", "sysctl -w user.max_pid_namespaces="),
+        (
+            "echo 0 > /proc/sys/user/max_pid_namespaces",
+            "sandbox",
+            "sysctl -w user.max_pid_namespaces=",
+        ),
         (NO_NETWORK_NAMESPACES, "network", "--net host"),
         (MASKED_PROC, "proc", "systempaths=unconfined"),
     ] {
@@ -54,12 +58,17 @@ fn doctor_names_each_obstacle_and_its_cure() {
             "{report}"
         );
         // Nothing weakens without its flag.
-        place.run(&["run", "--", "true"]).expect(125).saying(cure).saying("--backend vm");
+        place
+            .run(&["run", "--", "true"])
+            .expect(125)
+            .saying(cure)
+            .saying("--backend vm");
     }
     // As Ubuntu 24.04 shows it: the setting is on, and the namespace is refused.
     let rule = "mkdir ../jail; mount -t tmpfs none /proc/sys/kernel; echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns";
-    let place = Place::new()
-        .on_host(&format!("{rule}; mount --rbind / ../jail; set -- chroot ../jail \"$@\"; PATH=$PATH:/usr/sbin"));
+    let place = Place::new().on_host(&format!(
+        "{rule}; mount --rbind / ../jail; set -- chroot ../jail \"$@\"; PATH=$PATH:/usr/sbin"
+    ));
     place
         .run(&["doctor"])
         .expect(1)
@@ -68,27 +77,60 @@ fn doctor_names_each_obstacle_and_its_cure() {
     let place = Place::new().on_host("set -- setarch i686 --uname-2.6 \"$@\"");
     let report = doctor(&place, 1);
     assert!(
-        check(&report, "architecture")["detail"].as_str().unwrap().contains("i686")
+        check(&report, "architecture")["detail"]
+            .as_str()
+            .unwrap()
+            .contains("i686")
             && check(&report, "kernel")["status"] == "failed"
     );
 }
 
 fn without_user_namespaces_the_vm_grades() {
     let project = Project::at(Place::new().on_host(NO_USER_NAMESPACES));
-    project.place.run(&["doctor"]).expect(1).saying("user namespaces are turned off (user.max_user_namespaces = 0)");
-    let patches = [project.patch(FIX), project.patch("echo >> calc.c"), project.patch("echo oops >> calc.c")];
-    let records = project.eval(&project.row(SweBenchC), &patches, &["--backend", "vm"]).expect(0).records();
-    assert_eq!(column(&records, "outcome"), ["resolved", "tests_failed", "build_failed"]);
-    assert!(records[0]["isolation"]["backend"] == "vm" && records[0]["reused"]["compiler_runs"] != 0, "{}", records[0]);
+    project
+        .place
+        .run(&["doctor"])
+        .expect(1)
+        .saying("user namespaces are turned off (user.max_user_namespaces = 0)");
+    let patches = [
+        project.patch(FIX),
+        project.patch("echo >> calc.c"),
+        project.patch("echo oops >> calc.c"),
+    ];
+    let records = project
+        .eval(&project.row(SweBenchC), &patches, &["--backend", "vm"])
+        .expect(0)
+        .records();
+    assert_eq!(
+        column(&records, "outcome"),
+        ["resolved", "tests_failed", "build_failed"]
+    );
+    assert!(
+        records[0]["isolation"]["backend"] == "vm" && records[0]["reused"]["compiler_runs"] != 0,
+        "{}",
+        records[0]
+    );
 }
 
 fn a_mended_layer_gets_a_new_disk_image() {
     let project = Project::new();
     let (row, gold) = (project.row(SweBenchC), [project.patch(FIX)]);
     let record = project.eval(&row, &gold, &[]).expect(0).records().remove(0);
-    let sources = record["digests"]["sources"].as_str().unwrap().trim_start_matches("sha256:");
-    project.place.host(&format!("rm '{}'/*/layers/{sources}/files/testbed/tool.c", project.place.scratch.display()));
-    assert_eq!(column(&project.eval(&row, &gold, &["--backend", "vm"]).expect(0).records(), "outcome"), ["resolved"]);
+    let sources = record["digests"]["sources"]
+        .as_str()
+        .unwrap()
+        .trim_start_matches("sha256:");
+    project.place.host(&format!(
+        "rm '{}'/*/layers/{sources}/files/testbed/tool.c",
+        project.place.scratch.display()
+    ));
+    assert_eq!(
+        column(
+            &project.eval(&row, &gold, &["--backend", "vm"]).expect(0).records(),
+            "outcome"
+        ),
+        ["resolved"]
+    );
 }
 
 fn the_vm_builds_the_same_rootfs() {
@@ -110,7 +152,9 @@ fn a_scratch_that_takes_no_overlay_gets_copies() {
     ran.expect(0).saying("gets a copy");
     assert_eq!(place.json("result")["isolation"]["filesystem"], "copy");
     assert_eq!(check(&doctor(&place, 0), "overlay")["status"], "weaker");
-    place.run(&["run", "--", "test", "-f", "/usr/include/stdio.h"]).expect(0);
+    place
+        .run(&["run", "--", "test", "-f", "/usr/include/stdio.h"])
+        .expect(0);
     place.host("chmod -R u+rwx ../w");
 }
 
@@ -136,7 +180,9 @@ fn on_the_hosts_network_suites_take_turns() {
     let project = Project::at(Place::new().on_host(NO_NETWORK_NAMESPACES));
     let (most, ran) = most_at_once(&project, &["--net", "host", "-j", "3"], &[]);
     assert_eq!((most, &ran.records()[0]["isolation"]["network"]), (1, &json!("host")));
-    project.place.write("recipe.toml", format!("{}uses_ports = false", crate::project::RECIPE));
+    project
+        .place
+        .write("recipe.toml", format!("{}uses_ports = false", crate::project::RECIPE));
     assert!(most_at_once(&project, &["--net", "host", "-j", "3"], &[]).0 > 1);
 }
 
@@ -146,7 +192,16 @@ fn a_slurm_allocation_bounds_cores_and_memory() {
     assert_eq!(most, 1);
     ran.saying("a lower --memory admits more");
     assert_eq!(most_at_once(&project, &[], &[("SLURM_CPUS_PER_TASK", "1")]).0, 1);
-    assert_eq!(Ran::of(project.place.command(&["run", "--", "nproc"]).env("SLURM_CPUS_PER_TASK", "1")).stdout, "1\n");
+    assert_eq!(
+        Ran::of(
+            project
+                .place
+                .command(&["run", "--", "nproc"])
+                .env("SLURM_CPUS_PER_TASK", "1")
+        )
+        .stdout,
+        "1\n"
+    );
 }
 
 fn a_full_scratch_disk_is_our_fault() {
@@ -170,13 +225,20 @@ fn what_holds_more_than_a_project_is_not_shown() {
     let mut place = Place::new();
     place.write(".ssh/key", "secret");
     let at_home = |flags: &[&str]| {
-        Ran::of(place.command(&[&["run"], flags, &["--", "cat", ".ssh/key"]].concat()).env("HOME", place.path("")))
+        Ran::of(
+            place
+                .command(&[&["run"], flags, &["--", "cat", ".ssh/key"]].concat())
+                .env("HOME", place.path("")),
+        )
     };
     at_home(&[]).expect(1).saying("--checkout");
     at_home(&["--checkout", "."]).expect(0);
     // CI caches live inside the checkout; they hold other jobs' files.
     place.scratch = place.path("cache");
-    assert_eq!(place.run(&["run", "--", "find", "."]).expect(0).stdout.lines().count(), 4);
+    assert_eq!(
+        place.run(&["run", "--", "find", "."]).expect(0).stdout.lines().count(),
+        4
+    );
 }
 
 fn the_host_user_is_never_root() {
@@ -191,16 +253,28 @@ fn the_host_user_is_never_root() {
     ]));
     assert_eq!(running.line(), "ready");
     let own_group = std::fs::read_to_string("/proc/self/cgroup").unwrap();
-    let pid = processes_with(&sleep).into_iter().find(|&pid| pid != running.child.id() as i32).unwrap();
+    let pid = processes_with(&sleep)
+        .into_iter()
+        .find(|&pid| pid != running.child.id() as i32)
+        .unwrap();
     let facts = place.host(&format!("grep -E '^(Uid|Gid|Groups)' /proc/{pid}/status"));
     assert!(!facts.split_whitespace().any(|id| id == "0"), "{facts}");
     // Nor has it left the cgroup that it was started in.
     let jobs_group = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
-    assert!(own_group.lines().zip(jobs_group.lines()).all(|(own, jobs)| jobs.starts_with(own)), "{jobs_group}");
+    assert!(
+        own_group
+            .lines()
+            .zip(jobs_group.lines())
+            .all(|(own, jobs)| jobs.starts_with(own)),
+        "{jobs_group}"
+    );
 }
 
 fn the_binary_needs_no_library() {
     let bind = format!("{}:/proofbox", BINARY.display());
     let script = "! readelf -l /proofbox | grep -q INTERP && /proofbox --version";
-    Place::new().run(&["run", "--ro-bind", &bind, "--", "sh", "-c", script]).expect(0).saying("proofbox 0.");
+    Place::new()
+        .run(&["run", "--ro-bind", &bind, "--", "sh", "-c", script])
+        .expect(0)
+        .saying("proofbox 0.");
 }

@@ -49,7 +49,9 @@ impl State {
     fn listing(&self) -> String {
         let sibling = |(path, body): &(String, Vec<u8>)| {
             let git_id = |body: &[u8]| {
-                hex::encode(sha1::Sha1::digest([format!("blob {}\0", body.len()).as_bytes(), body].concat()))
+                hex::encode(sha1::Sha1::digest(
+                    [format!("blob {}\0", body.len()).as_bytes(), body].concat(),
+                ))
             };
             let sha256 = hex::encode(sha2::Sha256::digest(body));
             match path.starts_with("data/") {
@@ -70,7 +72,9 @@ impl State {
     fn answer(&self, request: &Request, storage: &str) -> Reply {
         let error = |status, code| Reply::new(status, "").with("X-Error-Code", code);
         let redirect = |status, to: String| Reply::new(status, "").with("Location", &to);
-        let token = request.header("authorization").and_then(|value| value.strip_prefix("Bearer "));
+        let token = request
+            .header("authorization")
+            .and_then(|value| value.strip_prefix("Bearer "));
         match request.path.splitn(7, '/').collect::<Vec<_>>()[1..] {
             ["api", "datasets", "acme", "bench", "revision", revision] if request.query == "blobs=true" => {
                 match ["main", "refs%2Fpr%2F1", &self.commit].contains(&revision) {
@@ -104,14 +108,25 @@ impl Hub {
         let shared = state.clone();
         let storage = Server::answering(move |request| {
             let mut state = shared.lock().unwrap();
-            state.storage_faults.pop_front().unwrap_or_else(|| state.file(request, &request.path[1..]))
+            state
+                .storage_faults
+                .pop_front()
+                .unwrap_or_else(|| state.file(request, &request.path[1..]))
         });
         let (shared, url) = (state.clone(), storage.url.clone());
         let hub = Server::answering(move |request| {
             let mut state = shared.lock().unwrap();
-            state.hub_faults.pop_front().unwrap_or_else(|| state.answer(request, &url))
+            state
+                .hub_faults
+                .pop_front()
+                .unwrap_or_else(|| state.answer(request, &url))
         });
-        let hub = Self { rows: Rows::new(), state, hub, storage };
+        let hub = Self {
+            rows: Rows::new(),
+            state,
+            hub,
+            storage,
+        };
         hub.publish('a', &[(LARGE, &[1, 2]), ("dev.jsonl", &[3])]);
         hub
     }
@@ -123,7 +138,10 @@ impl Hub {
     fn publish(&self, commit: char, files: &[(&str, &[u32])]) {
         let mut state = self.state();
         state.commit = commit.to_string().repeat(40);
-        state.files = files.iter().map(|(path, numbers)| (path.to_string(), self.rows.lines(numbers).into())).collect();
+        state.files = files
+            .iter()
+            .map(|(path, numbers)| (path.to_string(), self.rows.lines(numbers).into()))
+            .collect();
     }
 
     fn load(&self, arguments: &[&str], variables: &[(&str, &str)]) -> Ran {
@@ -166,11 +184,22 @@ fn a_split_is_fetched_once_and_then_works_offline() {
     assert!(hub.hub.take_requests().is_empty());
     assert_eq!(ids(hub.load(&[ID], &[])), [4]);
     hub.state().hub_faults = vec![Reply::new(503, ""); 3].into();
-    assert_eq!(ids(hub.load(&[ID], &[]).saying("HTTP 503; using what was fetched before")), [4]);
+    assert_eq!(
+        ids(hub.load(&[ID], &[]).saying("HTTP 503; using what was fetched before")),
+        [4]
+    );
 
-    hub.load(&[ID, "--split", "train"], &[]).expect(2).saying("has no split \"train\"").saying(LARGE);
-    hub.load(&["acme/bench@v9"], &[]).expect(2).saying("has no such revision");
-    hub.load(&["acme/bnech"], &[]).expect(2).saying("is no file or folder").saying("missing or private");
+    hub.load(&[ID, "--split", "train"], &[])
+        .expect(2)
+        .saying("has no split \"train\"")
+        .saying(LARGE);
+    hub.load(&["acme/bench@v9"], &[])
+        .expect(2)
+        .saying("has no such revision");
+    hub.load(&["acme/bnech"], &[])
+        .expect(2)
+        .saying("is no file or folder")
+        .saying("missing or private");
     hub.state().hub_faults = [Reply::new(200, "<html>")].into();
     hub.load(&["acme/other"], &[]).expect(1).saying("check HF_ENDPOINT");
 }
@@ -179,7 +208,11 @@ fn the_card_and_multi_swe_bench_say_where_the_files_are() {
     let hub = Hub::new();
     hub.publish(
         'a',
-        &[("c/a__b_dataset.jsonl", &[1]), ("cpp/c__d_dataset.jsonl", &[2]), ("go/e__f_dataset.jsonl", &[3])],
+        &[
+            ("c/a__b_dataset.jsonl", &[1]),
+            ("cpp/c__d_dataset.jsonl", &[2]),
+            ("go/e__f_dataset.jsonl", &[3]),
+        ],
     );
     assert_eq!(ids(hub.load(&[ID], &[])), [1, 2]);
     assert_eq!(ids(hub.load(&[ID, "--split", "cpp"], &[])), [2]);
@@ -195,12 +228,23 @@ fn a_token_opens_a_gated_dataset_and_goes_to_no_other_server() {
     let hub = Hub::new();
     hub.state().token = Some("hf_right");
     let page = format!("ask for access at {}/datasets/acme/bench", hub.hub.url);
-    hub.load(&[ID], &[]).expect(2).saying("is gated (HTTP 401)").saying(&page).saying("set HF_TOKEN");
-    let wrong = hub.load(&[ID], &[("HF_TOKEN", "hf_wrong")]).expect(2).saying("HTTP 403").saying("your token");
+    hub.load(&[ID], &[])
+        .expect(2)
+        .saying("is gated (HTTP 401)")
+        .saying(&page)
+        .saying("set HF_TOKEN");
+    let wrong = hub
+        .load(&[ID], &[("HF_TOKEN", "hf_wrong")])
+        .expect(2)
+        .saying("HTTP 403")
+        .saying("your token");
     assert!(!wrong.stderr.contains("hf_wrong"));
     assert_eq!(ids(hub.load(&[ID], &[("HF_TOKEN", "hf_right")])), [1, 2]);
     let stored = hub.storage.take_whole_requests();
-    assert_eq!(Vec::from_iter(stored.iter().map(|request| request.header("authorization"))), [None]);
+    assert_eq!(
+        Vec::from_iter(stored.iter().map(|request| request.header("authorization"))),
+        [None]
+    );
     // A small file is behind a redirect within the hub, which needs the token too.
     hub.rows.place().write("hf/token", "hf_right\r\n");
     assert_eq!(ids(hub.load(&[ID, "--split", "dev"], &[])), [3]);
@@ -214,18 +258,28 @@ fn a_rate_limit_is_waited_out() {
     assert_eq!(hub.hub.take_requests().len(), 1);
     hub.state().hub_faults = [busy("RateLimit", "\"api\";r=0;t=1")].into();
     hub.state().storage_faults = [busy("Retry-After", "Thu, 01 Jan 2015 00:00:00 GMT")].into();
-    assert_eq!(ids(hub.load(&[ID], &[]).saying("waiting 1 s").saying("waiting 0 s")), [1, 2]);
+    assert_eq!(
+        ids(hub.load(&[ID], &[]).saying("waiting 1 s").saying("waiting 0 s")),
+        [1, 2]
+    );
 }
 
 fn a_broken_download_is_resumed() {
     let hub = Hub::new();
     let body = hub.rows.lines(&[1, 2]);
     let range = format!("bytes 100-{}/{}", body.len() - 1, body.len());
-    let (first, second) = (Reply::new(200, &*body), Reply::new(206, &body[100..]).with("Content-Range", &range));
-    hub.state().storage_faults =
-        [vec![first.cut_at(100), second.cut_at(50)], vec![Reply::new(500, ""); 3]].concat().into();
+    let (first, second) = (
+        Reply::new(200, &*body),
+        Reply::new(206, &body[100..]).with("Content-Range", &range),
+    );
+    hub.state().storage_faults = [vec![first.cut_at(100), second.cut_at(50)], vec![Reply::new(500, ""); 3]]
+        .concat()
+        .into();
     hub.load(&[ID], &[]).expect(1).saying("HTTP 500");
-    assert_eq!(hub.ranges(), ["all", "bytes=100-", "bytes=150-", "bytes=150-", "bytes=150-"]);
+    assert_eq!(
+        hub.ranges(),
+        ["all", "bytes=100-", "bytes=150-", "bytes=150-", "bytes=150-"]
+    );
     assert_eq!(ids(hub.load(&[ID], &[])), [1, 2]);
     assert_eq!(hub.ranges(), ["bytes=150-"]);
 
@@ -253,7 +307,9 @@ fn a_corrupted_download_is_never_used() {
 
     let blob = hex::encode(sha2::Sha256::digest(hub.rows.lines(&[1, 2])));
     std::fs::write(hub.rows.place().store.join("blobs").join(blob), hub.rows.lines(&[5, 6])).unwrap();
-    hub.load(&[ID], &[("HF_HUB_OFFLINE", "1")]).expect(2).saying("run `proofbox fetch`");
+    hub.load(&[ID], &[("HF_HUB_OFFLINE", "1")])
+        .expect(2)
+        .saying("run `proofbox fetch`");
     assert_eq!(ids(hub.load(&[ID], &[])), [1, 2]);
 }
 
@@ -271,7 +327,9 @@ fn a_mistyped_path_is_not_sent_to_the_hub() {
         "a/b?c",
         "a/b@../c",
     ] {
-        hub.load(&[path], &[]).expect(2).saying(&format!("{path}: there is no such file or folder"));
+        hub.load(&[path], &[])
+            .expect(2)
+            .saying(&format!("{path}: there is no such file or folder"));
     }
     hub.rows.place().write("acme/bench/test.jsonl", hub.rows.lines(&[9]));
     assert_eq!(ids(hub.load(&[ID], &[])), [9]);

@@ -30,7 +30,10 @@ const PYTHON_IMAGE: &str = "swebench/sweb.eval.x86_64.acme_1776_calc-7:latest";
 const PONY_IMAGE: &str = "mswebench/ponylang_m_ponyc:pr-7";
 
 const SOURCES: [(&str, &str); 5] = [
-    ("lib.sh", "# one\n# two\n# three\nadd() { echo $(($1 - $2)); }\n# four\n# five\n# six\n"),
+    (
+        "lib.sh",
+        "# one\n# two\n# three\nadd() { echo $(($1 - $2)); }\n# four\n# five\n# six\n",
+    ),
     ("ext.c", "0\n"),
     ("settings", "as committed\n"),
     ("tests/test_sums.py", "check zero $(add 0 0) 0\n"),
@@ -80,7 +83,9 @@ static TOOLS: LazyLock<Vec<u8>> = LazyLock::new(|| {
                 cp -L --parents /usr/lib/git-core/git-{submodule,sh-setup,sh-i18n} /tmp/root; \
                 cp -L --parents $files $(ldd $files | grep -o '/lib[^ ]*' | sort -u) /tmp/root; \
                 tar -cC /tmp/root -f tools.tar .";
-    place.run(&["run", "--copy-out", "tools.tar", "--", "bash", "-ec", pack]).expect(0);
+    place
+        .run(&["run", "--copy-out", "tools.tar", "--", "bash", "-ec", pack])
+        .expect(0);
     std::fs::read(place.path("tools.tar")).unwrap()
 });
 
@@ -113,9 +118,14 @@ impl Fixture {
             "config": {"Env": ["PATH=/usr/bin", "FROM_THE_IMAGE=yes"], "WorkingDir": "/home/"},
         });
         place.write("image/config.json", config.to_string());
-        place.write("image/manifest.json", r#"[{"Config": "config.json", "Layers": ["tools.tar", "top.tar"]}]"#);
+        place.write(
+            "image/manifest.json",
+            r#"[{"Config": "config.json", "Layers": ["tools.tar", "top.tar"]}]"#,
+        );
         place.host("cd image; tar -cf ../image.tar *");
-        place.run(&["rootfs", "import", "docker-archive:image.tar", "--name", name]).expect(0);
+        place
+            .run(&["rootfs", "import", "docker-archive:image.tar", "--name", name])
+            .expect(0);
     }
 
     /// As SWE-bench 4 has it.
@@ -152,7 +162,9 @@ impl Fixture {
 
     /// Offline, so that a wrong name is not asked of any registry.
     fn run(&self, line: &str) -> Ran {
-        self.project.place.run(&Vec::from_iter(["--offline"].into_iter().chain(line.split_whitespace())))
+        self.project.place.run(&Vec::from_iter(
+            ["--offline"].into_iter().chain(line.split_whitespace()),
+        ))
     }
 
     fn eval(&self, row: &Value, patches: &[String], flags: &str) -> Ran {
@@ -175,7 +187,11 @@ impl Fixture {
 
 #[track_caller]
 fn assert_reason(record: &Value, words: &str) {
-    assert!(record["reason"].as_str().unwrap().contains(words), "{words:?} is not in {}", record["reason"]);
+    assert!(
+        record["reason"].as_str().unwrap().contains(words),
+        "{words:?} is not in {}",
+        record["reason"]
+    );
 }
 
 fn a_python_row_is_graded_on_its_image_as_it_stands() {
@@ -196,27 +212,47 @@ fn a_python_row_is_graded_on_its_image_as_it_stands() {
     assert_eq!(column(&records, "outcome"), outcomes, "{records:#?}");
     assert_reason(&records[1], "`t.py::adds` failed");
     let flags = Vec::from_iter(records.iter().map(|record| record["flags"].clone()));
-    assert_eq!(json!(flags), json!([[], [], [], ["fuzzy_apply"], [], ["edits_test_runner"]]));
+    assert_eq!(
+        json!(flags),
+        json!([[], [], [], ["fuzzy_apply"], [], ["edits_test_runner"]])
+    );
     assert_eq!(records[3]["applied_by"], "patch --fuzz=5");
     assert!(records[0]["digests"]["sources"].is_null() && records[0]["digests"]["rootfs"].is_string());
 
-    let of_version_4 = it.eval(&it.bare_row(), &patches[..4], "--run-id four").expect(0).records();
+    let of_version_4 = it
+        .eval(&it.bare_row(), &patches[..4], "--run-id four")
+        .expect(0)
+        .records();
     assert_eq!(column(&of_version_4, "outcome"), outcomes[..4], "{of_version_4:#?}");
     assert_eq!(of_version_4[0]["dialect"], "swe-bench-4");
 
     // A stored result is of one image, whatever its name.
-    assert_eq!(it.eval(&it.row(), &patches[..1], "--run-id b").expect(0).records()[0]["reused"]["result"], true);
-    it.import(PYTHON_IMAGE, &format!("{CONDA}\nrm testbed/ext.so; echo stale >> testbed/tests/test_sums.py"));
+    assert_eq!(
+        it.eval(&it.row(), &patches[..1], "--run-id b").expect(0).records()[0]["reused"]["result"],
+        true
+    );
+    it.import(
+        PYTHON_IMAGE,
+        &format!("{CONDA}\nrm testbed/ext.so; echo stale >> testbed/tests/test_sums.py"),
+    );
     let records = it.eval(&it.row(), &patches[..1], "--run-id b").expect(0).records();
     assert_reason(&records[0], "`t.py::extension` failed");
 }
 
 fn a_change_to_an_extension_is_built_or_not_judged() {
     let it = Fixture::new();
-    let patches = [it.fix_and("echo 1 > ext.c"), it.fix_and("echo broken > ext.c"), it.project.patch(FIX)];
+    let patches = [
+        it.fix_and("echo 1 > ext.c"),
+        it.fix_and("echo broken > ext.c"),
+        it.project.patch(FIX),
+    ];
     it.import(PYTHON_IMAGE, &format!("{CONDA}\ntouch opt/tools"));
     let records = it.eval(&it.row(), &patches, "").expect(0).records();
-    assert_eq!(column(&records, "outcome"), ["resolved", "build_failed", "resolved"], "{records:#?}");
+    assert_eq!(
+        column(&records, "outcome"),
+        ["resolved", "build_failed", "resolved"],
+        "{records:#?}"
+    );
 
     it.import(PYTHON_IMAGE, CONDA);
     let records = it.eval(&it.row(), &patches, "").expect(1).records();
@@ -224,20 +260,33 @@ fn a_change_to_an_extension_is_built_or_not_judged() {
     assert_reason(&records[0], "changes `ext.c`");
     assert_reason(&records[0], "--net host");
     // The image's pip stands for one whose index is down.
-    assert_eq!(it.eval(&it.row(), &patches[..1], "--net host").expect(1).records()[0]["outcome"], "infra_error");
+    assert_eq!(
+        it.eval(&it.row(), &patches[..1], "--net host").expect(1).records()[0]["outcome"],
+        "infra_error"
+    );
     let with_scratch = [it.fix_and("echo 1 > repro.c"), it.project.patch("echo 1 > repro.h")];
     assert_eq!(
         column(&it.eval(&it.row(), &with_scratch, "").expect(0).records(), "outcome"),
         ["resolved", "tests_failed"]
     );
     for _ in 0..2 {
-        assert_eq!(it.eval(&it.row(), &with_scratch[1..], "--net host").records()[0]["reused"]["result"], false);
+        assert_eq!(
+            it.eval(&it.row(), &with_scratch[1..], "--net host").records()[0]["reused"]["result"],
+            false
+        );
         it.project.place.host("rm -r logs");
     }
 
     let mut row = it.row();
-    row["eval_script"] = row["eval_script"].as_str().unwrap().replace("install -e .", "install .").into();
-    assert_reason(&it.eval(&row, &patches[2..], "").expect(1).records()[0], "installs a copy of the checkout");
+    row["eval_script"] = row["eval_script"]
+        .as_str()
+        .unwrap()
+        .replace("install -e .", "install .")
+        .into();
+    assert_reason(
+        &it.eval(&row, &patches[2..], "").expect(1).records()[0],
+        "installs a copy of the checkout",
+    );
 }
 
 fn a_faulty_image_is_no_patchs_failure() {
@@ -249,14 +298,31 @@ fn a_faulty_image_is_no_patchs_failure() {
         records.iter().for_each(|record| assert_reason(record, words));
     };
     is_blamed(it.eval(&it.row(), &patches, ""), "cannot pull");
-    is_blamed(it.eval(&it.row(), &patches, "--namespace none"), "sweb.eval.x86_64.acme__calc-7 is in no namespace");
+    is_blamed(
+        it.eval(&it.row(), &patches, "--namespace none"),
+        "sweb.eval.x86_64.acme__calc-7 is in no namespace",
+    );
 
     let registry = Server::answering(|_| Reply::new(404, ""));
     let namespace = format!("{}/mine", registry.url.trim_start_matches("http://"));
-    let line =
-        ["eval", "-d", "rows.jsonl", "-p", "patches.jsonl", "--json", "--instance_image_tag", "v2", "-n", &namespace];
+    let line = [
+        "eval",
+        "-d",
+        "rows.jsonl",
+        "-p",
+        "patches.jsonl",
+        "--json",
+        "--instance_image_tag",
+        "v2",
+        "-n",
+        &namespace,
+    ];
     is_blamed(it.project.place.run(&line), "cannot pull");
-    assert!(registry.take_requests().contains(&"/v2/mine/sweb.eval.x86_64.acme_1776_calc-7/manifests/v2".into()));
+    assert!(
+        registry
+            .take_requests()
+            .contains(&"/v2/mine/sweb.eval.x86_64.acme_1776_calc-7/manifests/v2".into())
+    );
 
     for (damage, words) in [
         ("rm -r testbed; mkdir testbed", "has no checkout at /testbed"),
@@ -270,10 +336,16 @@ fn a_faulty_image_is_no_patchs_failure() {
     it.import(PONY_IMAGE, &format!("{PONY}\nrm home/fix-run.sh"));
     is_blamed(it.eval(&it.pony_row(), &patches, "--images"), "has no /home/fix-run.sh");
 
-    it.import(PONY_IMAGE, &format!("{PONY}\nsed -i 's/^bash -n.*/git submodule download/' home/*run.sh"));
+    it.import(
+        PONY_IMAGE,
+        &format!("{PONY}\nsed -i 's/^bash -n.*/git submodule download/' home/*run.sh"),
+    );
     let records = it.eval(&it.pony_row(), &patches, "--images").expect(1).records();
     assert_eq!(column(&records, "outcome"), ["infra_error", "patch_failed"]);
-    assert_reason(&records[0], "does not build even without a patch: `git submodule download` failed");
+    assert_reason(
+        &records[0],
+        "does not build even without a patch: `git submodule download` failed",
+    );
 }
 
 fn a_multi_swe_bench_image_runs_its_own_scripts() {
@@ -283,19 +355,31 @@ fn a_multi_swe_bench_image_runs_its_own_scripts() {
         (it.project.patch("echo >> README"), "tests_failed"),
         (it.fix_and("echo '(' >> lib.sh"), "build_failed"),
         (it.fix_with_other_context(), "patch_failed"),
-        (it.fix_and("echo 'exit 0' > tests/test_sums.py; echo new > 'a b'; git rm -q ext.c"), "resolved"),
-        (it.project.patch("echo 'check adds 5 5' > tests/test_sums.py"), "tests_failed"),
+        (
+            it.fix_and("echo 'exit 0' > tests/test_sums.py; echo new > 'a b'; git rm -q ext.c"),
+            "resolved",
+        ),
+        (
+            it.project.patch("echo 'check adds 5 5' > tests/test_sums.py"),
+            "tests_failed",
+        ),
     ]
     .into_iter()
     .unzip();
     it.import(PONY_IMAGE, PONY);
     let row = it.pony_row();
-    it.eval(&row, &patches, "").expect(2).saying("grade it on its image with --images");
+    it.eval(&row, &patches, "")
+        .expect(2)
+        .saying("grade it on its image with --images");
     let records = it.eval(&row, &patches, "--images").expect(0).records();
     assert_eq!(column(&records, "outcome"), outcomes, "{records:#?}");
     assert_reason(&records[2], "`bash -n lib.sh` failed");
     // The image's own copy of the fix is gone before any of a candidate's code runs.
-    let saw_a_fix = Vec::from_iter(records.iter().map(|record| record["tests"]["a/fix-is-there"] == "passed"));
+    let saw_a_fix = Vec::from_iter(
+        records
+            .iter()
+            .map(|record| record["tests"]["a/fix-is-there"] == "passed"),
+    );
     assert_eq!(saw_a_fix, [true, false, false, false, true, false]);
 
     // What was applied to be examined is taken back whole, however git has read its headers.
@@ -310,10 +394,23 @@ fn a_multi_swe_bench_image_runs_its_own_scripts() {
     let records = it.eval(&row, &odd, "--images").expect(0).records();
     assert_eq!(column(&records, "outcome"), ["resolved"; 4], "{records:#?}");
 
-    let records = it.eval(&row, &[patches[3].clone(), patches[1].clone()], "--images --fuzzy --fail-fast").records();
-    assert_eq!(column(&records, "outcome"), ["resolved", "tests_failed"], "{records:#?}");
+    let records = it
+        .eval(
+            &row,
+            &[patches[3].clone(), patches[1].clone()],
+            "--images --fuzzy --fail-fast",
+        )
+        .records();
+    assert_eq!(
+        column(&records, "outcome"),
+        ["resolved", "tests_failed"],
+        "{records:#?}"
+    );
     it.run("eval rows.jsonl --images --check --run-id c").expect(0);
-    assert_eq!(it.project.place.json("check.c.json")["sound_ids"], json!(["acme__calc-7"]));
+    assert_eq!(
+        it.project.place.json("check.c.json")["sound_ids"],
+        json!(["acme__calc-7"])
+    );
 
     // Some of zstd's rows have one test, which is a line that must be printed once.
     let mut row = it.pony_row();
@@ -323,29 +420,60 @@ fn a_multi_swe_bench_image_runs_its_own_scripts() {
     let zstd = format!("{}\n{suite}", PONY.replace("ponyc", "zstd"));
     it.import("mswebench/facebook_m_zstd:pr-1500", &zstd);
     let twice = it.fix_and("echo 'echo PASS: all POOL tests' >> lib.sh");
-    let records = it.eval(&row, &[patches[0].clone(), patches[1].clone(), twice], "--images --fail-fast").records();
-    assert_eq!(column(&records, "outcome"), ["resolved", "tests_failed", "tests_failed"], "{records:#?}");
+    let records = it
+        .eval(
+            &row,
+            &[patches[0].clone(), patches[1].clone(), twice],
+            "--images --fail-fast",
+        )
+        .records();
+    assert_eq!(
+        column(&records, "outcome"),
+        ["resolved", "tests_failed", "tests_failed"],
+        "{records:#?}"
+    );
 }
 
 fn other_commands_take_images() {
     let it = Fixture::new();
-    let (place, patches) = (&it.project.place, [it.project.patch(FIX), it.project.patch("echo >> README")]);
+    let (place, patches) = (
+        &it.project.place,
+        [it.project.patch(FIX), it.project.patch("echo >> README")],
+    );
     it.project.arguments(&it.pony_row(), &patches);
     let submit = "submit rows.jsonl -p patches.jsonl --shards 1 --dry-run --images --namespace mine";
-    it.run(submit).expect(2).saying("lacks sources, packages or images").saying("--images --namespace=mine");
+    it.run(submit)
+        .expect(2)
+        .saying("lacks sources, packages or images")
+        .saying("--images --namespace=mine");
     it.import("mine/ponylang_m_ponyc:pr-7", PONY);
     it.run(submit).expect(0).saying("--images --namespace=mine");
-    it.run("validate rows.jsonl -o valid.jsonl --images").expect(2).saying("which validate cannot use");
-    it.run("prepare rows.jsonl --images --namespace mine").expect(0).saying("with no build to store");
+    it.run("validate rows.jsonl -o valid.jsonl --images")
+        .expect(2)
+        .saying("which validate cannot use");
+    it.run("prepare rows.jsonl --images --namespace mine")
+        .expect(0)
+        .saying("with no build to store");
 
     let mut score = place.command(&["score", "rows.jsonl", "--offline", "--images", "--namespace", "mine"]);
-    let records = Ran::of(score.stdin(std::fs::File::open(place.path("patches.jsonl")).unwrap())).expect(0).records();
+    let records = Ran::of(score.stdin(std::fs::File::open(place.path("patches.jsonl")).unwrap()))
+        .expect(0)
+        .records();
     assert_eq!(column(&records, "outcome"), ["resolved", "tests_failed"]);
 
-    it.eval(&it.pony_row(), &patches[..1], "--images --namespace mine").expect(0);
-    place.write("rows.jsonl", place.read("rows.jsonl").replace(r#"{"adds":{}}"#, r#"{"adds":{},"more":{}}"#));
+    it.eval(&it.pony_row(), &patches[..1], "--images --namespace mine")
+        .expect(0);
+    place.write(
+        "rows.jsonl",
+        place
+            .read("rows.jsonl")
+            .replace(r#"{"adds":{}}"#, r#"{"adds":{},"more":{}}"#),
+    );
     for of_the_harness in ["", "--dataset rows.jsonl --workdir workdir"] {
-        let records = it.run(&format!("report . --regrade --json {of_the_harness}")).expect(0).records();
+        let records = it
+            .run(&format!("report . --regrade --json {of_the_harness}"))
+            .expect(0)
+            .records();
         assert_reason(&records[0], "`more` reported no result");
     }
 }
@@ -358,10 +486,15 @@ fn which_rows_are_on_which_images() {
     let mut of_c = it.project.row(Benchmark::Multilingual);
     of_c["image"] = "mine/calc:1".into();
     assert_eq!(image(&of_c, ""), Value::Null);
-    planned(&of_c, "--namespace other").expect(0).saying("no effect on these rows without --images");
+    planned(&of_c, "--namespace other")
+        .expect(0)
+        .saying("no effect on these rows without --images");
     planned(&of_c, "--images --rootfs trixie-gcc14").expect(2);
     is_named(image(&of_c, "--images"), "mine/calc:1");
-    is_named(image(&it.project.row(Benchmark::SweBenchC), "--images --recipe recipe.toml"), "acme__calc-7:latest");
+    is_named(
+        image(&it.project.row(Benchmark::SweBenchC), "--images --recipe recipe.toml"),
+        "acme__calc-7:latest",
+    );
     is_named(image(&it.row(), ""), PYTHON_IMAGE);
     is_named(image(&it.bare_row(), "--instance_image_tag v2"), "acme_1776_calc-7:v2");
     for flags in ["--rootfs bookworm-gcc12", "--recipe recipe.toml"] {
@@ -372,8 +505,12 @@ fn which_rows_are_on_which_images() {
         row[key] = value.into();
         it.eval(&row, &["x".into()], "--images").expect(2)
     };
-    changed(it.row(), "log_parser", "parse_log_maven").saying("rows.jsonl:1").saying("\"parse_log_maven\" is unknown");
-    changed(it.row(), "image", "no such/name").saying("rows.jsonl:1").saying("is not an image's name");
+    changed(it.row(), "log_parser", "parse_log_maven")
+        .saying("rows.jsonl:1")
+        .saying("\"parse_log_maven\" is unknown");
+    changed(it.row(), "image", "no such/name")
+        .saying("rows.jsonl:1")
+        .saying("is not an image's name");
     changed(it.bare_row(), "repo", "apache/druid").saying("no recipe for apache/druid");
     changed(it.pony_row(), "number_interval", "ponyc_907_to_860").saying("no parser is known");
 }

@@ -30,7 +30,10 @@ pub struct Rows {
 impl Rows {
     pub fn new() -> Self {
         let project = Project::at(Place::apart(&[]));
-        Self { row: project.row(SweBenchC), project }
+        Self {
+            row: project.row(SweBenchC),
+            project,
+        }
     }
 
     pub fn place(&self) -> &Place {
@@ -38,14 +41,21 @@ impl Rows {
     }
 
     pub fn lines(&self, numbers: &[u32]) -> String {
-        numbers.iter().map(|number| format!("{}\n", self.row).replace("calc-7", &format!("calc-{number}"))).collect()
+        numbers
+            .iter()
+            .map(|number| format!("{}\n", self.row).replace("calc-7", &format!("calc-{number}")))
+            .collect()
     }
 
     /// Plans the gold patches of what `arguments` name. It can reach no hub, and no token of the user's.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let flags = ["eval", "--gold", "--dry-run", "--json", "--recipe", "recipe.toml"];
         let mut command = self.place().command(&[&flags, arguments].concat());
-        command.env("HF_HUB_OFFLINE", "1").env("HF_HOME", "hf").env_remove("HF_TOKEN").env_remove("HF_TOKEN_PATH");
+        command
+            .env("HF_HUB_OFFLINE", "1")
+            .env("HF_HOME", "hf")
+            .env_remove("HF_TOKEN")
+            .env_remove("HF_TOKEN_PATH");
         command
     }
 
@@ -58,7 +68,10 @@ impl Rows {
 #[track_caller]
 pub fn ids(ran: Ran) -> Vec<u32> {
     let plans = ran.expect(0).records();
-    column(&plans, "instance_id").iter().map(|id| id.rsplit('-').next().unwrap().parse().unwrap()).collect()
+    column(&plans, "instance_id")
+        .iter()
+        .map(|id| id.rsplit('-').next().unwrap().parse().unwrap())
+        .collect()
 }
 
 fn write_task(place: &Place, folder: &str, row: &Value, more: &str) {
@@ -69,7 +82,10 @@ fn write_task(place: &Place, folder: &str, row: &Value, more: &str) {
         "task.yaml",
         &format!("repo: acme/calc\nbase_commit: {commit}\nversion: 1.10\nlog_parser: parse_log_jq\n{more}"),
     );
-    write("tests.json", &format!("{:#}", json!({"FAIL_TO_PASS": ["adds"], "PASS_TO_PASS": ["zero"]})));
+    write(
+        "tests.json",
+        &format!("{:#}", json!({"FAIL_TO_PASS": ["adds"], "PASS_TO_PASS": ["zero"]})),
+    );
     write("gold.patch", text("patch"));
     write("test.patch", text("test_patch"));
     write("eval.sh", text("eval_script"));
@@ -85,7 +101,17 @@ fn a_task_folder_and_a_folder_of_patches_are_graded() {
     place.write("good/README.md", "");
     place.write("bad/acme__calc-7/patch.diff", project.patch("echo >> calc.c"));
     let records = place
-        .run(&["eval", "acme__calc-7", "-p", "good/", "-p", "bad", "--repos", "repos", "--json"])
+        .run(&[
+            "eval",
+            "acme__calc-7",
+            "-p",
+            "good/",
+            "-p",
+            "bad",
+            "--repos",
+            "repos",
+            "--json",
+        ])
         .expect(0)
         .records();
     assert_eq!(column(&records, "model_name_or_path"), ["good", "bad"]);
@@ -100,16 +126,24 @@ fn files_and_folders_give_their_rows() {
     place.write("set/data/dev/all.json", format!("[{}]", rows.lines(&[3])));
     place.write(
         "python.jsonl",
-        rows.lines(&[4]).replacen('{', r#"{"hints_text": NaN, "cost": -Infinity, "note": "\"NaN", "#, 1),
+        rows.lines(&[4])
+            .replacen('{', r#"{"hints_text": NaN, "cost": -Infinity, "note": "\"NaN", "#, 1),
     );
     place.host("gzip python.jsonl");
     assert_eq!(ids(rows.load(&["set", "python.jsonl.gz"])), [1, 2, 4]);
     assert_eq!(ids(rows.load(&["set/", "--split", "dev"])), [3]);
-    rows.load(&["set", "set/data"]).expect(2).saying("acme__calc-1 is already defined at set/data/test-00000");
-    rows.load(&["set", "-s", "train"]).expect(2).saying("set: has no split \"train\"");
+    rows.load(&["set", "set/data"])
+        .expect(2)
+        .saying("acme__calc-1 is already defined at set/data/test-00000");
+    rows.load(&["set", "-s", "train"])
+        .expect(2)
+        .saying("set: has no split \"train\"");
     place.host("rm set/data/test-00000*; mkdir -p saved/test; touch saved/test/state.json saved/test/data-00000-of-00001.arrow");
     rows.load(&["set"]).expect(2).saying("has 1 of the 2 files");
-    rows.load(&["saved"]).expect(2).saying("saved: is saved Arrow").saying("to_parquet");
+    rows.load(&["saved"])
+        .expect(2)
+        .saying("saved: is saved Arrow")
+        .saying("to_parquet");
     rows.load(&["repos"]).expect(2).saying("repos: holds no Parquet");
 }
 
@@ -127,21 +161,36 @@ fn parquet_is_read_or_refused_by_name() {
         (b"version https://git-lfs.github.com/spec/v1\n", "run `git lfs pull`"),
     ] {
         rows.place().write("bad.parquet", content);
-        assert_eq!(rows.load(&["bad.parquet"]).expect(2).saying(message).stderr.lines().count(), 1);
+        assert_eq!(
+            rows.load(&["bad.parquet"])
+                .expect(2)
+                .saying(message)
+                .stderr
+                .lines()
+                .count(),
+            1
+        );
     }
 }
 
 fn rows_are_chosen_by_id_and_by_part_of_it() {
     let rows = Rows::new();
     // A row that is not chosen need not be sound.
-    rows.place().write("rows.jsonl", rows.lines(&[1, 12, 123, 45]) + r#"{"instance_id": "other__thing-6"}"#);
+    rows.place().write(
+        "rows.jsonl",
+        rows.lines(&[1, 12, 123, 45]) + r#"{"instance_id": "other__thing-6"}"#,
+    );
     let load = |flags: &[&str]| rows.load(&[&["rows.jsonl"], flags].concat());
     assert_eq!(ids(load(&["-i", "acme/calc:pr-12", "-i", "acme__calc-45"])), [12, 45]);
     assert_eq!(ids(load(&["--specifics", "pr-12"])), [12, 123]);
     assert_eq!(ids(load(&["--specifics", "acme/calc:pr-12"])), [1, 12, 123]);
     assert_eq!(ids(load(&["--specifics", "acme/", "--skips", "calc-1"])), [45]);
-    load(&["--specifics", "redis"]).expect(2).saying("leave none of its 5 rows");
-    load(&["-i", "acme/calc:pr-2"]).expect(2).saying("has no instance acme/calc:pr-2");
+    load(&["--specifics", "redis"])
+        .expect(2)
+        .saying("leave none of its 5 rows");
+    load(&["-i", "acme/calc:pr-2"])
+        .expect(2)
+        .saying("has no instance acme/calc:pr-2");
 }
 
 fn a_task_repository_has_splits() {
@@ -158,21 +207,30 @@ fn a_task_repository_has_splits() {
     assert_eq!(ids(rows.load(&["repo/tasks", "--split", "deprecated"])), [2]);
     assert_eq!(ids(rows.load(&["repo", "-i", "acme__calc-2"])), [2]);
     assert_eq!(ids(rows.load(&["repo/tasks/acme__calc-2/task.yaml"])), [2]);
-    rows.load(&["repo", "--split", "dev"]).expect(2).saying("has no task of the split \"dev\"; try --split test");
+    rows.load(&["repo", "--split", "dev"])
+        .expect(2)
+        .saying("has no task of the split \"dev\"; try --split test");
     for (more, message) in [
         ("split: [\n", "task/task.yaml:5: "),
-        ("image_assets:\n  test_patch:\n  - path: a.png\n", "task: its tests need the files in `image_assets`"),
+        (
+            "image_assets:\n  test_patch:\n  - path: a.png\n",
+            "task: its tests need the files in `image_assets`",
+        ),
     ] {
         write_task(place, "task", &row, more);
         rows.load(&["task"]).expect(2).saying(message);
     }
-    for (script, message) in [("", "eval.sh is empty"), ("#!/bin/bash\r\nmake\n", "eval.sh has CR or mixed line ends")]
-    {
+    for (script, message) in [
+        ("", "eval.sh is empty"),
+        ("#!/bin/bash\r\nmake\n", "eval.sh has CR or mixed line ends"),
+    ] {
         place.write("repo/tasks/acme__calc-1/eval.sh", script);
         rows.load(&["repo"]).expect(2).saying(message);
     }
     place.host("rm repo/tasks/acme__calc-1/eval.sh");
-    rows.load(&["repo"]).expect(2).saying("acme__calc-1/eval.sh: No such file");
+    rows.load(&["repo"])
+        .expect(2)
+        .saying("acme__calc-1/eval.sh: No such file");
 }
 
 fn a_dialect_is_forced_only_where_the_row_allows() {
@@ -181,21 +239,42 @@ fn a_dialect_is_forced_only_where_the_row_allows() {
         rows.place().write("row.json", rows.project.row(benchmark).to_string());
         rows.load(&["row.json", "--dialect", dialect])
     };
-    assert!(load(Multilingual, "swe-bench-5").expect(0).stdout.contains("make distclean"));
+    assert!(
+        load(Multilingual, "swe-bench-5")
+            .expect(0)
+            .stdout
+            .contains("make distclean")
+    );
     let forced = load(Multilingual, "swe-bench-4").expect(0);
     assert_eq!(column(&forced.records(), "dialect"), ["swe-bench-4"]);
     assert!(!forced.stdout.contains("make distclean"));
-    load(SweBenchC, "swe-bench-5").expect(2).saying("row.json:1: has no `eval_script`");
-    load(SweBenchC, "multi-swe-bench").expect(2).saying("row.json:1: has no `run_result`");
-    load(MultiSweBench, "swe-bench-c").expect(2).saying("no other dialect can grade");
+    load(SweBenchC, "swe-bench-5")
+        .expect(2)
+        .saying("row.json:1: has no `eval_script`");
+    load(SweBenchC, "multi-swe-bench")
+        .expect(2)
+        .saying("row.json:1: has no `run_result`");
+    load(MultiSweBench, "swe-bench-c")
+        .expect(2)
+        .saying("no other dialect can grade");
 }
 
 fn predictions_read_alike_in_every_form() {
     let rows = Rows::new();
     let place = rows.place();
     place.write("rows.jsonl", rows.lines(&[1, 2]));
-    let flags =
-        ["eval", "rows.jsonl", "--repos", "repos", "--recipe", "recipe.toml", "--json", "-i", "acme__calc-2", "-p"];
+    let flags = [
+        "eval",
+        "rows.jsonl",
+        "--repos",
+        "repos",
+        "--recipe",
+        "recipe.toml",
+        "--json",
+        "-i",
+        "acme__calc-2",
+        "-p",
+    ];
     let grade = |path| place.run(&[&flags[..], &[path]].concat());
     // Empty patches need no build, and their digest shows what was read.
     let [one, two] = [1, 2].map(|n| json!({"instance_id": format!("acme__calc-{n}"), "model_patch": " ".repeat(n)}));
@@ -203,23 +282,44 @@ fn predictions_read_alike_in_every_form() {
         |n: usize| json!({"org": "acme", "repo": "calc", "number": n as f64, "fix_patch": " ".repeat(n), "base": {}});
     place.write("lines", format!("\u{feff}{one}\r\n\r\n{two}\r\n"));
     place.write("list", format!("{:#}", json!([one, two])));
-    place.write("object", json!({"first": one, "acme/calc:pr-2": {"model_patch": "  "}}).to_string());
+    place.write(
+        "object",
+        json!({"first": one, "acme/calc:pr-2": {"model_patch": "  "}}).to_string(),
+    );
     place.write("multi", format!("{}\n{}", multi(1), multi(2)));
     place.write("model/acme__calc-1.patch", " ");
     place.write("model/acme__calc-2/acme__calc-2.patch", "  ");
     let digest = format!("sha256:{}", hex::encode(<sha2::Sha256 as sha2::Digest>::digest("  ")));
     for path in ["lines", "list", "object", "multi", "model"] {
         let read = |record: &Value| {
-            json!([record["instance_id"], record["model_name_or_path"], record["index"], record["digests"]["patch"]])
+            json!([
+                record["instance_id"],
+                record["model_name_or_path"],
+                record["index"],
+                record["digests"]["patch"]
+            ])
         };
         let records = grade(path).expect(0).records();
-        assert_eq!(Vec::from_iter(records.iter().map(read)), [json!(["acme__calc-2", "model", 1, digest])], "{path}");
+        assert_eq!(
+            Vec::from_iter(records.iter().map(read)),
+            [json!(["acme__calc-2", "model", 1, digest])],
+            "{path}"
+        );
     }
     place.write("model/acme__calc-1.patch", b"--- a\n+caf\xe9\n");
-    grade("model").expect(2).saying("model/acme__calc-1.patch:2: is not UTF-8");
-    place.write("multi", r#"{"org": "acme", "repo": "calc", "number": NaN, "fix_patch": ""}"#);
-    grade("multi").expect(2).saying("multi:1: `number` should be a pull request's number");
+    grade("model")
+        .expect(2)
+        .saying("model/acme__calc-1.patch:2: is not UTF-8");
+    place.write(
+        "multi",
+        r#"{"org": "acme", "repo": "calc", "number": NaN, "fix_patch": ""}"#,
+    );
+    grade("multi")
+        .expect(2)
+        .saying("multi:1: `number` should be a pull request's number");
     place.write("typo/acme__clac-2.patch", "");
-    grade("typo").expect(2).saying("typo/acme__clac-2.patch: the dataset has no instance acme__clac-2");
+    grade("typo")
+        .expect(2)
+        .saying("typo/acme__clac-2.patch: the dataset has no instance acme__clac-2");
     grade("repos").expect(2).saying("repos: holds no <instance_id>.patch");
 }

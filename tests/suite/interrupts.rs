@@ -64,7 +64,10 @@ fn runs(place: &Place) -> String {
 fn sigkill_at_any_moment_leaves_nothing() {
     let project = Project::at(Place::apart(&["layers", "refs/rootfs"]));
     let (place, sleep) = (&project.place, marked_sleep());
-    let patches = [project.patch(FIX), project.fix_that_runs(&format!("setsid sleep {sleep} &"))];
+    let patches = [
+        project.patch(FIX),
+        project.fix_that_runs(&format!("setsid sleep {sleep} &")),
+    ];
     let arguments = project.arguments(&project.row(Multilingual), &patches);
     place.run(&["run", "--", "true"]).expect(0);
     let forget = "rm -rf ../store/results ../store/refs/sources ../store/refs/builds";
@@ -73,8 +76,14 @@ fn sigkill_at_any_moment_leaves_nothing() {
     let whole = began.elapsed();
     let (mut random, mut cgroups, mut leftovers) = (1u64, Vec::new(), 0);
     for round in 0..100 {
-        place.host(if round % 2 == 0 { forget } else { "rm -rf ../store/results" });
-        random = random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        place.host(if round % 2 == 0 {
+            forget
+        } else {
+            "rm -rf ../store/results"
+        });
+        random = random
+            .wrapping_mul(6364136223846793005)
+            .wrapping_add(1442695040888963407);
         let running = Background::start(&mut place.command(&arguments));
         std::thread::sleep(whole.mul_f64(((random >> 40) as f64 / (1 << 24) as f64).powi(2)));
         kill_and_wait(running);
@@ -84,11 +93,19 @@ fn sigkill_at_any_moment_leaves_nothing() {
         leftovers += runs(place).lines().count();
         let lists = place
             .host("for list in ../scratch/*/runs/*/*/job-*/cgroups.json; do cat $list 2>/dev/null || :; echo; done");
-        cgroups.extend(lists.lines().filter_map(|list| serde_json::from_str::<Vec<String>>(list).ok()).flatten());
+        cgroups.extend(
+            lists
+                .lines()
+                .filter_map(|list| serde_json::from_str::<Vec<String>>(list).ok())
+                .flatten(),
+        );
     }
     assert!(leftovers > 20, "too few kills struck in mid-work to show anything");
     place.host("rm -rf ../store/results");
-    assert_eq!(column(&place.run(&arguments).expect(0).records(), "outcome"), ["resolved"; 2]);
+    assert_eq!(
+        column(&place.run(&arguments).expect(0).records(), "outcome"),
+        ["resolved"; 2]
+    );
     // What the kernel had not let go of when a run began stays for the next.
     for _ in 0..5 {
         if !runs(place).is_empty() {
@@ -96,7 +113,12 @@ fn sigkill_at_any_moment_leaves_nothing() {
             place.run(&["run", "--", "true"]).expect(0);
         }
     }
-    assert_eq!(runs(place), "", "{}", place.host("find ../scratch/*/runs -ls 2>&1 | head -n 50"));
+    assert_eq!(
+        runs(place),
+        "",
+        "{}",
+        place.host("find ../scratch/*/runs -ls 2>&1 | head -n 50")
+    );
     assert_eq!(cgroups.iter().find(|group| Path::new(group).exists()), None);
 }
 
@@ -145,11 +167,16 @@ fn a_job_killed_from_outside_is_rerun_once() {
         (Signal::KILL, ["init", "init"], "infra_error", 1),
     ] {
         let sleep = marked_sleep();
-        let arguments = project.arguments(&row, &[project.fix_that_runs(&format!("sleep {sleep} 2>/dev/null; true"))]);
+        let arguments = project.arguments(
+            &row,
+            &[project.fix_that_runs(&format!("sleep {sleep} 2>/dev/null; true"))],
+        );
         let running = Background::start(&mut project.place.command(&arguments));
         let mut last = 0;
         for victim in kills {
-            eventually("the job sleeps", || processes_with(&sleep).iter().any(|&pid| pid != last && is_alive(pid)));
+            eventually("the job sleeps", || {
+                processes_with(&sleep).iter().any(|&pid| pid != last && is_alive(pid))
+            });
             last = processes_with(&sleep).into_iter().find(|&pid| pid != last).unwrap();
             let line: Vec<i32> = std::iter::successors(Some(last), |&pid| parent(pid))
                 .take_while(|&pid| pid != running.child.id() as i32)
@@ -171,13 +198,18 @@ fn a_job_killed_from_outside_is_rerun_once() {
 fn time_spent_suspended_is_no_timeout() {
     let project = Project::new();
     let sleep = marked_sleep();
-    let arguments =
-        project.arguments(&project.row(SweBenchC), &[project.fix_that_runs(&format!("sleep {sleep}; true"))]);
+    let arguments = project.arguments(
+        &project.row(SweBenchC),
+        &[project.fix_that_runs(&format!("sleep {sleep}; true"))],
+    );
     let running = Background::start(project.place.command(&arguments).args(["--timeout", "20"]));
     let sleeper = || processes_with(&sleep).into_iter().find(|&pid| is_alive(pid));
     eventually("the job sleeps", || sleeper().is_some());
     let (sleeper, all) = (sleeper().unwrap(), descendants(running.child.id() as i32));
-    let signal_all = |signal| all.iter().for_each(|&pid| _ = kill_process(Pid::from_raw(pid).unwrap(), signal));
+    let signal_all = |signal| {
+        all.iter()
+            .for_each(|&pid| _ = kill_process(Pid::from_raw(pid).unwrap(), signal))
+    };
     signal_all(Signal::STOP);
     std::thread::sleep(Duration::from_secs(21));
     signal_all(Signal::CONT);
@@ -192,7 +224,11 @@ fn a_candidate_that_kills_itself_is_not_our_fault() {
     let project = Project::new();
     for benchmark in [SweBenchC, Multilingual] {
         let patches = [project.fix_that_runs("kill -KILL -1 1; kill -KILL $$")];
-        let record = project.eval(&project.row(benchmark), &patches, &[]).expect(0).records().remove(0);
+        let record = project
+            .eval(&project.row(benchmark), &patches, &[])
+            .expect(0)
+            .records()
+            .remove(0);
         assert_eq!(
             (&record["outcome"], &record["flags"]),
             (&json!("build_failed"), &json!(["rerun_alone"])),

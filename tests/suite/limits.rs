@@ -16,8 +16,15 @@ pub fn hogs_end_by_their_limit_and_spare_a_neighbour(mode: Mode) {
     let script = "echo ready; read number; echo \"int main() { return $number; }\" | gcc -xc -o /tmp/a - && /tmp/a";
     let mut neighbour = Background::start(&mut mode.shell(&place, &[], script));
     assert_eq!(neighbour.line(), "ready");
-    let memory = ["one-process", "many-processes", "without-main-thread", "shared-mapping", "system-v", "tmpfs"]
-        .map(|kind| (kind, 256, "memory"));
+    let memory = [
+        "one-process",
+        "many-processes",
+        "without-main-thread",
+        "shared-mapping",
+        "system-v",
+        "tmpfs",
+    ]
+    .map(|kind| (kind, 256, "memory"));
     let others = [
         ("processes", 120, "pids"),
         ("threads", 120, "pids"),
@@ -34,7 +41,11 @@ pub fn hogs_end_by_their_limit_and_spare_a_neighbour(mode: Mode) {
     for (kind, amount, limit) in hogs {
         let ran = mode.run(&place, &flags(&LIMITS), &format!("/programs/hog {kind} {amount} 30"));
         let result = place.json("result");
-        let outcome = if limit == "memory" { "out_of_memory" } else { "limit_exceeded" };
+        let outcome = if limit == "memory" {
+            "out_of_memory"
+        } else {
+            "limit_exceeded"
+        };
         assert_eq!(
             (result["outcome"].as_str(), result["limit"].as_str()),
             (Some(outcome), Some(limit)),
@@ -53,14 +64,27 @@ pub fn hogs_end_by_their_limit_and_spare_a_neighbour(mode: Mode) {
 pub fn use_within_the_limits_is_measured_and_allowed(mode: Mode) {
     let place = mode.place();
     let script = "/programs/hog shared-by-forks 48 2; /programs/hog disk 16 0; taskset -p ffff $$ >/dev/null; nproc";
-    assert_eq!(mode.run(&place, &flags(&[&LIMITS[..], &["--cpus", "1"]].concat()), script).expect(0).stdout, "1\n");
+    assert_eq!(
+        mode.run(&place, &flags(&[&LIMITS[..], &["--cpus", "1"]].concat()), script)
+            .expect(0)
+            .stdout,
+        "1\n"
+    );
     let result = place.json("result");
     let peak = |name: &str| result["peak"][name].as_u64().unwrap();
-    assert!((48 << 20..=96 << 20).contains(&peak("memory")) && (13..=16).contains(&peak("pids")), "{result}");
-    assert!((16 << 20..17 << 20).contains(&peak("disk")) && peak("output") == 2, "{result}");
+    assert!(
+        (48 << 20..=96 << 20).contains(&peak("memory")) && (13..=16).contains(&peak("pids")),
+        "{result}"
+    );
+    assert!(
+        (16 << 20..17 << 20).contains(&peak("disk")) && peak("output") == 2,
+        "{result}"
+    );
 
     // The variable is how CI insists that the cgroup it delegated was used.
-    let delegated = std::env::var("PROOFBOX_TEST_CGROUP").ok().filter(|_| mode.flags.is_empty());
+    let delegated = std::env::var("PROOFBOX_TEST_CGROUP")
+        .ok()
+        .filter(|_| mode.flags.is_empty());
     let expected = match mode {
         VM => Some("cgroup_v2"),
         NO_CGROUP => Some("watchdog"),

@@ -32,11 +32,24 @@ pub fn register(suite: &mut Suite) {
 fn import(place: &Place, image: &Image, name: &str) -> String {
     place.host("rm -rf layout");
     image.write(place, "layout");
-    place.run(&["rootfs", "import", "oci:layout", "--name", name]).expect(0).stdout
+    place
+        .run(&["rootfs", "import", "oci:layout", "--name", name])
+        .expect(0)
+        .stdout
 }
 
 fn tree(place: &Place, rootfs: &str, flags: &[&str]) -> String {
-    place.run(&[&["run", "--no-checkout", "--rootfs", rootfs], flags, &["--", "/show", "/"]].concat()).expect(0).stdout
+    place
+        .run(
+            &[
+                &["run", "--no-checkout", "--rootfs", rootfs],
+                flags,
+                &["--", "/show", "/"],
+            ]
+            .concat(),
+        )
+        .expect(0)
+        .stdout
 }
 
 fn count(place: &Place, folder: &str) -> usize {
@@ -46,30 +59,63 @@ fn count(place: &Place, folder: &str) -> usize {
 fn an_image_gives_its_variables_and_folder_and_both_are_in_its_digest() {
     let place = Place::apart(&[]);
     let with = |settings| Image::configured(&[Layer::base().with("etc/")], |config| config["config"] = settings);
-    let first =
-        import(&place, &with(json!({"Env": ["PATH=/", "A=b=c", "B=image"], "WorkingDir": "/not/there"})), "Own/x");
-    let run = ["run", "--no-checkout", "--rootfs", "docker.io/own/x:latest", "-e", "B=flag", "--", "show"];
+    let first = import(
+        &place,
+        &with(json!({"Env": ["PATH=/", "A=b=c", "B=image"], "WorkingDir": "/not/there"})),
+        "Own/x",
+    );
+    let run = [
+        "run",
+        "--no-checkout",
+        "--rootfs",
+        "docker.io/own/x:latest",
+        "-e",
+        "B=flag",
+        "--",
+        "show",
+    ];
     let mut said = Vec::from_iter(place.run(&run).expect(0).stdout.lines().map(str::to_owned));
     said.sort();
     assert_eq!(said, ["A=b=c", "B=flag", "HOME=/root", "PATH=/", "in /not/there"]);
     // Docker provides it, and tests look `localhost` up.
     assert!(tree(&place, "own/x", &[]).contains("/etc/hosts 100644"));
     let layers = count(&place, "layers");
-    let second = import(&place, &with(json!({"Env": ["A=other"], "WorkingDir": "/not/there"})), "own/x");
+    let second = import(
+        &place,
+        &with(json!({"Env": ["A=other"], "WorkingDir": "/not/there"})),
+        "own/x",
+    );
     assert_ne!(first, second);
     assert_eq!(
-        (place.run(&["rootfs", "build", "own/x", "--offline"]).stdout, count(&place, "layers")),
+        (
+            place.run(&["rootfs", "build", "own/x", "--offline"]).stdout,
+            count(&place, "layers")
+        ),
         (second, layers)
     );
-    place.run(&["run", "--rootfs", "own/y", "--", "show"]).expect(2).saying("there is no root filesystem");
-    place.run(&["rootfs", "import", "layout", "--name", "bookworm-gcc12"]).expect(2).saying("is a shipped");
+    place
+        .run(&["run", "--rootfs", "own/y", "--", "show"])
+        .expect(2)
+        .saying("there is no root filesystem");
+    place
+        .run(&["rootfs", "import", "layout", "--name", "bookworm-gcc12"])
+        .expect(2)
+        .saying("is a shipped");
     place.run(&["rootfs", "import", "layout"]).expect(2).saying("--name");
-    place.run(&["rootfs", "import", "oci:layout:v2", "--name", "a"]).expect(2).saying("no image v2, only: v1");
+    place
+        .run(&["rootfs", "import", "oci:layout:v2", "--name", "a"])
+        .expect(2)
+        .saying("no image v2, only: v1");
 }
 
 /// Among them the same layer twice, which an overlay would refuse.
 fn deep() -> Image {
-    let repeated = [Layer::base(), Layer::of("again"), Layer::of(".wh.again"), Layer::of("again")];
+    let repeated = [
+        Layer::base(),
+        Layer::of("again"),
+        Layer::of(".wh.again"),
+        Layer::of("again"),
+    ];
     let numbered = (1..600).map(|number| Layer::of(&format!("f{number} .wh.f{}", number - 1)));
     Image::new(&Vec::from_iter(repeated.into_iter().chain(numbered)))
 }
@@ -78,7 +124,10 @@ fn hundreds_of_layers_run() {
     let place = Place::apart(&[]);
     import(&place, &deep(), "deep");
     let listed = tree(&place, "deep", &["--result", "result.json"]);
-    assert_eq!(Vec::from_iter(listed.lines().filter_map(|line| line.split(' ').next())), ["/again", "/f599", "/show"]);
+    assert_eq!(
+        Vec::from_iter(listed.lines().filter_map(|line| line.split(' ').next())),
+        ["/again", "/f599", "/show"]
+    );
     // Not by falling back to a copy, on a host where a small image needs none.
     import(&place, &Image::new(&[Layer::base()]), "flat");
     tree(&place, "flat", &["--result", "flat.json"]);
@@ -117,37 +166,59 @@ fn a_bad_image_is_refused_and_leaves_the_store_whole() {
     let cases = [
         (altered(|blob| blob.truncate(50)), "is truncated: it has 50 of"),
         (altered(|blob| blob[4] ^= 1), "has the wrong digest: its content is"),
-        (of_blob(gzip(&Layer::of("a").tar())), "has the wrong digest: it unpacks to"),
+        (
+            of_blob(gzip(&Layer::of("a").tar())),
+            "has the wrong digest: it unpacks to",
+        ),
         (of_blob(gzip(&Layer::base().tar()[..9000])), "show is cut short"),
         (of_blob(gzip(&huge(EntryType::Regular))), "decompression bomb"),
         (of_blob(gzip(&huge(EntryType::GNULongName))), "take more than 1M"),
         (on_base("../escaped"), "layer 2 of 2: ../escaped leads out"),
-        (on_base("up->../../.. up/escaped"), "leads out of the root through a link"),
+        (
+            on_base("up->../../.. up/escaped"),
+            "leads out of the root through a link",
+        ),
         (on_base("a=../../etc/passwd"), "leads out of the root"),
         (on_base("etc->/etc a=etc/passwd"), "loop of links"),
         (on_base("a=/etc/passwd"), "the image does not hold"),
         (on_base("a/.wh..."), "a whiteout of no file"),
         (on_base("show/a"), "which is not a directory"),
-        (Image::configured(&[], |config| config["architecture"] = "arm64".into()), "it is for linux/arm64"),
+        (
+            Image::configured(&[], |config| config["architecture"] = "arm64".into()),
+            "it is for linux/arm64",
+        ),
     ];
     let refuse = |image: &Image, limit, why| {
         place.host("rm -rf layout");
         image.write(&place, "layout");
         let mut command = place.command(&["rootfs", "import", "oci:layout", "--name", "x"]);
-        Ran::of(command.env("PROOFBOX_LAYER_LIMIT", limit)).expect(2).saying("cannot import layout").saying(why);
+        Ran::of(command.env("PROOFBOX_LAYER_LIMIT", limit))
+            .expect(2)
+            .saying("cannot import layout")
+            .saying(why);
     };
     cases.iter().for_each(|(image, why)| refuse(image, "", why));
     refuse(&of_blob(padded.concat()), "20M", "expands to more than 20M");
     place.write("cut.tar", &Layer::of("a b").tar()[..1024]);
-    place.run(&["rootfs", "import", "cut.tar", "--name", "x"]).expect(2).saying("truncated");
+    place
+        .run(&["rootfs", "import", "cut.tar", "--name", "x"])
+        .expect(2)
+        .saying("truncated");
     place.write("text", "not an archive\n".repeat(99));
-    place.run(&["rootfs", "import", "text", "--name", "x"]).expect(2).saying("not a whole tar archive");
+    place
+        .run(&["rootfs", "import", "text", "--name", "x"])
+        .expect(2)
+        .saying("not a whole tar archive");
     assert_eq!((count(&place, "layers"), count(&place, "staging")), (2, 0));
     place.run(&["store", "verify"]).expect(0);
     assert_eq!(place.run(&["rootfs", "verify", "x"]).expect(0).stdout, good);
 
     // An absolute link starts from the image's root, as it does for Docker.
-    import(&place, &Image::new(&[Layer::base().with("out->/var/.."), Layer::of("out/inside")]), "x");
+    import(
+        &place,
+        &Image::new(&[Layer::base().with("out->/var/.."), Layer::of("out/inside")]),
+        "x",
+    );
     assert!(tree(&place, "x", &[]).contains("/inside 100644"));
 }
 
@@ -159,7 +230,10 @@ fn an_image_from_a_file_is_kept_until_it_is_removed() {
     assert_eq!(count(&place, "layers"), 3);
     let usage: serde_json::Value = serde_json::from_str(&place.run(&["store", "du", "--json"]).stdout).unwrap();
     let images = &usage["store"]["parts"]["images"];
-    assert_eq!((&images["files"], &images["bytes_fetched"]), (&json!(3), &images["bytes"]));
+    assert_eq!(
+        (&images["files"], &images["bytes_fetched"]),
+        (&json!(3), &images["bytes"])
+    );
     place.run(&["rootfs", "list"]).expect(0).saying(first.trim());
     place.run(&["rootfs", "remove", "b"]).expect(0);
     collect();
@@ -168,24 +242,55 @@ fn an_image_from_a_file_is_kept_until_it_is_removed() {
 
     place.host("rm -rf ../scratch; for layer in ../store/layers/*; do truncate -s -9 $layer; done");
     place.run(&["store", "verify"]).expect(1).saying("2 damaged");
-    place.run(&["run", "--offline", "--rootfs", "a", "--", "/show"]).expect(125).saying("import it again");
-    assert_eq!(import(&place, &Image::new(&[Layer::base(), Layer::of("a")]), "a"), first);
+    place
+        .run(&["run", "--offline", "--rootfs", "a", "--", "/show"])
+        .expect(125)
+        .saying("import it again");
+    assert_eq!(
+        import(&place, &Image::new(&[Layer::base(), Layer::of("a")]), "a"),
+        first
+    );
     place.run(&["rootfs", "verify", "a"]).expect(0);
-    place.run(&["store", "gc", "--all", "--grace", "0", "--fetched"]).expect(0);
+    place
+        .run(&["store", "gc", "--all", "--grace", "0", "--fetched"])
+        .expect(0);
     assert_eq!(count(&place, "layers") + count(&place, "refs/images"), 0);
 }
 
 fn an_export_is_reproducible_and_imports_to_the_same_digest() {
     let (place, mut other) = (Place::apart(&[]), Place::apart(&[]));
-    other.wrapper = ["sh", "-c", "umask 077; TZ=Asia/Kathmandu exec \"$@\"", "sh"].map(String::from).into();
+    other.wrapper = ["sh", "-c", "umask 077; TZ=Asia/Kathmandu exec \"$@\"", "sh"]
+        .map(String::from)
+        .into();
     let imported = import(&place, &intricate(), "own/x");
-    let exported = place.run(&["rootfs", "export", "own/x", "-o", "x.tar"]).expect(0).stdout;
+    let exported = place
+        .run(&["rootfs", "export", "own/x", "-o", "x.tar"])
+        .expect(0)
+        .stdout;
     let file = place.path("x.tar").display().to_string();
     for source in [format!("oci-archive:{file}:own/x"), format!("docker-archive:{file}")] {
-        assert_eq!(other.run(&["rootfs", "import", &source, "--name", "own/x"]).expect(0).stdout, imported);
+        assert_eq!(
+            other
+                .run(&["rootfs", "import", &source, "--name", "own/x"])
+                .expect(0)
+                .stdout,
+            imported
+        );
     }
-    assert_eq!(other.run(&["rootfs", "export", "own/x", "--out-file", "x.tar"]).expect(0).stdout, exported);
+    assert_eq!(
+        other
+            .run(&["rootfs", "export", "own/x", "--out-file", "x.tar"])
+            .expect(0)
+            .stdout,
+        exported
+    );
     assert!(std::fs::read(file).unwrap() == std::fs::read(other.path("x.tar")).unwrap());
-    place.run(&["rootfs", "export", "own/x", "-o", "none/x.tar"]).expect(2).saying("choose another place");
-    place.run(&["rootfs", "export", "own/y", "-o", "x.tar"]).expect(2).saying("there is no root filesystem");
+    place
+        .run(&["rootfs", "export", "own/x", "-o", "none/x.tar"])
+        .expect(2)
+        .saying("choose another place");
+    place
+        .run(&["rootfs", "export", "own/y", "-o", "x.tar"])
+        .expect(2)
+        .saying("there is no root filesystem");
 }

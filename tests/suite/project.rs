@@ -86,7 +86,11 @@ impl Project {
         files.iter().for_each(|(name, text)| write(name, text));
         let base = place
             .host("cd repos/acme/calc; [ ! -f set-up ] || sh -e set-up; git init -q; git add .; git commit -qm base; git tag v1; git rev-parse HEAD");
-        let mut project = Self { place, base: base.trim().to_owned(), test_patch: String::new() };
+        let mut project = Self {
+            place,
+            base: base.trim().to_owned(),
+            test_patch: String::new(),
+        };
         project.test_patch = project.patch("sed -i 's/2 0 2/2 3 5/' run-tests; echo './check five 5 0 5' > more-tests");
         project.place.write("recipe.toml", RECIPE);
         project
@@ -94,7 +98,9 @@ impl Project {
 
     /// The change that a shell command makes to the base.
     pub fn patch(&self, edit: &str) -> String {
-        self.place.host(&format!("cd repos/acme/calc\n{edit}\ngit add -A; git diff --cached; git reset -q --hard"))
+        self.place.host(&format!(
+            "cd repos/acme/calc\n{edit}\ngit add -A; git diff --cached; git reset -q --hard"
+        ))
     }
 
     pub fn row(&self, benchmark: Benchmark) -> Value {
@@ -135,9 +141,26 @@ impl Project {
                 json!({"instance_id": "acme__calc-7", "model_name_or_path": "org/model", "model_patch": patch})
             )
         };
-        self.place.write("patches.jsonl", patches.iter().map(prediction).collect::<String>());
-        let recipe: &[&str] = if row.get("eval_script").is_some() { &[] } else { &["--recipe", "recipe.toml"] };
-        [&["eval", "rows.jsonl", "-p", "patches.jsonl", "--repos", "repos", "--json"], recipe].concat()
+        self.place
+            .write("patches.jsonl", patches.iter().map(prediction).collect::<String>());
+        let recipe: &[&str] = if row.get("eval_script").is_some() {
+            &[]
+        } else {
+            &["--recipe", "recipe.toml"]
+        };
+        [
+            &[
+                "eval",
+                "rows.jsonl",
+                "-p",
+                "patches.jsonl",
+                "--repos",
+                "repos",
+                "--json",
+            ],
+            recipe,
+        ]
+        .concat()
     }
 
     pub fn eval(&self, row: &Value, patches: &[String], flags: &[&str]) -> Ran {
@@ -146,7 +169,9 @@ impl Project {
 
     /// A patch that fixes the bug and runs `command` in the build.
     pub fn fix_that_runs(&self, command: &str) -> String {
-        self.patch(&format!("{FIX}; sed -i '/^all:/a\\\\tbash extra' Makefile\ncat > extra <<'EOF'\n{command}\nEOF"))
+        self.patch(&format!(
+            "{FIX}; sed -i '/^all:/a\\\\tbash extra' Makefile\ncat > extra <<'EOF'\n{command}\nEOF"
+        ))
     }
 }
 

@@ -12,14 +12,18 @@ use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite, Ok(()); a_compiler_takes_the_usual_names, downloads_are_fetched_once, a_download_must_match_its_pin, submodules_left_out_are_not_needed);
-    let shared = std::env::var_os("PROOFBOX_SHARED").map(drop).ok_or("PROOFBOX_SHARED is not set");
+    let shared = std::env::var_os("PROOFBOX_SHARED")
+        .map(drop)
+        .ok_or("PROOFBOX_SHARED is not set");
     tests!(suite, shared; every_published_row_has_a_plan, a_row_without_its_script_gets_the_same_commands);
 }
 
 /// Grades the fix with these settings, and with `more_tests` run after the project's own.
 fn grade(project: &Project, settings: &str, more_tests: &str, flags: &[&str]) -> Ran {
     let test = format!("'''sh run-tests; {more_tests} '''");
-    project.place.write("recipe.toml", RECIPE.replace("'sh run-tests'", &test) + settings);
+    project
+        .place
+        .write("recipe.toml", RECIPE.replace("'sh run-tests'", &test) + settings);
     project.eval(&project.row(Benchmark::SweBenchC), &[project.patch(FIX)], flags)
 }
 
@@ -30,19 +34,36 @@ fn resolved(ran: Ran) -> Value {
 }
 
 fn a_compiler_takes_the_usual_names() {
-    const NAMES: [&str; 8] = ["cc", "c++", "gcc", "g++", "cpp", "gcov", "x86_64-linux-gnu-gcc", "x86_64-linux-gnu-g++"];
+    const NAMES: [&str; 8] = [
+        "cc",
+        "c++",
+        "gcc",
+        "g++",
+        "cpp",
+        "gcov",
+        "x86_64-linux-gnu-gcc",
+        "x86_64-linux-gnu-g++",
+    ];
     let project = Project::new();
-    project.place.write("recipe.lock", include_str!("../../recipes/valkey.lock"));
+    project
+        .place
+        .write("recipe.lock", include_str!("../../recipes/valkey.lock"));
     let ask = format!(
         r#"for name in {}; do echo "PASS: $name=$($name --version | grep -oPm1 '\) \K\d+')"; done
         cc -flto -c stamp.c -o lto.o; echo "PASS: lto=$(grep -q gnu.lto lto.o && echo on || echo off)""#,
         NAMES.join(" ")
     );
-    for (flags, version, lto) in
-        [(&[][..], 11, "on"), (&["--no-lto"], 11, "off"), (&["--rootfs", "bookworm-gcc12"], 12, "on")]
-    {
+    for (flags, version, lto) in [
+        (&[][..], 11, "on"),
+        (&["--no-lto"], 11, "off"),
+        (&["--rootfs", "bookworm-gcc12"], 12, "on"),
+    ] {
         let record = resolved(grade(&project, "compiler = 'gcc-11'", &ask, flags));
-        for name in NAMES.map(|name| format!("{name}={version}")).into_iter().chain([format!("lto={lto}")]) {
+        for name in NAMES
+            .map(|name| format!("{name}={version}"))
+            .into_iter()
+            .chain([format!("lto={lto}")])
+        {
             assert_eq!(record["tests"][&name], "passed", "{name} with {flags:?}: {record}");
         }
         assert_ne!(record["reused"]["compiler_runs"], 0, "{record}");
@@ -70,7 +91,10 @@ fn downloads_are_fetched_once() {
 
     project.place.write("served/data.txt", "changed");
     let second = resolved(grade(&project, &settings, read, &["--cold"]));
-    assert_eq!((&second["tests"], &second["digests"]["rootfs"]), (&first["tests"], &first["digests"]["rootfs"]));
+    assert_eq!(
+        (&second["tests"], &second["digests"]["rootfs"]),
+        (&first["tests"], &first["digests"]["rootfs"])
+    );
     assert_eq!(server.take_requests(), [""; 0]);
 }
 
@@ -82,7 +106,10 @@ fn a_download_must_match_its_pin() {
         let settings = format!("downloads = [{{ url = '{}/{file}', sha256 = '{sha256}' }}]", server.url);
         let record = grade(&project, &settings, ":", &[]).expect(1).records().remove(0);
         let reason = record["reason"].as_str().unwrap();
-        assert!(record["outcome"] == "infra_error" && reason.contains(file) && reason.contains(why), "{record}");
+        assert!(
+            record["outcome"] == "infra_error" && reason.contains(file) && reason.contains(why),
+            "{record}"
+        );
     }
 }
 
@@ -101,21 +128,34 @@ fn submodules_left_out_are_not_needed() {
     let look = "git submodule sync deps/lib && git submodule update --init deps/lib && echo PASS: deps/*/*";
     let record = resolved(grade(&project, "submodules = ['deps/l*']", look, &["--cold"]));
     assert_eq!(record["tests"]["deps/lib/file"], "passed", "{record}");
-    project.place.run(&["fetch", "rows.jsonl", "--repos", "repos", "--recipe", "recipe.toml"]).expect(0);
+    project
+        .place
+        .run(&["fetch", "rows.jsonl", "--repos", "repos", "--recipe", "recipe.toml"])
+        .expect(0);
     let whole = grade(&project, "", look, &["--cold"]).expect(1).records().remove(0);
-    assert!(whole["reason"].as_str().unwrap().contains("submodule deps/absent"), "{whole}");
+    assert!(
+        whole["reason"].as_str().unwrap().contains("submodule deps/absent"),
+        "{whole}"
+    );
 }
 
 const MULTILINGUAL: &str = "swe-bench-multilingual/test.c-cpp.jsonl";
 
 fn published(file: &str) -> (PathBuf, Vec<Value>) {
-    let path = Path::new(&std::env::var_os("PROOFBOX_SHARED").unwrap()).join("data").join(file);
+    let path = Path::new(&std::env::var_os("PROOFBOX_SHARED").unwrap())
+        .join("data")
+        .join(file);
     let text = std::fs::read_to_string(&path).unwrap();
-    (path, text.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
+    (
+        path,
+        text.lines().map(|line| serde_json::from_str(line).unwrap()).collect(),
+    )
 }
 
 fn plans(place: &Place, dataset: &Path) -> Vec<Value> {
-    let tasks = Ran::of(place.command(&["eval", "--dry-run", "--json"]).arg(dataset)).expect(0).records();
+    let tasks = Ran::of(place.command(&["eval", "--dry-run", "--json"]).arg(dataset))
+        .expect(0)
+        .records();
     tasks.into_iter().map(|mut task| task["plan"].take()).collect()
 }
 
@@ -132,7 +172,11 @@ fn every_published_row_has_a_plan() {
         assert_eq!(plans.len(), rows.len(), "{file}");
         for (plan, row) in plans.iter().zip(rows) {
             assert!(plan["recipe"].is_string(), "{plan}");
-            assert_eq!([&plan["compiler"]["used"], &plan["compiler"]["benchmark"]], [compiler; 2], "{plan}");
+            assert_eq!(
+                [&plan["compiler"]["used"], &plan["compiler"]["benchmark"]],
+                [compiler; 2],
+                "{plan}"
+            );
             let has_one_test = row["fixed_tests"].get("all tests").is_some();
             assert_eq!(plan["parser"] == "exit-status", has_one_test, "{plan}");
         }
@@ -142,13 +186,18 @@ fn every_published_row_has_a_plan() {
 fn a_row_without_its_script_gets_the_same_commands() {
     let (place, (path, mut rows)) = (Place::new(), published(MULTILINGUAL));
     for row in &mut rows {
-        row.as_object_mut().unwrap().retain(|key, _| !["eval_script", "log_parser"].contains(&key.as_str()));
+        row.as_object_mut()
+            .unwrap()
+            .retain(|key, _| !["eval_script", "log_parser"].contains(&key.as_str()));
     }
     place.write("rows.json", Value::from(rows).to_string());
     let (with_scripts, without) = (plans(&place, &path), plans(&place, &place.path("rows.json")));
     assert_eq!(with_scripts.len(), without.len());
     for (theirs, ours) in with_scripts.iter().zip(&without) {
-        assert_eq!([&ours["parser"], &ours["rootfs"]], [&theirs["parser"], &theirs["rootfs"]]);
+        assert_eq!(
+            [&ours["parser"], &ours["rootfs"]],
+            [&theirs["parser"], &theirs["rootfs"]]
+        );
         let [script, commands] = [theirs, ours].map(|plan| plan["script"].as_str().unwrap());
         let (before, after) = script.split_once(": '>>>>> Start Test Output'\n(").unwrap();
         let test = after.split_once(") | cat\n").unwrap().0;

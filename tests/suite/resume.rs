@@ -13,10 +13,16 @@ use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
     let slow = slow();
-    suite.add("resume::fifty_kills_with_only_the_journal", Ok(()), || fifty_kills(&["--cold", "--logs", "packed"]));
+    suite.add("resume::fifty_kills_with_only_the_journal", Ok(()), || {
+        fifty_kills(&["--cold", "--logs", "packed"])
+    });
     suite.add("resume::fifty_kills_with_stored_results", Ok(()), || fifty_kills(&[]));
-    suite.add("resume::fifty_kills_with_only_the_journal_and_folders", slow, || fifty_kills(&["--cold"]));
-    suite.add("resume::fifty_kills_with_stored_results_and_packs", slow, || fifty_kills(&["--logs", "packed"]));
+    suite.add("resume::fifty_kills_with_only_the_journal_and_folders", slow, || {
+        fifty_kills(&["--cold"])
+    });
+    suite.add("resume::fifty_kills_with_stored_results_and_packs", slow, || {
+        fifty_kills(&["--logs", "packed"])
+    });
     tests!(suite, Ok(());
         a_torn_journal_costs_one_grading,
         changed_input_is_not_resumed,
@@ -29,7 +35,9 @@ pub fn register(suite: &mut Suite) {
 const RUN: &str = "logs/run_evaluation/run";
 
 fn log(several: &Several, out: &str, index: u64, file: &str) -> Ran {
-    several.place.run(&["logs", out, "--index", &index.to_string(), "--file", file])
+    several
+        .place
+        .run(&["logs", out, "--index", &index.to_string(), "--file", file])
 }
 
 fn fifty_kills(flags: &[&str]) {
@@ -42,7 +50,9 @@ fn fifty_kills(flags: &[&str]) {
     let (start_up, ungated) = (began.elapsed(), several.expected.len() - 1);
     let (mut random, mut printed, mut counts) = (1u64, Vec::new(), BTreeSet::new());
     for round in 0..50 {
-        random = random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        random = random
+            .wrapping_mul(6364136223846793005)
+            .wrapping_add(1442695040888963407);
         let mut running = Background::start(&mut several.command("eval", &flags));
         // Two kills in three wait for their share of the run to be done; the third strikes while it starts or resumes.
         let awaited = if round % 3 == 0 { 0 } else { round * ungated / 49 };
@@ -66,9 +76,13 @@ fn fifty_kills(flags: &[&str]) {
     assert_eq!(several.place.run(&["report", "--json"]).expect(0).records(), records);
     assert_eq!(several.place.json("org__model-0.run.json")["resolved_instances"], 4);
     for (index, outcome) in &several.expected {
-        log(&several, ".", *index, "run_instance.log").expect(0).saying(&format!("{outcome}: "));
+        log(&several, ".", *index, "run_instance.log")
+            .expect(0)
+            .saying(&format!("{outcome}: "));
         if outcome != "empty_patch" {
-            log(&several, ".", *index, "patch.diff").expect(0).saying(&format!("candidate-{index}."));
+            log(&several, ".", *index, "patch.diff")
+                .expect(0)
+                .saying(&format!("candidate-{index}."));
         }
     }
 }
@@ -76,16 +90,25 @@ fn fifty_kills(flags: &[&str]) {
 fn a_torn_journal_costs_one_grading() {
     let several = Several::new(&[&[Right, Misfit, Wrong, Gated]]);
     // A write cut short, and the hole that a lost node can leave.
-    for (out, damage) in
-        [("torn", "truncate -s -40"), ("hole", "tear() { truncate -s -40 $1; truncate -s +4K $1; }; tear")]
-    {
+    for (out, damage) in [
+        ("torn", "truncate -s -40"),
+        ("hole", "tear() { truncate -s -40 $1; truncate -s +4K $1; }; tear"),
+    ] {
         let flags = ["--json", "--cold", "--logs", "packed", "--out", out];
         drop(several.eval_to_a_gate(&flags, 3));
         let before = several.journal(out);
-        several.place.host(&format!("cd {out}/{RUN}; {damage} journal/*; truncate -s -9 writers/*.logs"));
+        several.place.host(&format!(
+            "cd {out}/{RUN}; {damage} journal/*; truncate -s -9 writers/*.logs"
+        ));
         let records = several.eval_to_the_end(&flags).saying("resuming: 2 of 4").records();
-        assert_eq!((outcomes(&records), &records[..2]), (several.expected.clone(), &before[..2]));
-        assert_eq!(several.place.run(&["report", out, "--json"]).expect(0).records(), records);
+        assert_eq!(
+            (outcomes(&records), &records[..2]),
+            (several.expected.clone(), &before[..2])
+        );
+        assert_eq!(
+            several.place.run(&["report", out, "--json"]).expect(0).records(),
+            records
+        );
         log(&several, out, 2, "test_output.txt").expect(0).saying("FAIL: adds");
     }
 }
@@ -95,8 +118,14 @@ fn changed_input_is_not_resumed() {
     drop(several.eval_to_a_gate(&["--json"], 1));
     several.place.host("sed -i '1s/a + b/a * b/' patches.jsonl");
     let ran = several.eval_to_the_end(&["--json"]);
-    assert_eq!(outcomes(&ran.records()), [(0, "tests_failed".into()), (1, "resolved".into())]);
-    assert_eq!(several.place.run(&["report", "--json"]).expect(0).records(), ran.records());
+    assert_eq!(
+        outcomes(&ran.records()),
+        [(0, "tests_failed".into()), (1, "resolved".into())]
+    );
+    assert_eq!(
+        several.place.run(&["report", "--json"]).expect(0).records(),
+        ran.records()
+    );
 }
 
 fn shards_are_whole_instances_of_like_size() {
@@ -106,8 +135,14 @@ fn shards_are_whole_instances_of_like_size() {
         let (mut instances, mut indexes, mut loads) = (Vec::new(), Vec::new(), BTreeSet::new());
         for number in 1..=count {
             let shard = format!("{number}/{count}");
-            let plans = several.run("eval", &["--dry-run", "--json", "--shard", &shard]).expect(0).records();
-            let candidates: Vec<_> = plans.iter().flat_map(|plan| plan["candidates"].as_array().unwrap()).collect();
+            let plans = several
+                .run("eval", &["--dry-run", "--json", "--shard", &shard])
+                .expect(0)
+                .records();
+            let candidates: Vec<_> = plans
+                .iter()
+                .flat_map(|plan| plan["candidates"].as_array().unwrap())
+                .collect();
             instances.extend(plans.iter().map(|plan| plan["instance_id"].to_string()));
             indexes.extend(candidates.iter().map(|candidate| candidate["index"].as_u64().unwrap()));
             loads.insert(candidates.len());
@@ -148,7 +183,12 @@ fn a_merge_takes_only_a_whole_run() {
     shard("3/3", "again", &[]);
     for outs in [&["a", "b"][..], &["b", "other-input", "a", "./a"], &["again", "a", "b"]] {
         let merged = place.run(&[&["report", "--json"], outs].concat()).expect(0);
-        assert_eq!(merged.stderr.contains("shard 3/3 is doubled"), outs[0] == "again", "{}", merged.stderr);
+        assert_eq!(
+            merged.stderr.contains("shard 3/3 is doubled"),
+            outs[0] == "again",
+            "{}",
+            merged.stderr
+        );
         assert_eq!(outcomes(&merged.records()), several.expected);
         assert_eq!(several.reports(outs[0]), several.reports("whole"));
     }
@@ -157,7 +197,9 @@ fn a_merge_takes_only_a_whole_run() {
 
     // A fourth shard has nothing to grade, and still has to say so.
     drop(several.eval_to_a_gate(&["--json", "--cold", "--shard", "2/4", "--out", "c"], 1));
-    ["1/4", "3/4"].into_iter().for_each(|number| drop(shard(number, "c", &["--cold"])));
+    ["1/4", "3/4"]
+        .into_iter()
+        .for_each(|number| drop(shard(number, "c", &["--cold"])));
     refused(&["c"], "shard 2/4 is unfinished, shard 4/4 is missing");
     shard("2/4", "c", &["--cold"]).saying("resuming: 1 of 2");
     shard("4/4", "c", &["--cold"]);
@@ -168,12 +210,18 @@ fn a_merge_takes_only_a_whole_run() {
 fn logs_are_kept_by_policy() {
     let several = Several::new(&[&[Right, Wrong], &[Broken]]);
     let place = &several.place;
-    for (policy, kept) in
-        [("files", [true; 3]), ("packed", [true; 3]), ("unresolved", [false, true, true]), ("none", [false; 3])]
-    {
+    for (policy, kept) in [
+        ("files", [true; 3]),
+        ("packed", [true; 3]),
+        ("unresolved", [false, true, true]),
+        ("none", [false; 3]),
+    ] {
         several.run("eval", &["--out", policy, "--logs", policy]).expect(0);
         assert_eq!(several.reports(policy), several.reports("files"));
-        assert_eq!(place.path(&format!("{policy}/{RUN}/org__model-0")).exists(), policy == "files");
+        assert_eq!(
+            place.path(&format!("{policy}/{RUN}/org__model-0")).exists(),
+            policy == "files"
+        );
         for ((index, words), is_kept) in (0..).zip(["PASS: adds", "FAIL: adds", "error: "]).zip(kept) {
             let read = log(&several, policy, index, "test_output.txt");
             if is_kept {
@@ -185,11 +233,19 @@ fn logs_are_kept_by_policy() {
     }
     let logs = |flags: &[&str]| place.run(&[&["logs", "packed"], flags].concat());
     let in_its_folder = place.read(&format!("files/{RUN}/org__model-1/calc-0/test_output.txt"));
-    assert_eq!(logs(&["-i", "calc-0", "--model", "org/model-1"]).expect(0).stdout, in_its_folder);
-    logs(&["-i", "calc-0"]).expect(2).saying("2 results fit").saying("--index 1");
+    assert_eq!(
+        logs(&["-i", "calc-0", "--model", "org/model-1"]).expect(0).stdout,
+        in_its_folder
+    );
+    logs(&["-i", "calc-0"])
+        .expect(2)
+        .saying("2 results fit")
+        .saying("--index 1");
     logs(&["--index", "9"]).expect(2);
 
     // What an earlier run left is not passed off as this one's.
     several.run("eval", &["--out", "files", "--logs", "none"]).expect(0);
-    log(&several, "files", 0, "test_output.txt").expect(1).saying("was not kept");
+    log(&several, "files", 0, "test_output.txt")
+        .expect(1)
+        .saying("was not kept");
 }

@@ -32,32 +32,48 @@ fn patches_that_fool_make_get_the_cold_result() {
     row["FAIL_TO_PASS"] = serde_json::json!(["zero"]);
     let [warm, cold] = [&[][..], &["--cold"]].map(|flags| project.eval(&row, &patches, flags).expect(0).records());
     for ((warm, cold), edit) in warm.iter().zip(&cold).zip(edits) {
-        assert_eq!((&warm["outcome"], &warm["tests"]), (&cold["outcome"], &cold["tests"]), "{edit}");
+        assert_eq!(
+            (&warm["outcome"], &warm["tests"]),
+            (&cold["outcome"], &cold["tests"]),
+            "{edit}"
+        );
         assert_eq!(cold["resolved"], false, "{edit} changes nothing");
     }
-    assert_eq!(project.eval(&row, &[project.patch("echo >> README")], &[]).records()[0]["outcome"], "resolved");
+    assert_eq!(
+        project.eval(&row, &[project.patch("echo >> README")], &[]).records()[0]["outcome"],
+        "resolved"
+    );
 }
 
 fn only_unchanged_runs_are_replayed() {
     let project = Project::new();
     for benchmark in [SweBenchC, Multilingual] {
-        let patches =
-            [project.patch("echo >> tool.c"), project.patch("echo >> calc.c; echo >> check.c; echo >> tool.c")];
+        let patches = [
+            project.patch("echo >> tool.c"),
+            project.patch("echo >> calc.c; echo >> check.c; echo >> tool.c"),
+        ];
         // Replayed objects depend on no earlier link here, since stamp.c holds the time and is compiled anew.
         std::thread::sleep(std::time::Duration::from_millis(1100));
         let records = project.eval(&project.row(benchmark), &patches, &[]).expect(0).records();
-        let replayed: Vec<u64> =
-            records.iter().map(|record| record["reused"]["compiler_runs"].as_u64().unwrap()).collect();
+        let replayed: Vec<u64> = records
+            .iter()
+            .map(|record| record["reused"]["compiler_runs"].as_u64().unwrap())
+            .collect();
         // Of the one command that makes `tool`, the compiler's run for warns.c is replayed by itself.
         assert!(replayed[0] >= replayed[1] + 2 && replayed[1] >= 1, "{replayed:?}");
-        let log = project.place.read("logs/run_evaluation/run/org__model/acme__calc-7/test_output.txt");
+        let log = project
+            .place
+            .read("logs/run_evaluation/run/org__model/acme__calc-7/test_output.txt");
         assert!(log.contains("warning: #warning this is recorded"), "{log}");
     }
     let compare = "[ \"$(strings stamp.o | grep :..:)\" \\> \"$(cat before)\" ] || [ $(date +%H%M) = 0000 ]";
     let mut row = project.row(SweBenchC);
     project.place.write(
         "recipe.toml",
-        crate::project::RECIPE.replace("['make']", &format!("['date +%T > before; sleep 1.1; make', '''{compare}''']")),
+        crate::project::RECIPE.replace(
+            "['make']",
+            &format!("['date +%T > before; sleep 1.1; make', '''{compare}''']"),
+        ),
     );
     row["version"] = "2".into();
     assert_eq!(
@@ -82,7 +98,12 @@ fn a_candidate_cannot_spoil_reuse() {
         .expect(0)
         .saying("grading from scratch");
     let records = ran.records();
-    assert_eq!(column(&records, "outcome"), ["resolved"; 4], "{:#?}", column(&records, "reason"));
+    assert_eq!(
+        column(&records, "outcome"),
+        ["resolved"; 4],
+        "{:#?}",
+        column(&records, "reason")
+    );
     assert!(records[1]["reused"]["compiler_runs"] == 0 && records[3]["reused"]["compiler_runs"] != 0);
 }
 
@@ -92,6 +113,8 @@ fn a_background_shell_does_not_hold_the_observer() {
         "recipe.toml",
         crate::project::RECIPE.replace("'make'", "'make; (while :; do sleep 1; done) & exec touch done'"),
     );
-    let records = project.eval(&project.row(SweBenchC), &[project.patch(FIX)], &["--timeout", "60"]).records();
+    let records = project
+        .eval(&project.row(SweBenchC), &[project.patch(FIX)], &["--timeout", "60"])
+        .records();
     assert_eq!(column(&records, "outcome"), ["resolved"]);
 }

@@ -14,8 +14,13 @@ static MIRROR: LazyLock<Option<String>> = LazyLock::new(|| {
     let listed = std::process::Command::new("apt-get")
         .args(["indextargets", "--no-release-info", "--format", "$(REPO_URI)"])
         .output();
-    let from_apt =
-        || String::from_utf8(listed.ok()?.stdout).ok()?.lines().find(|uri| uri.ends_with("/debian/")).map(String::from);
+    let from_apt = || {
+        String::from_utf8(listed.ok()?.stdout)
+            .ok()?
+            .lines()
+            .find(|uri| uri.ends_with("/debian/"))
+            .map(String::from)
+    };
     std::env::var("PROOFBOX_DEBIAN_MIRROR").ok().or_else(from_apt)
 });
 
@@ -32,14 +37,25 @@ pub fn register(suite: &mut Suite) {
 }
 
 pub fn digest_of(name: &str) -> String {
-    DIGESTS.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim().to_owned() + "\n"
+    DIGESTS
+        .lines()
+        .find_map(|line| line.strip_prefix(name))
+        .unwrap()
+        .trim()
+        .to_owned()
+        + "\n"
 }
 
 fn another_store_zone_and_umask_give_the_same_digest() {
     let mut place = Place::apart(&["blobs"]);
-    place.wrapper = ["sh", "-c", "umask 077; TZ=Asia/Kathmandu LANG=de_DE exec \"$@\"", "sh"].map(String::from).into();
+    place.wrapper = ["sh", "-c", "umask 077; TZ=Asia/Kathmandu LANG=de_DE exec \"$@\"", "sh"]
+        .map(String::from)
+        .into();
     place.run(&["rootfs", "verify"]).expect(1).saying("is not built");
-    let built = place.run(&["rootfs", "build", "bookworm-gcc12"]).expect(0).saying("installing");
+    let built = place
+        .run(&["rootfs", "build", "bookworm-gcc12"])
+        .expect(0)
+        .saying("installing");
     assert_eq!(built.stdout, digest_of("bookworm-gcc12"));
     assert_eq!(built.stdout, Place::new().run(&["rootfs", "build"]).stdout);
     let again = place.run(&["rootfs", "build", "bookworm-gcc12"]).expect(0);
@@ -69,7 +85,13 @@ fn builds_and_runs(name: &str, version: &str) {
         echo 'puts -nonewline tcl' | tclsh; g++ a.cc && ./a.out";
 
     assert_eq!(place.run(&["rootfs", "build", name]).expect(0).stdout, digest_of(name));
-    assert_eq!(place.run(&["run", "--rootfs", name, "--", "sh", "-c", script]).expect(0).stdout, version);
+    assert_eq!(
+        place
+            .run(&["run", "--rootfs", name, "--", "sh", "-c", script])
+            .expect(0)
+            .stdout,
+        version
+    );
 }
 
 /// The files that the definition's lock names, with their hashes.
@@ -79,16 +101,26 @@ fn locked_files(place: &Place) -> (String, Vec<(String, String)>) {
     let packages = lock["lock"][0]["packages"].as_array().unwrap();
     (
         text(&lock["lock"][0], "date"),
-        packages.iter().map(|package| (text(package, "file"), text(package, "sha256"))).collect(),
+        packages
+            .iter()
+            .map(|package| (text(package, "file"), text(package, "sha256")))
+            .collect(),
     )
 }
 
 fn packages_come_from_the_first_source_that_has_them_whole() {
     let shared = Place::new();
     shared.write("own.toml", WITH_ONIGURUMA);
-    let digest = shared.run(&["rootfs", "build", "own.toml"]).expect(0).saying("wrote own.lock").stdout;
+    let digest = shared
+        .run(&["rootfs", "build", "own.toml"])
+        .expect(0)
+        .saying("wrote own.lock")
+        .stdout;
     let (date, files) = locked_files(&shared);
-    let layer = format!("{}.tar.zst", digest_of("bookworm-gcc12").trim().trim_start_matches("sha256:"));
+    let layer = format!(
+        "{}.tar.zst",
+        digest_of("bookworm-gcc12").trim().trim_start_matches("sha256:")
+    );
     let place = Place::apart(&["layers", "refs/rootfs"]);
     place.host(&format!(
         "find ../store/layers -type f ! -name {layer} -delete; cp {}own.* .",
@@ -107,10 +139,27 @@ fn packages_come_from_the_first_source_that_has_them_whole() {
             .env("PROOFBOX_DEBIAN_SNAPSHOT", format!("{}/old", server.url));
         Ran::of(command.env("no_proxy", "127.0.0.1"))
     };
-    build().expect(1).saying("libonig5").saying("SHA-256 is not the one pinned").saying("HTTP 404");
-    place.write(&format!("served/old/{}T235959Z/{}", date.replace('-', ""), files[1].0), whole(&files[1].1));
+    build()
+        .expect(1)
+        .saying("libonig5")
+        .saying("SHA-256 is not the one pinned")
+        .saying("HTTP 404");
+    place.write(
+        &format!("served/old/{}T235959Z/{}", date.replace('-', ""), files[1].0),
+        whole(&files[1].1),
+    );
     assert_eq!(build().expect(0).stdout, digest);
-    place.run(&["run", "--rootfs", "own.toml", "--", "test", "-f", "/usr/include/oniguruma.h"]).expect(0);
+    place
+        .run(&[
+            "run",
+            "--rootfs",
+            "own.toml",
+            "--",
+            "test",
+            "-f",
+            "/usr/include/oniguruma.h",
+        ])
+        .expect(0);
 }
 
 fn a_package_that_is_gone_is_named_with_the_flag_that_cures_it() {
@@ -121,7 +170,9 @@ fn a_package_that_is_gone_is_named_with_the_flag_that_cures_it() {
     let current = place.read("own.lock");
     place.write(
         "own.lock",
-        current.replace(&file, &file.replace("_amd64", "+gone_amd64")).replace(&hash, &"0".repeat(64)),
+        current
+            .replace(&file, &file.replace("_amd64", "+gone_amd64"))
+            .replace(&hash, &"0".repeat(64)),
     );
     let snapshots = format!("file:{}", place.path("none").display());
     let build = |flags: &[&str]| {
@@ -131,7 +182,11 @@ fn a_package_that_is_gone_is_named_with_the_flag_that_cures_it() {
                 .env("PROOFBOX_DEBIAN_SNAPSHOT", &snapshots),
         )
     };
-    build(&[]).expect(1).saying("package libonig-dev").saying("can be had from no source").saying("--relock");
+    build(&[])
+        .expect(1)
+        .saying("package libonig-dev")
+        .saying("can be had from no source")
+        .saying("--relock");
     build(&["--relock"]).expect(0);
     assert_eq!(place.read("own.lock"), current);
 }
@@ -142,7 +197,11 @@ fn locking_trusts_only_what_debian_signed() {
     place.host(&format!("curl -fsSL -o signed {mirror}/dists/bookworm/InRelease"));
     let (signed, server) = (place.read("signed"), Server::start(place.path("served"), 0));
     for (suite, release, complaint) in [
-        ("bookworm", signed.replacen("Origin: Debian", "Origin: Debain", 1), "no good signature"),
+        (
+            "bookworm",
+            signed.replacen("Origin: Debian", "Origin: Debain", 1),
+            "no good signature",
+        ),
         ("bookworm", "Codename: bookworm\n".to_owned(), "not a signed message"),
         ("trixie", signed.clone(), "for another release"),
         ("bookworm", signed.clone(), "not the file that InRelease signs"),

@@ -13,7 +13,9 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn fixes(project: &Project, numbers: std::ops::Range<u32>) -> Vec<String> {
-    numbers.map(|number| project.patch(&format!("{FIX}; echo {number} >> README"))).collect()
+    numbers
+        .map(|number| project.patch(&format!("{FIX}; echo {number} >> README")))
+        .collect()
 }
 
 fn long_jobs_start_first() {
@@ -27,8 +29,10 @@ fn long_jobs_start_first() {
             let mut row = project.row(SweBenchC);
             (row["instance_id"], row["version"]) = (name.into(), name.into());
             rows += &format!("{row}\n");
-            predictions +=
-                &format!("{}\n", json!({"instance_id": name, "model_name_or_path": "m", "model_patch": patch}));
+            predictions += &format!(
+                "{}\n",
+                json!({"instance_id": name, "model_name_or_path": "m", "model_patch": patch})
+            );
         }
         project.place.write("rows.jsonl", rows);
         project.place.write("patches.jsonl", predictions);
@@ -48,13 +52,22 @@ fn a_timing_sensitive_suite_has_a_core_to_itself() {
     let core = rustix::thread::sched_getcpu().to_string();
     project.place.wrapper = ["taskset", "--cpu-list", &core].map(String::from).into();
     let test = "'echo PASS: began-$(date +%s%N); sleep 1; echo PASS: ended-$(date +%s%N); sh run-tests'\ntiming_sensitive = true";
-    project.place.write("recipe.toml", RECIPE.replace("'sh run-tests'", test));
-    let ran = project.eval(&project.row(SweBenchC), &fixes(&project, 0..3), &["-j", "3"]).expect(0);
+    project
+        .place
+        .write("recipe.toml", RECIPE.replace("'sh run-tests'", test));
+    let ran = project
+        .eval(&project.row(SweBenchC), &fixes(&project, 0..3), &["-j", "3"])
+        .expect(0);
     let records = ran.saying("while a timing-sensitive suite runs").records();
-    let names = records.iter().flat_map(|record| record["tests"].as_object().unwrap().keys());
+    let names = records
+        .iter()
+        .flat_map(|record| record["tests"].as_object().unwrap().keys());
     let mut moments: Vec<_> = names.filter_map(|name| name.split_once('-')).collect();
     moments.sort_by_key(|(_, time)| *time);
-    assert_eq!(moments.iter().map(|(what, _)| *what).collect::<Vec<_>>(), ["began", "ended"].repeat(3));
+    assert_eq!(
+        moments.iter().map(|(what, _)| *what).collect::<Vec<_>>(),
+        ["began", "ended"].repeat(3)
+    );
 }
 
 fn idle_workers_help_to_prepare_once() {

@@ -29,15 +29,23 @@ pub fn candidate(id: &str, patch: &str) -> Value {
 
 /// Writes the dataset, and returns the arguments of `command` for it.
 pub fn arguments<'a>(project: &Project, command: &'a str, flags: &[&'a str]) -> Vec<&'a str> {
-    project.place.write("rows.jsonl", format!("{}\n", project.row(SweBenchC)));
-    [&[command, "rows.jsonl", "--repos", "repos", "--recipe", "recipe.toml"], flags].concat()
+    project
+        .place
+        .write("rows.jsonl", format!("{}\n", project.row(SweBenchC)));
+    [
+        &[command, "rows.jsonl", "--repos", "repos", "--recipe", "recipe.toml"],
+        flags,
+    ]
+    .concat()
 }
 
 /// `name` is its version too.
 fn add_instance(project: &Project, name: &str) {
     let mut row = project.row(SweBenchC);
     (row["instance_id"], row["version"]) = (name.into(), name.into());
-    project.place.write("rows.jsonl", format!("{}{row}\n", project.place.read("rows.jsonl")));
+    project
+        .place
+        .write("rows.jsonl", format!("{}{row}\n", project.place.read("rows.jsonl")));
 }
 
 /// A patch whose build sleeps for minutes, and the mark of that process.
@@ -47,12 +55,17 @@ pub fn sleeper(project: &Project) -> (String, String) {
 }
 
 pub fn wait_until(mark: &str, is_running: bool) {
-    eventually("the sleep starts or ends", || processes_with(mark).is_empty() != is_running);
+    eventually("the sleep starts or ends", || {
+        processes_with(mark).is_empty() != is_running
+    });
 }
 
 /// The id, and the error or else the outcome.
 pub fn gist(record: &Value) -> (&str, &str) {
-    (record["id"].as_str().unwrap_or_default(), record.get("error").unwrap_or(&record["outcome"]).as_str().unwrap())
+    (
+        record["id"].as_str().unwrap_or_default(),
+        record.get("error").unwrap_or(&record["outcome"]).as_str().unwrap(),
+    )
 }
 
 struct Scorer(Background);
@@ -88,8 +101,12 @@ fn bad_lines_get_records_and_the_stream_goes_on() {
         candidate("wrong", &project.patch("echo >> README")).to_string(),
     ];
     project.place.write("input", lines.join("\n"));
-    let mut command = project.place.command(&arguments(&project, "score", &["--max-line", "8K", "--queue", "2"]));
-    let records = Ran::of(command.stdin(std::fs::File::open(project.place.path("input")).unwrap())).expect(1).records();
+    let mut command = project
+        .place
+        .command(&arguments(&project, "score", &["--max-line", "8K", "--queue", "2"]));
+    let records = Ran::of(command.stdin(std::fs::File::open(project.place.path("input")).unwrap()))
+        .expect(1)
+        .records();
     let expected = [
         ("fix", "resolved"),
         ("", "bad_line"),
@@ -100,18 +117,31 @@ fn bad_lines_get_records_and_the_stream_goes_on() {
         ("wrong", "tests_failed"),
     ];
     assert_eq!(records.iter().map(gist).collect::<Vec<_>>(), expected);
-    assert!(records[1]["reason"].as_str().unwrap().starts_with("line 3: "), "{}", records[1]);
+    assert!(
+        records[1]["reason"].as_str().unwrap().starts_with("line 3: "),
+        "{}",
+        records[1]
+    );
 
     let of_eval = &project.eval(&project.row(SweBenchC), &[fix], &[]).expect(0).records()[0];
     for key in ["tests", "digests", "instance_id"] {
         assert_eq!(records[0][key], of_eval[key]);
     }
     let keys = |record: &Value| -> Vec<String> {
-        record.as_object().unwrap().keys().filter(|key| !["id", "error"].contains(&key.as_str())).cloned().collect()
+        record
+            .as_object()
+            .unwrap()
+            .keys()
+            .filter(|key| !["id", "error"].contains(&key.as_str()))
+            .cloned()
+            .collect()
     };
     for (index, record) in records.iter().enumerate() {
         assert_eq!((keys(record), &record["index"]), (keys(of_eval), &json!(index)));
-        assert_eq!(record.get("error").is_some(), record["outcome"] == "infra_error" && record["resolved"].is_null());
+        assert_eq!(
+            record.get("error").is_some(),
+            record["outcome"] == "infra_error" && record["resolved"].is_null()
+        );
     }
 }
 
@@ -119,7 +149,11 @@ fn queued_shared_and_running_candidates_are_cancelled() {
     let project = Project::new();
     let ((slow, mark), fix) = (sleeper(&project), project.patch(FIX));
     let mut scorer = Scorer::start(&project, &arguments(&project, "score", &["-j", "1"]));
-    let others = [("queued", &project.patch("echo >> README")), ("fix", &fix), ("same fix", &fix)];
+    let others = [
+        ("queued", &project.patch("echo >> README")),
+        ("fix", &fix),
+        ("same fix", &fix),
+    ];
     for (id, patch) in [("first", &slow), ("twin", &slow)].into_iter().chain(others) {
         scorer.send(candidate(id, patch));
     }
@@ -171,9 +205,21 @@ fn a_fault_in_preparing_is_tried_again() {
     scorer.send(json!({"id": "started", "instance_id": "other", "model_patch": "x"}));
     scorer.expect("started", "patch_failed");
     // With a dead link in place of its part of scratch, it can make no sandbox.
-    let pattern = format!("{}/*/runs/*/*-{}-????????", project.place.scratch.display(), scorer.0.child.id());
-    let work = glob::glob(&pattern).unwrap().next().unwrap().unwrap().display().to_string();
-    project.place.host(&format!("mv '{work}' away; ln -s /dev/null/none '{work}'"));
+    let pattern = format!(
+        "{}/*/runs/*/*-{}-????????",
+        project.place.scratch.display(),
+        scorer.0.child.id()
+    );
+    let work = glob::glob(&pattern)
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .display()
+        .to_string();
+    project
+        .place
+        .host(&format!("mv '{work}' away; ln -s /dev/null/none '{work}'"));
     scorer.send(candidate("early", &fix));
     scorer.expect("early", "infra_error");
     project.place.host(&format!("rm '{work}'; mv away '{work}'"));
@@ -199,9 +245,15 @@ fn a_full_queue_stops_the_reading_and_a_signal_answers_the_rest() {
 fn work_stops_when_nobody_reads() {
     let project = Project::new();
     let (slow, mark) = sleeper(&project);
-    project.place.write("input", format!("{}\nnonsense\n", candidate("slow", &slow)));
+    project
+        .place
+        .write("input", format!("{}\nnonsense\n", candidate("slow", &slow)));
     let mut command = project.place.command(&arguments(&project, "score", &[]));
-    command.stdin(std::fs::File::open(project.place.path("input")).unwrap()).stdout(std::io::pipe().unwrap().1);
-    Ran::of(&mut command).expect(141).saying("cannot write to standard output");
+    command
+        .stdin(std::fs::File::open(project.place.path("input")).unwrap())
+        .stdout(std::io::pipe().unwrap().1);
+    Ran::of(&mut command)
+        .expect(141)
+        .saying("cannot write to standard output");
     assert!(processes_with(&mark).is_empty());
 }

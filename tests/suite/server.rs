@@ -21,7 +21,9 @@ pub struct Request {
 impl Request {
     pub fn header(&self, name: &str) -> Option<&str> {
         let mut headers = self.headers.iter().filter_map(|line| line.split_once(": "));
-        headers.find(|(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+        headers
+            .find(|(own, _)| own.eq_ignore_ascii_case(name))
+            .map(|(_, value)| value)
     }
 }
 
@@ -35,18 +37,26 @@ pub struct Reply {
 
 impl Reply {
     pub fn new(status: u16, body: impl Into<Vec<u8>>) -> Self {
-        Self { status, headers: String::new(), body: body.into(), sent: usize::MAX }
+        Self {
+            status,
+            headers: String::new(),
+            body: body.into(),
+            sent: usize::MAX,
+        }
     }
 
     /// All of a file, or the rest of it if the request has a `Range`.
     pub fn file(request: &Request, body: &[u8]) -> Self {
-        let start =
-            request.header("range").and_then(|range| range.strip_prefix("bytes=")?.strip_suffix('-')?.parse().ok());
+        let start = request
+            .header("range")
+            .and_then(|range| range.strip_prefix("bytes=")?.strip_suffix('-')?.parse().ok());
         match start {
             None => Self::new(200, body),
             Some(start) if start >= body.len() => Self::new(416, ""),
-            Some(start) => Self::new(206, &body[start..])
-                .with("Content-Range", &format!("bytes {start}-{}/{}", body.len() - 1, body.len())),
+            Some(start) => Self::new(206, &body[start..]).with(
+                "Content-Range",
+                &format!("bytes {start}-{}/{}", body.len() - 1, body.len()),
+            ),
         }
     }
 
@@ -78,21 +88,39 @@ impl Server {
     /// It lives until the tests end.
     pub fn answering(mut answer: impl FnMut(&Request) -> Reply + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server = Self { url: format!("http://{}", listener.local_addr().unwrap()), requests: Arc::default() };
+        let server = Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            requests: Arc::default(),
+        };
         let requests = server.requests.clone();
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
                 let mut reader = BufReader::new(&stream);
-                let head: Vec<String> =
-                    reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-                let Some(target) = head.first().and_then(|line| line.split(' ').nth(1)) else { continue };
+                let head: Vec<String> = reader
+                    .by_ref()
+                    .lines()
+                    .map_while(Result::ok)
+                    .take_while(|line| !line.is_empty())
+                    .collect();
+                let Some(target) = head.first().and_then(|line| line.split(' ').nth(1)) else {
+                    continue;
+                };
                 let (path, query) = target.split_once('?').unwrap_or((target, ""));
-                let mut request =
-                    Request { path: path.into(), query: query.into(), headers: head[1..].into(), body: String::new() };
+                let mut request = Request {
+                    path: path.into(),
+                    query: query.into(),
+                    headers: head[1..].into(),
+                    body: String::new(),
+                };
                 let length = request.header("content-length").and_then(|length| length.parse().ok());
                 let _ = reader.take(length.unwrap_or(0)).read_to_string(&mut request.body);
                 requests.lock().unwrap().push(request.clone());
-                let Reply { status, headers, body, sent } = answer(&request);
+                let Reply {
+                    status,
+                    headers,
+                    body,
+                    sent,
+                } = answer(&request);
                 let head = format!(
                     "HTTP/1.1 {status} X\r\n{headers}Content-Length: {}\r\nConnection: close\r\n\r\n",
                     body.len()
@@ -105,7 +133,10 @@ impl Server {
 
     /// The paths asked for since the last call.
     pub fn take_requests(&self) -> Vec<String> {
-        self.take_whole_requests().into_iter().map(|request| request.path).collect()
+        self.take_whole_requests()
+            .into_iter()
+            .map(|request| request.path)
+            .collect()
     }
 
     pub fn take_whole_requests(&self) -> Vec<Request> {

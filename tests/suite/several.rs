@@ -72,11 +72,24 @@ impl Several {
         }
         project.place.write("rows.jsonl", rows.concat());
         project.place.write("patches.jsonl", predictions.concat());
-        Self { place: project.place, expected, sleep }
+        Self {
+            place: project.place,
+            expected,
+            sleep,
+        }
     }
 
     pub fn command(&self, command: &str, flags: &[&str]) -> Command {
-        let inputs = [command, "rows.jsonl", "-p", "patches.jsonl", "--repos", "repos", "--recipe", "recipe.toml"];
+        let inputs = [
+            command,
+            "rows.jsonl",
+            "-p",
+            "patches.jsonl",
+            "--repos",
+            "repos",
+            "--recipe",
+            "recipe.toml",
+        ];
         self.place.command(&[&inputs, flags].concat())
     }
 
@@ -119,7 +132,11 @@ impl Several {
     /// Every whole record in the journal under `out`, repeated ones included, by index.
     pub fn journal(&self, out: &str) -> Vec<Value> {
         let files = std::fs::read_dir(self.place.path(out).join("logs/run_evaluation/run/journal"));
-        let texts: Vec<_> = files.into_iter().flatten().flat_map(|file| std::fs::read(file?.path())).collect();
+        let texts: Vec<_> = files
+            .into_iter()
+            .flatten()
+            .flat_map(|file| std::fs::read(file?.path()))
+            .collect();
         let lines = texts.iter().flat_map(|text| text.split(|&byte| byte == b'\n'));
         let mut records: Vec<Value> = lines.flat_map(serde_json::from_slice).collect();
         records.sort_by_key(|record| record["index"].as_u64());
@@ -146,6 +163,11 @@ pub fn in_time(what: &str, mut holds: impl FnMut() -> bool) {
 }
 
 pub fn outcomes(records: &[Value]) -> Vec<(u64, String)> {
-    let outcome = |record: &Value| (record["index"].as_u64().unwrap(), record["outcome"].as_str().unwrap().to_owned());
+    let outcome = |record: &Value| {
+        (
+            record["index"].as_u64().unwrap(),
+            record["outcome"].as_str().unwrap().to_owned(),
+        )
+    };
     records.iter().map(outcome).collect()
 }

@@ -28,7 +28,11 @@ fn has_slurm() -> Need {
     if !["slurmctld", "slurmd", "sbatch", "munged", "ip"].into_iter().all(has) {
         return Err("Slurm is not installed (slurmctld, slurmd, slurm-client, munge, iproute2)");
     }
-    if rustix::process::geteuid().is_root() { Err("it runs Slurm as an ordinary user") } else { Ok(()) }
+    if rustix::process::geteuid().is_root() {
+        Err("it runs Slurm as an ordinary user")
+    } else {
+        Ok(())
+    }
 }
 
 /// Slurm resolves no name on a host whose only address is 127.0.0.1. Everything dies when the input closes.
@@ -76,19 +80,36 @@ impl Cluster {
         let unshare =
             "unshare --user --map-current-user --keep-caps --net --pid --fork --kill-child --mount-proc sh -ec";
         let mut daemons = Background::start(
-            Command::new("env").args(&variables).args(unshare.split(' ')).arg(START).current_dir(&dir),
+            Command::new("env")
+                .args(&variables)
+                .args(unshare.split(' '))
+                .arg(START)
+                .current_dir(&dir),
         );
         assert_eq!(daemons.line(), "started");
-        let enter = format!("nsenter --user --net --preserve-credentials --target={} env", daemons.child.id());
+        let enter = format!(
+            "nsenter --user --net --preserve-credentials --target={} env",
+            daemons.child.id()
+        );
         place.wrapper = enter.split(' ').map(String::from).chain(variables).collect();
         place.scratch = place.outside("login-scratch");
-        let cluster = Self { _daemons: daemons, login: place.wrapper.clone(), dir };
-        in_time("the node is up", || cluster.attempt("sinfo --noheader --format=%T").stdout == "idle\n");
+        let cluster = Self {
+            _daemons: daemons,
+            login: place.wrapper.clone(),
+            dir,
+        };
+        in_time("the node is up", || {
+            cluster.attempt("sinfo --noheader --format=%T").stdout == "idle\n"
+        });
         cluster
     }
 
     fn attempt(&self, command: &str) -> Ran {
-        Ran::of(Command::new(&self.login[0]).args(&self.login[1..]).args(command.split(' ')))
+        Ran::of(
+            Command::new(&self.login[0])
+                .args(&self.login[1..])
+                .args(command.split(' ')),
+        )
     }
 
     fn run(&self, command: &str) -> String {
@@ -96,7 +117,9 @@ impl Cluster {
     }
 
     fn state(&self, job: &str) -> String {
-        self.run(&format!("squeue --noheader --states=all --format=%T --jobs={job}")).trim().to_owned()
+        self.run(&format!("squeue --noheader --states=all --format=%T --jobs={job}"))
+            .trim()
+            .to_owned()
     }
 
     /// Slurm keeps a requeued job waiting for two minutes, and turns it away in the second in which it was ended.
@@ -112,8 +135,14 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        for log in ["slurmctld.log", "slurmd.log"].iter().filter(|_| std::thread::panicking()) {
-            eprintln!("{}", std::fs::read_to_string(self.dir.path().join(log)).unwrap_or_default());
+        for log in ["slurmctld.log", "slurmd.log"]
+            .iter()
+            .filter(|_| std::thread::panicking())
+        {
+            eprintln!(
+                "{}",
+                std::fs::read_to_string(self.dir.path().join(log)).unwrap_or_default()
+            );
         }
     }
 }
@@ -130,7 +159,18 @@ fn a_requeued_array_reports_as_one_machine_does() {
     let cluster = Cluster::start(&mut several.place);
     let place = &several.place;
     // With --cold, only the journal can save work. With --export=NONE, only the script can tell where the store is.
-    let flags = ["--json", "--cold", "--out", AWKWARD, "--shards", "2", "--", "--time", "4:00:00", "--export=NONE"];
+    let flags = [
+        "--json",
+        "--cold",
+        "--out",
+        AWKWARD,
+        "--shards",
+        "2",
+        "--",
+        "--time",
+        "4:00:00",
+        "--export=NONE",
+    ];
     let (array, merge) = jobs(several.run("submit", &flags));
     in_time("both tasks are midway", || several.waiting().len() == 2);
 
@@ -139,19 +179,31 @@ fn a_requeued_array_reports_as_one_machine_does() {
         let (before, task) = (several.waiting(), format!("{array}_{task}"));
         cluster.run(&format!("{command} {task}"));
         cluster.hasten(&task);
-        in_time("it is back where it was", || several.waiting().difference(&before).count() == 1);
-        assert_eq!(several.waiting().intersection(&before).count(), 1, "the other task was disturbed");
+        in_time("it is back where it was", || {
+            several.waiting().difference(&before).count() == 1
+        });
+        assert_eq!(
+            several.waiting().intersection(&before).count(),
+            1,
+            "the other task was disturbed"
+        );
         assert_eq!(cluster.state(&merge), "PENDING");
     }
     several.let_through_until("every job ends", || cluster.is_idle());
 
     assert_eq!(cluster.state(&merge), "COMPLETED");
-    assert_eq!((several.reports(AWKWARD).len(), several.reports(AWKWARD)), (4, several.reports("here")));
+    assert_eq!(
+        (several.reports(AWKWARD).len(), several.reports(AWKWARD)),
+        (4, several.reports("here"))
+    );
     assert_eq!(outcomes(&several.journal(AWKWARD)), several.expected);
     let printed = |name: String| place.read(&format!("{AWKWARD}/logs/run_evaluation/run/slurm/{name}.out"));
     assert!(printed(format!("{array}_1")).contains("DUE TO JOB REQUEUE"));
     assert!(printed(format!("{merge}_merge")).contains("resolved"));
-    assert_eq!(place.host("find .. -path '../login-scratch/*/layers/*' -prune -print"), "");
+    assert_eq!(
+        place.host("find .. -path '../login-scratch/*/layers/*' -prune -print"),
+        ""
+    );
 }
 
 fn a_run_out_of_requeues_is_named_and_can_be_submitted_again() {
@@ -166,7 +218,11 @@ fn a_run_out_of_requeues_is_named_and_can_be_submitted_again() {
     in_time("every job ends", || cluster.is_idle());
     assert_eq!(cluster.state(&merge), "FAILED");
     let printed = |name| place.read(&format!("{out}/logs/run_evaluation/run/slurm/{name}.out"));
-    assert!(printed("shards").contains("submit again with --only 1"), "{}", printed("shards"));
+    assert!(
+        printed("shards").contains("submit again with --only 1"),
+        "{}",
+        printed("shards")
+    );
     assert!(printed("merge").contains("1/1 is unfinished"), "{}", printed("merge"));
 
     let (_, merge) = jobs(several.run("submit", &[&flags[..], &["--only", "1"]].concat()));
@@ -176,20 +232,30 @@ fn a_run_out_of_requeues_is_named_and_can_be_submitted_again() {
     assert_eq!(outcomes(&several.journal(out)), several.expected);
 
     // That run does not pass for one that never began.
-    let (array, merge) =
-        jobs(several.run("submit", &[&flags[..], &["--merge-option=--begin=now", "--", "--begin=tomorrow"]].concat()));
+    let (array, merge) = jobs(several.run(
+        "submit",
+        &[&flags[..], &["--merge-option=--begin=now", "--", "--begin=tomorrow"]].concat(),
+    ));
     cluster.run(&format!("scancel {array}"));
     in_time("every job ends", || cluster.is_idle());
-    assert!(cluster.state(&merge) == "FAILED" && printed("merge").contains("nothing to merge"), "{}", printed("merge"));
+    assert!(
+        cluster.state(&merge) == "FAILED" && printed("merge").contains("nothing to merge"),
+        "{}",
+        printed("merge")
+    );
 }
 
 fn a_refusal_leaves_no_job() {
     let mut several = Several::new(&[&[Right], &[Wrong]]);
     let cluster = Cluster::start(&mut several.place);
     let submit = |flags: &[&str]| several.run("submit", &[&["--shards", "2"], flags].concat()).expect(1);
-    submit(&["--", "-p", "absent"]).saying("invalid partition specified: absent").saying("nothing was submitted");
+    submit(&["--", "-p", "absent"])
+        .saying("invalid partition specified: absent")
+        .saying("nothing was submitted");
     assert_eq!(cluster.run("squeue --noheader --states=all"), "");
-    submit(&["--merge-option=--partition=absent", "--", "--hold"]).saying("invalid partition").saying("was cancelled");
+    submit(&["--merge-option=--partition=absent", "--", "--hold"])
+        .saying("invalid partition")
+        .saying("was cancelled");
     assert_eq!(cluster.run("squeue --noheader --states=all --format=%T"), "CANCELLED\n");
 }
 
@@ -213,27 +279,76 @@ fn faults_are_found_on_the_login_node() {
         (&["--", "--time=9", "--wait"], "--wait cannot be passed on"),
         (&["--", "--time=9", "job.sh"], "\"job.sh\" is not an option of sbatch"),
     ] {
-        several.run("submit", &[&["--shards", "2"], flags].concat()).expect(2).saying(words);
+        several
+            .run("submit", &[&["--shards", "2"], flags].concat())
+            .expect(2)
+            .saying(words);
     }
-    let without_clones = ["submit", "rows.jsonl", "--gold", "--recipe", "recipe.toml", "--shards", "2"];
-    several.place.run(&without_clones).expect(2).saying(" fetch ").saying("rows.jsonl --recipe=recipe.toml\n");
+    let without_clones = [
+        "submit",
+        "rows.jsonl",
+        "--gold",
+        "--recipe",
+        "recipe.toml",
+        "--shards",
+        "2",
+    ];
+    several
+        .place
+        .run(&without_clones)
+        .expect(2)
+        .saying(" fetch ")
+        .saying("rows.jsonl --recipe=recipe.toml\n");
     several.place.store = several.place.outside("empty-store");
-    several.run("submit", &["--shards", "2"]).expect(2).saying(" fetch ").saying("--repos=repos");
+    several
+        .run("submit", &["--shards", "2"])
+        .expect(2)
+        .saying(" fetch ")
+        .saying("--repos=repos");
 }
 
 fn a_dry_run_prints_what_the_nodes_would_run() {
     let several = Several::new(&[&[Right, Empty], &[Wrong, Empty]]);
     let (place, scratch) = (&several.place, HOME.join("scratch"));
-    let flags = ["--out", AWKWARD, "--run-id", "a $b", "--fail-fast", "-t", "99", "--shards", "2", "--at-once", "1"];
-    let printed = several.run("submit", &[&flags[..], &["--dry-run", "--", "-A", "my lab"]].concat()).expect(0).stdout;
+    let flags = [
+        "--out",
+        AWKWARD,
+        "--run-id",
+        "a $b",
+        "--fail-fast",
+        "-t",
+        "99",
+        "--shards",
+        "2",
+        "--at-once",
+        "1",
+    ];
+    let printed = several
+        .run("submit", &[&flags[..], &["--dry-run", "--", "-A", "my lab"]].concat())
+        .expect(0)
+        .stdout;
     assert!(printed.contains("-A 'my lab' --array='1-2%1'\n"), "{printed}");
-    assert!(!printed.contains("--scratch") && !place.path(AWKWARD).exists(), "{printed}");
+    assert!(
+        !printed.contains("--scratch") && !place.path(AWKWARD).exists(),
+        "{printed}"
+    );
 
     let (array, merge) = printed.split_once("# The merge").unwrap();
     for (script, task) in [(array, "1"), (array, "2"), (merge.split_once('\n').unwrap().1, "")] {
         let mut bash = Command::new("bash");
-        Ran::of(bash.args(["-c", script]).env("SLURM_ARRAY_TASK_ID", task).env("SLURM_TMPDIR", &scratch)).expect(0);
+        Ran::of(
+            bash.args(["-c", script])
+                .env("SLURM_ARRAY_TASK_ID", task)
+                .env("SLURM_TMPDIR", &scratch),
+        )
+        .expect(0);
     }
-    assert_eq!(place.json(&format!("{AWKWARD}/org__model-0.a $b.json"))["submitted_instances"], 2);
-    assert_eq!(place.host(r#"cat it*/logs/run_evaluation/a*/journal/* | grep -c '"fail_fast":true'"#), "4\n");
+    assert_eq!(
+        place.json(&format!("{AWKWARD}/org__model-0.a $b.json"))["submitted_instances"],
+        2
+    );
+    assert_eq!(
+        place.host(r#"cat it*/logs/run_evaluation/a*/journal/* | grep -c '"fail_fast":true'"#),
+        "4\n"
+    );
 }

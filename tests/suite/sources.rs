@@ -31,9 +31,15 @@ fn a_snapshot_has_submodules_and_tags_and_no_future() {
         "! grep -r FUTURE . && test $(stat -c %Y Makefile check.c deps/lib/file | sort -u | wc -l) = 1",
         "make",
     ];
-    project.place.write("recipe.toml", RECIPE.replace("['make']", &json!(checks).to_string()));
+    project
+        .place
+        .write("recipe.toml", RECIPE.replace("['make']", &json!(checks).to_string()));
     let row = project.row(SweBenchC);
-    let from_clones = project.eval(&row, &[project.patch(FIX)], &[]).expect(0).records().remove(0);
+    let from_clones = project
+        .eval(&row, &[project.patch(FIX)], &[])
+        .expect(0)
+        .records()
+        .remove(0);
     assert_eq!(from_clones["outcome"], "resolved", "{from_clones}");
 
     // The same bytes from a forge, in another store, under another umask.
@@ -44,12 +50,27 @@ fn a_snapshot_has_submodules_and_tags_and_no_future() {
     elsewhere.write("recipe.toml", RECIPE);
     let grade = |row: &serde_json::Value| {
         elsewhere.write("rows.jsonl", row.to_string());
-        let mut command =
-            elsewhere.command(&["eval", "rows.jsonl", "--gold", "--recipe", "recipe.toml", "--json", "--cold"]);
-        Ran::of(command.env("PROOFBOX_FORGE", &forge.url).env("no_proxy", "127.0.0.1")).expect(0).records().remove(0)
+        let mut command = elsewhere.command(&[
+            "eval",
+            "rows.jsonl",
+            "--gold",
+            "--recipe",
+            "recipe.toml",
+            "--json",
+            "--cold",
+        ]);
+        Ran::of(command.env("PROOFBOX_FORGE", &forge.url).env("no_proxy", "127.0.0.1"))
+            .expect(0)
+            .records()
+            .remove(0)
     };
     assert_eq!(grade(&row)["digests"]["sources"], from_clones["digests"]["sources"]);
-    assert!(forge.take_requests().iter().any(|path| path.starts_with("/acme/lib.git")));
+    assert!(
+        forge
+            .take_requests()
+            .iter()
+            .any(|path| path.starts_with("/acme/lib.git"))
+    );
     let mut earlier = row.clone();
     earlier["base_commit"] = project.place.host("git -C repos/acme/calc rev-parse HEAD~").into();
     assert_eq!(grade(&earlier)["outcome"], "resolved");

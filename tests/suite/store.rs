@@ -20,14 +20,19 @@ pub fn register(suite: &mut Suite) {
         a_collection_spares_the_users_own_files,
         a_stream_keeps_to_the_limit_as_it_ends,
     );
-    let is_refused = (!rustix::process::geteuid().is_root()).then_some(()).ok_or("root can read anything");
+    let is_refused = (!rustix::process::geteuid().is_root())
+        .then_some(())
+        .ok_or("root can read anything");
     tests!(suite, is_refused; a_reference_that_cannot_be_read_stops_a_collection);
 }
 
 /// A store of its own with the toolchain in it. Scratch stays the shared one, so it must not be collected.
 pub fn with_toolchain(more: &[&str]) -> Place {
     let mut place = Place::apart(more);
-    let layer = format!("layers/{}.tar.zst", hex(crate::rootfs::digest_of("bookworm-gcc12").trim()));
+    let layer = format!(
+        "layers/{}.tar.zst",
+        hex(crate::rootfs::digest_of("bookworm-gcc12").trim())
+    );
     let shared = HOME.join("store").display().to_string();
     place.host(&format!(
         "mkdir -p ../store/layers ../store/refs/rootfs; cd ../store; cp '{shared}/{layer}' layers
@@ -80,33 +85,59 @@ fn after_fetch_nothing_is_downloaded() {
     let (place, packages) = (&project.place, move_to_mirror(&project.place));
     let server = Server::start(place.path("served"), 0);
     let recipe = RECIPE.replace("['make']", "['cmp lib/file /downloads/data', 'make']");
-    place.write("recipe.toml", format!("{recipe}downloads = [{{ url = '{}/data' }}]", server.url));
+    place.write(
+        "recipe.toml",
+        format!("{recipe}downloads = [{{ url = '{}/data' }}]", server.url),
+    );
     place.write("rows.jsonl", project.row(SweBenchC).to_string());
     let run = |words: &[&str], offline: &str| {
         let mut command = place.command(&[words, &["rows.jsonl", "--recipe", "recipe.toml"]].concat());
         command.envs(["PROOFBOX_FORGE", "PROOFBOX_DEBIAN_SNAPSHOT"].map(|name| (name, &server.url)));
-        command.env("PROOFBOX_DEBIAN_MIRROR", format!("{}/debian", server.url)).env("no_proxy", "127.0.0.1");
+        command
+            .env("PROOFBOX_DEBIAN_MIRROR", format!("{}/debian", server.url))
+            .env("no_proxy", "127.0.0.1");
         Ran::of(command.env("PROOFBOX_OFFLINE", offline))
     };
-    run(&["eval", "--gold"], "1").expect(2).saying("rows.jsonl:1: the store lacks acme/calc").saying("proofbox fetch");
-    run(&["fetch", "--repos", "repos", "--offline"], "").expect(1).saying("--offline forbids");
-    run(&["fetch", "--dry-run"], "0").expect(0).saying("to download: 2 packages (").saying("acme/calc with its");
-    let kernel = include_str!("../../rootfs/vm-kernel.lock").split_once("sha256 = \"").unwrap().1;
+    run(&["eval", "--gold"], "1")
+        .expect(2)
+        .saying("rows.jsonl:1: the store lacks acme/calc")
+        .saying("proofbox fetch");
+    run(&["fetch", "--repos", "repos", "--offline"], "")
+        .expect(1)
+        .saying("--offline forbids");
+    run(&["fetch", "--dry-run"], "0")
+        .expect(0)
+        .saying("to download: 2 packages (")
+        .saying("acme/calc with its");
+    let kernel = include_str!("../../rootfs/vm-kernel.lock")
+        .split_once("sha256 = \"")
+        .unwrap()
+        .1;
     let _ = std::fs::remove_file(place.store.join("blobs").join(&kernel[..64]));
-    run(&["fetch", "--dry-run", "--backend", "vm"], "0").expect(0).saying("to download: 3 packages (");
+    run(&["fetch", "--dry-run", "--backend", "vm"], "0")
+        .expect(0)
+        .saying("to download: 3 packages (");
     assert_eq!(server.take_requests(), [""; 0]);
 
-    run(&["fetch"], "").expect(1).saying("HTTP 404").saying("run this again");
+    run(&["fetch"], "")
+        .expect(1)
+        .saying("HTTP 404")
+        .saying("run this again");
     let asked = server.take_requests();
     assert!(packages.iter().all(|package| asked.contains(package)), "{asked:?}");
     place.write("served/data", "in-lib\n");
-    run(&["fetch"], "").expect(0).saying("to download: 0 packages").saying("1 of 1 instances");
+    run(&["fetch"], "")
+        .expect(0)
+        .saying("to download: 0 packages")
+        .saying("1 of 1 instances");
     assert_eq!(server.take_requests(), ["/data"]);
     assert!(!place.store.join("refs/sources").exists(), "fetch built something");
 
     for offline in ["1", "0"] {
         run(&["fetch"], offline).expect(0);
-        let records = run(&["eval", "--gold", "--json", "--cold", "--run-id", offline], offline).expect(0).records();
+        let records = run(&["eval", "--gold", "--json", "--cold", "--run-id", offline], offline)
+            .expect(0)
+            .records();
         assert_eq!(column(&records, "outcome"), ["resolved"]);
     }
     let collect = ["store", "gc", "--all", "--grace", "0", "--scratch", "../other-scratch"];
@@ -120,17 +151,34 @@ fn prepare_builds_once_and_names_what_fails() {
     let (place, row) = (&project.place, project.row(SweBenchC));
     let mut broken = row.clone();
     broken["instance_id"] = "acme__calc-8".into();
-    broken["test_patch"] = row["test_patch"].as_str().unwrap().replace("-./check adds", "-./other").into();
+    broken["test_patch"] = row["test_patch"]
+        .as_str()
+        .unwrap()
+        .replace("-./check adds", "-./other")
+        .into();
     place.write("both.jsonl", format!("{row}\n{broken}\n"));
     let prepare = ["prepare", "both.jsonl", "--repos", "repos", "--recipe", "recipe.toml"];
     let first = place.run(&prepare).expect(1).saying("acme__calc-7 prepared in");
-    assert_eq!(first.saying("acme__calc-8 failed: the test patch does not apply").stdout.lines().count(), 2);
+    assert_eq!(
+        first
+            .saying("acme__calc-8 failed: the test patch does not apply")
+            .stdout
+            .lines()
+            .count(),
+        2
+    );
     let again = place.run(&[&prepare[..], &["-i", "acme__calc-7"]].concat()).expect(0);
     assert_eq!(again.stdout, "[1/1] acme__calc-7 prepared already\n");
     let graded = project.eval(&row, &[project.patch(FIX)], &[]).expect(0);
-    assert!(!graded.stderr.contains("preparing") && graded.records()[0]["reused"]["compiler_runs"] != 0, "{graded:?}");
+    assert!(
+        !graded.stderr.contains("preparing") && graded.records()[0]["reused"]["compiler_runs"] != 0,
+        "{graded:?}"
+    );
     place.write("recipe.toml", RECIPE.replace("['make']", "[]"));
-    place.run(&[&prepare[..], &["-i", "acme__calc-7"]].concat()).expect(0).saying("with no build to store");
+    place
+        .run(&[&prepare[..], &["-i", "acme__calc-7"]].concat())
+        .expect(0)
+        .saying("with no build to store");
 }
 
 fn a_collection_spares_what_is_in_use_or_fetched() {
@@ -146,12 +194,26 @@ fn a_collection_spares_what_is_in_use_or_fetched() {
         "mkdir ../store/blobs; echo package > ../store/blobs/$(echo package | sha256sum | cut -c-64); cd '{}'; mkdir images; echo > images/a.erofs",
         scratch.display()
     ));
-    let counts =
-        || [place.store.join("layers"), scratch.join("layers"), scratch.join("images")].map(|dir| names(&dir).len());
+    let counts = || {
+        [
+            place.store.join("layers"),
+            scratch.join("layers"),
+            scratch.join("images"),
+        ]
+        .map(|dir| names(&dir).len())
+    };
     assert_eq!(counts(), [3, 3, 1]);
-    place.run(&["store", "gc", "--all"]).expect(0).saying("store: removed 0 files").saying("merged 2 packs");
+    place
+        .run(&["store", "gc", "--all"])
+        .expect(0)
+        .saying("store: removed 0 files")
+        .saying("merged 2 packs");
     assert_eq!((counts(), names(&place.store.join("results")).len()), ([3, 3, 1], 1));
-    assert!(grade(&patches, "third").iter().all(|record| record["reused"]["result"] == true));
+    assert!(
+        grade(&patches, "third")
+            .iter()
+            .all(|record| record["reused"]["result"] == true)
+    );
 
     let mut running = Background::start(&mut place.command(&[
         "run",
@@ -175,7 +237,10 @@ fn a_collection_spares_what_is_in_use_or_fetched() {
     );
     place.run(&["store", "gc"]).expect(0);
     assert_eq!((counts(), names(&place.store.join("blobs")).len()), ([1, 1, 0], 1));
-    assert_eq!(place.host("cd ../store; find refs results -type f | cut -d/ -f1,2"), "refs/rootfs\n");
+    assert_eq!(
+        place.host("cd ../store; find refs results -type f | cut -d/ -f1,2"),
+        "refs/rootfs\n"
+    );
     assert_eq!(running.finish(), (Some(0), "12\n".into()));
 
     // A lease that nobody renews, with what its writer had staged.
@@ -183,10 +248,18 @@ fn a_collection_spares_what_is_in_use_or_fetched() {
         "cd ../store; name=1700000000.000-node-1-00000000; echo > staging/$name+file
         (ls -d layers/*; echo staging/$name) > leases/$name",
     );
-    place.run(&["store", "gc", "--all", "--grace", "0"]).expect(0).saying("store: removed 0 files");
+    place
+        .run(&["store", "gc", "--all", "--grace", "0"])
+        .expect(0)
+        .saying("store: removed 0 files");
     place.host("touch -d '1 hour ago' ../store/leases/*");
-    place.run(&["store", "gc", "--all", "--grace", "0", "--fetched"]).expect(0);
-    assert_eq!(place.host("find ../store ../scratch -type f"), "../store/proofbox-store.json\n");
+    place
+        .run(&["store", "gc", "--all", "--grace", "0", "--fetched"])
+        .expect(0);
+    assert_eq!(
+        place.host("find ../store ../scratch -type f"),
+        "../store/proofbox-store.json\n"
+    );
 }
 
 fn a_limit_takes_the_least_recently_used() {
@@ -198,37 +271,68 @@ fn a_limit_takes_the_least_recently_used() {
     });
     let grade = |number: usize, flags: &[&str]| {
         let project = &projects[number];
-        let ran =
-            project.eval(&project.row(SweBenchC), &[project.patch(FIX)], &[&["--cold"], flags].concat()).expect(0);
+        let ran = project
+            .eval(
+                &project.row(SweBenchC),
+                &[project.patch(FIX)],
+                &[&["--cold"], flags].concat(),
+            )
+            .expect(0);
         let sources = hex(ran.records()[0]["digests"]["sources"].as_str().unwrap()).to_owned();
         (place.store.join(format!("layers/{sources}.tar.zst")), ran)
     };
     let (older, newer) = (grade(0, &[]).0, grade(1, &[]).0);
-    place.host(&format!("touch -d '3 days ago' ../store/layers/*; touch -d '2 days ago' '{}'", newer.display()));
+    place.host(&format!(
+        "touch -d '3 days ago' ../store/layers/*; touch -d '2 days ago' '{}'",
+        newer.display()
+    ));
     grade(0, &["--run-id", "again"]);
     // A day passes.
     place.host("for layer in ../store/layers/*; do touch -r $layer -d '-1 day' $layer; done");
     // Room for one more instance, less a little.
     let limit = usage(&place)["store"]["bytes"].as_u64().unwrap() + newer.metadata().unwrap().len() / 2;
     let newest = grade(2, &["--store-limit", &limit.to_string()]).0;
-    assert_eq!([&older, &newer, &newest].map(|layer| layer.exists()), [true, false, true]);
+    assert_eq!(
+        [&older, &newer, &newest].map(|layer| layer.exists()),
+        [true, false, true]
+    );
     assert!(usage(&place)["store"]["bytes"].as_u64().unwrap() <= limit);
 
-    grade(1, &["--store-limit", "1K", "--run-id", "again"]).1.saying("stays over its limit of 1K");
-    assert_eq!([&older, &newer, &newest].map(|layer| layer.exists()), [false, true, true]);
+    grade(1, &["--store-limit", "1K", "--run-id", "again"])
+        .1
+        .saying("stays over its limit of 1K");
+    assert_eq!(
+        [&older, &newer, &newest].map(|layer| layer.exists()),
+        [false, true, true]
+    );
     let mut collect = place.command(&["store", "gc", "--scratch", "../other-scratch"]);
-    Ran::of(collect.env("PROOFBOX_STORE_LIMIT", "1K")).expect(1).saying("still over 1K");
-    place.run(&["store", "du", "--store-limit", "lots"]).expect(2).saying("is not a size");
+    Ran::of(collect.env("PROOFBOX_STORE_LIMIT", "1K"))
+        .expect(1)
+        .saying("still over 1K");
+    place
+        .run(&["store", "du", "--store-limit", "lots"])
+        .expect(2)
+        .saying("is not a size");
 }
 
 fn the_first_format_is_measured_verified_and_collected() {
     let place = Place::apart(&[]);
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/store-format-1");
-    place.host(&format!("cp -r '{}' ../store; chmod -R u+w ../store", fixture.display()));
+    place.host(&format!(
+        "cp -r '{}' ../store; chmod -R u+w ../store",
+        fixture.display()
+    ));
     let stored = usage(&place)["store"].take();
-    assert_eq!((&stored["files"], &stored["parts"]["downloads"]["bytes"]), (&json!(6), &json!(6)), "{stored}");
+    assert_eq!(
+        (&stored["files"], &stored["parts"]["downloads"]["bytes"]),
+        (&json!(6), &json!(6)),
+        "{stored}"
+    );
     place.run(&["store", "du"]).expect(0).saying("  results");
-    place.run(&["store", "gc", "--grace", "0"]).expect(0).saying("removed 0 files");
+    place
+        .run(&["store", "gc", "--grace", "0"])
+        .expect(0)
+        .saying("removed 0 files");
     place.run(&["store", "verify"]).expect(0).saying("checked 6 files");
 }
 
@@ -239,7 +343,10 @@ fn a_collection_spares_the_users_own_files() {
     place.host(&format!(
         "mkdir ../store; cd ../store; for f in {files}; do install -D /dev/null $f; touch -d 2001-01-01 $f; done"
     ));
-    place.run(&["store", "gc", "--all", "--fetched", "--grace", "0"]).expect(0).saying("removed 0 files");
+    place
+        .run(&["store", "gc", "--all", "--fetched", "--grace", "0"])
+        .expect(0)
+        .saying("removed 0 files");
     place.run(&["store", "verify"]).expect(0);
     place.host(&format!("cd ../store; ls {files}"));
 }
@@ -247,7 +354,10 @@ fn a_collection_spares_the_users_own_files() {
 fn a_reference_that_cannot_be_read_stops_a_collection() {
     let place = Place::apart(&[]);
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/store-format-1");
-    place.host(&format!("cp -r '{}' ../store; chmod -R u+w ../store; mkdir ../store/leases", fixture.display()));
+    place.host(&format!(
+        "cp -r '{}' ../store; chmod -R u+w ../store; mkdir ../store/leases",
+        fixture.display()
+    ));
     for hidden in ["refs/*/*", "refs", "leases"] {
         place.host(&format!("chmod u-r ../store/{hidden}"));
         let ran = place.run(&["store", "gc", "--grace", "0"]);
@@ -260,8 +370,13 @@ fn a_reference_that_cannot_be_read_stops_a_collection() {
 fn a_stream_keeps_to_the_limit_as_it_ends() {
     let project = Project::at(with_toolchain(&[]));
     project.arguments(&project.row(SweBenchC), &[project.patch(FIX)]);
-    let mut score =
-        project.place.command(&["score", "rows.jsonl", "--repos=repos", "--recipe=recipe.toml", "--store-limit=1K"]);
+    let mut score = project.place.command(&[
+        "score",
+        "rows.jsonl",
+        "--repos=repos",
+        "--recipe=recipe.toml",
+        "--store-limit=1K",
+    ]);
     score.stdin(std::fs::File::open(project.place.path("patches.jsonl")).unwrap());
     Ran::of(&mut score).expect(0).saying("stays over its limit");
 }

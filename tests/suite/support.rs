@@ -21,7 +21,14 @@ pub static HOME: LazyLock<PathBuf> = LazyLock::new(|| {
     let home = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("user-{}", rustix::process::geteuid().as_raw()));
     std::fs::create_dir_all(&home).unwrap();
     // What an earlier build of proofbox decided or recorded must not stand in for this one's work.
-    for stale in ["results", "refs/builds", "refs/donors", "refs/durations", "refs/sources", "mirrors"] {
+    for stale in [
+        "results",
+        "refs/builds",
+        "refs/donors",
+        "refs/durations",
+        "refs/sources",
+        "mirrors",
+    ] {
         let _ = std::fs::remove_dir_all(home.join("store").join(stale));
     }
     home
@@ -36,7 +43,9 @@ pub fn has_program(name: &str, otherwise: &'static str) -> Need {
 
 /// For what does not fit into CI's half hour.
 pub fn slow() -> Need {
-    std::env::var_os("PROOFBOX_TEST_SLOW").map(drop).ok_or("set PROOFBOX_TEST_SLOW")
+    std::env::var_os("PROOFBOX_TEST_SLOW")
+        .map(drop)
+        .ok_or("set PROOFBOX_TEST_SLOW")
 }
 
 pub fn has_qemu() -> Need {
@@ -59,9 +68,17 @@ impl Place {
     }
 
     fn unbuilt() -> Self {
-        let dir = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir_in(&*HOME).unwrap();
+        let dir = tempfile::Builder::new()
+            .permissions(PermissionsExt::from_mode(0o755))
+            .tempdir_in(&*HOME)
+            .unwrap();
         std::fs::create_dir(dir.path().join("work")).unwrap();
-        Self { dir, store: HOME.join("store"), scratch: HOME.join("scratch"), wrapper: Vec::new() }
+        Self {
+            dir,
+            store: HOME.join("store"),
+            scratch: HOME.join("scratch"),
+            wrapper: Vec::new(),
+        }
     }
 
     /// With a store and scratch of its own, which hold what the shared store's `folders` do.
@@ -80,8 +97,18 @@ impl Place {
     /// On a host imitated in namespaces of the test's own, in which `set_up` has run.
     pub fn on_host(mut self, set_up: &str) -> Self {
         let script = format!("set -e; {set_up}; exec \"$@\"");
-        self.wrapper =
-            ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", &script, "sh"].map(String::from).into();
+        self.wrapper = [
+            "unshare",
+            "--user",
+            "--map-root-user",
+            "--mount",
+            "sh",
+            "-c",
+            &script,
+            "sh",
+        ]
+        .map(String::from)
+        .into();
         // Layers are unpacked for one owner, and in there it is another.
         self.scratch = HOME.join("scratch-nested");
         self
@@ -111,10 +138,21 @@ impl Place {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let words: Vec<&str> = self.wrapper.iter().map(String::as_str).chain([BINARY.to_str().unwrap()]).collect();
+        let words: Vec<&str> = self
+            .wrapper
+            .iter()
+            .map(String::as_str)
+            .chain([BINARY.to_str().unwrap()])
+            .collect();
         let mut command = Command::new(words[0]);
-        command.args(&words[1..]).args(arguments).current_dir(self.path("")).stdin(Stdio::null());
-        command.env("PROOFBOX_STORE", &self.store).env("PROOFBOX_SCRATCH", &self.scratch);
+        command
+            .args(&words[1..])
+            .args(arguments)
+            .current_dir(self.path(""))
+            .stdin(Stdio::null());
+        command
+            .env("PROOFBOX_STORE", &self.store)
+            .env("PROOFBOX_SCRATCH", &self.scratch);
         command
     }
 
@@ -131,7 +169,9 @@ impl Place {
             .env("GIT_CONFIG_GLOBAL", "/dev/null")
             .env("GIT_CONFIG_NOSYSTEM", "1");
         for role in ["AUTHOR", "COMMITTER"] {
-            command.env(format!("GIT_{role}_NAME"), "test").env(format!("GIT_{role}_EMAIL"), "test@example.invalid");
+            command
+                .env(format!("GIT_{role}_NAME"), "test")
+                .env(format!("GIT_{role}_EMAIL"), "test@example.invalid");
         }
         Ran::of(&mut command).expect(0).stdout
     }
@@ -148,12 +188,22 @@ impl Ran {
     pub fn of(command: &mut Command) -> Self {
         let output = command.output().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Self { status: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+        Self {
+            status: output.status.code(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
     }
 
     #[track_caller]
     pub fn expect(self, status: i32) -> Self {
-        assert_eq!(self.status, Some(status), "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        assert_eq!(
+            self.status,
+            Some(status),
+            "stdout:\n{}\nstderr:\n{}",
+            self.stdout,
+            self.stderr
+        );
         self
     }
 
@@ -170,13 +220,20 @@ impl Ran {
 
     /// How many `eval -v` says were replayed from another build.
     pub fn compiler_runs_while_preparing(&self) -> u64 {
-        let said = self.stderr.split_once("while preparing: replayed ").map(|(_, rest)| rest);
+        let said = self
+            .stderr
+            .split_once("while preparing: replayed ")
+            .map(|(_, rest)| rest);
         said.and_then(|said| said.split(' ').nth(3)?.parse().ok()).unwrap_or(0)
     }
 
     /// The result records of `eval --json`, in the order of the input.
     pub fn records(&self) -> Vec<Value> {
-        let mut records: Vec<Value> = self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        let mut records: Vec<Value> = self
+            .stdout
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect();
         records.sort_by_key(|record| record["index"].as_u64());
         records
     }
@@ -190,8 +247,16 @@ pub struct Background {
 
 impl Background {
     pub fn start(command: &mut Command) -> Self {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-        Self { stdout: BufReader::new(child.stdout.take().unwrap()), child }
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        Self {
+            stdout: BufReader::new(child.stdout.take().unwrap()),
+            child,
+        }
     }
 
     pub fn line(&mut self) -> String {
@@ -222,17 +287,24 @@ impl Drop for Background {
 
 /// The host's processes that have `mark` in their command line or their mount table.
 pub fn processes_with(mark: &str) -> Vec<i32> {
-    let pids =
-        std::fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let pids = std::fs::read_dir("/proc")
+        .unwrap()
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     let has = |pid: &i32, file| {
         std::fs::read(format!("/proc/{pid}/{file}")).is_ok_and(|text| String::from_utf8_lossy(&text).contains(mark))
     };
-    pids.filter(|pid| has(pid, "cmdline") || has(pid, "mountinfo")).collect()
+    pids.filter(|pid| has(pid, "cmdline") || has(pid, "mountinfo"))
+        .collect()
 }
 
 /// A number of seconds, about five minutes, that no other test's `sleep` has.
 pub fn marked_sleep() -> String {
-    format!("300.{}{}", std::process::id(), std::time::UNIX_EPOCH.elapsed().unwrap().subsec_nanos())
+    format!(
+        "300.{}{}",
+        std::process::id(),
+        std::time::UNIX_EPOCH.elapsed().unwrap().subsec_nanos()
+    )
 }
 
 #[track_caller]
@@ -251,7 +323,9 @@ pub fn programs() -> &'static str {
         place.write("probe.c", include_str!("../programs/probe.c"));
         place.write("hog.c", include_str!("../programs/hog.c"));
         let build = "mkdir programs; for name in probe hog; do gcc -Wall -Werror -pthread -o programs/$name $name.c || exit; done";
-        place.run(&["run", "--copy-out", "programs", "--", "sh", "-c", build]).expect(0);
+        place
+            .run(&["run", "--copy-out", "programs", "--", "sh", "-c", build])
+            .expect(0);
         let _ = std::fs::remove_dir_all(HOME.join("programs"));
         std::fs::rename(place.path("programs"), HOME.join("programs")).unwrap();
         format!("{}:/programs", HOME.join("programs").display())

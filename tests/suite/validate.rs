@@ -24,20 +24,28 @@ const NEW_TESTS: &str = "sed -i 's/2 0 2/2 3 5/' run-tests";
 /// Each pair of edits is a row's fix and its tests. The rows are numbered from 1.
 fn write_rows(project: &Project, edits: &[(&str, &str)]) {
     let row = |(at, (fix, tests)): (usize, &(&str, &str))| {
-        let (id, patch, test_patch) = (format!("acme__calc-{}", at + 1), project.patch(fix), project.patch(tests));
+        let (id, patch, test_patch) = (
+            format!("acme__calc-{}", at + 1),
+            project.patch(fix),
+            project.patch(tests),
+        );
         let row = json!({
             "instance_id": id, "repo": "acme/calc", "pull_number": at + 1, "base_commit": project.base, "version": "1.10",
             "patch": patch, "test_patch": test_patch, "problem_statement": "Sums\nThey are wrong.", "validated": false,
         });
         format!("{row}\n")
     };
-    project.place.write("rows.jsonl", edits.iter().enumerate().map(row).collect::<String>());
+    project
+        .place
+        .write("rows.jsonl", edits.iter().enumerate().map(row).collect::<String>());
 }
 
 const VALIDATE: [&str; 6] = ["validate", "rows.jsonl", "--repos", "repos", "--recipe", "recipe.toml"];
 
 fn validate(project: &Project, output: &str, flags: &[&str]) -> Ran {
-    project.place.run(&[&VALIDATE[..], &["--json", "-o", output], flags].concat())
+    project
+        .place
+        .run(&[&VALIDATE[..], &["--json", "-o", output], flags].concat())
 }
 
 fn eval(project: &Project, dataset: &str, flags: &[&str]) -> Vec<Value> {
@@ -56,7 +64,10 @@ fn each_kind_of_row_is_kept_or_rejected_with_its_reason() {
             (&format!("{FIX}; sed -i 's/return 0/return 1/' warns.c"), NEW_TESTS),
             ("echo >> calc.c", NEW_TESTS),
             ("echo oops >> calc.c", NEW_TESTS),
-            (twice, &format!("{calls_twice}; echo './check twice 1 0 1' >> more-tests")),
+            (
+                twice,
+                &format!("{calls_twice}; echo './check twice 1 0 1' >> more-tests"),
+            ),
             (twice, calls_twice),
             ("true", NEW_TESTS),
             (FIX, "echo x >> table.txt"),
@@ -93,10 +104,13 @@ fn each_kind_of_row_is_kept_or_rejected_with_its_reason() {
         ])
     );
     // A row that the first round settles gets no second.
-    let logs =
-        project.place.host("cd logs/validation/out.jsonl/rows; ls acme__calc-3 | wc -l; ls acme__calc-2 | wc -l");
+    let logs = project
+        .place
+        .host("cd logs/validation/out.jsonl/rows; ls acme__calc-3 | wc -l; ls acme__calc-2 | wc -l");
     assert_eq!(logs, "3\n6\n");
-    validate(&project, "rows.jsonl", &[]).expect(2).saying("is an input, and would be lost");
+    validate(&project, "rows.jsonl", &[])
+        .expect(2)
+        .saying("is an input, and would be lost");
 }
 
 /// Only a server outside can count runs, since a sandbox keeps nothing.
@@ -104,7 +118,14 @@ fn a_test_that_fails_one_run_in_three_is_left_out() {
     let mut runs = 0;
     let counter = Server::answering(move |_| {
         runs += 1;
-        Reply::new(200, if runs % 3 == 0 { "FAIL: moody\n" } else { "PASS: moody\n" })
+        Reply::new(
+            200,
+            if runs % 3 == 0 {
+                "FAIL: moody\n"
+            } else {
+                "PASS: moody\n"
+            },
+        )
     });
     let address = counter.url.trim_start_matches("http://").replace(':', "/");
     let ask =
@@ -114,41 +135,81 @@ fn a_test_that_fails_one_run_in_three_is_left_out() {
     validate(&project, "out.jsonl", &["--net", "host", "--format", "multi-swe-bench"]).expect(0);
     assert_eq!(counter.take_requests().len(), 15);
     let mut row = rows(&project.place, "out.jsonl").remove(0);
-    assert_eq!((row["flaky_tests"].take(), row["test_patch"].take().is_string()), (json!(["moody"]), true));
+    assert_eq!(
+        (row["flaky_tests"].take(), row["test_patch"].take().is_string()),
+        (json!(["moody"]), true)
+    );
     assert!(!row.to_string().contains("moody") && row["f2p_tests"]["adds"]["test"] == "FAIL");
 }
 
 fn every_format_grades_as_it_was_validated() {
     let project = Project::with(&[("more-tests", "")]);
-    write_rows(&project, &[(FIX, &format!("{NEW_TESTS}; printf 'a\\r\\n' > \"it's.txt\""))]);
-    for (dialect, output) in [("swe-bench-4", "a.json"), ("multi-swe-bench", "b.parquet"), ("swe-bench-5", "tasks")] {
+    write_rows(
+        &project,
+        &[(FIX, &format!("{NEW_TESTS}; printf 'a\\r\\n' > \"it's.txt\""))],
+    );
+    for (dialect, output) in [
+        ("swe-bench-4", "a.json"),
+        ("multi-swe-bench", "b.parquet"),
+        ("swe-bench-5", "tasks"),
+    ] {
         validate(&project, output, &["--repeats", "1", "--format", dialect]).expect(0);
         let records = eval(&project, output, &["--check"]);
         assert_eq!(column(&records, "outcome"), ["resolved", "tests_failed"], "{dialect}");
         assert_eq!(column(&records, "dialect"), [dialect; 2]);
     }
     let files = "Dockerfile eval.sh gold.patch problem_statement.md task.yaml test.patch tests.json\n";
-    assert_eq!(project.place.host("cd tasks/tasks/acme__calc-1; LC_ALL=C; echo *"), files);
-    validate(&project, "tasks", &["--format", "swe-bench-5"]).expect(2).saying("new or empty folder");
+    assert_eq!(
+        project.place.host("cd tasks/tasks/acme__calc-1; LC_ALL=C; echo *"),
+        files
+    );
+    validate(&project, "tasks", &["--format", "swe-bench-5"])
+        .expect(2)
+        .saying("new or empty folder");
     // What another format wrote can be validated again.
-    let again = ["validate", "b.parquet", "--format", "swe-bench-c", "--repeats", "1", "-o", "c.jsonl"];
+    let again = [
+        "validate",
+        "b.parquet",
+        "--format",
+        "swe-bench-c",
+        "--repeats",
+        "1",
+        "-o",
+        "c.jsonl",
+    ];
     project.place.run(&[&again[..], &VALIDATE[2..]].concat()).expect(0);
     let row = rows(&project.place, "c.jsonl").remove(0);
-    assert_eq!(json!([row["FAIL_TO_PASS"], row["version"], row["pull_number"]]), json!([["adds"], "1.10", 1]));
+    assert_eq!(
+        json!([row["FAIL_TO_PASS"], row["version"], row["pull_number"]]),
+        json!([["adds"], "1.10", 1])
+    );
 }
 
 fn a_killed_validation_resumes() {
     let project = Project::with(&[("more-tests", "sleep 0.2\n")]);
     write_rows(&project, &[(FIX, NEW_TESTS)]);
     let flags = ["--repeats", "3", "-j", "1"];
-    let killed = Background::start(&mut project.place.command(&[&VALIDATE[..], &["-o", "out.jsonl"], &flags].concat()));
-    let done =
-        || project.place.host("cat logs/validation/*/journal/* 2> /dev/null | wc -l").trim().parse::<usize>().unwrap();
+    let killed = Background::start(
+        &mut project
+            .place
+            .command(&[&VALIDATE[..], &["-o", "out.jsonl"], &flags].concat()),
+    );
+    let done = || {
+        project
+            .place
+            .host("cat logs/validation/*/journal/* 2> /dev/null | wc -l")
+            .trim()
+            .parse::<usize>()
+            .unwrap()
+    };
     eventually("two runs are done", || done() >= 2);
     killed.signal(Signal::KILL);
     killed.finish();
     validate(&project, "out.jsonl", &flags).expect(0).saying("resuming:");
-    assert_eq!((done(), &rows(&project.place, "out.jsonl")[0]["FAIL_TO_PASS"]), (9, &json!(["adds"])));
+    assert_eq!(
+        (done(), &rows(&project.place, "out.jsonl")[0]["FAIL_TO_PASS"]),
+        (9, &json!(["adds"]))
+    );
 }
 
 fn cases_are_detail_unless_they_are_the_unit() {
@@ -158,7 +219,10 @@ fn cases_are_detail_unless_they_are_the_unit() {
             "cases = {{ parser = {{ passed = '^PASS: (.+)', failed = '^FAIL: (.+)' }}, command = '{command}' }}"
         );
         let test = "test = 'sh run-tests > log; ! grep FAIL log'\nparser = 'exit-status'\ntest_name = 'all'";
-        project.place.write("recipe.toml", format!("format = 1\n[defaults]\nbuild = ['make']\n{test}\n{cases}\n"));
+        project.place.write(
+            "recipe.toml",
+            format!("format = 1\n[defaults]\nbuild = ['make']\n{test}\n{cases}\n"),
+        );
     };
     recipe("cat log");
     write_rows(&project, &[(FIX, NEW_TESTS)]);
@@ -167,11 +231,17 @@ fn cases_are_detail_unless_they_are_the_unit() {
         assert_eq!(rows(&project.place, "out.jsonl")[0]["FAIL_TO_PASS"], fixed);
         let records = eval(&project, "out.jsonl", &["--check"]);
         assert_eq!(column(&records, "outcome"), ["resolved", "tests_failed"]);
-        assert_eq!(records[1]["cases"], json!({"adds": "failed", "tool": "passed", "zero": "passed"}));
+        assert_eq!(
+            records[1]["cases"],
+            json!({"adds": "failed", "tool": "passed", "zero": "passed"})
+        );
         assert_eq!(records[1]["tests"].get("adds").is_some(), unit == "case");
     }
     for command in ["echo FAIL: all", "yes"] {
         recipe(command);
-        assert_eq!(column(&eval(&project, "out.jsonl", &["--gold", "--output", "1M"]), "outcome"), ["resolved"]);
+        assert_eq!(
+            column(&eval(&project, "out.jsonl", &["--gold", "--output", "1M"]), "outcome"),
+            ["resolved"]
+        );
     }
 }

@@ -37,7 +37,11 @@ impl<'a> Differ<'a> {
     /// `folder` is empty, and ours.
     pub fn new(git: &'a Git, test_paths: &'a TestPaths, folder: &'a Path) -> Result<Self> {
         fs_err::write(folder.join("all-binary"), "* -diff\n")?;
-        Ok(Self { git, test_paths, folder })
+        Ok(Self {
+            git,
+            test_paths,
+            folder,
+        })
     }
 
     /// One for each pair. Git is started twice for them all, and again only for an unusual one.
@@ -45,8 +49,13 @@ impl<'a> Differ<'a> {
         let listed = self.diff(&[], &["--raw", "-z", "--no-renames"], pairs)?;
         let objections = self.objections(&listed);
         anyhow::ensure!(objections.len() == pairs.len(), "git diff-tree passed over a commit");
-        let wanted =
-            Vec::from_iter(pairs.iter().zip(&objections).filter(|(_, it)| it.is_none()).map(|(pair, _)| *pair));
+        let wanted = Vec::from_iter(
+            pairs
+                .iter()
+                .zip(&objections)
+                .filter(|(_, it)| it.is_none())
+                .map(|(pair, _)| *pair),
+        );
         let patches = self.diff(&[], &["--patch", "--binary", "-M"], &wanted)?;
         let mut patches = by_commit(&patches, &wanted).into_iter();
         let change = |(&pair, objection): (&Pair, Option<Filter>)| match objection {
@@ -57,9 +66,19 @@ impl<'a> Differ<'a> {
     }
 
     fn diff(&self, settings: &[&str], options: &[&str], pairs: &[Pair]) -> Result<Vec<u8>> {
-        let input: String = pairs.iter().map(|(commit, base)| format!("{commit} {base}\n")).collect();
-        let common =
-            ["-c", "core.quotePath=true", "diff-tree", "--stdin", "--always", "-r", "--ignore-submodules=none"];
+        let input: String = pairs
+            .iter()
+            .map(|(commit, base)| format!("{commit} {base}\n"))
+            .collect();
+        let common = [
+            "-c",
+            "core.quotePath=true",
+            "diff-tree",
+            "--stdin",
+            "--always",
+            "-r",
+            "--ignore-submodules=none",
+        ];
         let mut command = self.git.command(&[settings, &common, options].concat());
         // Git would read the attributes of whatever is checked out from the index.
         command.current_dir(self.folder).env("GIT_INDEX_FILE", "no-index");
@@ -108,13 +127,21 @@ impl<'a> Differ<'a> {
             (unrenamed, in_binary) = (again(&[])?, again(&["-c", "core.attributesFile=all-binary"])?);
             (sections, stand_ins) = (diff::sections(&unrenamed), diff::sections(&in_binary));
         }
-        let texts =
-            sections.iter().zip(stand_ins).map(|(own, stand_in)| str::from_utf8(own).or(str::from_utf8(stand_in)));
-        let Ok(texts) = texts.collect::<Result<Vec<&str>, _>>() else { return Ok(Err(Filter::NotText)) };
+        let texts = sections
+            .iter()
+            .zip(stand_ins)
+            .map(|(own, stand_in)| str::from_utf8(own).or(str::from_utf8(stand_in)));
+        let Ok(texts) = texts.collect::<Result<Vec<&str>, _>>() else {
+            return Ok(Err(Filter::NotText));
+        };
         let is_test = |text: &str| self.is_test(text) == Some(true);
-        let new_tests = texts.iter().filter(|text| is_test(text) && head(text).contains("\nnew file mode "));
-        let new_tests: HashSet<String> =
-            new_tests.flat_map(|text| files(text)).map(|file| stem(&file).into()).collect();
+        let new_tests = texts
+            .iter()
+            .filter(|text| is_test(text) && head(text).contains("\nnew file mode "));
+        let new_tests: HashSet<String> = new_tests
+            .flat_map(|text| files(text))
+            .map(|file| stem(&file).into())
+            .collect();
         let (mut change, mut has_code) = (Change::default(), false);
         for (text, section) in texts.iter().zip(sections) {
             if is_test(text) || only_registers(text, &new_tests) {
@@ -141,7 +168,9 @@ impl<'a> Differ<'a> {
 impl Change {
     /// `text` may be the binary form of `section`.
     fn add_to_fix(&mut self, text: &str, section: &[u8]) {
-        let hunks = section.split(|&byte| byte == b'\n').skip_while(|line| !line.starts_with(b"@@ "));
+        let hunks = section
+            .split(|&byte| byte == b'\n')
+            .skip_while(|line| !line.starts_with(b"@@ "));
         self.lines_edited += hunks.filter(|line| matches!(line, [b'+' | b'-', ..])).count();
         self.files_edited += 1;
         self.files_added += usize::from(head(text).contains("\nnew file mode "));
@@ -151,11 +180,16 @@ impl Change {
 }
 
 fn files(section: &str) -> impl Iterator<Item = String> {
-    diff::touched_files(head(section)).into_iter().map(|file| file.to_string_lossy().into_owned())
+    diff::touched_files(head(section))
+        .into_iter()
+        .map(|file| file.to_string_lossy().into_owned())
 }
 
 fn stem(file: &str) -> &str {
-    file.rsplit('/').next().and_then(|name| name.split('.').next()).unwrap_or_default()
+    file.rsplit('/')
+        .next()
+        .and_then(|name| name.split('.').next())
+        .unwrap_or_default()
 }
 
 /// Whether it is a build file whose every hunk names a new test. No candidate could guess those lines.
@@ -174,8 +208,9 @@ fn only_registers(section: &str, new_tests: &HashSet<String>) -> bool {
 fn by_commit<'o>(mut output: &'o [u8], pairs: &[Pair]) -> Vec<&'o [u8]> {
     let mut patches = Vec::new();
     for (at, (commit, _)) in pairs.iter().enumerate() {
-        let next =
-            pairs.get(at + 1).and_then(|(next, _)| memchr::memmem::find(output, format!("\n{next}\n").as_bytes()));
+        let next = pairs
+            .get(at + 1)
+            .and_then(|(next, _)| memchr::memmem::find(output, format!("\n{next}\n").as_bytes()));
         let (own, rest) = output.split_at(next.map_or(output.len(), |newline| newline + 1));
         patches.push(own.get(commit.len() + 1..).unwrap_or_default());
         output = rest;
@@ -187,8 +222,19 @@ fn is_document(file: &str) -> bool {
     let file = file.to_ascii_lowercase();
     let name = file.rsplit('/').next().unwrap_or_default();
     let (stem, extension) = name.rsplit_once('.').unwrap_or((name, ""));
-    let is_about_the_project = ["news", "changelog", "changes", "readme", "authors", "thanks", "license", "copying"];
-    ["doc/", "docs/", "man/", "."].iter().any(|start| file.starts_with(start))
+    let is_about_the_project = [
+        "news",
+        "changelog",
+        "changes",
+        "readme",
+        "authors",
+        "thanks",
+        "license",
+        "copying",
+    ];
+    ["doc/", "docs/", "man/", "."]
+        .iter()
+        .any(|start| file.starts_with(start))
         || ["md", "rst", "adoc", "texi"].contains(&extension)
         || (extension == "txt" && !["cmakelists", "meson_options"].contains(&stem))
         || (extension.is_empty() && is_about_the_project.contains(&stem))

@@ -18,7 +18,10 @@ use crate::base::units::show_duration;
 
 const FORMAT: u32 = 1;
 const DEFAULT_API: &str = "https://api.github.com";
-const HEADERS: &[(&str, &str)] = &[("Accept", "application/vnd.github+json"), ("X-GitHub-Api-Version", "2022-11-28")];
+const HEADERS: &[(&str, &str)] = &[
+    ("Accept", "application/vnd.github+json"),
+    ("X-GitHub-Api-Version", "2022-11-28"),
+];
 const LARGEST_PAGE: u64 = 64 << 20;
 /// In a row. GitHub may ban a client that keeps asking.
 const MOST_REFUSALS: u32 = 5;
@@ -47,14 +50,28 @@ struct Page {
 
 impl GitHub {
     pub fn open(repo: &str, progress: &Path) -> Result<Self> {
-        let variable = |name| std::env::var(name).ok().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
+        let variable = |name| {
+            std::env::var(name)
+                .ok()
+                .map(|it| it.trim().to_owned())
+                .filter(|it| !it.is_empty())
+        };
         let api = variable("GITHUB_API_URL").unwrap_or_else(|| DEFAULT_API.into());
         let token = variable("GITHUB_TOKEN").or_else(|| variable("GH_TOKEN"));
         let saved = std::fs::read(progress).unwrap_or_default();
-        let pages = saved.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice::<Page>(line).ok());
-        let known: HashMap<_, _> = pages.filter(|it| it.format == FORMAT).map(|it| (it.url.clone(), it)).collect();
+        let pages = saved
+            .split(|&byte| byte == b'\n')
+            .filter_map(|line| serde_json::from_slice::<Page>(line).ok());
+        let known: HashMap<_, _> = pages
+            .filter(|it| it.format == FORMAT)
+            .map(|it| (it.url.clone(), it))
+            .collect();
         if !known.is_empty() {
-            notice::say(format!("resuming: {} answers are in {}", known.len(), progress.display()));
+            notice::say(format!(
+                "resuming: {} answers are in {}",
+                known.len(),
+                progress.display()
+            ));
         }
         Ok(Self {
             has_token: token.is_some(),
@@ -75,7 +92,9 @@ impl GitHub {
         let key = without_login(url);
         if !self.known.contains_key(&key) {
             let answer = self.ask(url)?;
-            let body = (answer.status() == 200).then(|| serde_json::from_slice::<T>(answer.body())).transpose();
+            let body = (answer.status() == 200)
+                .then(|| serde_json::from_slice::<T>(answer.body()))
+                .transpose();
             let body = serde_json::to_value(body.with_context(|| format!("{key}: is not what GitHub's API gives"))?)?;
             let next = answer.header("link").and_then(next_page).map(str::to_owned);
             let is_onward = |next: &String| origin(next).eq_ignore_ascii_case(origin(&key)) && *next != key;
@@ -83,11 +102,19 @@ impl GitHub {
                 next.iter().all(|it| is_onward(it) && !self.known.contains_key(it)),
                 "{key}: its next page is amiss"
             );
-            let page = Page { format: FORMAT, url: key.clone(), next, body };
+            let page = Page {
+                format: FORMAT,
+                url: key.clone(),
+                next,
+                body,
+            };
             // What is hidden may be seen with the next run's token.
             if !page.body.is_null() {
                 // The newline ends a line that a kill has torn.
-                let mut file = fs_err::OpenOptions::new().append(true).create(true).open(&self.progress)?;
+                let mut file = fs_err::OpenOptions::new()
+                    .append(true)
+                    .create(true)
+                    .open(&self.progress)?;
                 file.write_all(format!("\n{}", serde_json::to_string(&page)?).as_bytes())?;
             }
             self.known.insert(key.clone(), page);
@@ -110,8 +137,15 @@ impl GitHub {
         let shown = without_login(url);
         for refusals in 0..MOST_REFUSALS {
             if let Some(pause) = self.pause.take() {
-                let cure = if self.has_token { "" } else { "; a GITHUB_TOKEN raises it" };
-                notice::say(format!("waiting {} for GitHub's rate limit{cure}", show_duration(pause)));
+                let cure = if self.has_token {
+                    ""
+                } else {
+                    "; a GITHUB_TOKEN raises it"
+                };
+                notice::say(format!(
+                    "waiting {} for GitHub's rate limit{cure}",
+                    show_duration(pause)
+                ));
                 download::sleep(pause)?;
             }
             let answer = self.downloader.ask(url, LARGEST_PAGE)?;
@@ -120,7 +154,10 @@ impl GitHub {
                 200 | 404 | 410 => return Ok(answer),
                 403 | 429 if self.pause.is_some() => {}
                 status @ (401 | 403) => {
-                    return Err(bad_input!("{shown}: HTTP {status}: {}; check GITHUB_TOKEN", message(&answer)));
+                    return Err(bad_input!(
+                        "{shown}: HTTP {status}: {}; check GITHUB_TOKEN",
+                        message(&answer)
+                    ));
                 }
                 status => bail!("{shown}: HTTP {status}: {}", message(&answer)),
             }
@@ -139,8 +176,14 @@ fn wait(answer: &Answer, earlier_refusals: u32) -> Option<Duration> {
     let number = |name| answer.header(name)?.parse::<u64>().ok();
     let until_reset = || {
         // By the server's clock, since ours may be off.
-        let now = answer.header("date").and_then(|date| httpdate::parse_http_date(date).ok());
-        let now = now.unwrap_or_else(SystemTime::now).duration_since(SystemTime::UNIX_EPOCH).ok()?.as_secs();
+        let now = answer
+            .header("date")
+            .and_then(|date| httpdate::parse_http_date(date).ok());
+        let now = now
+            .unwrap_or_else(SystemTime::now)
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .ok()?
+            .as_secs();
         Some(number("x-ratelimit-reset")?.saturating_sub(now).saturating_add(1))
     };
     let is_secondary = || match answer.status() {
@@ -156,5 +199,7 @@ fn wait(answer: &Answer, earlier_refusals: u32) -> Option<Duration> {
 /// From `<https://…&page=2>; rel="next", <https://…&page=9>; rel="last"`.
 fn next_page(links: &str) -> Option<&str> {
     let mut links = links.split('<').filter_map(|link| link.split_once('>'));
-    links.find(|(_, parameters)| parameters.contains("rel=\"next\"")).map(|(url, _)| url)
+    links
+        .find(|(_, parameters)| parameters.contains("rel=\"next\""))
+        .map(|(url, _)| url)
 }

@@ -18,7 +18,10 @@ pub struct Landed {
 
 impl Landed {
     pub fn name(&self, history: &History) -> String {
-        self.number.map_or_else(|| history.commits[self.result].id[..12].to_owned(), |number| number.to_string())
+        self.number.map_or_else(
+            || history.commits[self.result].id[..12].to_owned(),
+            |number| number.to_string(),
+        )
     }
 }
 
@@ -28,7 +31,10 @@ pub fn pull_number(commit: &Commit) -> Option<u64> {
         LazyLock::new(|| Regex::new(r"^Merge pull request #([0-9]+)\b|\((?:pull request )?#([0-9]+)\)\.?$").unwrap());
     static TRAILER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?m)^See merge request \S*!([0-9]+)\s*$").unwrap());
     let subject = commit.message.lines().next().unwrap_or_default().trim_end();
-    let (_, [number]) = SUBJECT.captures(subject).or_else(|| TRAILER.captures(&commit.message))?.extract();
+    let (_, [number]) = SUBJECT
+        .captures(subject)
+        .or_else(|| TRAILER.captures(&commit.message))?
+        .extract();
     number.parse().ok()
 }
 
@@ -49,8 +55,10 @@ pub fn in_history(history: &History, tips: &[usize], all_commits: bool, funnel: 
     let on_a_line = reached(history, tips, |_| false);
     // `git pull`, or the merge of a development branch, moves squashes off the main line.
     let is_open = |merge: &Commit| pull_number(merge).is_none();
-    let (on_default, outside_pulls) =
-        (reached(history, &tips[..tips.len().min(1)], is_open), reached(history, tips, is_open));
+    let (on_default, outside_pulls) = (
+        reached(history, &tips[..tips.len().min(1)], is_open),
+        reached(history, tips, is_open),
+    );
     // A change that was picked onto another branch keeps its number, or else its time and message.
     let mut found = HashMap::new();
     let mut order: Vec<usize> = (0..history.commits.len()).collect();

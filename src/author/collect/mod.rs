@@ -57,16 +57,27 @@ pub fn collect(store: &Store, request: &Request, out: &mut RowWriter) -> Result<
     let tips = tips(request)?;
     let history = History::read(git, if request.all_refs { &EVERY_REF } else { &["HEAD"] })?;
     let (folder, closings) = (store.temporary_directory()?, Closings::of(repo));
-    let funnel = Funnel { is_verbose: request.is_verbose, ..Funnel::default() };
+    let funnel = Funnel {
+        is_verbose: request.is_verbose,
+        ..Funnel::default()
+    };
     let differ = Differ::new(git, request.test_paths, folder.path())?;
-    let mut collector = Collector { request, history: &history, differ, funnel, out };
+    let mut collector = Collector {
+        request,
+        history: &history,
+        differ,
+        funnel,
+        out,
+    };
     match request.progress {
         Some(progress) => collector.ask_github(Pulls::new(GitHub::open(repo, progress)?, &history, &closings))?,
         None => {
             let tips: Vec<usize> = tips.iter().filter_map(|id| history.position(id)).collect();
             let landed = landed::in_history(&history, &tips, request.all_commits, &mut collector.funnel);
             for some in landed.chunks(CHANGES_AT_ONCE) {
-                collector.add(some, |at| Ok(Ok(Statement::of_commit(&history.commits[some[at].result], &closings))))?;
+                collector.add(some, |at| {
+                    Ok(Ok(Statement::of_commit(&history.commits[some[at].result], &closings)))
+                })?;
             }
         }
     }
@@ -76,13 +87,21 @@ pub fn collect(store: &Store, request: &Request, out: &mut RowWriter) -> Result<
 const EVERY_REF: [&str; 3] = ["--exclude=refs/stash", "--exclude=refs/notes/*", "--all"];
 
 /// The default branch's first.
-fn tips(Request { git, repo, all_refs, .. }: &Request) -> Result<Vec<String>> {
-    let mut tips = git.lines(&["rev-parse", "--verify", "--quiet", "HEAD^{commit}"]).unwrap_or_default();
+fn tips(
+    Request {
+        git, repo, all_refs, ..
+    }: &Request,
+) -> Result<Vec<String>> {
+    let mut tips = git
+        .lines(&["rev-parse", "--verify", "--quiet", "HEAD^{commit}"])
+        .unwrap_or_default();
     if *all_refs {
         tips.extend(git.lines(&[&["rev-list", "--no-walk"], &EVERY_REF[..]].concat())?);
     }
     if tips.is_empty() {
-        return Err(bad_input!("the clone of {repo} has no commit at HEAD; check out a branch, or try --all-refs"));
+        return Err(bad_input!(
+            "the clone of {repo} has no commit at HEAD; check out a branch, or try --all-refs"
+        ));
     }
     Ok(tips)
 }
@@ -94,7 +113,11 @@ impl Collector<'_> {
 
     fn ask_github(&mut self, mut pulls: Pulls) -> Result<()> {
         // In this order and with the open ones, a change on GitHub meanwhile can only repeat a pull request, never hide one.
-        let mut url = Some(pulls.github.url("pulls?state=all&sort=created&direction=desc&per_page=100"));
+        let mut url = Some(
+            pulls
+                .github
+                .url("pulls?state=all&sort=created&direction=desc&per_page=100"),
+        );
         let (mut seen, mut results, repo) = (HashSet::new(), HashSet::new(), self.request.repo);
         while let Some(own) = url.filter(|_| !self.is_full()) {
             let (page, next) = pulls.github.page::<Vec<Pull>>(&own)?;
@@ -115,7 +138,11 @@ impl Collector<'_> {
                 }
             }
             self.add(&landed, |at| pulls.statement(&merged[at]))?;
-            notice::say(format!("{} rows from {} pull requests", self.funnel.collected, self.funnel.considered()));
+            notice::say(format!(
+                "{} rows from {} pull requests",
+                self.funnel.collected,
+                self.funnel.considered()
+            ));
             url = next;
         }
         Ok(())
@@ -128,7 +155,11 @@ impl Collector<'_> {
         mut statement: impl FnMut(usize) -> Result<Result<Statement, Filter>>,
     ) -> Result<()> {
         let id = |commit: usize| self.history.commits[commit].id.as_str();
-        let pairs: Vec<_> = landed.iter().filter(|_| !self.is_full()).map(|it| (id(it.result), id(it.base))).collect();
+        let pairs: Vec<_> = landed
+            .iter()
+            .filter(|_| !self.is_full())
+            .map(|it| (id(it.result), id(it.base)))
+            .collect();
         for (at, change) in self.differ.changes(&pairs)?.into_iter().enumerate() {
             if self.is_full() {
                 break;
@@ -175,6 +206,9 @@ impl Collector<'_> {
             "validated": false,
             "proofbox_format": ROW_FORMAT,
         });
-        Ok([identity, json!(statement), rest].into_iter().flat_map(super::columns).collect())
+        Ok([identity, json!(statement), rest]
+            .into_iter()
+            .flat_map(super::columns)
+            .collect())
     }
 }

@@ -63,8 +63,15 @@ pub struct Pulls<'a> {
 impl<'a> Pulls<'a> {
     pub fn new(github: GitHub, history: &'a History, closings: &'a Closings) -> Self {
         let commits = history.commits.iter().enumerate().rev();
-        let merges = commits.filter_map(|(at, commit)| Some((landed::pull_number(commit)?, at))).collect();
-        Self { github, history, closings, merges }
+        let merges = commits
+            .filter_map(|(at, commit)| Some((landed::pull_number(commit)?, at)))
+            .collect();
+        Self {
+            github,
+            history,
+            closings,
+            merges,
+        }
     }
 
     fn commits(&mut self, pull: &Pull) -> Result<Vec<CommitDetails>> {
@@ -90,32 +97,58 @@ impl<'a> Pulls<'a> {
             let mut subjects: Vec<String> = theirs.iter().map(|it| subject(&it.message)).collect();
             let is_theirs = |&at: &usize| {
                 let own = subject(&history.commits[at].message);
-                subjects.iter().position(|it| *it == own).map(|found| subjects.swap_remove(found)).is_some()
+                subjects
+                    .iter()
+                    .position(|it| *it == own)
+                    .map(|found| subjects.swap_remove(found))
+                    .is_some()
             };
             length = history.main_line(result).take_while(is_theirs).count().max(1);
         }
         let base = history.main_line(result).nth(length);
-        Ok(base.map(|base| Landed { base, result, number: Some(pull.number) }).ok_or(Filter::NoParent))
+        Ok(base
+            .map(|base| Landed {
+                base,
+                result,
+                number: Some(pull.number),
+            })
+            .ok_or(Filter::NoParent))
     }
 
     pub fn statement(&mut self, pull: &Pull) -> Result<Result<Statement, Filter>> {
         let (commits, body) = (self.commits(pull)?, pull.body.clone().unwrap_or_default());
-        let texts = [&pull.title, &body].into_iter().chain(commits.iter().map(|commit| &commit.message));
+        let texts = [&pull.title, &body]
+            .into_iter()
+            .chain(commits.iter().map(|commit| &commit.message));
         // What was said, or edited, after work on the fix began may give it away.
-        let begun = commits.iter().filter_map(|commit| commit.author.as_ref()?.date.as_ref());
-        let begun = begun.chain([&pull.created_at]).filter_map(|date| humantime::parse_rfc3339(date).ok()).min();
+        let begun = commits
+            .iter()
+            .filter_map(|commit| commit.author.as_ref()?.date.as_ref());
+        let begun = begun
+            .chain([&pull.created_at])
+            .filter_map(|date| humantime::parse_rfc3339(date).ok())
+            .min();
         let is_earlier = |date: &String| humantime::parse_rfc3339(date).is_ok_and(|date| Some(date) < begun);
         let (mut issues, mut hints) = (Vec::new(), String::new());
         for number in self.closings.in_texts(texts) {
-            let (found, _) = self.github.page::<IssueOrPull>(&self.github.url(&format!("issues/{number}")))?;
-            let Some(issue) = found.filter(|issue| issue.pull_request.is_none()) else { continue };
+            let (found, _) = self
+                .github
+                .page::<IssueOrPull>(&self.github.url(&format!("issues/{number}")))?;
+            let Some(issue) = found.filter(|issue| issue.pull_request.is_none()) else {
+                continue;
+            };
             if issue.comments != Some(0) {
                 let comments: Vec<Comment> = self.github.list(&format!("issues/{number}/comments"))?;
-                let early =
-                    comments.into_iter().filter(|it| it.updated_at.iter().chain([&it.created_at]).all(is_earlier));
+                let early = comments
+                    .into_iter()
+                    .filter(|it| it.updated_at.iter().chain([&it.created_at]).all(is_earlier));
                 hints.extend(early.filter_map(|comment| Some(comment.body? + "\n")));
             }
-            issues.push(Issue { number, title: issue.title, body: issue.body.unwrap_or_default() });
+            issues.push(Issue {
+                number,
+                title: issue.title,
+                body: issue.body.unwrap_or_default(),
+            });
         }
         let statement = Statement::of_issues(issues, hints, &pull.title, body, &pull.created_at);
         Ok(statement.ok_or(Filter::NoIssue))

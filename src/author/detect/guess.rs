@@ -27,16 +27,33 @@ impl Guess {
 
     /// `outcome` is a sentence on how it did.
     pub fn text(&self, project: &Project, outcome: &str) -> String {
-        let System { name, packages, build, test_build, test, parser } = &self.system;
+        let System {
+            name,
+            packages,
+            build,
+            test_build,
+            test,
+            parser,
+        } = &self.system;
         let repos = match &project.repo {
             Some(repo) => format!("repos = [{}]", quoted(repo)),
             None => "# Without this, the recipe is for every row.\n# repos = [\"owner/name\"]".to_owned(),
         };
         let known = packages.iter().map(|package| format!("    {},\n", quoted(package)));
-        let added = self.added.iter().map(|(it, need)| format!("    {}, # {}\n", quoted(it), one_line(need, 80)));
+        let added = self
+            .added
+            .iter()
+            .map(|(it, need)| format!("    {}, # {}\n", quoted(it), one_line(need, 80)));
         let packages: String = known.chain(added).collect();
-        let packages = if packages.is_empty() { packages } else { format!("\n{packages}") };
-        let build: String = build.iter().map(|command| format!("    {},\n", quoted(command))).collect();
+        let packages = if packages.is_empty() {
+            packages
+        } else {
+            format!("\n{packages}")
+        };
+        let build: String = build
+            .iter()
+            .map(|command| format!("    {},\n", quoted(command)))
+            .collect();
         let test_build = test_build.map_or(String::new(), |command| {
             format!(
                 "# Compiles the tests without running them, so that this is reused too.\ntest_build = [{}]\n",
@@ -51,7 +68,10 @@ impl Guess {
                 quoted(&test.replace(" -k", ""))
             ),
             _ => {
-                format!("# `proofbox recipe parse LOG` previews the names.\nparser = {}", quoted(&parser_name(parser)))
+                format!(
+                    "# `proofbox recipe parse LOG` previews the names.\nparser = {}",
+                    quoted(&parser_name(parser))
+                )
             }
         };
         format!(

@@ -55,7 +55,13 @@ fn merit(trial: &Trial) -> Merit {
 
 impl<'a> Detector<'a> {
     pub fn new(builder: &'a Builder<'a>, project: &'a Project, limits: ChosenLimits, file: &'a Path) -> Self {
-        Self { builder, project, limits, file, contents: BTreeMap::new() }
+        Self {
+            builder,
+            project,
+            limits,
+            file,
+            contents: BTreeMap::new(),
+        }
     }
 
     /// The first guess that names tests, or else the one that got furthest.
@@ -66,9 +72,15 @@ impl<'a> Detector<'a> {
         for system in systems::of(self.project, &self.project.files()?) {
             notice::say(format!("trying {}", system.name));
             for &rootfs in &compilers {
-                let (guess, trial) = self.refine(Guess { system: system.clone(), rootfs, added: BTreeMap::new() })?;
-                let (reached, is_silent) =
-                    (merit(&trial), trial.verdict.test_step.is_some_and(|it| it.exit_status == 0));
+                let (guess, trial) = self.refine(Guess {
+                    system: system.clone(),
+                    rootfs,
+                    added: BTreeMap::new(),
+                })?;
+                let (reached, is_silent) = (
+                    merit(&trial),
+                    trial.verdict.test_step.is_some_and(|it| it.exit_status == 0),
+                );
                 if reached == Merit::NamesTests {
                     return Ok((guess, trial));
                 }
@@ -94,7 +106,9 @@ impl<'a> Detector<'a> {
             }
             trial = self.try_out(&guess)?;
         }
-        let output = trial.test_output().filter(|_| trial.passes() == 0 || trial.parser == Parser::ExitStatus);
+        let output = trial
+            .test_output()
+            .filter(|_| trial.passes() == 0 || trial.parser == Parser::ExitStatus);
         if let Some((parser, output)) = output.and_then(|output| Some((best_parser(output)?, output))) {
             trial.verdict.tests = parser.parse(output, true, "").tests;
             (guess.system.parser, trial.parser) = (parser.clone(), parser);
@@ -121,7 +135,12 @@ impl<'a> Detector<'a> {
         let has_failure = trial.verdict.tests.values().any(|status| *status == TestStatus::Failed);
         let log = testlog::plain_text(&trial.log);
         // The build ends with the command that failed.
-        let begun = guess.system.build.iter().filter_map(|command| log.rfind(&format!("+ {command}\n"))).max();
+        let begun = guess
+            .system
+            .build
+            .iter()
+            .filter_map(|command| log.rfind(&format!("+ {command}\n")))
+            .max();
         let output = match (trial.verdict.outcome, trial.test_output()) {
             (Outcome::BuildFailed, _) => log[begun.unwrap_or(0)..].to_owned(),
             (outcome, Some(tests)) if has_failure || outcome == Outcome::TestsFailed => testlog::plain_text(tests),

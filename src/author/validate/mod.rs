@@ -35,11 +35,31 @@ impl Subject {
         let recipe = choices.recipes.iter().find(|recipe| recipe.covers(&instance.repo));
         // For a row of Multi-SWE-bench, the shipped recipes go by the pull request.
         let keeps_version = dialect != Dialect::MultiSweBench || recipe.is_some_and(|recipe| recipe.is_the_users());
-        let version = if keeps_version || instance.dialect == dialect { instance.version } else { String::new() };
-        let expected = Expected { is_open: true, is_by_case: by_case, ..Expected::default() };
-        let with_tests = Instance { dialect, version, expected, ..instance };
-        let at_base = Instance { test_patch: String::new(), ..with_tests.clone() };
-        let mut subject = Self { at_base, with_tests, columns };
+        let version = if keeps_version || instance.dialect == dialect {
+            instance.version
+        } else {
+            String::new()
+        };
+        let expected = Expected {
+            is_open: true,
+            is_by_case: by_case,
+            ..Expected::default()
+        };
+        let with_tests = Instance {
+            dialect,
+            version,
+            expected,
+            ..instance
+        };
+        let at_base = Instance {
+            test_patch: String::new(),
+            ..with_tests.clone()
+        };
+        let mut subject = Self {
+            at_base,
+            with_tests,
+            columns,
+        };
         if dialect == Dialect::SweBench5 {
             // The trial runs the very script that the row will carry.
             let written = |plan: Plan| (script::eval_script(&plan), script::log_parser(&plan));
@@ -52,7 +72,10 @@ impl Subject {
 
     /// A recipe may choose tests by the test patch's files, so the base is told of those that it has.
     fn plans(&self, choices: &Choices) -> Result<[Result<Plan<'_>, String>; 2]> {
-        let mut plans = [Plan::new(&self.at_base, choices)?, Plan::new(&self.with_tests, choices)?];
+        let mut plans = [
+            Plan::new(&self.at_base, choices)?,
+            Plan::new(&self.with_tests, choices)?,
+        ];
         if let Ok(at_base) = &mut plans[0] {
             at_base.test_files = diff::old_files(&self.with_tests.test_patch).into_iter().collect();
         }
@@ -79,7 +102,10 @@ pub fn tasks<'a>(subjects: &'a [Subject], choices: &Choices) -> Result<Vec<Task<
     let mut tasks = Vec::new();
     for subject in subjects {
         let [at_base, with_tests] = subject.plans(choices)?;
-        tasks.extend([Task::new(&subject.at_base, at_base), Task::new(&subject.with_tests, with_tests)]);
+        tasks.extend([
+            Task::new(&subject.at_base, at_base),
+            Task::new(&subject.with_tests, with_tests),
+        ]);
     }
     Ok(tasks)
 }
@@ -112,16 +138,33 @@ impl<'a> Trials<'a> {
             Ok(_) => Tally::default(),
             Err(why) => Tally::rejected(Rejection::new(Ground::Unfit, why)),
         };
-        let (tallies, is_done) = (tasks.chunks(2).map(tally).collect(), vec![false; subjects.len() * 3 * repeats]);
-        Self { subjects, tasks, repeats, tallies, is_done }
+        let (tallies, is_done) = (
+            tasks.chunks(2).map(tally).collect(),
+            vec![false; subjects.len() * 3 * repeats],
+        );
+        Self {
+            subjects,
+            tasks,
+            repeats,
+            tallies,
+            is_done,
+        }
     }
 
     /// The runs as candidates, each of a model that is named like `fix.2`.
     pub fn runs(&self) -> Vec<Candidate> {
-        let fixes: Vec<_> = self.subjects.iter().map(|it| Patch::new(it.with_tests.gold_patch.as_deref())).collect();
+        let fixes: Vec<_> = self
+            .subjects
+            .iter()
+            .map(|it| Patch::new(it.with_tests.gold_patch.as_deref()))
+            .collect();
         let run = |index| {
             let (subject, round, (phase, name)) = self.place(index);
-            let patch = if phase == Phase::Fix { fixes[subject].clone() } else { Patch::new(None) };
+            let patch = if phase == Phase::Fix {
+                fixes[subject].clone()
+            } else {
+                Patch::new(None)
+            };
             let instance = 2 * subject + usize::from(phase != Phase::Base);
             Candidate::new(index, instance, format!("{name}.{}", round + 1), patch)
         };
@@ -136,7 +179,13 @@ impl<'a> Trials<'a> {
     /// The first round, and once that is done, the others of the rows that it left a chance.
     pub fn pending<'c>(&self, runs: &'c [Candidate], is_first_round: bool) -> Vec<&'c Candidate> {
         let is_worthwhile: Vec<bool> = (self.tallies.iter().zip(self.tasks.chunks(2)))
-            .map(|(tally, pair)| if is_first_round { pair[1].plan.is_ok() } else { !tally.is_hopeless() })
+            .map(|(tally, pair)| {
+                if is_first_round {
+                    pair[1].plan.is_ok()
+                } else {
+                    !tally.is_hopeless()
+                }
+            })
             .collect();
         let is_due = |run: &&Candidate| {
             let (subject, round, _) = self.place(run.index);
@@ -165,7 +214,15 @@ impl<'a> Trials<'a> {
                 (Ok(_), Err(_)) => unreachable!("a row without a plan is rejected at the start"),
             };
             let kept = ground.is_none();
-            findings.push(Finding { format: 1, instance_id, kept, ground, reason, fail_to_pass, flaky_tests });
+            findings.push(Finding {
+                format: 1,
+                instance_id,
+                kept,
+                ground,
+                reason,
+                fail_to_pass,
+                flaky_tests,
+            });
         }
         Ok(findings)
     }
@@ -178,7 +235,14 @@ fn summary(tally: &Tally, lists: &tally::Lists, flaky: usize) -> String {
         (lists.fail_to_fail.len(), "FAIL_TO_FAIL"),
         (flaky, "flaky"),
     ];
-    let counts = counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"));
-    let remark = if tally.tests_need_the_fix_to_build { "; the tests do not build without the fix" } else { "" };
+    let counts = counts
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, what)| format!("{count} {what}"));
+    let remark = if tally.tests_need_the_fix_to_build {
+        "; the tests do not build without the fix"
+    } else {
+        ""
+    };
     Vec::from_iter(counts).join(", ") + remark
 }

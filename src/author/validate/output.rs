@@ -53,7 +53,10 @@ impl Output {
         let (parent, mut staging) = (path.parent().unwrap_or(&path), tempfile::Builder::new());
         staging.permissions(PermissionsExt::from_mode(0o777));
         let staged = std::fs::create_dir_all(parent).and_then(|()| staging.tempdir_in(parent));
-        Ok(Self::Folders { staged: staged.map_err(|error| refusal(&error.kind()))?, path })
+        Ok(Self::Folders {
+            staged: staged.map_err(|error| refusal(&error.kind()))?,
+            path,
+        })
     }
 
     pub fn add(&mut self, row: Columns, plan: &Plan) -> Result<()> {
@@ -91,7 +94,9 @@ fn write_task(folder: &Path, row: &Columns, plan: &Plan, dataset: &str) -> Resul
         }
     }
     // JSON's quoting is YAML's too, and keeps a version such as 1.10 or a date as text for every reader.
-    let given = SETTINGS.iter().filter_map(|key| Some(format!("{key}: {}\n", row.get(*key)?)));
+    let given = SETTINGS
+        .iter()
+        .filter_map(|key| Some(format!("{key}: {}\n", row.get(*key)?)));
     let settings = given.collect::<String>() + &format!("split: test\ndatasets: {}\n", json!([dataset]));
     fs_err::write(folder.join("task.yaml"), settings)?;
     let tests = json!({"FAIL_TO_PASS": row["FAIL_TO_PASS"], "PASS_TO_PASS": row["PASS_TO_PASS"]});

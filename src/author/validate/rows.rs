@@ -9,8 +9,16 @@ use crate::dataset::{Columns, Dialect, Instance, ROW_FORMAT};
 
 /// What the other dialects have in their own way, or would be taken for SWE-bench-C's by.
 const NOT_IN_SWE_BENCH: [&str; 2] = ["pull_number", "FAIL_TO_FAIL"];
-const NOT_IN_MULTI_SWE_BENCH: [&str; 8] =
-    ["pull_number", "FAIL_TO_FAIL", "FAIL_TO_PASS", "PASS_TO_PASS", "base_commit", "patch", "repo", "version"];
+const NOT_IN_MULTI_SWE_BENCH: [&str; 8] = [
+    "pull_number",
+    "FAIL_TO_FAIL",
+    "FAIL_TO_PASS",
+    "PASS_TO_PASS",
+    "base_commit",
+    "patch",
+    "repo",
+    "version",
+];
 
 pub fn row(subject: &Subject, lists: &Lists, flaky: &[String]) -> Columns {
     let (instance, mut row) = (&subject.with_tests, subject.columns.clone());
@@ -47,7 +55,10 @@ fn version_5(instance: &Instance) -> Value {
 fn multi_swe_bench(instance: &Instance, row: &Columns, lists: &Lists) -> Value {
     let ([base, unfixed, fixed], (org, name)) = (&lists.stages, instance.repo.split_once('/').unwrap_or_default());
     let class = |before: &[&str]| -> Columns {
-        let members = fixed.passed_tests.iter().filter(|name| before.contains(&unfixed.status(name)));
+        let members = fixed
+            .passed_tests
+            .iter()
+            .filter(|name| before.contains(&unfixed.status(name)));
         let stages = |name| json!({"run": base.status(name), "test": unfixed.status(name), "fix": "PASS"});
         members.map(|name| (name.clone(), stages(name))).collect()
     };

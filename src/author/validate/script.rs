@@ -10,16 +10,26 @@ use crate::testlog::Parser;
 
 /// SWE-bench's name for the plan's parser if it has one, and else ours.
 pub fn log_parser(plan: &Plan) -> String {
-    let theirs = Parser::OF_SWE_BENCH.into_iter().find(|(_, parser)| *parser == plan.parser);
+    let theirs = Parser::OF_SWE_BENCH
+        .into_iter()
+        .find(|(_, parser)| *parser == plan.parser);
     theirs.map_or_else(|| parser_name(&plan.parser), |(name, _)| name.to_owned())
 }
 
 pub fn eval_script(plan: &Plan) -> String {
-    let (instance, Steps::Commands { build, test }) = (plan.instance, &plan.steps) else { return plan.as_script() };
+    let (instance, Steps::Commands { build, test }) = (plan.instance, &plan.steps) else {
+        return plan.as_script();
+    };
     let files = Vec::from_iter(plan.test_files.iter().map(|file| shell_quote(&file.to_string_lossy()))).join(" ");
-    let mut script = format!("#!/bin/bash\nset -uxo pipefail\ncd {}\nset -- {files}\n", plan.directory.display());
+    let mut script = format!(
+        "#!/bin/bash\nset -uxo pipefail\ncd {}\nset -- {files}\n",
+        plan.directory.display()
+    );
     if !instance.test_patch.trim().is_empty() {
-        let (base, end) = (&instance.base_commit, format!("EOF_{}", &Digest::of(&instance.test_patch).hex()[..16]));
+        let (base, end) = (
+            &instance.base_commit,
+            format!("EOF_{}", &Digest::of(&instance.test_patch).hex()[..16]),
+        );
         let _ = writeln!(
             script,
             "for file; do git --literal-pathspecs checkout -q {base} -- \"$file\" 2> /dev/null || rm -f -- \"$file\"; done\n\

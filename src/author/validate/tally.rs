@@ -31,7 +31,10 @@ pub struct Rejection {
 
 impl Rejection {
     pub fn new(ground: Ground, reason: impl Into<String>) -> Self {
-        Self { ground, reason: reason.into() }
+        Self {
+            ground,
+            reason: reason.into(),
+        }
     }
 }
 
@@ -56,8 +59,16 @@ impl Counts {
     /// `None` unless every run gave the same.
     fn in_all(self, runs: usize) -> Option<TestStatus> {
         let silent = runs - self.passed - self.failed - self.skipped;
-        let counts = [(silent, Missing), (self.passed, Passed), (self.failed, Failed), (self.skipped, Skipped)];
-        counts.into_iter().find(|&(count, _)| count == runs).map(|(_, status)| status)
+        let counts = [
+            (silent, Missing),
+            (self.passed, Passed),
+            (self.failed, Failed),
+            (self.skipped, Skipped),
+        ];
+        counts
+            .into_iter()
+            .find(|&(count, _)| count == runs)
+            .map(|(_, status)| status)
     }
 }
 
@@ -76,7 +87,10 @@ pub struct Tally {
 
 impl Tally {
     pub fn rejected(rejection: Rejection) -> Self {
-        Self { rejection: Some(rejection), ..Self::default() }
+        Self {
+            rejection: Some(rejection),
+            ..Self::default()
+        }
     }
 
     pub fn add(&mut self, phase: Phase, verdict: &Verdict) {
@@ -89,7 +103,8 @@ impl Tally {
         }
         self.tests_need_the_fix_to_build |= phase == Phase::Tests && verdict.outcome == Outcome::BuildFailed;
         self.crashes_with_the_fix |= phase == Phase::Fix && ends_unexplained(verdict);
-        self.ambiguous.extend(verdict.contradicted.iter().filter(|_| phase == Phase::Fix).cloned());
+        self.ambiguous
+            .extend(verdict.contradicted.iter().filter(|_| phase == Phase::Fix).cloned());
         // The same one stands in whatever order the runs end.
         let found = self.rejection.take().into_iter().chain(objection(phase, verdict));
         self.rejection = found.min_by(|a, b| (a.ground, &a.reason).cmp(&(b.ground, &b.reason)));
@@ -97,25 +112,36 @@ impl Tally {
 
     /// Each test's status in each phase, or `None` if it is flaky.
     fn statuses(&self) -> impl Iterator<Item = (&String, Option<[TestStatus; 3]>)> {
-        let sometimes_passes =
-            |phase: usize| self.tests.values().any(|counts| (1..self.runs[phase]).contains(&counts[phase].passed));
+        let sometimes_passes = |phase: usize| {
+            self.tests
+                .values()
+                .any(|counts| (1..self.runs[phase]).contains(&counts[phase].passed))
+        };
         // A bug may fail a test in one run and crash it in the next. Beside a flaky test, though, silence may mean
         // that it ended the suite, as it could with the fix too.
         let is_lenient = [!sometimes_passes(0), !sometimes_passes(1), false];
         self.tests.iter().map(move |(name, counts)| {
-            let status = |phase: usize| counts[phase].in_all(self.runs[phase]).or(is_lenient[phase].then_some(Failed));
+            let status = |phase: usize| {
+                counts[phase]
+                    .in_all(self.runs[phase])
+                    .or(is_lenient[phase].then_some(Failed))
+            };
             let statuses = || Some([status(0)?, status(1)?, status(2)?]);
             (name, statuses().filter(|_| !self.ambiguous.contains(name)))
         })
     }
 
     pub fn flaky(&self) -> Vec<String> {
-        self.statuses().filter(|(_, statuses)| statuses.is_none()).map(|(name, _)| name.clone()).collect()
+        self.statuses()
+            .filter(|(_, statuses)| statuses.is_none())
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 
     /// Further runs can only take tests off the lists, and only a regression can turn out to be flakiness.
     pub fn is_hopeless(&self) -> bool {
-        self.conclude().is_err_and(|rejection| rejection.ground != Ground::Regression)
+        self.conclude()
+            .is_err_and(|rejection| rejection.ground != Ground::Regression)
     }
 
     pub fn conclude(&self) -> Result<Lists, Rejection> {
@@ -146,10 +172,18 @@ impl Tally {
             }
         }
         // Old tests that the new ones kept from building or running are not what the fix is for, unless nothing else is.
-        if lists.fail_to_pass.is_empty() { &mut lists.fail_to_pass } else { &mut lists.pass_to_pass }.extend(unreached);
+        if lists.fail_to_pass.is_empty() {
+            &mut lists.fail_to_pass
+        } else {
+            &mut lists.pass_to_pass
+        }
+        .extend(unreached);
         lists.pass_to_pass.sort();
         // A failure says more than the silence that follows it.
-        match (broken.iter().min_by_key(|(_, what)| *what != "fails"), lists.fail_to_pass.is_empty()) {
+        match (
+            broken.iter().min_by_key(|(_, what)| *what != "fails"),
+            lists.fail_to_pass.is_empty(),
+        ) {
             (_, true) => Err(Rejection::new(Ground::NothingFixed, self.why_nothing_is_fixed(&broken))),
             (Some((name, what)), false) => {
                 let reason = format!("`{}` passes without the fix and {what} with it", one_line(name, 200));
@@ -170,7 +204,11 @@ impl Tally {
 }
 
 fn and_more(count: usize) -> String {
-    if count > 1 { format!(", and {} more", count - 1) } else { String::new() }
+    if count > 1 {
+        format!(", and {} more", count - 1)
+    } else {
+        String::new()
+    }
 }
 
 fn ends_unexplained(verdict: &Verdict) -> bool {
@@ -196,7 +234,10 @@ fn objection(phase: Phase, verdict: &Verdict) -> Option<Rejection> {
         _ if is_believed => return None,
         _ => match verdict.contradicted.first() {
             Some(name) => {
-                let reason = format!("`{}` both passes and fails, which this dialect refuses", one_line(name, 200));
+                let reason = format!(
+                    "`{}` both passes and fails, which this dialect refuses",
+                    one_line(name, 200)
+                );
                 return Some(Rejection::new(Ground::DoesNotRun, reason));
             }
             None => Ground::DoesNotRun,
@@ -211,7 +252,10 @@ mod tests {
 
     /// Each phase has a word for each run, and that a letter for each of the tests a, b, c: `p`, `f`, `s` or `-`.
     fn concluded(phases: [&str; 3]) -> String {
-        let mut tally = Tally { runs: phases.map(|runs| runs.split(' ').count()), ..Tally::default() };
+        let mut tally = Tally {
+            runs: phases.map(|runs| runs.split(' ').count()),
+            ..Tally::default()
+        };
         for (phase, runs) in phases.iter().enumerate() {
             for (name, letter) in runs.split(' ').flat_map(|run| ('a'..).zip(run.chars())) {
                 let counts = &mut tally.tests.entry(name.into()).or_default()[phase];
@@ -220,8 +264,11 @@ mod tests {
                 counts.skipped += usize::from(letter == 's');
             }
         }
-        let show =
-            |lists: Lists| [lists.fail_to_pass, lists.pass_to_pass, tally.flaky()].map(|it| it.concat()).join("/");
+        let show = |lists: Lists| {
+            [lists.fail_to_pass, lists.pass_to_pass, tally.flaky()]
+                .map(|it| it.concat())
+                .join("/")
+        };
         tally.conclude().map_or_else(|rejection| rejection.reason, show)
     }
 
@@ -230,7 +277,10 @@ mod tests {
         for (phases, expected) in [
             (["-p -p", "fp -p", "pp pp"], "a/b/"),
             (["-pp -pp", "fpp ff-", "ppp ppp"], "a//bc"),
-            (["p- p-", "pf f-", "pp pp"], "no test fails without the fix and passes with it; `a` is flaky, and 1 more"),
+            (
+                ["p- p-", "pf f-", "pp pp"],
+                "no test fails without the fix and passes with it; `a` is flaky, and 1 more",
+            ),
             (["-p -p", "fp fp", "pf pp"], "a//b"),
             (["-p", "fp", "ps"], "`b` passes without the fix and is skipped with it"),
             (["-p", "f-", "p-"], "a//"),

@@ -31,8 +31,14 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    pub const ALL: [Self; 6] =
-        [Self::BadLine, Self::TooLarge, Self::UnknownInstance, Self::Cancelled, Self::Interrupted, Self::Crashed];
+    pub const ALL: [Self; 6] = [
+        Self::BadLine,
+        Self::TooLarge,
+        Self::UnknownInstance,
+        Self::Cancelled,
+        Self::Interrupted,
+        Self::Crashed,
+    ];
 }
 
 /// The keys of a record that are the caller's own, as far as they could be read.

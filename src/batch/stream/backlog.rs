@@ -74,11 +74,22 @@ pub struct Status {
 
 impl Backlog {
     pub(super) fn new(workers: usize, shares_jobs: bool, blank: Value) -> Self {
-        Self { workers, shares_jobs, blank, state: Mutex::default(), changed: Condvar::new() }
+        Self {
+            workers,
+            shares_jobs,
+            blank,
+            state: Mutex::default(),
+            changed: Condvar::new(),
+        }
     }
 
     pub fn add(&self, Entry { label, work, .. }: Entry, seat: Seat, reply: &Reply) {
-        let caller = Caller { label, reply: reply.clone(), seat, since: Instant::now() };
+        let caller = Caller {
+            label,
+            reply: reply.clone(),
+            seat,
+            since: Instant::now(),
+        };
         let state = &mut *self.state.lock().unwrap();
         let work = match work.and_then(|work| match state.is_stopped {
             true => Err((Refusal::Interrupted, STOPPED.into())),
@@ -90,33 +101,58 @@ impl Backlog {
             }
         };
         let content = (work.instance, work.patch.digest());
-        if let Some(twin) = state.by_content.get(&content).and_then(|number| state.jobs.get_mut(number)) {
+        if let Some(twin) = state
+            .by_content
+            .get(&content)
+            .and_then(|number| state.jobs.get_mut(number))
+        {
             return twin.callers.push(caller);
         }
         if self.shares_jobs {
             state.by_content.insert(content, state.next_number);
         }
-        state.jobs.insert(state.next_number, Job { work, token: None, callers: vec![caller] });
+        state.jobs.insert(
+            state.next_number,
+            Job {
+                work,
+                token: None,
+                callers: vec![caller],
+            },
+        );
         state.next_number += 1;
         self.changed.notify_one();
     }
 
     /// Cancels every candidate that has this id, and counts them.
     pub fn cancel(&self, id: &Value) -> usize {
-        self.withdraw(Refusal::Cancelled, "the caller cancelled it", |caller| caller.label.id.as_ref() == Some(id))
+        self.withdraw(Refusal::Cancelled, "the caller cancelled it", |caller| {
+            caller.label.id.as_ref() == Some(id)
+        })
     }
 
     /// Cancels the candidates whose records nobody would receive.
     pub fn cancel_abandoned(&self) {
-        self.withdraw(Refusal::Cancelled, "the caller has gone", |caller| caller.reply.is_closed());
+        self.withdraw(Refusal::Cancelled, "the caller has gone", |caller| {
+            caller.reply.is_closed()
+        });
     }
 
     pub fn status(&self) -> Status {
         let state = self.state.lock().unwrap();
         let count = |running: bool| {
-            state.jobs.values().filter(|job| job.token.is_some() == running).map(|job| job.callers.len()).sum()
+            state
+                .jobs
+                .values()
+                .filter(|job| job.token.is_some() == running)
+                .map(|job| job.callers.len())
+                .sum()
         };
-        Status { waiting: count(false), running: count(true), workers: self.workers, tally: state.tally.clone() }
+        Status {
+            waiting: count(false),
+            running: count(true),
+            workers: self.workers,
+            tally: state.tally.clone(),
+        }
     }
 
     pub(super) fn stop(&self) {
@@ -127,11 +163,19 @@ impl Backlog {
 
     /// Answers the chosen callers at once. A job that no caller is left to wait for is dropped, or stopped.
     fn withdraw(&self, why: Refusal, reason: &str, is_chosen: impl Fn(&Caller) -> bool) -> usize {
-        let State { jobs, by_content, tally, .. } = &mut *self.state.lock().unwrap();
+        let State {
+            jobs,
+            by_content,
+            tally,
+            ..
+        } = &mut *self.state.lock().unwrap();
         let mut count = 0;
         jobs.retain(|_, Job { work, token, callers }| {
             for caller in callers.extract_if(.., |caller| is_chosen(caller)) {
-                caller.answer(answer::refused(&self.blank, why, reason, Some(work.patch.digest())), tally);
+                caller.answer(
+                    answer::refused(&self.blank, why, reason, Some(work.patch.digest())),
+                    tally,
+                );
                 count += 1;
             }
             if callers.is_empty() {
@@ -165,7 +209,12 @@ impl Backlog {
             idle_workers = self.workers.saturating_sub(wanted) / state.being_prepared.len();
         }
         let candidate = Candidate::new(index, instance, "", patch);
-        Some(Assignment { number, candidate, idle_workers, starts_afresh })
+        Some(Assignment {
+            number,
+            candidate,
+            idle_workers,
+            starts_afresh,
+        })
     }
 
     pub(super) fn prepared(&self, assignment: &Assignment) {
@@ -180,7 +229,9 @@ impl Backlog {
         let state = &mut *self.state.lock().unwrap();
         state.busy -= 1;
         self.end_turn(state, assignment);
-        let Some(Job { work, mut callers, .. }) = state.jobs.remove(&assignment.number) else { return };
+        let Some(Job { work, mut callers, .. }) = state.jobs.remove(&assignment.number) else {
+            return;
+        };
         state.by_content.remove(&(work.instance, work.patch.digest()));
         let crashed = "proofbox crashed on this candidate; its standard error says where. Please report it";
         let record = record
@@ -188,7 +239,10 @@ impl Backlog {
         if record["resolved"].is_null() {
             state.faulted.entry(work.instance).or_insert(state.next_number);
         }
-        let others: Vec<_> = callers.drain(1..).map(|caller| (caller, answer::shared(&record))).collect();
+        let others: Vec<_> = callers
+            .drain(1..)
+            .map(|caller| (caller, answer::shared(&record)))
+            .collect();
         for (caller, record) in callers.into_iter().zip([record]).chain(others) {
             caller.answer(record, &mut state.tally);
         }
@@ -219,6 +273,9 @@ impl Caller {
     fn answer(self, record: Value, tally: &mut Tally) {
         let record = self.label.put_on(record);
         tally.add(&record, self.since.elapsed());
-        let _ = self.reply.send(Answer { line: format!("{record}\n"), _seat: self.seat });
+        let _ = self.reply.send(Answer {
+            line: format!("{record}\n"),
+            _seat: self.seat,
+        });
     }
 }

@@ -56,7 +56,10 @@ impl Parser {
         let mut next = move || loop {
             let mut text = Vec::new();
             // Room for a carriage return and a newline.
-            let length = input.by_ref().take(self.longest_line + 2).read_until(b'\n', &mut text)? as u64;
+            let length = input
+                .by_ref()
+                .take(self.longest_line + 2)
+                .read_until(b'\n', &mut text)? as u64;
             if length == 0 {
                 return Ok(None);
             }
@@ -83,29 +86,75 @@ impl Parser {
             Ok(mut prediction) => {
                 let (name, model) = (prediction.instance_id.clone(), Some(take(&mut prediction.model)));
                 let (id, cost) = (prediction.id.take(), prediction.cost.take());
-                let label = Label { index, id, instance_id: Some(name.clone()), model, cost };
-                let unknown =
-                    || (Refusal::UnknownInstance, format!("{place}: {name} is not among the instances loaded"));
-                (label, (self.position)(&name).map(|at| prediction.into_candidate(index, at)).ok_or_else(unknown))
+                let label = Label {
+                    index,
+                    id,
+                    instance_id: Some(name.clone()),
+                    model,
+                    cost,
+                };
+                let unknown = || {
+                    (
+                        Refusal::UnknownInstance,
+                        format!("{place}: {name} is not among the instances loaded"),
+                    )
+                };
+                (
+                    label,
+                    (self.position)(&name)
+                        .map(|at| prediction.into_candidate(index, at))
+                        .ok_or_else(unknown),
+                )
             }
             Err(error) => {
                 // A list would fill the fields in their order.
-                let envelope = text.starts_with(b"{").then(|| serde_json::from_slice(text).ok()).flatten();
-                let Envelope { cancel, id, instance_id, model_name_or_path } = envelope.unwrap_or_default();
+                let envelope = text
+                    .starts_with(b"{")
+                    .then(|| serde_json::from_slice(text).ok())
+                    .flatten();
+                let Envelope {
+                    cancel,
+                    id,
+                    instance_id,
+                    model_name_or_path,
+                } = envelope.unwrap_or_default();
                 if let Some(id) = cancel.filter(|_| instance_id.is_null()) {
                     return Line::Cancel(id);
                 }
                 let [instance_id, model] = [instance_id, model_name_or_path].map(|text| text.as_str().map(Into::into));
-                (Label { index, id, instance_id, model, cost: None }, Err((Refusal::BadLine, format!("{error:#}"))))
+                (
+                    Label {
+                        index,
+                        id,
+                        instance_id,
+                        model,
+                        cost: None,
+                    },
+                    Err((Refusal::BadLine, format!("{error:#}"))),
+                )
             }
         };
-        Line::Entry(Box::new(Entry { bytes: text.len(), label, work }))
+        Line::Entry(Box::new(Entry {
+            bytes: text.len(),
+            label,
+            work,
+        }))
     }
 
     fn too_large(&self, place: &str, index: usize) -> Line {
-        let reason = format!("{place}: is over {}, the limit; raise it with --max-line", show_size(self.longest_line));
-        let label = Label { index, ..Label::default() };
-        Line::Entry(Box::new(Entry { bytes: 0, label, work: Err((Refusal::TooLarge, reason)) }))
+        let reason = format!(
+            "{place}: is over {}, the limit; raise it with --max-line",
+            show_size(self.longest_line)
+        );
+        let label = Label {
+            index,
+            ..Label::default()
+        };
+        Line::Entry(Box::new(Entry {
+            bytes: 0,
+            label,
+            work: Err((Refusal::TooLarge, reason)),
+        }))
     }
 }
 
@@ -123,7 +172,10 @@ mod tests {
             Line::Entry(entry) => Some((entry.label.index, entry.work.err().map(|(refusal, _)| refusal))),
             Line::Cancel(_) => None,
         };
-        parser.read(io::BufReader::with_capacity(7, text.as_bytes())).filter_map(entry).collect()
+        parser
+            .read(io::BufReader::with_capacity(7, text.as_bytes()))
+            .filter_map(entry)
+            .collect()
     }
 
     fn line() -> impl Strategy<Value = (String, Option<Option<Refusal>>)> {

@@ -34,13 +34,22 @@ pub fn grade<T>(
 ) -> Result<T> {
     let backlog = Arc::new(Backlog::new(workers, shares_jobs, blank_record(grader, &tasks)?));
     let tasks: Vec<_> = tasks.into_iter().map(|task| Mutex::new(Arc::new(task))).collect();
-    let tokens = (0..workers).map(|_| Token::new()).collect::<Result<Vec<_>, _>>().context("lower -j")?;
+    let tokens = (0..workers)
+        .map(|_| Token::new())
+        .collect::<Result<Vec<_>, _>>()
+        .context("lower -j")?;
     let fed = Token::new()?;
     Ok(std::thread::scope(|scope| {
         for token in &tokens {
             scope.spawn(|| {
                 while let Some(assignment) = backlog.next(token) {
-                    work(grader, &tasks[assignment.candidate.instance], &backlog, &assignment, token);
+                    work(
+                        grader,
+                        &tasks[assignment.candidate.instance],
+                        &backlog,
+                        &assignment,
+                        token,
+                    );
                 }
             });
         }
@@ -64,7 +73,10 @@ fn work(grader: &Grader, task: &Mutex<Arc<Task>>, backlog: &Backlog, assignment:
         }
         task.clone()
     };
-    let occasion = Occasion { idle_workers: assignment.idle_workers, is_audited: false };
+    let occasion = Occasion {
+        idle_workers: assignment.idle_workers,
+        is_audited: false,
+    };
     let graded = catch_unwind(AssertUnwindSafe(|| {
         // Not before the instance is ready: its other candidates need that work.
         let mut heeding = None;
@@ -85,6 +97,9 @@ fn work(grader: &Grader, task: &Mutex<Arc<Task>>, backlog: &Backlog, assignment:
 fn blank_record(grader: &Grader, tasks: &[Task]) -> Result<Value> {
     let task = tasks.first().context("there is no instance to grade")?;
     let nothing = Candidate::new(0, 0, "", Patch::new(None));
-    let occasion = Occasion { idle_workers: 0, is_audited: false };
+    let occasion = Occasion {
+        idle_workers: 0,
+        is_audited: false,
+    };
     Ok(serde_json::json!(grader.grade(task, &nothing, occasion, || ()).record))
 }

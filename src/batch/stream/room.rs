@@ -30,7 +30,10 @@ pub enum NoRoom {
 
 impl Room {
     pub fn new(seats: usize) -> Self {
-        Self { seats, shared: Arc::default() }
+        Self {
+            seats,
+            shared: Arc::default(),
+        }
     }
 
     /// Waits for a seat. `None` once the room is closed.
@@ -78,7 +81,10 @@ impl Room {
     fn seat(&self, state: &mut State, bytes: usize) -> Seat {
         state.taken += 1;
         state.bytes += bytes;
-        Seat { room: self.clone(), bytes }
+        Seat {
+            room: self.clone(),
+            bytes,
+        }
     }
 }
 

@@ -26,7 +26,10 @@ impl Tally {
             *self.by_error.entry(error.into()).or_default() += 1;
             return;
         }
-        *self.by_outcome.entry(record["outcome"].as_str().unwrap_or_default().into()).or_default() += 1;
+        *self
+            .by_outcome
+            .entry(record["outcome"].as_str().unwrap_or_default().into())
+            .or_default() += 1;
         self.reused += u64::from(record["reused"]["result"] == true);
         self.cpu_seconds += record["seconds"]["cpu"].as_f64().unwrap_or_default();
         self.seconds += waited.as_secs_f64();

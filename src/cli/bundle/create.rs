@@ -42,7 +42,10 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
     let grader = Grader::new(&builder, &benchmark.repos, arguments.grading.manner());
     let (bundle, builds) = again_if_vanished(|| gather(&builder, &grader, &plans, arguments, written.path()))?;
     let size = show_size(bundle.bytes());
-    notice::say(format!("writing {size}: {} instances, {builds} of them with a prepared build", plans.len()));
+    notice::say(format!(
+        "writing {size}: {} instances, {builds} of them with a prepared build",
+        plans.len()
+    ));
     out.write(bundle.digest(), |out| bundle.write(out))?;
     Ok(if plans.len() < tasks.len() { SOME_NOT_DONE } else { 0 })
 }
@@ -52,9 +55,18 @@ fn write_rows(store: &Store, flags: &DatasetFlags, benchmark: &Benchmark, path: 
         sources: &flags.datasets,
         split: flags.split.as_deref().unwrap_or("test"),
         dialect: flags.dialect,
-        selection: Selection { ids: &[], specifics: &[], skips: &[] },
+        selection: Selection {
+            ids: &[],
+            specifics: &[],
+            skips: &[],
+        },
     };
-    dataset::write_rows(store, &query, &benchmark.dataset, BufWriter::new(fs_err::File::create(path)?))
+    dataset::write_rows(
+        store,
+        &query,
+        &benchmark.dataset,
+        BufWriter::new(fs_err::File::create(path)?),
+    )
 }
 
 /// Makes what is missing, builds of the instances aside, and says how many of those were found.
@@ -76,12 +88,22 @@ fn gather(
         root_filesystems.insert(rootfs, frozen);
         let shipped_recipe = copy_shipped_recipe(plan, written)?;
         files.extend(shipped_recipe.iter().map(|name| (name.clone(), written.join(name))));
-        let environment = Environment { rootfs, sources: found.sources, recipe: plan.recipe, shipped_recipe };
+        let environment = Environment {
+            rootfs,
+            sources: found.sources,
+            recipe: plan.recipe,
+            shipped_recipe,
+        };
         instances.insert(plan.instance.id.clone(), environment);
     }
     let flags = &arguments.dataset;
-    let settings =
-        Settings::gather(flags.recipe.iter().cloned().chain(plans.iter().flat_map(|plan| plan.rootfs.users_files())))?;
+    let settings = Settings::gather(
+        flags
+            .recipe
+            .iter()
+            .cloned()
+            .chain(plans.iter().flat_map(|plan| plan.rootfs.users_files())),
+    )?;
     for path in &settings.paths {
         files.insert(settings.name(path)?, path.clone());
     }
@@ -96,7 +118,11 @@ fn gather(
         dialect: flags.dialect,
         recipe: flags.recipe.as_deref().map(|path| settings.name(path)).transpose()?,
         rootfs: flags.rootfs.as_ref().map(chosen).transpose()?,
-        images: ChosenImages { always: flags.images, namespace: flags.namespace.clone(), tag: flags.image_tag.clone() },
+        images: ChosenImages {
+            always: flags.images,
+            namespace: flags.namespace.clone(),
+            tag: flags.image_tag.clone(),
+        },
         kernel: builder.freeze_kernel()?,
         root_filesystems,
         instances,
@@ -136,8 +162,9 @@ impl Settings {
 
     fn name(&self, path: &Path) -> Result<String> {
         let name = plain(path)?.strip_prefix(&self.top)?.to_owned();
-        let name =
-            name.to_str().ok_or_else(|| bad_input!("{}: a bundle needs names in UTF-8; rename it", path.display()))?;
+        let name = name
+            .to_str()
+            .ok_or_else(|| bad_input!("{}: a bundle needs names in UTF-8; rename it", path.display()))?;
         Ok(format!("own/{name}"))
     }
 }

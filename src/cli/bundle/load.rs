@@ -29,7 +29,11 @@ pub fn main(store: &Store, file: &Path) -> Result<u8> {
         store.load_bundle(&file.display().to_string(), BufReader::with_capacity(1 << 17, input))?;
     let builder = Builder::new(store, Options::default(), false);
     // First, since flags and definitions may name them.
-    let mut images = loaded.description.root_filesystems.values().flat_map(|frozen| &frozen.image);
+    let mut images = loaded
+        .description
+        .root_filesystems
+        .values()
+        .flat_map(|frozen| &frozen.image);
     images.try_for_each(|image| image.adopt(store))?;
 
     let mut commands = String::new();
@@ -37,7 +41,11 @@ pub fn main(store: &Store, file: &Path) -> Result<u8> {
         adopt(&builder, &flags, &loaded.description)?;
         commands += &command(&flags, loaded.description.kernel.is_some());
     }
-    loaded.description.kernel.iter().try_for_each(|kernel| builder.adopt_kernel(kernel))?;
+    loaded
+        .description
+        .kernel
+        .iter()
+        .try_for_each(|kernel| builder.adopt_kernel(kernel))?;
     notice::say(format!(
         "loaded {} with {} instances; grade them with:",
         loaded.digest,
@@ -53,7 +61,13 @@ fn file_of(loaded: &Loaded<Description>, name: &str) -> Result<PathBuf> {
 
 /// The flags that the bundle was made with, but with the bundle's own files.
 fn flags(loaded: &Loaded<Description>) -> Result<DatasetFlags> {
-    let Description { dialect, recipe, rootfs, images, .. } = &loaded.description;
+    let Description {
+        dialect,
+        recipe,
+        rootfs,
+        images,
+        ..
+    } = &loaded.description;
     let chosen = |rootfs: &ChosenRootfs| match rootfs {
         ChosenRootfs::Shipped(name) | ChosenRootfs::Image(name) => Ok(name.clone()),
         ChosenRootfs::File(name) => file_of(loaded, name).map(|path| path.display().to_string()),
@@ -75,7 +89,9 @@ fn ways_to_grade(store: &Store, loaded: &Loaded<Description>) -> Result<Vec<Data
     let benchmark = Benchmark::load(store, &flags(loaded)?, &GradingFlags::default())?;
     let mut groups: BTreeMap<Option<&str>, Vec<String>> = BTreeMap::new();
     for task in benchmark.tasks()? {
-        let Some(kept) = loaded.description.instances.get(&task.instance.id) else { continue };
+        let Some(kept) = loaded.description.instances.get(&task.instance.id) else {
+            continue;
+        };
         let has_changed = !task.plan.as_ref().is_ok_and(|plan| plan.recipe == kept.recipe);
         groups
             .entry(kept.shipped_recipe.as_deref().filter(|_| has_changed))
@@ -84,7 +100,10 @@ fn ways_to_grade(store: &Store, loaded: &Loaded<Description>) -> Result<Vec<Data
     }
     let is_split = groups.len() > 1;
     let way = |(old_recipe, ids): (Option<&str>, Vec<String>)| {
-        let mut flags = DatasetFlags { instances: if is_split { ids } else { Vec::new() }, ..flags(loaded)? };
+        let mut flags = DatasetFlags {
+            instances: if is_split { ids } else { Vec::new() },
+            ..flags(loaded)?
+        };
         if let Some(name) = old_recipe {
             notice::say(format!(
                 "this release's recipe is not the bundle's {name}; only that one gives the same digests"
@@ -102,7 +121,9 @@ fn adopt(builder: &Builder, flags: &DatasetFlags, description: &Description) -> 
     let mut adopted = BTreeSet::new();
     for task in benchmark.tasks()? {
         let Instance { id, .. } = task.instance;
-        let Some(kept) = description.instances.get(id) else { continue };
+        let Some(kept) = description.instances.get(id) else {
+            continue;
+        };
         let plan = task.plan.as_ref().ok().filter(|plan| plan.recipe == kept.recipe);
         let plan @ Plan { rootfs, .. } = plan.with_context(|| {
             format!("this release would grade {id} in another way; use the one that made the bundle")
@@ -110,10 +131,16 @@ fn adopt(builder: &Builder, flags: &DatasetFlags, description: &Description) -> 
         if adopted.insert((kept.rootfs, kept.recipe, rootfs.name.clone())) {
             builder.adopt(
                 rootfs,
-                description.root_filesystems.get(&kept.rootfs).context("the bundle lacks a root filesystem")?,
+                description
+                    .root_filesystems
+                    .get(&kept.rootfs)
+                    .context("the bundle lacks a root filesystem")?,
             )?;
         }
-        let sources = kept.sources.map(|layer| source::adopt(builder.store, plan.sources(), layer)).transpose()?;
+        let sources = kept
+            .sources
+            .map(|layer| source::adopt(builder.store, plan.sources(), layer))
+            .transpose()?;
         ensure!(
             sources == kept.sources,
             bad_input!(
@@ -125,17 +152,32 @@ fn adopt(builder: &Builder, flags: &DatasetFlags, description: &Description) -> 
 }
 
 fn command(flags: &DatasetFlags, has_kernel: bool) -> String {
-    let mut words = vec!["proofbox".to_owned(), "eval".to_owned(), flags.datasets[0].display().to_string()];
+    let mut words = vec![
+        "proofbox".to_owned(),
+        "eval".to_owned(),
+        flags.datasets[0].display().to_string(),
+    ];
     let options = [
         ("--recipe", flags.recipe.as_ref().map(|path| path.display().to_string())),
         ("--rootfs", flags.rootfs.clone()),
         ("--namespace", flags.namespace.clone()),
         ("--image-tag", flags.image_tag.clone()),
-        ("--dialect", flags.dialect.and_then(|dialect| Some(dialect.to_possible_value()?.get_name().to_owned()))),
+        (
+            "--dialect",
+            flags
+                .dialect
+                .and_then(|dialect| Some(dialect.to_possible_value()?.get_name().to_owned())),
+        ),
         ("--backend", has_kernel.then(|| "vm".to_owned())),
     ];
     let ids = flags.instances.iter().map(|id| ("-i", Some(id.clone())));
-    words.extend(options.into_iter().chain(ids).filter_map(|(flag, value)| Some([flag.to_owned(), value?])).flatten());
+    words.extend(
+        options
+            .into_iter()
+            .chain(ids)
+            .filter_map(|(flag, value)| Some([flag.to_owned(), value?]))
+            .flatten(),
+    );
     words.extend(flags.images.then(|| "--images".to_owned()));
     let words: Vec<String> = words.iter().map(|word| shell_quote(word)).collect();
     printable(&format!("{} --offline --gold\n", words.join(" ")))

@@ -32,10 +32,18 @@ impl<'a> OutFile<'a> {
                 path.display()
             ));
         }
-        let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
-        let staged = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder);
+        let folder = std::path::absolute(path)?
+            .parent()
+            .map(Path::to_owned)
+            .unwrap_or_default();
+        let staged = tempfile::Builder::new()
+            .permissions(PermissionsExt::from_mode(0o666))
+            .tempfile_in(folder);
         let staged = staged.map_err(|error| bad_input!("-o {}: {error}; choose another place", path.display()))?;
-        Ok(Self { path, staged: Some(staged) })
+        Ok(Self {
+            path,
+            staged: Some(staged),
+        })
     }
 
     /// Prints `digest` afterwards, unless standard output is taken.
@@ -44,7 +52,9 @@ impl<'a> OutFile<'a> {
             let mut out = BufWriter::with_capacity(1 << 17, out);
             write(&mut out).and_then(|()| Ok(out.flush()?))
         };
-        let Some(mut staged) = self.staged else { return buffered(&mut std::io::stdout().lock()) };
+        let Some(mut staged) = self.staged else {
+            return buffered(&mut std::io::stdout().lock());
+        };
         let saved = buffered(&mut staged).and_then(|()| {
             staged.as_file().sync_all()?;
             Ok(staged.persist(self.path)?)

@@ -44,7 +44,10 @@ impl Flags {
 
 pub fn analyse(store: &Store, arguments: &Arguments, counted: Vec<Counted>) -> Result<Analysis> {
     // A regrading has read and accepted its rows already.
-    let (flags, is_named) = (&arguments.analysis, !arguments.datasets.is_empty() && !arguments.regrading.regrade);
+    let (flags, is_named) = (
+        &arguments.analysis,
+        !arguments.datasets.is_empty() && !arguments.regrading.regrade,
+    );
     // What the store has of a Hugging Face dataset is what the run read, and a merge may be on an offline node.
     if !is_named {
         download::forbid();
@@ -53,7 +56,11 @@ pub fn analyse(store: &Store, arguments: &Arguments, counted: Vec<Counted>) -> R
     for Counted { context, samples, .. } in counted {
         let dataset = arguments.dataset(&context.dataset);
         let key = Digest::of_json(&dataset);
-        let rows = match known.get(&key).cloned().map_or_else(|| read_rows(store, &dataset, &flags.by), Ok) {
+        let rows = match known
+            .get(&key)
+            .cloned()
+            .map_or_else(|| read_rows(store, &dataset, &flags.by), Ok)
+        {
             Ok(rows) => rows,
             Err(error) if is_named || cancel::signal().is_some() => return Err(error),
             Err(error) => {
@@ -77,7 +84,11 @@ pub fn analyse(store: &Store, arguments: &Arguments, counted: Vec<Counted>) -> R
         });
     }
     let rows = || runs.iter().flat_map(|run| run.rows.values());
-    if let Some(column) = flags.by.iter().find(|column| rows().all(|row| row.values(column).is_empty())) {
+    if let Some(column) = flags
+        .by
+        .iter()
+        .find(|column| rows().all(|row| row.values(column).is_empty()))
+    {
         return Err(bad_input!(
             "--by {column}: no row has a value in such a column; check its name, or give --dataset"
         ));
@@ -86,17 +97,31 @@ pub fn analyse(store: &Store, arguments: &Arguments, counted: Vec<Counted>) -> R
     Analysis::new(
         store,
         runs,
-        &Options { ks: &flags.k, columns: &flags.by, baseline: flags.baseline.as_deref() },
+        &Options {
+            ks: &flags.k,
+            columns: &flags.by,
+            baseline: flags.baseline.as_deref(),
+        },
         notes,
     )
 }
 
 fn read_rows(store: &Store, dataset: &DatasetFlags, columns: &[String]) -> Result<Rc<Rows>> {
     for path in &dataset.datasets {
-        ensure!(!path.is_absolute() || path.exists(), bad_input!("{}: is not there", path.display()));
+        ensure!(
+            !path.is_absolute() || path.exists(),
+            bad_input!("{}: is not there", path.display())
+        );
         // A pipe that the run drained would be waited on for ever.
-        ensure!(!path.exists() || path.is_file() || path.is_dir(), bad_input!("{}: is no file", path.display()));
+        ensure!(
+            !path.exists() || path.is_file() || path.is_dir(),
+            bad_input!("{}: is no file", path.display())
+        );
     }
     let drafts = read_drafts(store, &dataset.query())?.into_iter();
-    Ok(Rc::new(drafts.map(|draft| (draft.instance.id.clone(), Row::new(draft, columns))).collect()))
+    Ok(Rc::new(
+        drafts
+            .map(|draft| (draft.instance.id.clone(), Row::new(draft, columns)))
+            .collect(),
+    ))
 }

@@ -72,7 +72,10 @@ impl Flags {
                 false => !targets.insert(target(flag, format, path, inputs)?),
             };
             if is_taken {
-                return Err(bad_input!("{flag} {}: another flag writes there; give each its own file", path.display()));
+                return Err(bad_input!(
+                    "{flag} {}: another flag writes there; give each its own file",
+                    path.display()
+                ));
             }
         }
         Ok(())
@@ -105,9 +108,21 @@ fn target(flag: &str, format: Format, path: &Path, inputs: &[PathBuf]) -> Result
     if path.exists() && !path.is_file() {
         return Ok(path.to_owned());
     }
-    let in_its_folder = || Some(std::path::absolute(path).ok()?.parent()?.canonicalize().ok()?.join(path.file_name()?));
-    let Some(target) =
-        path.canonicalize().ok().or_else(in_its_folder).filter(|it| it.parent().is_some_and(Path::is_dir))
+    let in_its_folder = || {
+        Some(
+            std::path::absolute(path)
+                .ok()?
+                .parent()?
+                .canonicalize()
+                .ok()?
+                .join(path.file_name()?),
+        )
+    };
+    let Some(target) = path
+        .canonicalize()
+        .ok()
+        .or_else(in_its_folder)
+        .filter(|it| it.parent().is_some_and(Path::is_dir))
     else {
         return refuse("its folder does not exist; make it first");
     };
@@ -118,12 +133,19 @@ fn target(flag: &str, format: Format, path: &Path, inputs: &[PathBuf]) -> Result
     if start.is_empty() || format.is_start_of_own(&String::from_utf8_lossy(&start)) {
         return Ok(target);
     }
-    if inputs.iter().filter_map(|input| input.canonicalize().ok()).any(|input| target.starts_with(input)) {
+    if inputs
+        .iter()
+        .filter_map(|input| input.canonicalize().ok())
+        .any(|input| target.starts_with(input))
+    {
         return refuse("is among the run's rows or logs; choose another name");
     }
     // A run does not note where its predictions were, but they never have these extensions.
     let extension = target.extension().unwrap_or_default();
-    if !format.extension().is_some_and(|own| extension.eq_ignore_ascii_case(own)) {
+    if !format
+        .extension()
+        .is_some_and(|own| extension.eq_ignore_ascii_case(own))
+    {
         return refuse("holds something other than such a report; choose another name, or remove it");
     }
     Ok(target)

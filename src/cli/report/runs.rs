@@ -25,7 +25,10 @@ pub struct RunFlags {
 }
 
 pub fn without_manifest(folder: &Path) -> anyhow::Error {
-    bad_input!("{}: this run has no manifest; decide from its logs with --regrade --dataset FILE", folder.display())
+    bad_input!(
+        "{}: this run has no manifest; decide from its logs with --regrade --dataset FILE",
+        folder.display()
+    )
 }
 
 impl RunFlags {
@@ -41,8 +44,13 @@ impl RunFlags {
     /// At least one, in the order of the command line.
     fn locate_all(&self) -> Result<Vec<(String, Vec<PathBuf>)>> {
         let mut seen = BTreeSet::new();
-        let distinct = self.outs.iter().filter(|out| seen.insert(out.canonicalize().unwrap_or(out.to_path_buf())));
-        let outs = distinct.map(|out| Ok((out, ids_in(out)?))).collect::<Result<Vec<_>>>()?;
+        let distinct = self
+            .outs
+            .iter()
+            .filter(|out| seen.insert(out.canonicalize().unwrap_or(out.to_path_buf())));
+        let outs = distinct
+            .map(|out| Ok((out, ids_in(out)?)))
+            .collect::<Result<Vec<_>>>()?;
         let mut ids: Vec<String> = self.run_ids.iter().map(|id| file_name(id)).collect();
         if ids.is_empty() {
             if let Some((out, own)) = outs.iter().find(|(_, own)| own.len() > 1) {
@@ -55,12 +63,19 @@ impl RunFlags {
             return Err(choose(&self.outs[0], all));
         }
         for (out, _) in outs.iter().filter(|(_, own)| !ids.iter().any(|id| own.contains(id))) {
-            notice::say(format!("{}: has no run called {}, and is left out", out.display(), ids.join(" or ")));
+            notice::say(format!(
+                "{}: has no run called {}, and is left out",
+                out.display(),
+                ids.join(" or ")
+            ));
         }
         let mut seen = BTreeSet::new();
         ids.retain(|id| seen.insert(id.clone()));
         let directories = |id: &String| {
-            outs.iter().filter(|(_, own)| own.contains(id)).map(|(out, _)| out.join(Layout::RUNS).join(id)).collect()
+            outs.iter()
+                .filter(|(_, own)| own.contains(id))
+                .map(|(out, _)| out.join(Layout::RUNS).join(id))
+                .collect()
         };
         Ok(ids.iter().map(|id| (id.clone(), directories(id))).collect())
     }
@@ -91,7 +106,11 @@ fn ids_in(out: &Path) -> Result<BTreeSet<String>> {
     let folder = out.join(Layout::RUNS);
     let entries = std::fs::read_dir(&folder)
         .map_err(|error| bad_input!("{}: {error}; give the folder that was eval's --out", folder.display()))?;
-    Ok(entries.flatten().filter(|it| it.path().is_dir()).filter_map(|it| it.file_name().into_string().ok()).collect())
+    Ok(entries
+        .flatten()
+        .filter(|it| it.path().is_dir())
+        .filter_map(|it| it.file_name().into_string().ok())
+        .collect())
 }
 
 fn choose<'a>(out: &Path, ids: impl IntoIterator<Item = &'a String>) -> anyhow::Error {

@@ -29,7 +29,12 @@ pub struct Arguments {
 
 pub fn main(store: &Store, arguments: &Arguments) -> Result<()> {
     let Arguments { dataset, grading, .. } = arguments;
-    let given = arguments.name.as_deref().map(Reference::parse).transpose().context("--name")?;
+    let given = arguments
+        .name
+        .as_deref()
+        .map(Reference::parse)
+        .transpose()
+        .context("--name")?;
     let (out, builder) = (OutFile::open(&arguments.out_file)?, grading.build.builder(store, &[])?);
     let export = match (&dataset.datasets[..], &dataset.instances[..]) {
         ([name], []) => {
@@ -44,12 +49,18 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<()> {
             let tasks = benchmark.tasks()?;
             benchmark.check(store, &tasks)?;
             let [task] = &tasks[..] else {
-                return Err(bad_input!("-i {id} selects {} instances; an image holds one", tasks.len()));
+                return Err(bad_input!(
+                    "-i {id} selects {} instances; an image holds one",
+                    tasks.len()
+                ));
             };
             let plan = task.plan.as_ref().map_err(|why| anyhow!("{why}"))?;
             if plan.is_on_an_image() {
                 // Its lower layers may hold the fix and the hidden tests, whatever is laid on top.
-                return Err(bad_input!("{id} has an image already; export docker://{} instead", plan.rootfs.name));
+                return Err(bad_input!(
+                    "{id} has an image already; export docker://{} instead",
+                    plan.rootfs.name
+                ));
             }
             let grader = Grader::new(&builder, &benchmark.repos, grading.manner());
             let name = given.unwrap_or_else(|| Reference::local(&task.instance.id));
@@ -59,7 +70,9 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<()> {
             })?
         }
         _ => {
-            return Err(bad_input!("an image holds one root filesystem, or one instance; give NAME, or DATASET -i ID"));
+            return Err(bad_input!(
+                "an image holds one root filesystem, or one instance; give NAME, or DATASET -i ID"
+            ));
         }
     };
     out.write(export.digest, |out| export.write(out))

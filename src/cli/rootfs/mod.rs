@@ -80,12 +80,17 @@ pub fn main(store: &Store, command: Command) -> Result<u8> {
             let (rootfs, builder) = (which.load()?, build.builder(store, &[])?);
             print(&format!("{}\n", again_if_vanished(|| builder.build(&rootfs))?.digest()))?;
         }
-        Command::Lock { vm_kernel: Some(path), .. } => drop(builder.lock_kernel(&LockFile::Path(path))?),
+        Command::Lock {
+            vm_kernel: Some(path), ..
+        } => drop(builder.lock_kernel(&LockFile::Path(path))?),
         Command::Lock { which, recipe, .. } => lock(&builder, &which.load()?, recipe.as_deref())?,
         Command::Import { source, name } => {
             let source = ImageSource::parse(&source)?;
             let name = name_for(&source, name.as_deref())?;
-            print(&format!("{}\n", again_if_vanished(|| builder.import(&source, &name))?.built().digest()))?;
+            print(&format!(
+                "{}\n",
+                again_if_vanished(|| builder.import(&source, &name))?.built().digest()
+            ))?;
         }
         Command::Export(arguments) => export::main(store, &arguments)?,
         Command::Remove { name } => Image::named(store, &Reference::parse(&name)?)?
@@ -94,20 +99,30 @@ pub fn main(store: &Store, command: Command) -> Result<u8> {
         Command::List => {
             for name in rootfs::shipped_names() {
                 let rootfs = Rootfs::load(name, Path::new(""))?;
-                let state = builder.find(&rootfs)?.map_or("not built".to_owned(), |built| built.digest().to_string());
+                let state = builder
+                    .find(&rootfs)?
+                    .map_or("not built".to_owned(), |built| built.digest().to_string());
                 print(&format!("{name:16}{:24}{state}\n", rootfs.description))?;
             }
             for image in Image::all(store)? {
-                let how = if image.origin.is_some() { "image from a registry" } else { "image from a file" };
-                let state =
-                    if image.is_whole(store) { image.built().digest().to_string() } else { "not stored".into() };
+                let how = if image.origin.is_some() {
+                    "image from a registry"
+                } else {
+                    "image from a file"
+                };
+                let state = if image.is_whole(store) {
+                    image.built().digest().to_string()
+                } else {
+                    "not stored".into()
+                };
                 print(&format!("{:15} {how:24}{state}\n", image.name))?;
             }
         }
         Command::Verify { which } => {
             let cure = format!("run `proofbox rootfs build {}`", which.name);
-            let built =
-                builder.find(&which.load()?)?.with_context(|| format!("{} is not built; {cure}", which.name))?;
+            let built = builder
+                .find(&which.load()?)?
+                .with_context(|| format!("{} is not built; {cure}", which.name))?;
             built
                 .0
                 .iter()
@@ -126,7 +141,9 @@ fn name_for(source: &ImageSource, given: Option<&str>) -> Result<Reference> {
         (None, _) => return Err(bad_input!("an image from a file needs a name; give it one with --name")),
     };
     match rootfs::shipped_names().find(|shipped| *shipped == name.to_string()) {
-        Some(shipped) => Err(bad_input!("{shipped} is a shipped root filesystem; choose another --name")),
+        Some(shipped) => Err(bad_input!(
+            "{shipped} is a shipped root filesystem; choose another --name"
+        )),
         None => Ok(name),
     }
 }

@@ -33,7 +33,10 @@ pub struct AccessFlags {
 
 fn parse_loopback(text: &str) -> Result<SocketAddr, &'static str> {
     let port = text.strip_prefix("localhost:").unwrap_or(text).parse::<u16>();
-    match port.map(|port| ([127, 0, 0, 1], port).into()).or_else(|_| text.parse::<SocketAddr>()) {
+    match port
+        .map(|port| ([127, 0, 0, 1], port).into())
+        .or_else(|_| text.parse::<SocketAddr>())
+    {
         Ok(address) if address.ip().is_loopback() => Ok(address),
         Ok(_) => Err("only loopback is served, since nothing is encrypted; reach it through ssh or a TLS proxy"),
         Err(_) => Err("write it like 8080, 127.0.0.1:8080 or [::1]:8080"),
@@ -45,7 +48,11 @@ pub struct Token(Digest);
 
 impl Token {
     pub fn is(&self, offered: &str) -> bool {
-        Digest::of(offered).hex().as_bytes().ct_eq(self.0.hex().as_bytes()).into()
+        Digest::of(offered)
+            .hex()
+            .as_bytes()
+            .ct_eq(self.0.hex().as_bytes())
+            .into()
     }
 }
 
@@ -97,19 +104,29 @@ impl AccessFlags {
         let path = &self.socket;
         let (listener, file) = listen_on_file(path)
             .map_err(|error| bad_input!("cannot listen on {}: {error}; choose another --socket", path.display()))?;
-        Ok((Listener::Unix(listener), format!("unix:{}", std::path::absolute(path)?.display()), Some(file)))
+        Ok((
+            Listener::Unix(listener),
+            format!("unix:{}", std::path::absolute(path)?.display()),
+            Some(file),
+        ))
     }
 }
 
 fn listen_on_port(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()?
+    } else {
+        TcpSocket::new_v6()?
+    };
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(PENDING_CONNECTIONS)
 }
 
 fn listen_on_file(path: &Path) -> io::Result<(UnixListener, SocketFile)> {
-    let is_socket = path.symlink_metadata().is_ok_and(|metadata| metadata.file_type().is_socket());
+    let is_socket = path
+        .symlink_metadata()
+        .is_ok_and(|metadata| metadata.file_type().is_socket());
     let connect = || std::os::unix::net::UnixStream::connect(path);
     if is_socket && connect().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
         // A killed server left it.

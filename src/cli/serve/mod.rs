@@ -37,7 +37,13 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     let token = arguments.access.token()?;
     // A connection for each candidate must not leave the sandboxes short of descriptors.
     let most_files = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files });
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: most_files,
+            maximum: most_files,
+        },
+    );
     score::with_intake(store, &arguments.scoring, |intake| {
         let room = intake.room.clone();
         signals::on_terminate(move || {
@@ -45,30 +51,34 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
             notice::say("draining: no more candidates are taken; another signal stops those that were");
         });
         let routes = Server::new(intake.clone(), token, arguments.max_body).routes();
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-            let (listener, address, _socket_file) = arguments.access.listen()?;
-            print(&format!("{address}\n"))?;
-            let serving = async {
-                let drained = drained(intake.clone());
-                match listener {
-                    Listener::Unix(listener) => axum::serve(listener, routes).with_graceful_shutdown(drained).await,
-                    Listener::Tcp(listener) => {
-                        // Records are small, and each is wanted at once.
-                        let listener = axum::serve::ListenerExt::tap_io(listener, |tcp| drop(tcp.set_nodelay(true)));
-                        axum::serve(listener, routes).with_graceful_shutdown(drained).await
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?
+            .block_on(async {
+                let (listener, address, _socket_file) = arguments.access.listen()?;
+                print(&format!("{address}\n"))?;
+                let serving = async {
+                    let drained = drained(intake.clone());
+                    match listener {
+                        Listener::Unix(listener) => axum::serve(listener, routes).with_graceful_shutdown(drained).await,
+                        Listener::Tcp(listener) => {
+                            // Records are small, and each is wanted at once.
+                            let listener =
+                                axum::serve::ListenerExt::tap_io(listener, |tcp| drop(tcp.set_nodelay(true)));
+                            axum::serve(listener, routes).with_graceful_shutdown(drained).await
+                        }
                     }
+                };
+                let overdue = async {
+                    drained(intake.clone()).await;
+                    tokio::time::sleep(FAREWELL).await;
+                };
+                tokio::select! {
+                    served = serving => served?,
+                    () = overdue => notice::say("closing the connections of clients that do not read"),
                 }
-            };
-            let overdue = async {
-                drained(intake.clone()).await;
-                tokio::time::sleep(FAREWELL).await;
-            };
-            tokio::select! {
-                served = serving => served?,
-                () = overdue => notice::say("closing the connections of clients that do not read"),
-            }
-            Ok(0)
-        })
+                Ok(0)
+            })
     })
 }
 

@@ -42,7 +42,13 @@ type Shared = State<Arc<Server>>;
 
 impl Server {
     pub fn new(intake: Arc<Intake>, token: Option<Token>, largest_body: u64) -> Self {
-        Self { intake, token, largest_body, uploads: Semaphore::new(UPLOADS_AT_ONCE), rejections: Default::default() }
+        Self {
+            intake,
+            token,
+            largest_body,
+            uploads: Semaphore::new(UPLOADS_AT_ONCE),
+            rejections: Default::default(),
+        }
     }
 
     pub fn routes(self) -> Router {
@@ -61,8 +67,15 @@ impl Server {
     /// No more than one line past those that could ever be seated.
     async fn lines(self: &Arc<Self>, body: Body) -> Result<Vec<Line>, Rejection> {
         let _upload = self.uploads.acquire().await;
-        let late = |_| Rejection(StatusCode::REQUEST_TIMEOUT, format!("the body took over {UPLOAD_TIME:?} to arrive"));
-        let bytes = tokio::time::timeout(UPLOAD_TIME, self.receive(body)).await.map_err(late)??;
+        let late = |_| {
+            Rejection(
+                StatusCode::REQUEST_TIMEOUT,
+                format!("the body took over {UPLOAD_TIME:?} to arrive"),
+            )
+        };
+        let bytes = tokio::time::timeout(UPLOAD_TIME, self.receive(body))
+            .await
+            .map_err(late)??;
         let intake = self.intake.clone();
         let parsed = tokio::task::spawn_blocking(move || parse(&intake, &bytes)).await;
         parsed.map_err(|error| Rejection(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
@@ -78,7 +91,10 @@ impl Server {
         }
         kept.ok_or_else(|| {
             let limit = show_size(self.largest_body);
-            Rejection(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over {limit}; split it, or raise --max-body"))
+            Rejection(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                format!("the body is over {limit}; split it, or raise --max-body"),
+            )
         })
     }
 }
@@ -88,7 +104,9 @@ fn parse(intake: &Intake, body: &[u8]) -> Vec<Line> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     let most = intake.room.seats + 1;
     let item = |(index, item): (usize, &RawValue)| {
-        intake.parser.parse(&format!("item {}", index + 1), index, item.get().as_bytes())
+        intake
+            .parser
+            .parse(&format!("item {}", index + 1), index, item.get().as_bytes())
     };
     let items = serde_json::from_slice::<Vec<&RawValue>>(body);
     match items.or_else(|_| serde_json::from_slice(body).map(|only| vec![only])) {
@@ -98,13 +116,20 @@ fn parse(intake: &Intake, body: &[u8]) -> Vec<Line> {
 }
 
 async fn guard(State(server): Shared, request: Request, next: Next) -> Response {
-    let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let offered = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, token)| token);
+    let header = request
+        .headers()
+        .get(AUTHORIZATION)
+        .and_then(|value| value.to_str().ok()?.split_once(' '));
+    let offered = header
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .map_or("", |(_, token)| token);
     let response = match server.token.as_ref().is_none_or(|token| token.is(offered.trim())) {
         true => next.run(request).await,
-        false => {
-            Rejection(StatusCode::UNAUTHORIZED, "send the header `Authorization: Bearer TOKEN`".into()).into_response()
-        }
+        false => Rejection(
+            StatusCode::UNAUTHORIZED,
+            "send the header `Authorization: Bearer TOKEN`".into(),
+        )
+        .into_response(),
     };
     server.rejections.note(response.status());
     response
@@ -113,25 +138,49 @@ async fn guard(State(server): Shared, request: Request, next: Next) -> Response 
 async fn score(State(server): Shared, body: Body) -> Result<Response, Rejection> {
     let entry = |line| match line {
         Line::Entry(entry) => Ok(*entry),
-        Line::Cancel(_) => Err(Rejection(StatusCode::BAD_REQUEST, "to cancel, POST that line to /cancel".into())),
+        Line::Cancel(_) => Err(Rejection(
+            StatusCode::BAD_REQUEST,
+            "to cancel, POST that line to /cancel".into(),
+        )),
     };
-    let entries: Vec<Entry> = server.lines(body).await?.into_iter().map(entry).collect::<Result<_, _>>()?;
+    let entries: Vec<Entry> = server
+        .lines(body)
+        .await?
+        .into_iter()
+        .map(entry)
+        .collect::<Result<_, _>>()?;
     let Intake { room, backlog, .. } = &*server.intake;
     if entries.is_empty() {
-        return Err(Rejection(StatusCode::BAD_REQUEST, "the body has no candidate; send one a line".into()));
+        return Err(Rejection(
+            StatusCode::BAD_REQUEST,
+            "the body has no candidate; send one a line".into(),
+        ));
     }
     let sizes: Vec<usize> = entries.iter().map(|entry| entry.bytes).collect();
     let seats = room.take_seats(&sizes).map_err(|why| match why {
         NoRoom::Closed => Rejection(StatusCode::SERVICE_UNAVAILABLE, "the server is draining".into()),
         NoRoom::Full if sizes.len() > room.seats => Rejection(
             StatusCode::PAYLOAD_TOO_LARGE,
-            format!("the body has over {} candidates; split it, or raise --queue", room.seats),
+            format!(
+                "the body has over {} candidates; split it, or raise --queue",
+                room.seats
+            ),
         ),
-        NoRoom::Full => Rejection(StatusCode::TOO_MANY_REQUESTS, "the queue is full; none of these was taken".into()),
+        NoRoom::Full => Rejection(
+            StatusCode::TOO_MANY_REQUESTS,
+            "the queue is full; none of these was taken".into(),
+        ),
     })?;
     let (reply, answers) = mpsc::unbounded_channel();
-    entries.into_iter().zip(seats).for_each(|(entry, seat)| backlog.add(entry, seat, &reply));
-    let mut client = Client { answers, owed: sizes.len(), intake: server.intake.clone() };
+    entries
+        .into_iter()
+        .zip(seats)
+        .for_each(|(entry, seat)| backlog.add(entry, seat, &reply));
+    let mut client = Client {
+        answers,
+        owed: sizes.len(),
+        intake: server.intake.clone(),
+    };
     let records = futures_util::stream::poll_fn(move |context| client.next_record(context));
     Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(records)).into_response())
 }
@@ -166,7 +215,12 @@ async fn cancel(State(server): Shared, body: Body) -> Result<Response, Rejection
     let id = |line| if let Line::Cancel(id) = line { Some(id) } else { None };
     let ids: Option<Vec<Value>> = server.lines(body).await?.into_iter().map(id).collect();
     let most = server.intake.room.seats;
-    let wrong = || Rejection(StatusCode::BAD_REQUEST, format!("send 1 to {most} lines like {{\"cancel\": ID}}"));
+    let wrong = || {
+        Rejection(
+            StatusCode::BAD_REQUEST,
+            format!("send 1 to {most} lines like {{\"cancel\": ID}}"),
+        )
+    };
     let ids = ids.filter(|ids| (1..=most).contains(&ids.len())).ok_or_else(wrong)?;
     let cancelled: usize = ids.iter().map(|id| server.intake.backlog.cancel(id)).sum();
     Ok(json_response(StatusCode::OK, json!({"cancelled": cancelled})))

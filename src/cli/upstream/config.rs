@@ -15,10 +15,16 @@ pub fn fill(given: &mut Given, path: &OsStr) -> Result<()> {
     let (path, text) = (Path::new(path), read_settings(Path::new(path))?);
     for (key, value) in parse(path, &text)? {
         let place = format!("{}:{}", path.display(), line_at(&text, text.find(&key).unwrap_or(0)));
-        let Some(&(name, arity)) = MULTI_SWE_BENCH[1..].iter().find(|(name, _)| name.eq_ignore_ascii_case(key.trim()))
+        let Some(&(name, arity)) = MULTI_SWE_BENCH[1..]
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(key.trim()))
         else {
             let known: Vec<&str> = MULTI_SWE_BENCH[1..].iter().map(|(name, _)| *name).collect();
-            return Err(bad_input!("{place}: unknown key `{}`; the keys are {}", one_line(&key, 60), known.join(", ")));
+            return Err(bad_input!(
+                "{place}: unknown key `{}`; the keys are {}",
+                one_line(&key, 60),
+                known.join(", ")
+            ));
         };
         let word = |value: &Value| match value {
             Value::String(text) => Ok(OsString::from(text)),
@@ -46,9 +52,17 @@ fn parse(path: &Path, text: &str) -> Result<Map<String, Value>> {
             one_line(&why.to_string(), 200)
         )
     };
-    match path.extension().map(|extension| extension.to_string_lossy().to_lowercase()).as_deref() {
-        Some("toml") => toml::from_str(text)
-            .map_err(|error| located(line_at(text, error.span().map_or(0, |span| span.start)), &error.message())),
+    match path
+        .extension()
+        .map(|extension| extension.to_string_lossy().to_lowercase())
+        .as_deref()
+    {
+        Some("toml") => toml::from_str(text).map_err(|error| {
+            located(
+                line_at(text, error.span().map_or(0, |span| span.start)),
+                &error.message(),
+            )
+        }),
         Some("yaml" | "yml") => serde_norway::from_str(text)
             .map_err(|error| located(error.location().map_or(1, |place| place.line()), &error)),
         _ => serde_json::from_str(text).map_err(|error| located(error.line(), &error)),

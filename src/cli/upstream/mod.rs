@@ -21,10 +21,17 @@ pub fn translate(words: Vec<OsString>, ours: impl FnOnce() -> clap::Command) -> 
         let takes_value = |arg: &clap::Arg| arg.get_long() == Some(flag) && arg.get_action().takes_values();
         at += 1 + usize::from(ours.get_arguments().any(takes_value));
     }
-    let Some(eval) = ours.find_subcommand("eval").filter(|_| words.get(at).is_some_and(|word| word == "eval")) else {
+    let Some(eval) = ours
+        .find_subcommand("eval")
+        .filter(|_| words.get(at).is_some_and(|word| word == "eval"))
+    else {
         return Ok(words);
     };
-    let is_ours = |name: &str| ours.get_arguments().chain(eval.get_arguments()).any(|arg| arg.get_long() == Some(name));
+    let is_ours = |name: &str| {
+        ours.get_arguments()
+            .chain(eval.get_arguments())
+            .any(|arg| arg.get_long() == Some(name))
+    };
     let (mut given, rest) = split(&words[at + 1..], is_ours)?;
     if given.is_empty() {
         return Ok(words);
@@ -46,7 +53,9 @@ fn split(words: &[OsString], is_ours: impl Fn(&str) -> bool) -> Result<(Given, V
     let (mut given, mut rest, mut words) = (Given::default(), Vec::new(), words.iter().peekable());
     while let Some(word) = words.next() {
         let spelling = text(word);
-        let (flag, attached) = spelling.split_once('=').map_or((&*spelling, None), |(flag, value)| (flag, Some(value)));
+        let (flag, attached) = spelling
+            .split_once('=')
+            .map_or((&*spelling, None), |(flag, value)| (flag, Some(value)));
         let Some((name, arity)) = options::find(flag, &is_ours, lists_run_on) else {
             rest.push(word.clone());
             rest.extend(words.by_ref().take(if word == "--" { usize::MAX } else { 0 }).cloned());
@@ -74,11 +83,20 @@ fn rewrite(mut given: Given, mut rest: Vec<OsString>) -> Result<Vec<OsString>> {
     datasets.extend(expanded(given.take("dataset_files"))?);
     if let Some(folder) = given.one("task_repo") {
         // Its rows stand in for the named dataset's.
-        rest.drain(..usize::from(rest.first().is_some_and(|word| !word.as_encoded_bytes().starts_with(b"-"))));
+        rest.drain(
+            ..usize::from(
+                rest.first()
+                    .is_some_and(|word| !word.as_encoded_bytes().starts_with(b"-")),
+            ),
+        );
         datasets = vec![folder];
     }
     let predictions = [given.take("predictions_path"), expanded(given.take("patch_files"))?].concat();
-    let jobs = [given.one("max_workers_run_instance"), given.one("max_workers"), given.one("workers")];
+    let jobs = [
+        given.one("max_workers_run_instance"),
+        given.one("max_workers"),
+        given.one("workers"),
+    ];
     let needs_clone = given.switch("need_clone")?.unwrap_or(true);
     let has_clones = |folder: &OsString| std::fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some());
     let mut flags = vec![
@@ -95,10 +113,20 @@ fn rewrite(mut given: Given, mut rest: Vec<OsString>) -> Result<Vec<OsString>> {
         ("out", given.take("output_dir")),
         ("workdir", given.take("workdir")),
         ("jobs", jobs.into_iter().flatten().take(1).collect()),
-        ("repos", given.one("repo_dir").filter(|folder| !needs_clone || has_clones(folder)).into_iter().collect()),
+        (
+            "repos",
+            given
+                .one("repo_dir")
+                .filter(|folder| !needs_clone || has_clones(folder))
+                .into_iter()
+                .collect(),
+        ),
     ];
     // Our own spelling overrides theirs, and their configuration file.
-    let is_given = |flag: &str| rest.iter().any(|word| word.as_encoded_bytes().starts_with(flag.as_bytes()));
+    let is_given = |flag: &str| {
+        rest.iter()
+            .any(|word| word.as_encoded_bytes().starts_with(flag.as_bytes()))
+    };
     flags.retain(|(name, _)| match *name {
         "jobs" => !is_given("--jobs") && !is_given("-j"),
         "predictions" => !["--predictions", "-p", "--gold", "--check"].into_iter().any(is_given),
@@ -106,7 +134,11 @@ fn rewrite(mut given: Given, mut rest: Vec<OsString>) -> Result<Vec<OsString>> {
     });
     rest.extend(applies_with_patch(&mut given)?.then(|| "--fuzzy".into()));
     let is_regrading = given.switch("rewrite_reports")? == Some(true);
-    let command = match given.one("mode").map(|mode| mode.to_string_lossy().to_lowercase()).as_deref() {
+    let command = match given
+        .one("mode")
+        .map(|mode| mode.to_string_lossy().to_lowercase())
+        .as_deref()
+    {
         _ if is_regrading => {
             flags.retain(|(name, _)| ["instance", "run-id", "report-dir", "split"].contains(name));
             flags.push(("dataset", std::mem::take(&mut datasets)));
@@ -115,19 +147,42 @@ fn rewrite(mut given: Given, mut rest: Vec<OsString>) -> Result<Vec<OsString>> {
         }
         None | Some("evaluation" | "instance" | "instance_only") => "eval",
         Some("image") => {
-            let kept = ["instance", "specifics", "skips", "split", "jobs", "repos", "namespace", "image-tag"];
+            let kept = [
+                "instance",
+                "specifics",
+                "skips",
+                "split",
+                "jobs",
+                "repos",
+                "namespace",
+                "image-tag",
+            ];
             flags.retain(|(name, _)| kept.contains(name));
             "prepare"
         }
-        Some(other) => return Err(bad_input!("mode is {other:?}; use evaluation, instance, instance_only or image")),
+        Some(other) => {
+            return Err(bad_input!(
+                "mode is {other:?}; use evaluation, instance, instance_only or image"
+            ));
+        }
     };
     let ignored = given.into_names();
     if !ignored.is_empty() {
-        notice::say(format!("no effect without Docker, and ignored: --{}", ignored.join(", --")));
+        notice::say(format!(
+            "no effect without Docker, and ignored: --{}",
+            ignored.join(", --")
+        ));
     }
     let flag = |name: &str, value: OsString| OsString::from_iter([format!("--{name}=").into(), value]);
-    let flags = flags.into_iter().flat_map(|(name, values)| values.into_iter().map(move |value| flag(name, value)));
-    Ok([command.into()].into_iter().chain(datasets).chain(flags).chain(rest).collect())
+    let flags = flags
+        .into_iter()
+        .flat_map(|(name, values)| values.into_iter().map(move |value| flag(name, value)));
+    Ok([command.into()]
+        .into_iter()
+        .chain(datasets)
+        .chain(flags)
+        .chain(rest)
+        .collect())
 }
 
 /// `eval`'s own words as `report --regrade` takes them. Those that only say how to run the tests are dropped.
@@ -135,7 +190,9 @@ fn for_regrading(words: &[OsString]) -> Result<Vec<OsString>> {
     let (mut kept, mut words) = (Vec::new(), words.iter().cloned());
     while let Some(word) = words.next() {
         let text = word.to_string_lossy().into_owned();
-        let (flag, attached) = text.split_once('=').map_or((&*text, None), |(flag, value)| (flag, Some(value.into())));
+        let (flag, attached) = text
+            .split_once('=')
+            .map_or((&*text, None), |(flag, value)| (flag, Some(value.into())));
         let mut value = || attached.clone().or_else(|| words.next());
         match flag {
             "--strict" | "--json" | "--offline" => kept.push(word),
@@ -147,7 +204,11 @@ fn for_regrading(words: &[OsString]) -> Result<Vec<OsString>> {
             "--namespace" | "--image-tag" => drop(value()),
             "--gold" | "--images" => {}
             _ if !flag.starts_with('-') => kept.extend(["--dataset".into(), word]),
-            _ => return Err(bad_input!("{flag} does not go with --rewrite_reports; see `proofbox report --help`")),
+            _ => {
+                return Err(bad_input!(
+                    "{flag} does not go with --rewrite_reports; see `proofbox report --help`"
+                ));
+            }
         }
     }
     Ok(kept)
@@ -158,12 +219,22 @@ fn expanded(patterns: Vec<OsString>) -> Result<Vec<OsString>> {
     for pattern in patterns {
         let found = match std::path::Path::new(&pattern).exists() {
             true => vec![pattern.clone()],
-            false => glob::glob(&pattern.to_string_lossy()).into_iter().flatten().flatten().map(Into::into).collect(),
+            false => glob::glob(&pattern.to_string_lossy())
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(Into::into)
+                .collect(),
         };
         if found.is_empty() {
-            return Err(bad_input!("{}: no file matches; paths are from the current directory", pattern.display()));
+            return Err(bad_input!(
+                "{}: no file matches; paths are from the current directory",
+                pattern.display()
+            ));
         }
-        found.into_iter().for_each(|file| files.extend((!files.contains(&file)).then_some(file)));
+        found
+            .into_iter()
+            .for_each(|file| files.extend((!files.contains(&file)).then_some(file)));
     }
     Ok(files)
 }
@@ -171,16 +242,28 @@ fn expanded(patterns: Vec<OsString>) -> Result<Vec<OsString>> {
 /// These two settings reach into the tests, so ignoring them could change a verdict.
 fn applies_with_patch(given: &mut Given) -> Result<bool> {
     if given.switch("clear_env")? == Some(false) && given.has("global_env") {
-        return Err(bad_input!("global_env with clear_env off is not supported; export it in a --recipe's commands"));
+        return Err(bad_input!(
+            "global_env with clear_env off is not supported; export it in a --recipe's commands"
+        ));
     }
-    let command = given.one("fix_patch_run_cmd").unwrap_or_default().to_string_lossy().into_owned();
+    let command = given
+        .one("fix_patch_run_cmd")
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned();
     match command.trim() {
         "" | "bash /home/fix-run.sh" => Ok(false),
         // As Multi-SWE-bench's README advises.
-        command if ["sed ", "git apply", "patch --batch --fuzz=5"].iter().all(|it| command.contains(it)) => {
+        command
+            if ["sed ", "git apply", "patch --batch --fuzz=5"]
+                .iter()
+                .all(|it| command.contains(it)) =>
+        {
             notice::say("fix_patch_run_cmd is not run; it is taken to mean --fuzzy");
             Ok(true)
         }
-        _ => Err(bad_input!("fix_patch_run_cmd is not supported; remove it, or put its commands in a --recipe")),
+        _ => Err(bad_input!(
+            "fix_patch_run_cmd is not supported; remove it, or put its commands in a --recipe"
+        )),
     }
 }

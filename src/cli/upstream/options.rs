@@ -73,15 +73,23 @@ pub fn find(flag: &str, is_ours: impl Fn(&str) -> bool, lists_run_on: bool) -> O
         "-i" | "--instance" if lists_run_on => "instance_ids",
         "--specifics" | "--skips" if lists_run_on => &flag[2..],
         "--workdir" => "workdir",
-        _ => flag.strip_prefix("--").filter(|name| !name.is_empty() && !is_ours(name))?,
+        _ => flag
+            .strip_prefix("--")
+            .filter(|name| !name.is_empty() && !is_ours(name))?,
     };
     let name = name.replace('-', "_");
     let only = |table: &'static [(&'static str, Arity)]| {
         let mut matches = table.iter().filter(|(known, _)| known.starts_with(&name));
         matches.next().filter(|_| matches.next().is_none())
     };
-    let exact = SWE_BENCH.iter().chain(MULTI_SWE_BENCH).find(|(known, _)| *known == name);
-    exact.or_else(|| only(SWE_BENCH)).or_else(|| only(MULTI_SWE_BENCH)).copied()
+    let exact = SWE_BENCH
+        .iter()
+        .chain(MULTI_SWE_BENCH)
+        .find(|(known, _)| *known == name);
+    exact
+        .or_else(|| only(SWE_BENCH))
+        .or_else(|| only(MULTI_SWE_BENCH))
+        .copied()
 }
 
 pub fn truth(word: &OsStr) -> Option<bool> {
@@ -122,9 +130,15 @@ impl Given {
     }
 
     pub fn switch(&mut self, name: &str) -> Result<Option<bool>> {
-        let Some(values) = self.0.remove(name) else { return Ok(None) };
-        let Some(word) = values.first() else { return Ok(Some(true)) };
-        truth(word).map(Some).ok_or_else(|| bad_input!("{name} is {word:?}; it should be true or false"))
+        let Some(values) = self.0.remove(name) else {
+            return Ok(None);
+        };
+        let Some(word) = values.first() else {
+            return Ok(Some(true));
+        };
+        truth(word)
+            .map(Some)
+            .ok_or_else(|| bad_input!("{name} is {word:?}; it should be true or false"))
     }
 
     pub fn into_names(self) -> Vec<&'static str> {

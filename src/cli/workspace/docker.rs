@@ -115,8 +115,10 @@ struct Exec {
 
 fn parse_sleep(text: &str) -> Result<f64, String> {
     let units = [('s', 1.0), ('m', 60.0), ('h', 3600.0), ('d', 86400.0)];
-    let (number, unit) =
-        units.iter().find_map(|&(letter, unit)| Some((text.strip_suffix(letter)?, unit))).unwrap_or((text, 1.0));
+    let (number, unit) = units
+        .iter()
+        .find_map(|&(letter, unit)| Some((text.strip_suffix(letter)?, unit)))
+        .unwrap_or((text, 1.0));
     Ok((parse_seconds(if text.starts_with("inf") { "1e9" } else { number })? * unit).min(1e9))
 }
 
@@ -132,21 +134,45 @@ pub fn main(store: &Store, folder: &Folder, arguments: Arguments) -> Result<u8> 
     }
     match Docker::parse_from(&arguments.call) {
         Docker::Run(run) => start(store, folder, &arguments.workspace, run)?,
-        Docker::Exec(Exec { interactive, workdir, env, name, command, .. }) => {
-            return How { workdir, env, no_input: !interactive, ..How::default() }.run(&folder.find(&name)?, command);
+        Docker::Exec(Exec {
+            interactive,
+            workdir,
+            env,
+            name,
+            command,
+            ..
+        }) => {
+            return How {
+                workdir,
+                env,
+                no_input: !interactive,
+                ..How::default()
+            }
+            .run(&folder.find(&name)?, command);
         }
-        Docker::Stop { names, .. } => {
-            names.iter().try_for_each(|name| folder.stop(name).and_then(|_| print(&format!("{name}\n"))))?
-        }
+        Docker::Stop { names, .. } => names
+            .iter()
+            .try_for_each(|name| folder.stop(name).and_then(|_| print(&format!("{name}\n"))))?,
     }
     Ok(0)
 }
 
 /// Builds beforehand, since mini-swe-agent waits only two minutes for a container.
-fn set_up(store: &Store, Arguments { out_file, jobs, workspace, .. }: &Arguments) -> Result<u8> {
+fn set_up(
+    store: &Store,
+    Arguments {
+        out_file,
+        jobs,
+        workspace,
+        ..
+    }: &Arguments,
+) -> Result<u8> {
     check_not_among(out_file, &workspace.dataset.datasets)?;
     if std::fs::read(out_file).is_ok_and(|text| !text.starts_with(HEADING.as_bytes())) {
-        return Err(bad_input!("{}: is no stand-in, and would be lost; choose another -o", out_file.display()));
+        return Err(bad_input!(
+            "{}: is no stand-in, and would be lost; choose another -o",
+            out_file.display()
+        ));
     }
     let benchmark = workspace.benchmark(store)?;
     let tasks = benchmark.tasks()?;
@@ -158,18 +184,34 @@ fn set_up(store: &Store, Arguments { out_file, jobs, workspace, .. }: &Arguments
         parallel::try_map(&plans, jobs.unwrap_or(host::cores().div_ceil(4)), |plan| {
             let built = in_turn(store, plan, plans.len(), || make(plan));
             cancel::check()?;
-            Ok(built.inspect_err(|error| notice::say(format!("{}: {error:#}", plan.instance.id))).is_ok())
+            Ok(built
+                .inspect_err(|error| notice::say(format!("{}: {error:#}", plan.instance.id)))
+                .is_ok())
         })
     })?;
     let path = std::path::absolute(out_file)?;
-    print(&format!("export MSWEA_DOCKER_EXECUTABLE={}\n", shell_quote(&path.to_string_lossy())))?;
-    Ok(if are_built.contains(&false) || plans.len() < tasks.len() { SOME_NOT_DONE } else { 0 })
+    print(&format!(
+        "export MSWEA_DOCKER_EXECUTABLE={}\n",
+        shell_quote(&path.to_string_lossy())
+    ))?;
+    Ok(if are_built.contains(&false) || plans.len() < tasks.len() {
+        SOME_NOT_DONE
+    } else {
+        0
+    })
 }
 
 /// It repeats this very command line, with docker's after it.
 fn script(store: &Store) -> Result<String> {
-    let quote = |word: &Path| word.to_str().map(shell_quote).ok_or_else(|| bad_input!("{word:?}: is not UTF-8"));
-    let words = std::env::args_os().skip(1).filter(|word| word != "--").map(|word| quote(word.as_ref()));
+    let quote = |word: &Path| {
+        word.to_str()
+            .map(shell_quote)
+            .ok_or_else(|| bad_input!("{word:?}: is not UTF-8"))
+    };
+    let words = std::env::args_os()
+        .skip(1)
+        .filter(|word| word != "--")
+        .map(|word| quote(word.as_ref()));
     let [store, scratch] = store.places().map(quote);
     Ok(format!(
         "{HEADING}cd {} || exit 125\nPROOFBOX_STORE={} PROOFBOX_SCRATCH={} exec {} {} -- docker \"$@\"\n",
@@ -206,14 +248,25 @@ fn start(store: &Store, folder: &Folder, flags: &WorkspaceFlags, run: Run) -> Re
     (limits.timeout, limits.memory) = (run.life, run.memory.unwrap_or(limits.memory));
     limits.cpus = run.cpus.map_or(limits.cpus, |cpus| cpus.ceil() as usize);
     limits.pids = run.pids_limit.unwrap_or(limits.pids);
-    super::start(store, &Order { name, blueprint, expires_after: Duration::from_secs_f64(run.life) })
+    super::start(
+        store,
+        &Order {
+            name,
+            blueprint,
+            expires_after: Duration::from_secs_f64(run.life),
+        },
+    )
 }
 
 /// By a benchmark's rule for naming images, whatever the registry and tag, or else by a column that names it.
 fn position_of(store: &Store, flags: &WorkspaceFlags, instances: &[Instance], image: &str) -> Result<usize> {
     let last = image.rsplit('/').next().unwrap_or(image).to_lowercase();
-    let untagged =
-        last.split(':').next().unwrap_or_default().trim_start_matches("sweb.eval.x86_64.").replace("_1776_", "__");
+    let untagged = last
+        .split(':')
+        .next()
+        .unwrap_or_default()
+        .trim_start_matches("sweb.eval.x86_64.")
+        .replace("_1776_", "__");
     let is_named = |instance: &Instance| {
         instance.image.as_deref() == Some(image)
             || instance.id.eq_ignore_ascii_case(&untagged)
@@ -223,8 +276,12 @@ fn position_of(store: &Store, flags: &WorkspaceFlags, instances: &[Instance], im
         return Ok(position);
     }
     let names_it = |draft: &dataset::Draft| {
-        ["image_name", "docker_image"].iter().any(|column| draft.columns.get(*column).is_some_and(|name| name == image))
+        ["image_name", "docker_image"]
+            .iter()
+            .any(|column| draft.columns.get(*column).is_some_and(|name| name == image))
     };
-    let position = dataset::read_drafts(store, &flags.dataset.query())?.iter().position(names_it);
+    let position = dataset::read_drafts(store, &flags.dataset.query())?
+        .iter()
+        .position(names_it);
     position.ok_or_else(|| bad_input!("{image} is the image of no instance that this stand-in was written for"))
 }

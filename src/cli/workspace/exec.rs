@@ -72,11 +72,21 @@ pub fn main(folder: &Folder, Arguments { name, how, command }: Arguments) -> Res
     how.run(&folder.find(&name)?, command)
 }
 
-pub fn shell(store: &Store, Shell { out_file, command, workspace }: Shell) -> Result<u8> {
+pub fn shell(
+    store: &Store,
+    Shell {
+        out_file,
+        command,
+        workspace,
+    }: Shell,
+) -> Result<u8> {
     if let Some(file) = &out_file {
         crate::cli::flags::check_not_among(file, &workspace.dataset.datasets)?;
     }
-    let out_file = out_file.as_deref().map(|file| ResultFile::open("-o", file)).transpose()?;
+    let out_file = out_file
+        .as_deref()
+        .map(|file| ResultFile::open("-o", file))
+        .transpose()?;
     let workspace = Workspace::open(store, &workspace.blueprint(store)?)?;
     let status = How::default().run(&workspace, command)?;
     if let Some(file) = out_file {
@@ -88,7 +98,11 @@ pub fn shell(store: &Store, Shell { out_file, command, workspace }: Shell) -> Re
 impl How {
     /// With our own streams, terminal and signals. Returns the status to exit with.
     pub fn run(&self, workspace: &impl Reach, words: Vec<OsString>) -> Result<u8> {
-        let result_file = self.result.as_deref().map(|file| ResultFile::open("--result", file)).transpose()?;
+        let result_file = self
+            .result
+            .as_deref()
+            .map(|file| ResultFile::open("--result", file))
+            .transpose()?;
         let mut command = workspace.command(match &self.session {
             Some(session) => in_session(session, self.line(&words)?),
             None if words.is_empty() => vec!["bash".into()],
@@ -101,9 +115,20 @@ impl How {
             command.environment.extend(variables(&self.env));
         }
         let stdin = std::io::stdin();
-        let input = if self.no_input { Input::Nothing } else { Input::From(stdin.as_fd()) };
+        let input = if self.no_input {
+            Input::Nothing
+        } else {
+            Input::From(stdin.as_fd())
+        };
         let most_output = self.output.unwrap_or(workspace.about().limits.output);
-        let ending = match (Run { command, input, timeout: self.timeout, most_output }).on(workspace, &mut console) {
+        let ending = match (Run {
+            command,
+            input,
+            timeout: self.timeout,
+            most_output,
+        })
+        .on(workspace, &mut console)
+        {
             Err(error) if is_broken_pipe(&error) => return Ok(Status::Signalled(libc::SIGPIPE).code() as u8),
             other => other?,
         };
@@ -127,7 +152,9 @@ impl How {
     /// As with ssh, the words are joined by spaces. The flags come after the session's own state, and so win.
     fn line(&self, words: &[OsString]) -> Result<OsString> {
         let text = |word: &std::ffi::OsStr| {
-            word.to_str().map(shell_quote).ok_or_else(|| bad_input!("{}: with --session, give UTF-8", word.display()))
+            word.to_str()
+                .map(shell_quote)
+                .ok_or_else(|| bad_input!("{}: with --session, give UTF-8", word.display()))
         };
         let mut line = String::new();
         for (name, value) in variables(&self.env) {

@@ -33,10 +33,19 @@ impl AccessFlags {
     /// Also finds what is wrong with the other flags, before any work.
     pub fn checked_mounts(&self, build: &BuildFlags) -> Result<Vec<Mount>> {
         if build.options().network == Network::Host && !self.allow.is_empty() {
-            return Err(bad_input!("--net host opens the whole network, so --allow would limit nothing; give one"));
+            return Err(bad_input!(
+                "--net host opens the whole network, so --allow would limit nothing; give one"
+            ));
         }
-        if let Some(name) = self.env.iter().find(|setting| variables(&[setting.to_os_string()]).is_empty()) {
-            return Err(bad_input!("--env {}: is not set here; export it, or write NAME=VALUE", name.display()));
+        if let Some(name) = self
+            .env
+            .iter()
+            .find(|setting| variables(&[setting.to_os_string()]).is_empty())
+        {
+            return Err(bad_input!(
+                "--env {}: is not set here; export it, or write NAME=VALUE",
+                name.display()
+            ));
         }
         self.binds.mounts()
     }
@@ -70,7 +79,14 @@ pub struct WorkspaceFlags {
 impl WorkspaceFlags {
     pub fn benchmark(&self, store: &Store) -> Result<Benchmark> {
         self.access.checked_mounts(&self.build)?;
-        Benchmark::load(store, &self.dataset, &GradingFlags { limits: self.limits, ..GradingFlags::default() })
+        Benchmark::load(
+            store,
+            &self.dataset,
+            &GradingFlags {
+                limits: self.limits,
+                ..GradingFlags::default()
+            },
+        )
     }
 
     /// Hands `work` the way to a blueprint for each plan of `benchmark`.
@@ -82,7 +98,10 @@ impl WorkspaceFlags {
     ) -> Result<T> {
         let builder = self.build.builder(store, &self.access.checked_mounts(&self.build)?)?;
         let grader = Grader::new(&builder, &benchmark.repos, Default::default());
-        work(&|plan| self.access.blueprint(&grader, plan, &self.build, self.limits.chosen().timeout))
+        work(&|plan| {
+            self.access
+                .blueprint(&grader, plan, &self.build, self.limits.chosen().timeout)
+        })
     }
 
     /// For the one instance that the flags choose.
@@ -134,7 +153,9 @@ pub struct Outputs {
 
 impl Outputs {
     pub fn model_or(&self, path: &Path) -> String {
-        self.model.clone().unwrap_or_else(|| path.file_name().unwrap_or("model".as_ref()).to_string_lossy().into())
+        self.model
+            .clone()
+            .unwrap_or_else(|| path.file_name().unwrap_or("model".as_ref()).to_string_lossy().into())
     }
 
     pub fn prediction(&self, instance_id: &str, unnamed: &Path, patch: &str, cost: Option<f64>) -> String {
@@ -144,7 +165,19 @@ impl Outputs {
     /// As `eval` would. Returns its exit status.
     pub fn grade(self, store: &Store, dataset: DatasetFlags, grading: GradingFlags, predictions: &Path) -> Result<u8> {
         let (Self { run_id, out, json, .. }, predictions) = (self, vec![predictions.to_owned()]);
-        let arguments = eval::Arguments { dataset, predictions, run_id, out, json, grading, ..Default::default() };
-        Ok(if eval::evaluate(store, &arguments)?.has_faults() { SOME_NOT_DONE } else { 0 })
+        let arguments = eval::Arguments {
+            dataset,
+            predictions,
+            run_id,
+            out,
+            json,
+            grading,
+            ..Default::default()
+        };
+        Ok(if eval::evaluate(store, &arguments)?.has_faults() {
+            SOME_NOT_DONE
+        } else {
+            0
+        })
     }
 }

@@ -103,7 +103,14 @@ pub fn main(store: &Store, command: Command) -> Result<u8> {
         Command::Start(arguments) => {
             let name = free_name(&folder, arguments.name)?;
             let blueprint = arguments.workspace.blueprint(store)?;
-            start(store, &Order { name, blueprint, expires_after: Duration::from_secs_f64(arguments.expire) })?
+            start(
+                store,
+                &Order {
+                    name,
+                    blueprint,
+                    expires_after: Duration::from_secs_f64(arguments.expire),
+                },
+            )?
         }
         Command::Cp { source, target } => copy(&folder, &source, &target)?,
         Command::Diff(arguments) => diff(&folder, &arguments)?,
@@ -132,7 +139,8 @@ fn start(store: &Store, order: &Order) -> Result<()> {
 
 fn copy(folder: &Folder, source: &str, target: &str) -> Result<()> {
     fn inside(word: &str) -> Option<(Name, &Path)> {
-        word.split_once(':').and_then(|(name, path)| Some((name.parse().ok()?, Path::new(path))))
+        word.split_once(':')
+            .and_then(|(name, path)| Some((name.parse().ok()?, Path::new(path))))
     }
     match (inside(source), inside(target)) {
         (None, Some((name, target))) => transfer::copy_in(&folder.find(&name)?, Path::new(source), target),
@@ -146,14 +154,19 @@ fn copy(folder: &Folder, source: &str, target: &str) -> Result<()> {
                 transfer::Links::Inward,
             )?;
             for path in left_out.iter().take(20) {
-                notice::say(format!("left out {}: it is git's, a special file or a link to elsewhere", path.display()));
+                notice::say(format!(
+                    "left out {}: it is git's, a special file or a link to elsewhere",
+                    path.display()
+                ));
             }
             if left_out.len() > 20 {
                 notice::say(format!("and {} more", left_out.len() - 20));
             }
             Ok(())
         }
-        _ => Err(bad_input!("write one side as NAME:PATH, and begin a host's path with ./ if it has a colon")),
+        _ => Err(bad_input!(
+            "write one side as NAME:PATH, and begin a host's path with ./ if it has a colon"
+        )),
     }
 }
 
@@ -163,7 +176,14 @@ fn diff(folder: &Folder, Diff { name, json, model }: &Diff) -> Result<()> {
             let patch = workspace::patch(&workspace, None)?;
             (workspace.description.about.instance_id, patch)
         }
-        (Err(_), Some(Remains { instance_id, patch: Some(patch), .. })) => (instance_id, patch),
+        (
+            Err(_),
+            Some(Remains {
+                instance_id,
+                patch: Some(patch),
+                ..
+            }),
+        ) => (instance_id, patch),
         (Err(error), _) => return Err(error),
     };
     match json {
@@ -174,7 +194,11 @@ fn diff(folder: &Folder, Diff { name, json, model }: &Diff) -> Result<()> {
 }
 
 fn list(folder: &Folder, is_json: bool) -> Result<()> {
-    let mut rows = vec![["name", "instance", "age", "idle", "expires in"].map(String::from).to_vec()];
+    let mut rows = vec![
+        ["name", "instance", "age", "idle", "expires in"]
+            .map(String::from)
+            .to_vec(),
+    ];
     for name in folder.names()? {
         let it = match folder.find(&name) {
             Ok(workspace) => workspace.description,

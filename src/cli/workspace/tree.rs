@@ -42,12 +42,18 @@ pub struct Grade {
 /// An editor runs git in there, so `.git` comes from the sources, which no sandbox has touched, or not at all.
 pub fn export(store: &Store, Export { tree: target, dataset }: Export) -> Result<()> {
     if target.exists() && !std::fs::read_dir(&target).is_ok_and(|mut entries| entries.next().is_none()) {
-        return Err(bad_input!("--tree {}: is not an empty folder; name a new one", target.display()));
+        return Err(bad_input!(
+            "--tree {}: is not an empty folder; name a new one",
+            target.display()
+        ));
     }
     let benchmark = Benchmark::load(store, &dataset, &GradingFlags::default())?;
     let tasks = benchmark.tasks()?;
     let plan = only_plan(store, &benchmark, &tasks)?;
-    let parent = std::path::absolute(&target)?.parent().map(Path::to_owned).unwrap_or_default();
+    let parent = std::path::absolute(&target)?
+        .parent()
+        .map(Path::to_owned)
+        .unwrap_or_default();
     fs_err::create_dir_all(&parent)?;
     let staged = tempfile::tempdir_in(parent)?;
     let copy = staged.path().join("tree");
@@ -55,7 +61,13 @@ pub fn export(store: &Store, Export { tree: target, dataset }: Export) -> Result
         let builder = Builder::new(store, Default::default(), false);
         let grader = Grader::new(&builder, &benchmark.repos, Default::default());
         let workspace = Workspace::open(store, &Blueprint::new(&grader, plan, builder.options, None)?)?;
-        transfer::copy_out(&workspace, &plan.directory, &copy, plan.limits.disk, transfer::Links::All)?;
+        transfer::copy_out(
+            &workspace,
+            &plan.directory,
+            &copy,
+            plan.limits.disk,
+            transfer::Links::All,
+        )?;
     } else {
         let layer = again_if_vanished(|| store.unpacked(source::layer(store, &benchmark.repos, plan.sources())?))?;
         tree::copy_layer(&layer.join(plan.directory.strip_prefix("/")?), &copy, None, &[])?;
@@ -72,7 +84,15 @@ pub fn export(store: &Store, Export { tree: target, dataset }: Export) -> Result
     Ok(())
 }
 
-pub fn grade(store: &Store, Grade { tree, dataset, outputs, grading }: Grade) -> Result<u8> {
+pub fn grade(
+    store: &Store,
+    Grade {
+        tree,
+        dataset,
+        outputs,
+        grading,
+    }: Grade,
+) -> Result<u8> {
     let source = tree.canonicalize().ok().filter(|folder| folder.is_dir());
     let source = source.ok_or_else(|| bad_input!("--tree {}: no such folder", tree.display()))?;
     let benchmark = Benchmark::load(store, &dataset, &grading)?;
@@ -82,13 +102,28 @@ pub fn grade(store: &Store, Grade { tree, dataset, outputs, grading }: Grade) ->
     let grader = Grader::new(&builder, &benchmark.repos, grading.manner());
     let mut blueprint = Blueprint::new(&grader, plan, builder.options, None)?;
     // Our own output may lie inside, as when the tree is the current directory.
-    let ours =
-        [outputs.out.join(crate::report::Layout::RUNS), store.root().to_owned(), store.scratch_root()?.to_owned()];
-    let except = ours.iter().filter_map(|path| path.canonicalize().ok()).filter(|path| path.starts_with(&source));
-    let access = Access::CopyOnWrite { except: except.collect() };
-    blueprint.mounts.push(Mount { source: source.clone(), target: INSIDE.into(), access });
+    let ours = [
+        outputs.out.join(crate::report::Layout::RUNS),
+        store.root().to_owned(),
+        store.scratch_root()?.to_owned(),
+    ];
+    let except = ours
+        .iter()
+        .filter_map(|path| path.canonicalize().ok())
+        .filter(|path| path.starts_with(&source));
+    let access = Access::CopyOnWrite {
+        except: except.collect(),
+    };
+    blueprint.mounts.push(Mount {
+        source: source.clone(),
+        target: INSIDE.into(),
+        access,
+    });
     let patch = workspace::patch(&Workspace::open(store, &blueprint)?, Some(Path::new(INSIDE)))?;
     let predictions = store.work_directory()?.join("predictions.jsonl");
-    fs_err::write(&predictions, outputs.prediction(&plan.instance.id, &source, &patch, None))?;
+    fs_err::write(
+        &predictions,
+        outputs.prediction(&plan.instance.id, &source, &patch, None),
+    )?;
     outputs.grade(store, dataset, grading, &predictions)
 }

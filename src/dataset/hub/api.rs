@@ -93,8 +93,16 @@ impl Hub {
             "{id} is no file or folder here; asking {} for that dataset",
             without_login(&self.endpoint)
         ));
-        let url = format!("{}/api/datasets/{}/revision/{}?blobs=true", self.endpoint, id.repo, escaped(&id.revision));
-        let body = self.downloader.get(&url, LARGEST_LISTING).map_err(|error| self.explain(id, error))?;
+        let url = format!(
+            "{}/api/datasets/{}/revision/{}?blobs=true",
+            self.endpoint,
+            id.repo,
+            escaped(&id.revision)
+        );
+        let body = self
+            .downloader
+            .get(&url, LARGEST_LISTING)
+            .map_err(|error| self.explain(id, error))?;
         let not_a_listing = || format!("{}: is not a dataset's listing; check HF_ENDPOINT", without_login(&url));
         let listing: Listing = serde_json::from_slice(&body).with_context(not_a_listing)?;
         ensure!(is_commit(&listing.commit), not_a_listing());
@@ -104,21 +112,37 @@ impl Hub {
     /// Completes the file at `path`, and verifies it.
     pub fn download(&self, id: &HubId, commit: &str, file: &Listed, path: &Path) -> Result<Digest> {
         let parts: Vec<String> = file.path.split('/').map(escaped).collect();
-        let url = format!("{}/datasets/{}/resolve/{commit}/{}", self.endpoint, id.repo, parts.join("/"));
-        notice::say(format!("downloading {} ({:.1} MB)", one_line(&file.path, 200), file.size() as f64 / 1e6));
+        let url = format!(
+            "{}/datasets/{}/resolve/{commit}/{}",
+            self.endpoint,
+            id.repo,
+            parts.join("/")
+        );
+        notice::say(format!(
+            "downloading {} ({:.1} MB)",
+            one_line(&file.path, 200),
+            file.size() as f64 / 1e6
+        ));
         // The second time from the start, in case what was resumed is at fault.
         for _ in 0..2 {
-            self.downloader.get_to_file(&url, path, file.size()).map_err(|error| self.explain(id, error))?;
+            self.downloader
+                .get_to_file(&url, path, file.size())
+                .map_err(|error| self.explain(id, error))?;
             if let Some(digest) = file.verify(path)? {
                 return Ok(digest);
             }
             fs_err::remove_file(path)?;
         }
-        anyhow::bail!("{}: does not match its checksum; try again, or another HF_ENDPOINT", without_login(&url))
+        anyhow::bail!(
+            "{}: does not match its checksum; try again, or another HF_ENDPOINT",
+            without_login(&url)
+        )
     }
 
     fn explain(&self, id: &HubId, error: anyhow::Error) -> anyhow::Error {
-        let Some(Refusal { status, code, .. }) = error.downcast_ref() else { return error };
+        let Some(Refusal { status, code, .. }) = error.downcast_ref() else {
+            return error;
+        };
         let token = match self.has_token {
             true => "check that your token (HF_TOKEN, or the one saved by `hf auth login`) may read it",
             false => "set HF_TOKEN, or run `hf auth login`",
@@ -143,7 +167,10 @@ pub fn is_commit(revision: &str) -> bool {
 }
 
 pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    std::env::var(name)
+        .ok()
+        .map(|value| value.trim().to_owned())
+        .filter(|value| !value.is_empty())
 }
 
 /// From where Hugging Face's own tools look.
@@ -152,9 +179,16 @@ fn token() -> Result<Option<String>> {
     let cache = || path("XDG_CACHE_HOME").or_else(|| Some(path("HOME")?.join(".cache")));
     let home = || path("HF_HOME").or_else(|| Some(cache()?.join("huggingface")));
     let saved = || std::fs::read_to_string(path("HF_TOKEN_PATH").or_else(|| Some(home()?.join("token")))?).ok();
-    let token = variable("HF_TOKEN").or_else(saved).map(|token| token.trim_start_matches('\u{feff}').trim().to_owned());
-    if token.as_ref().is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
-        return Err(bad_input!("the Hugging Face token should be one word; check HF_TOKEN, or run `hf auth login`"));
+    let token = variable("HF_TOKEN")
+        .or_else(saved)
+        .map(|token| token.trim_start_matches('\u{feff}').trim().to_owned());
+    if token
+        .as_ref()
+        .is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic()))
+    {
+        return Err(bad_input!(
+            "the Hugging Face token should be one word; check HF_TOKEN, or run `hf auth login`"
+        ));
     }
     Ok(token.filter(|token| !token.is_empty()))
 }

@@ -32,19 +32,33 @@ impl HubId {
         let explicit = text.strip_prefix(PREFIX);
         let id = explicit.unwrap_or(&text);
         let (repo, revision) = id.split_once('@').unwrap_or((id, MAIN));
-        let repo = ALIASES.iter().find(|(alias, _)| alias.eq_ignore_ascii_case(repo)).map_or(repo, |(_, repo)| repo);
-        let missing = |cure: &str| Err(bad_input!("{text}: there is no such file or folder; check the path{cure}"));
-        let parts = repo.split_once('/').filter(|(owner, name)| is_name(owner) && is_name(name));
+        let repo = ALIASES
+            .iter()
+            .find(|(alias, _)| alias.eq_ignore_ascii_case(repo))
+            .map_or(repo, |(_, repo)| repo);
+        let missing = |cure: &str| {
+            Err(bad_input!(
+                "{text}: there is no such file or folder; check the path{cure}"
+            ))
+        };
+        let parts = repo
+            .split_once('/')
+            .filter(|(owner, name)| is_name(owner) && is_name(name));
         let Some((owner, name)) = parts.filter(|_| revision.split('/').all(is_name)) else {
             return missing(". A Hugging Face id is written owner/name or owner/name@revision");
         };
-        let has_extension = name.rsplit_once('.').is_some_and(|(_, end)| end.starts_with(char::is_alphabetic));
+        let has_extension = name
+            .rsplit_once('.')
+            .is_some_and(|(_, end)| end.starts_with(char::is_alphabetic));
         let is_in_folder =
             Path::new(owner).is_dir() && !BENCHMARK_OWNERS.iter().any(|own| own.eq_ignore_ascii_case(owner));
         if explicit.is_none() && (has_extension || is_in_folder) {
             return missing(&format!(". If it is a Hugging Face id, write {PREFIX}{text}"));
         }
-        Ok(Self { repo: repo.to_owned(), revision: revision.to_owned() })
+        Ok(Self {
+            repo: repo.to_owned(),
+            revision: revision.to_owned(),
+        })
     }
 }
 
@@ -55,6 +69,10 @@ fn is_name(part: &str) -> bool {
 
 impl fmt::Display for HubId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.revision == MAIN { f.write_str(&self.repo) } else { write!(f, "{}@{}", self.repo, self.revision) }
+        if self.revision == MAIN {
+            f.write_str(&self.repo)
+        } else {
+            write!(f, "{}@{}", self.repo, self.revision)
+        }
     }
 }

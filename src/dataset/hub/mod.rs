@@ -40,7 +40,11 @@ struct Stored {
 pub fn fetch(store: &Store, id: &HubId, split: &str) -> Result<Vec<(String, PathBuf)>> {
     let known = store.reference(Kind::Dataset, key(&id.repo, &id.revision, split));
     let known = known.filter(|known: &Snapshot| known.format == FORMAT);
-    let stored = || known.as_ref().filter(|known| known.files.iter().all(|file| store.has_intact_blob(file.blob)));
+    let stored = || {
+        known
+            .as_ref()
+            .filter(|known| known.files.iter().all(|file| store.has_intact_blob(file.blob)))
+    };
     let is_offline = download::is_forbidden()
         || api::variable("HF_HUB_OFFLINE")
             .is_some_and(|value| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase()));
@@ -82,13 +86,21 @@ fn update(
 ) -> Result<Snapshot> {
     let keep = |file: &Listed| {
         let before = || Some(known?.files.iter().find(|known| known.git_id == file.git_id)?.blob);
-        let blob = match file.digest().or_else(before).filter(|blob| store.has_intact_blob(*blob)) {
+        let blob = match file
+            .digest()
+            .or_else(before)
+            .filter(|blob| store.has_intact_blob(*blob))
+        {
             Some(blob) => blob,
-            None => {
-                store.download_blob(Digest::of(&file.git_id), |path| hub.download(id, &listing.commit, file, path))?
-            }
+            None => store.download_blob(Digest::of(&file.git_id), |path| {
+                hub.download(id, &listing.commit, file, path)
+            })?,
         };
-        Ok(Stored { path: file.path.clone(), git_id: file.git_id.clone(), blob })
+        Ok(Stored {
+            path: file.path.clone(),
+            git_id: file.git_id.clone(),
+            blob,
+        })
     };
     let files = files_of_split(listing, split).map_err(|why| bad_input!("{id}: {why}"))?;
     let snapshot = Snapshot {
@@ -111,15 +123,21 @@ fn update(
 fn files_of_split<'a>(listing: &'a Listing, split: &str) -> Result<Vec<&'a Listed>, String> {
     let paths: Vec<String> = listing.files.iter().map(|file| file.path.clone()).collect();
     let patterns = declared_patterns(&listing.card, split);
-    let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
+    let options = glob::MatchOptions {
+        require_literal_separator: true,
+        ..glob::MatchOptions::new()
+    };
     let is_declared = |path: &&str| patterns.iter().any(|pattern| pattern.matches_with(path, options));
     let mut chosen: Vec<&str> = paths.iter().map(String::as_str).filter(is_declared).collect();
     if chosen.is_empty() {
         chosen = layout::files_of_split(&paths, split)?;
     }
     chosen.sort();
-    let mut files: Vec<&Listed> =
-        listing.files.iter().filter(|file| chosen.binary_search(&&*file.path).is_ok()).collect();
+    let mut files: Vec<&Listed> = listing
+        .files
+        .iter()
+        .filter(|file| chosen.binary_search(&&*file.path).is_ok())
+        .collect();
     files.sort_by_key(|file| &file.path);
     Ok(files)
 }
@@ -132,16 +150,32 @@ fn declared_patterns(card: &Value, split: &str) -> Vec<glob::Pattern> {
     let configs = items(&card["configs"]);
     let is_default =
         |config: &&Value| configs.len() == 1 || config["config_name"] == "default" || config["default"] == true;
-    let entries = configs.iter().find(is_default).into_iter().flat_map(|config| items(&config["data_files"]));
-    let paths = entries.filter(|entry| entry["split"] == split).flat_map(|entry| items(&entry["path"]));
-    paths.filter_map(|path| glob::Pattern::new(path.as_str()?).ok()).collect()
+    let entries = configs
+        .iter()
+        .find(is_default)
+        .into_iter()
+        .flat_map(|config| items(&config["data_files"]));
+    let paths = entries
+        .filter(|entry| entry["split"] == split)
+        .flat_map(|entry| items(&entry["path"]));
+    paths
+        .filter_map(|path| glob::Pattern::new(path.as_str()?).ok())
+        .collect()
 }
 
 impl Snapshot {
     /// Tells the user the id that gives these very rows again.
     fn announce(&self, store: &Store) -> Vec<(String, PathBuf)> {
         let paths: Vec<&str> = self.files.iter().map(|file| file.path.as_str()).collect();
-        notice::say(format!("{}@{}: reading {}", self.dataset, self.commit, super::files::names(&paths)));
-        self.files.iter().map(|file| (format!("{}/{}", self.dataset, file.path), store.blob_path(file.blob))).collect()
+        notice::say(format!(
+            "{}@{}: reading {}",
+            self.dataset,
+            self.commit,
+            super::files::names(&paths)
+        ));
+        self.files
+            .iter()
+            .map(|file| (format!("{}/{}", self.dataset, file.path), store.blob_path(file.blob)))
+            .collect()
     }
 }

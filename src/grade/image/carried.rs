@@ -19,7 +19,10 @@ const FIX: &str = "/home/fix.patch";
 pub const TRY_TEST_PATCH: &str = "git apply --check --whitespace=nowarn /home/test.patch";
 
 pub fn steps() -> Steps {
-    Steps::Commands { build: Vec::new(), test: format!("bash {WITH_THE_FIX}") }
+    Steps::Commands {
+        build: Vec::new(),
+        test: format!("bash {WITH_THE_FIX}"),
+    }
 }
 
 /// Where no shipped recipe has the benchmark's parser. A row that has a `number_interval` goes by other rules.
@@ -41,7 +44,8 @@ pub fn hand_over(job: &mut Job, patch: &str, as_written: bool) -> Result<()> {
     let is_empty = patch.trim().is_empty();
     job.housekeep(&format!("rm -f {FIX}"))?;
     let text = if is_empty { "" } else { patch };
-    job.sandbox.import(|out| Ok(tree::one_file(out, &FIX[1..], text.as_bytes())?))?;
+    job.sandbox
+        .import(|out| Ok(tree::one_file(out, &FIX[1..], text.as_bytes())?))?;
     let undo = match as_written {
         _ if is_empty => return Ok(()),
         true => checkout::RESTORE.to_owned(),
@@ -67,9 +71,22 @@ fn run(job: &mut Job, path: &str, only_builds: bool) -> Result<()> {
     let text = String::from_utf8_lossy(&job.ask(&format!("cat {path} && rm {path}"))?).into_owned();
     ensure!(!text.is_empty(), "the image {} has no {path}", job.plan.rootfs.name);
     let is_a_command = |line: &str| !line.trim().is_empty() && !line.trim_start().starts_with('#');
-    let last_line = (1..).zip(text.lines()).filter(|(_, line)| is_a_command(line)).last().map_or(0, |(at, _)| at);
-    let traced = script::instrumented(&text, if only_builds { Until::Line(last_line) } else { Until::End }, false);
-    job.sandbox.import(|out| Ok(tree::one_file(out, &path[1..], traced.as_bytes())?))?;
+    let last_line = (1..)
+        .zip(text.lines())
+        .filter(|(_, line)| is_a_command(line))
+        .last()
+        .map_or(0, |(at, _)| at);
+    let traced = script::instrumented(
+        &text,
+        if only_builds {
+            Until::Line(last_line)
+        } else {
+            Until::End
+        },
+        false,
+    );
+    job.sandbox
+        .import(|out| Ok(tree::one_file(out, &path[1..], traced.as_bytes())?))?;
     let mut transcript = Transcript::unmarked();
     let status = job.exec_script(path, &mut transcript)?;
     job.logs.output = transcript.finish_unmarked(last_line, status, &mut job.progress);

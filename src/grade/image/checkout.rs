@@ -49,12 +49,19 @@ pub fn names(touched: &BTreeSet<OsString>) -> Vec<u8> {
         let is_plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
         Path::new(name).components().all(is_plain) && !name.as_bytes().contains(&0)
     };
-    touched.iter().filter(is_inside).flat_map(|name| [b"./", name.as_bytes(), b"\0"].concat()).collect()
+    touched
+        .iter()
+        .filter(is_inside)
+        .flat_map(|name| [b"./", name.as_bytes(), b"\0"].concat())
+        .collect()
 }
 
 /// Prints `file` as [`SAVE`] found it.
 pub fn print_saved(file: &str) -> String {
-    format!("tar --extract --to-stdout --file=/tmp/proofbox-checkout/files.tar {}", shell_quote(&format!("./{file}")))
+    format!(
+        "tar --extract --to-stdout --file=/tmp/proofbox-checkout/files.tar {}",
+        shell_quote(&format!("./{file}"))
+    )
 }
 
 /// As [`RESTORE`], and prints what it has undone as a patch that plain `git apply` takes.

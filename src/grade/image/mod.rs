@@ -56,18 +56,29 @@ impl Images {
             is_unpublished: !name.contains('/'),
             carries_scripts: instance.dialect == Dialect::MultiSweBench,
         };
-        Ok((rootfs.with_downloads(settings.downloads.clone().unwrap_or_default()), image))
+        Ok((
+            rootfs.with_downloads(settings.downloads.clone().unwrap_or_default()),
+            image,
+        ))
     }
 
     /// The row's own, or else the benchmark's, with the namespace and the tag that the user chose.
     fn name(&self, instance: &Instance) -> String {
-        let chosen = self.namespace.as_deref().map(|namespace| namespace.trim().trim_end_matches('/'));
+        let chosen = self
+            .namespace
+            .as_deref()
+            .map(|namespace| namespace.trim().trim_end_matches('/'));
         let chosen = chosen.map(|it| Some(it).filter(|it| !NO_NAMESPACE.contains(&&*it.to_ascii_lowercase())));
         let (usual, last_part) = match (&instance.image, instance.dialect) {
-            (Some(image), _) => image.rsplit_once('/').map_or((None, image.clone()), |(a, b)| (Some(a), b.to_owned())),
+            (Some(image), _) => image
+                .rsplit_once('/')
+                .map_or((None, image.clone()), |(a, b)| (Some(a), b.to_owned())),
             (None, Dialect::MultiSweBench) => {
                 let number = instance.pull_number.unwrap_or_default();
-                (Some("mswebench"), format!("{}:pr-{number}", instance.repo.replace('/', "_m_").to_lowercase()))
+                (
+                    Some("mswebench"),
+                    format!("{}:pr-{number}", instance.repo.replace('/', "_m_").to_lowercase()),
+                )
             }
             (None, dialect) => (
                 (dialect != Dialect::SweBenchC).then_some("swebench"),
@@ -83,8 +94,16 @@ impl Images {
             None => last_part.replace("_1776_", "__"),
         };
         // Multi-SWE-bench's tag is all that tells its instances apart.
-        let last_part = match self.tag.as_deref().filter(|_| instance.dialect != Dialect::MultiSweBench) {
-            Some(tag) => format!("{}:{}", last_part.split([':', '@']).next().unwrap_or_default(), tag.trim()),
+        let last_part = match self
+            .tag
+            .as_deref()
+            .filter(|_| instance.dialect != Dialect::MultiSweBench)
+        {
+            Some(tag) => format!(
+                "{}:{}",
+                last_part.split([':', '@']).next().unwrap_or_default(),
+                tag.trim()
+            ),
             None => last_part,
         };
         namespace.map_or(last_part.clone(), |namespace| format!("{namespace}/{last_part}"))
@@ -103,11 +122,19 @@ pub(super) fn steps_and_parser(
         // A shipped recipe's default parser is another benchmark's.
         let shipped = || settings.parser.clone().filter(|_| settings.test.is_some());
         let parser = chosen.or_else(|| carried::parser(instance)).or_else(shipped);
-        let unknown = || format!("no parser is known for this row of {}; name a `parser` in a --recipe", instance.repo);
+        let unknown = || {
+            format!(
+                "no parser is known for this row of {}; name a `parser` in a --recipe",
+                instance.repo
+            )
+        };
         return Some(parser.map(|parser| (carried::steps(), parser)).ok_or_else(unknown));
     }
     let parser = swe_bench_4::parser(instance).filter(|_| settings.test.is_none())?;
-    Some(Ok((Steps::Script(swe_bench_4::script(instance)?), chosen.unwrap_or(parser))))
+    Some(Ok((
+        Steps::Script(swe_bench_4::script(instance)?),
+        chosen.unwrap_or(parser),
+    )))
 }
 
 /// Whether a row that has no script needs no recipe either, on its image.
@@ -119,8 +146,16 @@ pub(super) fn would_do_for(instance: &Instance) -> bool {
 pub(super) fn usual_limits(image: OnImage) -> Limits {
     let usual = Limits::default();
     match image.carries_scripts {
-        true => Limits { timeout: 14400.0, memory: 16 << 30, disk: 64 << 30, ..usual },
-        false => Limits { memory: 8 << 30, ..usual },
+        true => Limits {
+            timeout: 14400.0,
+            memory: 16 << 30,
+            disk: 64 << 30,
+            ..usual
+        },
+        false => Limits {
+            memory: 8 << 30,
+            ..usual
+        },
     }
 }
 
@@ -139,20 +174,59 @@ mod tests {
         use Dialect::*;
         let published = Some("swebench/sweb.eval.x86_64.a_1776_b-7:latest");
         for (dialect, image, namespace, tag, name) in [
-            (SweBench4, None, None, None, "swebench/sweb.eval.x86_64.a_1776_b-7:latest"),
+            (
+                SweBench4,
+                None,
+                None,
+                None,
+                "swebench/sweb.eval.x86_64.a_1776_b-7:latest",
+            ),
             (SweBench4, None, Some("None"), Some("v2"), "sweb.eval.x86_64.a__b-7:v2"),
             (SweBenchC, None, None, None, "sweb.eval.x86_64.a__b-7:latest"),
-            (SweBenchC, None, Some("me/"), None, "me/sweb.eval.x86_64.a_1776_b-7:latest"),
-            (SweBench5, published, Some("localhost:5/x"), None, "localhost:5/x/sweb.eval.x86_64.a_1776_b-7:latest"),
+            (
+                SweBenchC,
+                None,
+                Some("me/"),
+                None,
+                "me/sweb.eval.x86_64.a_1776_b-7:latest",
+            ),
+            (
+                SweBench5,
+                published,
+                Some("localhost:5/x"),
+                None,
+                "localhost:5/x/sweb.eval.x86_64.a_1776_b-7:latest",
+            ),
             (SweBench5, published, Some(""), None, "sweb.eval.x86_64.a__b-7:latest"),
-            (SweBench5, Some("me/sweb.eval.x86_64.a__b-7"), None, None, "me/sweb.eval.x86_64.a__b-7"),
-            (SweBench5, Some("localhost:5/own__one@sha256:0"), None, Some("v2"), "localhost:5/own__one:v2"),
+            (
+                SweBench5,
+                Some("me/sweb.eval.x86_64.a__b-7"),
+                None,
+                None,
+                "me/sweb.eval.x86_64.a__b-7",
+            ),
+            (
+                SweBench5,
+                Some("localhost:5/own__one@sha256:0"),
+                None,
+                Some("v2"),
+                "localhost:5/own__one:v2",
+            ),
             (MultiSweBench, None, None, Some("v2"), "mswebench/a_m_b:pr-7"),
             (MultiSweBench, None, Some("localhost"), None, "localhost/a_m_b:pr-7"),
         ] {
             let row = Instance::unlisted("A/b", "", "", dialect);
-            let row = Instance { id: "A__b-7".into(), pull_number: Some(7), image: image.map(Into::into), ..row };
-            let images = Images { always: true, namespace: namespace.map(Into::into), tag: tag.map(Into::into) };
+            let row = Instance {
+                id: "A__b-7".into(),
+                pull_number: Some(7),
+                image: image.map(Into::into),
+                ..row
+            };
+            let images = Images {
+                always: true,
+                namespace: namespace.map(Into::into),
+                tag: tag.map(Into::into),
+            };
             assert_eq!(images.name(&row), name);
         }
     }

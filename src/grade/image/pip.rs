@@ -12,7 +12,9 @@ use crate::dataset::diff;
 use crate::grade::Steps;
 use crate::sandbox::Command;
 
-const COMPILED: [&str; 14] = ["c", "cc", "cpp", "cxx", "h", "hpp", "pyx", "pxd", "pxi", "tp", "f", "f90", "m", "rs"];
+const COMPILED: [&str; 14] = [
+    "c", "cc", "cpp", "cxx", "h", "hpp", "pyx", "pxd", "pxi", "tp", "f", "f90", "m", "rs",
+];
 
 const BUILD_FILES: [&str; 4] = ["setup.py", "setup_package.py", "meson.build", "pyproject.toml"];
 
@@ -24,23 +26,39 @@ pub fn is_install(command: &str) -> bool {
 /// Why `patch` has no effect unless the script's pip succeeds, if that is so.
 pub fn need_to_build(steps: &Steps, patch: &str) -> Option<String> {
     let Steps::Script(script) = steps else { return None };
-    let is_compiled = |file: &&Path| file.extension().is_some_and(|it| COMPILED.iter().any(|known| it == *known));
+    let is_compiled = |file: &&Path| {
+        file.extension()
+            .is_some_and(|it| COMPILED.iter().any(|known| it == *known))
+    };
     let mut files = diff::touched_files(patch);
     // A new file, such as an agent's scratch, is compiled only if the build is told of it.
-    if !files.iter().any(|file| BUILD_FILES.iter().any(|name| Path::new(file).ends_with(name))) {
+    if !files
+        .iter()
+        .any(|file| BUILD_FILES.iter().any(|name| Path::new(file).ends_with(name)))
+    {
         files = &files - &added_files(patch);
     }
     if let Some(file) = files.iter().map(Path::new).find(is_compiled) {
-        return Some(format!("the patch changes `{}`", one_line(&file.to_string_lossy(), 160)));
+        return Some(format!(
+            "the patch changes `{}`",
+            one_line(&file.to_string_lossy(), 160)
+        ));
     }
-    script.lines().any(copies_the_checkout).then(|| "the script installs a copy of the checkout".to_owned())
+    script
+        .lines()
+        .any(copies_the_checkout)
+        .then(|| "the script installs a copy of the checkout".to_owned())
 }
 
 fn added_files(patch: &str) -> BTreeSet<OsString> {
     let added = |section: &[u8]| {
         let section = String::from_utf8_lossy(section);
         let head = diff::head(&section);
-        if head.contains("\nnew file mode ") { diff::touched_files(head) } else { BTreeSet::new() }
+        if head.contains("\nnew file mode ") {
+            diff::touched_files(head)
+        } else {
+            BTreeSet::new()
+        }
     };
     diff::sections(patch.as_bytes()).into_iter().flat_map(added).collect()
 }
@@ -58,5 +76,9 @@ fn copies_the_checkout(line: &str) -> bool {
 pub fn offline(command: Command, must_build: bool) -> Command {
     let command = command.env("PIP_RETRIES", "0");
     // pip reads this value as that of the option without its "no".
-    if must_build { command.env("PIP_NO_BUILD_ISOLATION", "0") } else { command }
+    if must_build {
+        command.env("PIP_NO_BUILD_ISOLATION", "0")
+    } else {
+        command
+    }
 }

@@ -10,7 +10,9 @@ const ACTIVATE: &str = "source /opt/miniconda3/bin/activate\nconda activate test
 const EDITABLE: &str = "python -m pip install -e .";
 const PYTEST: &str = "pytest -rA";
 /// Files of a test patch that are not named to the runner. The third has no dot there either.
-const DATA: [&str; 11] = [".json", ".png", "csv", ".txt", ".md", ".jpg", ".jpeg", ".pkl", ".yml", ".yaml", ".toml"];
+const DATA: [&str; 11] = [
+    ".json", ".png", "csv", ".txt", ".md", ".jpg", ".jpeg", ".pkl", ".yml", ".yaml", ".toml",
+];
 
 pub fn parser(instance: &Instance) -> Option<Parser> {
     project(instance).map(|project| project.parser)
@@ -26,11 +28,23 @@ struct Project {
 fn project(instance: &Instance) -> Option<Project> {
     let number = instance.version.trim_start_matches('v');
     let is_before = |bound| version::compare(number, bound).is_lt();
-    let usual = |parser| Project { parser, set_up: "", install: EDITABLE, test: PYTEST };
-    let installing = |install, parser| Project { install, ..usual(parser) };
+    let usual = |parser| Project {
+        parser,
+        set_up: "",
+        install: EDITABLE,
+        test: PYTEST,
+    };
+    let installing = |install, parser| Project {
+        install,
+        ..usual(parser)
+    };
     let project = match &*instance.repo.to_lowercase() {
         "astropy/astropy" => Project {
-            test: if is_before("3") { "pytest -rA -vv -o console_output_style=classic --tb=no" } else { PYTEST },
+            test: if is_before("3") {
+                "pytest -rA -vv -o console_output_style=classic --tb=no"
+            } else {
+                PYTEST
+            },
             ..installing("python -m pip install -e .[test] --verbose", Parser::PytestV2SweBench4)
         },
         "django/django" => Project {
@@ -46,7 +60,11 @@ fn project(instance: &Instance) -> Option<Project> {
                      export LANGUAGE=en_US:en\nexport LC_ALL=en_US.UTF-8\n"
                 }
             },
-            install: if is_before("3") { "python setup.py install" } else { EDITABLE },
+            install: if is_before("3") {
+                "python setup.py install"
+            } else {
+                EDITABLE
+            },
             test: match number {
                 "1.9" => "./tests/runtests.py --verbosity 2",
                 _ => "./tests/runtests.py --verbosity 2 --settings=test_sqlite --parallel 1",
@@ -56,17 +74,26 @@ fn project(instance: &Instance) -> Option<Project> {
             installing("python setup.py build; python setup.py install", Parser::Matplotlib)
         }
         "matplotlib/matplotlib" if is_before("3.8") => usual(Parser::Matplotlib),
-        "matplotlib/matplotlib" => {
-            installing(r#"python -m pip install --no-build-isolation -e ".[dev]""#, Parser::Matplotlib)
-        }
+        "matplotlib/matplotlib" => installing(
+            r#"python -m pip install --no-build-isolation -e ".[dev]""#,
+            Parser::Matplotlib,
+        ),
         "mwaskom/seaborn" => Project {
             test: "pytest --no-header -rA",
-            ..installing(if is_before("0.12") { EDITABLE } else { "python -m pip install -e .[dev]" }, Parser::Seaborn)
+            ..installing(
+                if is_before("0.12") {
+                    EDITABLE
+                } else {
+                    "python -m pip install -e .[dev]"
+                },
+                Parser::Seaborn,
+            )
         },
         "psf/requests" => installing("python -m pip install .", Parser::PytestOptions),
-        "scikit-learn/scikit-learn" => {
-            installing("python -m pip install -v --no-use-pep517 --no-build-isolation -e .", Parser::PytestV2SweBench4)
-        }
+        "scikit-learn/scikit-learn" => installing(
+            "python -m pip install -v --no-use-pep517 --no-build-isolation -e .",
+            Parser::PytestV2SweBench4,
+        ),
         "sphinx-doc/sphinx" => Project {
             test: "tox --current-env -epy39 -v --",
             ..installing("python -m pip install -e .[test]", Parser::PytestV2SweBench4)
@@ -87,15 +114,36 @@ fn project(instance: &Instance) -> Option<Project> {
 
 /// The commands that the harness would run, but with names quoted for the shell.
 pub fn script(instance: &Instance) -> Option<String> {
-    let Project { parser, set_up, install, test } = project(instance)?;
-    let Instance { base_commit: base, test_patch, .. } = instance;
+    let Project {
+        parser,
+        set_up,
+        install,
+        test,
+    } = project(instance)?;
+    let Instance {
+        base_commit: base,
+        test_patch,
+        ..
+    } = instance;
     let (mut old, mut tests) = (Vec::new(), vec![test.to_owned()]);
-    for section in diff::sections(test_patch.as_bytes()).into_iter().map(String::from_utf8_lossy) {
-        let header = section.lines().next().and_then(|line| line.strip_prefix("diff --git a/"));
-        let Some((before, after)) = header.and_then(|names| names.rsplit_once(" b/")) else { continue };
+    for section in diff::sections(test_patch.as_bytes())
+        .into_iter()
+        .map(String::from_utf8_lossy)
+    {
+        let header = section
+            .lines()
+            .next()
+            .and_then(|line| line.strip_prefix("diff --git a/"));
+        let Some((before, after)) = header.and_then(|names| names.rsplit_once(" b/")) else {
+            continue;
+        };
         old.extend((!diff::head(&section).contains("\nnew file mode ")).then(|| shell_quote(before)));
         if !DATA.iter().any(|ending| after.ends_with(ending)) {
-            tests.push(shell_quote(&if parser == Parser::Django { module(after) } else { after.to_owned() }));
+            tests.push(shell_quote(&if parser == Parser::Django {
+                module(after)
+            } else {
+                after.to_owned()
+            }));
         }
     }
     let (reset, tests) = (format!("git checkout {base} {}", old.join(" ")), tests.join(" "));

@@ -34,22 +34,43 @@ pub fn all(entries: &[Entry], baseline: Option<&str>) -> Result<(Vec<Comparison>
     let baseline = baseline.map(|name| {
         entries.iter().position(|entry| entry.name == name).ok_or_else(|| {
             let names = Vec::from_iter(entries.iter().map(|entry| entry.name.as_str())).join(", ");
-            bad_input!("--baseline {name}: nothing has that name; choose one of: {}", one_line(&names, 1000))
+            bad_input!(
+                "--baseline {name}: nothing has that name; choose one of: {}",
+                one_line(&names, 1000)
+            )
         })
     });
     let pairs: Vec<(usize, usize)> = match baseline.transpose()?.or((count > MOST_FOR_ALL_PAIRS).then_some(0)) {
-        Some(first) => (0..count).filter(|second| *second != first).map(|second| (first, second)).collect(),
-        None => (0..count).flat_map(|first| (first + 1..count).map(move |second| (first, second))).collect(),
+        Some(first) => (0..count)
+            .filter(|second| *second != first)
+            .map(|second| (first, second))
+            .collect(),
+        None => (0..count)
+            .flat_map(|first| (first + 1..count).map(move |second| (first, second)))
+            .collect(),
     };
-    let shares = Vec::from_iter(entries.iter().map(|entry| shares(&entry.candidates, |sample| sample.resolved)));
+    let shares = Vec::from_iter(
+        entries
+            .iter()
+            .map(|entry| shares(&entry.candidates, |sample| sample.resolved)),
+    );
     let mut comparisons = Vec::new();
     for &(first, second) in &pairs {
         cancel::check()?;
-        let common = shares[second].iter().filter_map(|(id, share)| Some((*shares[first].get(id)?, *share)));
-        comparisons.extend(Comparison::of(&entries[first].name, &entries[second].name, &Vec::from_iter(common)));
+        let common = shares[second]
+            .iter()
+            .filter_map(|(id, share)| Some((*shares[first].get(id)?, *share)));
+        comparisons.extend(Comparison::of(
+            &entries[first].name,
+            &entries[second].name,
+            &Vec::from_iter(common),
+        ));
     }
     let corrected = holm(&Vec::from_iter(comparisons.iter().map(|comparison| comparison.p)));
-    comparisons.iter_mut().zip(corrected).for_each(|(comparison, p)| comparison.p_holm = p);
+    comparisons
+        .iter_mut()
+        .zip(corrected)
+        .for_each(|(comparison, p)| comparison.p_holm = p);
     let apart = pairs.len() - comparisons.len();
     Ok((comparisons, apart))
 }
@@ -61,8 +82,14 @@ impl Comparison {
             first: first.into(),
             second: second.into(),
             difference,
-            first_better: pairs.iter().filter(|(first, second)| first.mean() > second.mean()).count(),
-            second_better: pairs.iter().filter(|(first, second)| first.mean() < second.mean()).count(),
+            first_better: pairs
+                .iter()
+                .filter(|(first, second)| first.mean() > second.mean())
+                .count(),
+            second_better: pairs
+                .iter()
+                .filter(|(first, second)| first.mean() < second.mean())
+                .count(),
             test,
             p,
             p_holm: p,

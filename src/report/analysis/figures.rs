@@ -15,17 +15,41 @@ pub struct Stage {
 }
 
 pub const STAGES: [Stage; 7] = [
-    Stage { key: "localised_file", title: "localised: a file", is_reached: |it| it.localised.file },
-    Stage { key: "localised_every_file", title: "localised: every file", is_reached: |it| it.localised.every_file },
-    Stage { key: "localised_function", title: "localised: a function", is_reached: |it| it.localised.function },
+    Stage {
+        key: "localised_file",
+        title: "localised: a file",
+        is_reached: |it| it.localised.file,
+    },
+    Stage {
+        key: "localised_every_file",
+        title: "localised: every file",
+        is_reached: |it| it.localised.every_file,
+    },
+    Stage {
+        key: "localised_function",
+        title: "localised: a function",
+        is_reached: |it| it.localised.function,
+    },
     Stage {
         key: "localised_every_function",
         title: "localised: every function",
         is_reached: |it| it.localised.every_function,
     },
-    Stage { key: "applied", title: "applied", is_reached: |it| it.applied },
-    Stage { key: "compiled", title: "compiled", is_reached: |it| it.compiled },
-    Stage { key: "passed", title: "passed", is_reached: |it| it.resolved },
+    Stage {
+        key: "applied",
+        title: "applied",
+        is_reached: |it| it.applied,
+    },
+    Stage {
+        key: "compiled",
+        title: "compiled",
+        is_reached: |it| it.compiled,
+    },
+    Stage {
+        key: "passed",
+        title: "passed",
+        is_reached: |it| it.resolved,
+    },
 ];
 
 /// The mean over instances of each one's share of candidates.
@@ -45,7 +69,9 @@ pub fn shares<'s>(
     let mut shares = BTreeMap::new();
     for sample in samples.into_iter().filter(|sample| sample.resolved.is_some()) {
         if let Some(is_hit) = is_hit(sample) {
-            let share = shares.entry(sample.instance_id.as_str()).or_insert(Share { hits: 0, of: 0 });
+            let share = shares
+                .entry(sample.instance_id.as_str())
+                .or_insert(Share { hits: 0, of: 0 });
             (share.hits, share.of) = (share.hits + usize::from(is_hit), share.of + 1);
         }
     }
@@ -98,9 +124,15 @@ impl Figures {
     pub fn of(samples: &[Sample], chosen: usize, ks: &BTreeSet<usize>) -> Self {
         let shares = shares(samples, |sample| sample.resolved);
         let pass_at = |&k| Some((k, Estimate::of(shares.values().filter_map(|share| share.pass_at(k)))?));
-        let last = Vec::from_iter(samples.chunk_by(|a, b| a.instance_id == b.instance_id).flat_map(<[_]>::last));
+        let last = Vec::from_iter(
+            samples
+                .chunk_by(|a, b| a.instance_id == b.instance_id)
+                .flat_map(<[_]>::last),
+        );
         let mut outcomes = BTreeMap::new();
-        samples.iter().for_each(|sample| *outcomes.entry(sample.outcome).or_default() += 1);
+        samples
+            .iter()
+            .for_each(|sample| *outcomes.entry(sample.outcome).or_default() += 1);
         Self {
             resolved: Rate::of(samples, |sample| sample.resolved),
             official: Official {
@@ -111,7 +143,10 @@ impl Figures {
             faults: outcomes.remove(&Outcome::InfraError).unwrap_or(0),
             outcomes,
             pass_at: ks.iter().filter_map(pass_at).collect(),
-            funnel: STAGES.iter().map(|stage| (stage.key, Rate::of(samples, stage.is_reached))).collect(),
+            funnel: STAGES
+                .iter()
+                .map(|stage| (stage.key, Rate::of(samples, stage.is_reached)))
+                .collect(),
             cost: Cost::of(samples),
         }
     }
@@ -119,11 +154,23 @@ impl Figures {
 
 impl Cost {
     fn of(samples: &[Sample]) -> Option<Self> {
-        let known = || samples.iter().filter_map(|sample| Some((sample.cost?, sample.resolved)));
+        let known = || {
+            samples
+                .iter()
+                .filter_map(|sample| Some((sample.cost?, sample.resolved)))
+        };
         let (candidates, total) = (known().count(), known().map(|(cost, _)| cost).sum::<f64>());
-        let graded: f64 = known().filter(|(_, resolved)| resolved.is_some()).map(|(cost, _)| cost).sum();
+        let graded: f64 = known()
+            .filter(|(_, resolved)| resolved.is_some())
+            .map(|(cost, _)| cost)
+            .sum();
         let resolved = known().filter(|(_, resolved)| *resolved == Some(true)).count();
         let per_resolved = (resolved > 0).then(|| graded / resolved as f64);
-        (candidates > 0).then(|| Self { candidates, total, per_candidate: total / candidates as f64, per_resolved })
+        (candidates > 0).then(|| Self {
+            candidates,
+            total,
+            per_candidate: total / candidates as f64,
+            per_resolved,
+        })
     }
 }

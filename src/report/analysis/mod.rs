@@ -88,7 +88,11 @@ impl Analysis {
 
     /// Reads saved patches, and the repositories that are at hand. Downloads have to be forbidden already.
     pub fn new(store: &Store, runs: Vec<Run>, options: &Options, mut notes: Vec<String>) -> Result<Self> {
-        let ks = if options.ks.is_empty() { usual_ks(&runs) } else { options.ks.iter().copied().collect() };
+        let ks = if options.ks.is_empty() {
+            usual_ks(&runs)
+        } else {
+            options.ks.iter().copied().collect()
+        };
         if runs.iter().any(|run| run.is_strict != runs[0].is_strict) {
             notes.push("Some of these runs were graded with --strict, and some without".into());
         }
@@ -98,8 +102,10 @@ impl Analysis {
         for (mut run, label) in runs.into_iter().zip(&labels) {
             let golds = patches::measure(store, &mut run)?;
             without_sources.extend(golds.without_sources);
-            let rowless =
-                run.samples.iter().filter(|it| !run.rows.is_empty() && !run.rows.contains_key(&it.instance_id));
+            let rowless = run
+                .samples
+                .iter()
+                .filter(|it| !run.rows.is_empty() && !run.rows.contains_key(&it.instance_id));
             without_rows.extend(rowless.map(|sample| sample.instance_id.clone()));
             let gold_functions = Rc::new(golds.functions);
             for mut candidates in by_model(run.samples) {
@@ -118,28 +124,51 @@ impl Analysis {
             }
         }
         if BTreeSet::from_iter(entries.iter().map(|entry| &entry.model)).len() < entries.len() {
-            entries.iter_mut().zip(labels_of_entries).for_each(|(it, label)| it.name = format!("{label}/{}", it.model));
+            entries
+                .iter_mut()
+                .zip(labels_of_entries)
+                .for_each(|(it, label)| it.name = format!("{label}/{}", it.model));
         }
         let (comparisons, apart) = comparison::all(&entries, options.baseline)?;
         notes.extend(lost.note());
-        notes.extend(naming(without_rows, "The dataset has no row for", "they are not compared with gold"));
+        notes.extend(naming(
+            without_rows,
+            "The dataset has no row for",
+            "they are not compared with gold",
+        ));
         notes.extend(naming(
             without_sources,
             "No repository is at hand for",
             "functions are told from the hunks alone, and one that cannot be told counts neither way. Name clones with --repos",
         ));
-        if let Some(k) = ks.iter().find(|k| **k > 1 && entries.iter().all(|it| !it.figures.pass_at.contains_key(k))) {
-            notes.push(format!("No instance has {k} candidates with a verdict, so there is no pass@{k}"));
+        if let Some(k) = ks
+            .iter()
+            .find(|k| **k > 1 && entries.iter().all(|it| !it.figures.pass_at.contains_key(k)))
+        {
+            notes.push(format!(
+                "No instance has {k} candidates with a verdict, so there is no pass@{k}"
+            ));
         }
         if apart > 0 {
-            notes.push(format!("Pairs that share no instance with a verdict are not compared: {apart}"));
+            notes.push(format!(
+                "Pairs that share no instance with a verdict are not compared: {apart}"
+            ));
         }
         let breakdowns = breakdown::all(&entries, options.columns);
-        Ok(Self { format: FORMAT, kind: Self::KIND, notes, comparisons, breakdowns, entries })
+        Ok(Self {
+            format: FORMAT,
+            kind: Self::KIND,
+            notes,
+            comparisons,
+            breakdowns,
+            entries,
+        })
     }
 
     pub fn candidates(&self) -> impl Iterator<Item = (&Entry, &Sample)> {
-        self.entries.iter().flat_map(|entry| entry.candidates.iter().map(move |sample| (entry, sample)))
+        self.entries
+            .iter()
+            .flat_map(|entry| entry.candidates.iter().map(move |sample| (entry, sample)))
     }
 }
 
@@ -148,7 +177,11 @@ fn usual_ks(runs: &[Run]) -> BTreeSet<usize> {
     let mut counts = HashMap::<_, HashMap<_, usize>>::new();
     for (at, run) in runs.iter().enumerate() {
         for sample in run.samples.iter().filter(|sample| sample.resolved.is_some()) {
-            *counts.entry((at, &sample.model)).or_default().entry(&sample.instance_id).or_default() += 1;
+            *counts
+                .entry((at, &sample.model))
+                .or_default()
+                .entry(&sample.instance_id)
+                .or_default() += 1;
         }
     }
     let median = |counts: HashMap<_, usize>| {
@@ -157,13 +190,21 @@ fn usual_ks(runs: &[Run]) -> BTreeSet<usize> {
         counts[counts.len() / 2]
     };
     let most = counts.into_values().map(median).max().unwrap_or(1);
-    [1, 2, 5, 10, 100, 1000].into_iter().filter(|k| *k < most).chain([most]).collect()
+    [1, 2, 5, 10, 100, 1000]
+        .into_iter()
+        .filter(|k| *k < most)
+        .chain([most])
+        .collect()
 }
 
 /// The runs' ids, or else their folders, or else both: whichever tells them apart.
 fn labels(runs: &[Run]) -> Vec<String> {
     let folder = |run: &Run| run.folder.components().as_path().display().to_string();
-    let last_part = |run: &Run| run.folder.file_name().map_or_else(|| folder(run), |it| it.display().to_string());
+    let last_part = |run: &Run| {
+        run.folder
+            .file_name()
+            .map_or_else(|| folder(run), |it| it.display().to_string())
+    };
     let both = |run: &Run| format!("{}/{}", folder(run), run.id);
     let ways: [&dyn Fn(&Run) -> String; 3] = [&|run| run.id.clone(), &last_part, &folder];
     let mut labels = ways.into_iter().map(|way| Vec::from_iter(runs.iter().map(way)));
@@ -175,7 +216,9 @@ fn labels(runs: &[Run]) -> Vec<String> {
 /// In the order in which the input first names them.
 fn by_model(samples: Vec<Sample>) -> Vec<Vec<Sample>> {
     let mut models = HashMap::<String, Vec<Sample>>::new();
-    samples.into_iter().for_each(|sample| models.entry(sample.model.clone()).or_default().push(sample));
+    samples
+        .into_iter()
+        .for_each(|sample| models.entry(sample.model.clone()).or_default().push(sample));
     let mut models = Vec::from_iter(models.into_values());
     models.sort_by_cached_key(|samples| samples.iter().map(|sample| sample.index).min());
     models
@@ -185,7 +228,11 @@ fn by_model(samples: Vec<Sample>) -> Vec<Vec<Sample>> {
 }
 
 fn naming(ids: BTreeSet<String>, before: &str, after: &str) -> Option<String> {
-    let others = if ids.len() > 1 { format!(" and {} more", ids.len() - 1) } else { String::new() };
+    let others = if ids.len() > 1 {
+        format!(" and {} more", ids.len() - 1)
+    } else {
+        String::new()
+    };
     Some(format!("{before} {}{others}, so {after}", one_line(ids.first()?, 80)))
 }
 
@@ -203,7 +250,9 @@ impl Lost {
         // As under `--logs unresolved`, where only the failures would be judged.
         if lost as f64 > MOST_PATCHES_LOST * samples.len() as f64 {
             self.is_withheld = true;
-            samples.iter_mut().for_each(|sample| (sample.size, sample.localised) = (None, Localised::default()));
+            samples
+                .iter_mut()
+                .for_each(|sample| (sample.size, sample.localised) = (None, Localised::default()));
         }
     }
 
@@ -212,7 +261,11 @@ impl Lost {
             true => "A model that lacks over 5% of its own gets no localisation or patch sizes, which would be biased",
             false => "Localisation and patch sizes leave them out",
         };
-        (self.patches > 0)
-            .then(|| format!("Patches that the logs do not hold: {} (see eval's --logs). {effect}", self.patches))
+        (self.patches > 0).then(|| {
+            format!(
+                "Patches that the logs do not hold: {} (see eval's --logs). {effect}",
+                self.patches
+            )
+        })
     }
 }

@@ -27,11 +27,18 @@ pub fn measure(store: &Store, run: &mut Run) -> Result<Golds> {
     let (mut golds, mut logs, mut repositories) = (Golds::default(), SavedLogs::default(), HashMap::new());
     let repos = [run.clones.clone(), None].map(|clones| Repos::new(clones).ok());
     // So that each pack of logs is opened once.
-    run.samples.sort_by(|a, b| (&a.origin, &a.instance_id).cmp(&(&b.origin, &b.instance_id)));
+    run.samples
+        .sort_by(|a, b| (&a.origin, &a.instance_id).cmp(&(&b.origin, &b.instance_id)));
     for samples in run.samples.chunk_by_mut(|a, b| a.instance_id == b.instance_id) {
         let (id, row) = (samples[0].instance_id.clone(), run.rows.get(&samples[0].instance_id));
         let target = row.and_then(|row| {
-            let find = || repos.iter().flatten().filter_map(|repos| repos.whole(store, &row.repo).ok()).collect();
+            let find = || {
+                repos
+                    .iter()
+                    .flatten()
+                    .filter_map(|repos| repos.whole(store, &row.repo).ok())
+                    .collect()
+            };
             target(row, repositories.entry(&row.repo).or_insert_with(find) as &Vec<Git>)
         });
         if let Some(target) = &target {
@@ -59,7 +66,9 @@ pub fn measure(store: &Store, run: &mut Run) -> Result<Golds> {
 fn target(row: &Row, repositories: &[Git]) -> Option<Target> {
     let read = |path: &str| {
         let name = format!("{}:{path}", row.base_commit);
-        let bytes = repositories.iter().find_map(|git| git.output(&["cat-file", "blob", &name], &[]).ok())?;
+        let bytes = repositories
+            .iter()
+            .find_map(|git| git.output(&["cat-file", "blob", &name], &[]).ok())?;
         Some(String::from_utf8_lossy(&bytes).into_owned())
     };
     Some(Target::new(row.gold.as_ref()?, read))
@@ -70,6 +79,8 @@ pub fn patch_of(sample: &Sample, row: Option<&Row>, logs: &mut SavedLogs) -> Opt
     if sample.outcome == Outcome::EmptyPatch {
         return Some(String::new());
     }
-    let kept = sample.read(logs, Kept::Patch).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    let kept = sample
+        .read(logs, Kept::Patch)
+        .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     kept.or_else(|| row?.gold.clone().filter(|gold| Digest::of(gold) == sample.patch))
 }

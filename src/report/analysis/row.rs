@@ -11,8 +11,10 @@ use crate::report::localise::{Footprint, Size};
 pub type Rows = HashMap<String, Row>;
 
 /// Each with the columns that may hold it, best first.
-const LABELS: [(&str, &[&str]); 2] =
-    [("difficulty", &["difficulty"]), ("issue_type", &["issue_type", "issue_types", "task_type", "category"])];
+const LABELS: [(&str, &[&str]); 2] = [
+    ("difficulty", &["difficulty"]),
+    ("issue_type", &["issue_type", "issue_types", "task_type", "category"]),
+];
 
 pub struct Row {
     pub repo: String,
@@ -29,8 +31,13 @@ impl Row {
     pub fn new(Draft { instance, columns }: Draft, asked_for: &[String]) -> Self {
         let values = |name: &str| columns.get(name).map(texts).filter(|values| !values.is_empty());
         let labels = LABELS.map(|(label, names)| (label.to_owned(), names.iter().find_map(|name| values(name))));
-        let kept = labels.into_iter().chain(asked_for.iter().map(|name| (name.clone(), values(name))));
-        let statement = columns.get("problem_statement").and_then(Value::as_str).unwrap_or_default();
+        let kept = labels
+            .into_iter()
+            .chain(asked_for.iter().map(|name| (name.clone(), values(name))));
+        let statement = columns
+            .get("problem_statement")
+            .and_then(Value::as_str)
+            .unwrap_or_default();
         let gold = instance.gold_patch.filter(|gold| !gold.trim().is_empty());
         Self {
             repo: instance.repo,

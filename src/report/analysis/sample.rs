@@ -28,7 +28,10 @@ pub enum Origin {
 
 impl Origin {
     pub fn journal(run_directory: &Path, writer: &str) -> Self {
-        Self::Journal { run_directory: run_directory.to_owned(), writer: writer.to_owned() }
+        Self::Journal {
+            run_directory: run_directory.to_owned(),
+            writer: writer.to_owned(),
+        }
     }
 }
 
@@ -50,7 +53,12 @@ impl Kept {
     }
 
     pub fn in_folder(self, folder: &Path) -> io::Result<Option<Vec<u8>>> {
-        self.names().iter().map(|name| folder.join(name)).find(|it| it.exists()).map(fs_err::read).transpose()
+        self.names()
+            .iter()
+            .map(|name| folder.join(name))
+            .find(|it| it.exists())
+            .map(fs_err::read)
+            .transpose()
     }
 }
 
@@ -87,7 +95,12 @@ impl Sample {
     pub fn new(record: &Record, origin: Origin) -> Self {
         let verdict = &record.verdict;
         let is_ours = matches!(origin, Origin::Journal { .. });
-        let has_results = || verdict.tests.values().any(|it| matches!(it, TestStatus::Passed | TestStatus::Failed));
+        let has_results = || {
+            verdict
+                .tests
+                .values()
+                .any(|it| matches!(it, TestStatus::Passed | TestStatus::Failed))
+        };
         let (applied, compiled) = match verdict.outcome {
             Outcome::InfraError => (None, None),
             Outcome::EmptyPatch | Outcome::PatchFailed => (Some(false), Some(false)),
@@ -96,14 +109,25 @@ impl Sample {
             // Another harness's log does not say how the build ended.
             Outcome::TestsFailed => (Some(true), Some(is_ours || has_results())),
             _ if !is_ours => (Some(true), None),
-            Outcome::Timeout | Outcome::OutOfMemory | Outcome::LimitExceeded => {
-                (Some(verdict.applied_by.is_some()), Some(verdict.seconds.contains_key("test")))
-            }
+            Outcome::Timeout | Outcome::OutOfMemory | Outcome::LimitExceeded => (
+                Some(verdict.applied_by.is_some()),
+                Some(verdict.seconds.contains_key("test")),
+            ),
         };
-        let with = |wanted| verdict.tests.iter().filter(move |(_, status)| **status == wanted).map(|(name, _)| name);
-        let cases =
-            verdict.cases.iter().filter(|(name, it)| **it == TestStatus::Failed && !verdict.tests.contains_key(*name));
-        let failed = with(TestStatus::Failed).chain(cases.map(|(name, _)| name)).map(|name| (name, ""));
+        let with = |wanted| {
+            verdict
+                .tests
+                .iter()
+                .filter(move |(_, status)| **status == wanted)
+                .map(|(name, _)| name)
+        };
+        let cases = verdict
+            .cases
+            .iter()
+            .filter(|(name, it)| **it == TestStatus::Failed && !verdict.tests.contains_key(*name));
+        let failed = with(TestStatus::Failed)
+            .chain(cases.map(|(name, _)| name))
+            .map(|name| (name, ""));
         let failed = Vec::from_iter(failed.chain(with(TestStatus::Missing).map(|name| (name, " (no result)"))));
         Self {
             instance_id: record.instance_id.clone(),
@@ -134,7 +158,12 @@ impl Sample {
 
     /// `None` if it was not kept, or is damaged.
     pub fn read(&self, logs: &mut SavedLogs, kept: Kept) -> Option<Vec<u8>> {
-        let key = Key { model: &self.model, instance_id: &self.instance_id, index: self.index, patch: self.patch };
+        let key = Key {
+            model: &self.model,
+            instance_id: &self.instance_id,
+            index: self.index,
+            patch: self.patch,
+        };
         match &self.origin {
             Origin::Journal { run_directory, writer } => logs.read(run_directory, writer, key, kept.names()[0]).ok()?,
             Origin::Folder(folder) => kept.in_folder(folder).ok()?,
@@ -143,7 +172,9 @@ impl Sample {
 
     /// The caller's own name for it.
     pub fn label(&self) -> Option<String> {
-        self.id.as_ref().map(|id| id.as_str().map_or_else(|| id.to_string(), str::to_owned))
+        self.id
+            .as_ref()
+            .map(|id| id.as_str().map_or_else(|| id.to_string(), str::to_owned))
     }
 
     pub fn flag_names(&self) -> String {

@@ -40,14 +40,23 @@ pub struct Estimate {
 impl Estimate {
     /// Wilson's interval. A score between 0 and 1 varies no more than a coin with its mean, so for such it errs wide.
     pub fn of(scores: impl IntoIterator<Item = f64>) -> Option<Self> {
-        let (sum, instances) = scores.into_iter().fold((0.0, 0), |(sum, count), score| (sum + score, count + 1));
+        let (sum, instances) = scores
+            .into_iter()
+            .fold((0.0, 0), |(sum, count), score| (sum + score, count + 1));
         let n = instances as f64;
         let (value, weight) = (sum / n, 1.0 + Z * Z / n);
         let centre = (value + Z * Z / (2.0 * n)) / weight;
         let reach = Z * (value * (1.0 - value) / n + Z * Z / (4.0 * n * n)).sqrt() / weight;
-        let (low, high) =
-            (if value == 0.0 { 0.0 } else { centre - reach }, if value == 1.0 { 1.0 } else { centre + reach });
-        (instances > 0).then_some(Self { value, low, high, instances })
+        let (low, high) = (
+            if value == 0.0 { 0.0 } else { centre - reach },
+            if value == 1.0 { 1.0 } else { centre + reach },
+        );
+        (instances > 0).then_some(Self {
+            value,
+            low,
+            high,
+            instances,
+        })
     }
 
     /// Of the second's mean less the first's: Bonett and Price's interval, which adds one win and one loss.
@@ -57,7 +66,12 @@ impl Estimate {
         let (instances, n) = (pairs.len(), pairs.len() as f64 + 2.0);
         let reach = Z * (((squares + 2.0) / n - (sum / n).powi(2)) / n).sqrt();
         let (low, high) = ((sum / n - reach).max(-1.0), (sum / n + reach).min(1.0));
-        (instances > 0).then_some(Self { value: sum / instances as f64, low, high, instances })
+        (instances > 0).then_some(Self {
+            value: sum / instances as f64,
+            low,
+            high,
+            instances,
+        })
     }
 }
 
@@ -72,7 +86,9 @@ pub enum Test {
 /// The two-sided chance of so large a difference if each instance's two scores could as well be swapped.
 /// With one candidate on each side, that is McNemar's exact test.
 pub fn paired_test(pairs: &[(Share, Share)]) -> (Test, f64) {
-    let Some(steps) = whole_differences(pairs) else { return (Test::PermutationSampled, sampled(pairs)) };
+    let Some(steps) = whole_differences(pairs) else {
+        return (Test::PermutationSampled, sampled(pairs));
+    };
     // The chance of each sum of the steps that come out positive.
     let total = steps.iter().map(|step| step.unsigned_abs()).sum::<usize>();
     let (mut chances, mut reached) = (vec![0.0; total + 1], 0);
@@ -86,7 +102,14 @@ pub fn paired_test(pairs: &[(Share, Share)]) -> (Test, f64) {
     let gains = steps.iter().filter(|step| **step > 0).sum::<isize>().unsigned_abs();
     let tail: f64 = chances[..=gains.min(total - gains)].iter().sum();
     let is_binary = pairs.iter().all(|(first, second)| first.of == 1 && second.of == 1);
-    (if is_binary { Test::McnemarExact } else { Test::PermutationExact }, (2.0 * tail).min(1.0))
+    (
+        if is_binary {
+            Test::McnemarExact
+        } else {
+            Test::PermutationExact
+        },
+        (2.0 * tail).min(1.0),
+    )
 }
 
 /// The differences other than zero over a common denominator, unless the exact test would then take too long.
@@ -94,7 +117,11 @@ fn whole_differences(pairs: &[(Share, Share)]) -> Option<Vec<isize>> {
     fn gcd(a: usize, b: usize) -> usize {
         if b == 0 { a } else { gcd(b, a % b) }
     }
-    let differing = || pairs.iter().filter(|(first, second)| first.hits * second.of != second.hits * first.of);
+    let differing = || {
+        pairs
+            .iter()
+            .filter(|(first, second)| first.hits * second.of != second.hits * first.of)
+    };
     let mut counts = differing().flat_map(|(first, second)| [first.of, second.of]);
     let multiple = |common: usize, of| common.checked_mul(of / gcd(common, of)).filter(|it| *it <= 1 << 20);
     let common = counts.try_fold(1, multiple)?;
@@ -110,7 +137,9 @@ fn sampled(pairs: &[(Share, Share)]) -> f64 {
     let (seen, mut state) = (differences.iter().sum::<f64>().abs(), 1u64);
     let mut flipped = |difference: &f64| {
         // Knuth's generator, whose highest bit is its best.
-        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        state = state
+            .wrapping_mul(6364136223846793005)
+            .wrapping_add(1442695040888963407);
         f64::from_bits(difference.to_bits() ^ (state & 1 << 63))
     };
     let as_large = (0..DRAWS).filter(|_| differences.iter().map(&mut flipped).sum::<f64>().abs() >= seen - 1e-9);
@@ -143,7 +172,10 @@ mod tests {
     }
 
     fn pairs(counts: impl IntoIterator<Item = [usize; 4]>) -> Vec<(Share, Share)> {
-        counts.into_iter().map(|[a, b, c, d]| (Share { hits: a, of: b }, Share { hits: c, of: d })).collect()
+        counts
+            .into_iter()
+            .map(|[a, b, c, d]| (Share { hits: a, of: b }, Share { hits: c, of: d }))
+            .collect()
     }
 
     fn binary(losses: usize, wins: usize, ties: usize) -> Vec<(Share, Share)> {
@@ -165,7 +197,10 @@ mod tests {
         assert!(Estimate::of([]).is_none() && Estimate::of_difference(&[]).is_none());
         // Neither library has this one, so it is from the formula for two proportions.
         let Estimate { value, low, high, .. } = Estimate::of_difference(&binary(1, 9, 20)).unwrap();
-        assert_near(&[value, low, high], &[8.0 / 30.0, 0.05631405240482451, 0.4436859475951755]);
+        assert_near(
+            &[value, low, high],
+            &[8.0 / 30.0, 0.05631405240482451, 0.4436859475951755],
+        );
     }
 
     #[test]
@@ -181,17 +216,33 @@ mod tests {
         let found =
             [(1, 9), (5, 5), (6, 0), (480, 560), (0, 0)].map(|(losses, wins)| paired_test(&binary(losses, wins, 7)));
         assert_eq!(found.map(|(test, _)| test), [Test::McnemarExact; 5]);
-        assert_near(&found.map(|(_, chance)| chance), &[0.021484375, 1.0, 0.03125, 0.014259079095385853, 1.0]);
+        assert_near(
+            &found.map(|(_, chance)| chance),
+            &[0.021484375, 1.0, 0.03125, 0.014259079095385853, 1.0],
+        );
     }
 
     #[test]
     fn several_candidates_are_permuted_by_instance() {
-        let few =
-            [[1, 4, 3, 4], [0, 4, 2, 5], [2, 3, 1, 4], [4; 4], [0, 2, 5, 5], [1, 5, 2, 4], [3, 4, 5, 5], [1, 4, 0, 3]];
+        let few = [
+            [1, 4, 3, 4],
+            [0, 4, 2, 5],
+            [2, 3, 1, 4],
+            [4; 4],
+            [0, 2, 5, 5],
+            [1, 5, 2, 4],
+            [3, 4, 5, 5],
+            [1, 4, 0, 3],
+        ];
         assert_eq!(paired_test(&pairs(few)), (Test::PermutationExact, 0.21875));
         assert!((sampled(&pairs(few)) - 0.21875).abs() < 0.005);
-        let (test, chance) = paired_test(&pairs((0..12).map(|at| [30 + 3 * at, 89 + at, 40 + at * 17 % 31, 101 + at])));
-        assert!(test == Test::PermutationSampled && (chance - 0.7333984375).abs() < 0.005, "{chance}");
+        let (test, chance) = paired_test(&pairs(
+            (0..12).map(|at| [30 + 3 * at, 89 + at, 40 + at * 17 % 31, 101 + at]),
+        ));
+        assert!(
+            test == Test::PermutationSampled && (chance - 0.7333984375).abs() < 0.005,
+            "{chance}"
+        );
         // A thousand candidates of one instance are one piece of evidence.
         assert_eq!(paired_test(&pairs([[0, 1000, 1000, 1000]])).1, 1.0);
     }

@@ -20,7 +20,10 @@ pub struct Source {
 impl Source {
     pub fn new(text: &str) -> Self {
         let lines = Vec::from_iter(text.lines());
-        Self { owners: outline(&lines, true), lines: lines.iter().map(|line| line.trim().to_owned()).collect() }
+        Self {
+            owners: outline(&lines, true),
+            lines: lines.iter().map(|line| line.trim().to_owned()).collect(),
+        }
     }
 
     /// Where `wanted` stands, nearest to where it says.
@@ -28,7 +31,9 @@ impl Source {
         let last = self.lines.len().checked_sub(wanted.len())?;
         let claimed = claimed.min(last);
         let places = (0..=last).flat_map(|distance| [Some(claimed + distance), claimed.checked_sub(distance)]);
-        places.flatten().find(|&at| at <= last && self.lines[at..at + wanted.len()] == *wanted)
+        places
+            .flatten()
+            .find(|&at| at <= last && self.lines[at..at + wanted.len()] == *wanted)
     }
 }
 
@@ -45,19 +50,38 @@ pub fn changed_functions(hunk: &Hunk, source: Option<&Source>) -> BTreeSet<Rc<Fu
         let start = old.len();
         old.extend(lines.iter().filter(|(sign, _)| *sign != b'+').map(|(_, text)| *text));
         if lines[0].0 != b' ' {
-            let added = lines.iter().filter(|(sign, _)| *sign == b'+').map(|(_, text)| text.trim()).collect();
-            changes.push(Change { removed: start..old.len(), added });
+            let added = lines
+                .iter()
+                .filter(|(sign, _)| *sign == b'+')
+                .map(|(_, text)| text.trim())
+                .collect();
+            changes.push(Change {
+                removed: start..old.len(),
+                added,
+            });
         }
     }
-    let (Some(first), Some(last)) = (changes.first(), changes.last()) else { return BTreeSet::new() };
+    let (Some(first), Some(last)) = (changes.first(), changes.last()) else {
+        return BTreeSet::new();
+    };
     let trimmed = Vec::from_iter(old.iter().map(|line| line.trim()));
-    for (source, fuzz) in source.into_iter().flat_map(|source| (0..=FUZZ).map(move |fuzz| (source, fuzz))) {
+    for (source, fuzz) in source
+        .into_iter()
+        .flat_map(|source| (0..=FUZZ).map(move |fuzz| (source, fuzz)))
+    {
         let kept = fuzz.min(first.removed.start)..old.len().saturating_sub(fuzz).max(last.removed.end);
         // Braces and blank lines would be found anywhere.
-        if fuzz > 0 && !trimmed[kept.clone()].iter().any(|line| line.contains(char::is_alphabetic)) {
+        if fuzz > 0
+            && !trimmed[kept.clone()]
+                .iter()
+                .any(|line| line.contains(char::is_alphabetic))
+        {
             break;
         }
-        if let Some(at) = source.find(&trimmed[kept.clone()], hunk.offset.unwrap_or(0).saturating_add(kept.start)) {
+        if let Some(at) = source.find(
+            &trimmed[kept.clone()],
+            hunk.offset.unwrap_or(0).saturating_add(kept.start),
+        ) {
             let owners = |Change { removed, added }: &Change| {
                 let removed = at + removed.start - kept.start..at + removed.end - kept.start;
                 owners_of(removed, added, &source.lines, &source.owners)
@@ -88,7 +112,11 @@ fn owners_of(
         _ => Vec::new(),
     };
     let equal = |(at, own): &(usize, &&str)| line(*at) == **own;
-    let up = (0..removed.start).rev().zip(block.iter().rev()).take_while(equal).count();
+    let up = (0..removed.start)
+        .rev()
+        .zip(block.iter().rev())
+        .take_while(equal)
+        .count();
     let down = (removed.end..lines.len()).zip(&block).take_while(equal).count();
     let touched = |start: usize| -> BTreeSet<_> {
         if !removed.is_empty() {
@@ -119,7 +147,9 @@ fn owners_by_context(hunk: &Hunk, old: &[&str]) -> Vec<Owner> {
         None if old.is_empty() || old.iter().any(is_code) => (true, old.len()),
         _ => (false, 0),
     };
-    let is_data = ["struct", "typedef", "enum", "union"].iter().any(|word| hunk.heading.starts_with(word))
+    let is_data = ["struct", "typedef", "enum", "union"]
+        .iter()
+        .any(|word| hunk.heading.starts_with(word))
         || hunk.heading.contains('=')
         || hunk.heading.ends_with(';');
     let heading = match name_in(hunk.heading) {
@@ -130,7 +160,10 @@ fn owners_by_context(hunk: &Hunk, old: &[&str]) -> Vec<Owner> {
         None => named(String::new()),
     };
     let mut owners = vec![heading.clone(); inside + 1];
-    if ["class", "struct", "template", "namespace"].iter().any(|word| hunk.heading.starts_with(word)) {
+    if ["class", "struct", "template", "namespace"]
+        .iter()
+        .any(|word| hunk.heading.starts_with(word))
+    {
         let members = owners[1..].iter_mut().zip(outline(&old[..inside], false));
         members.for_each(|(owner, member)| *owner = member.or(owner.take()));
     }
@@ -150,7 +183,9 @@ fn without_begun_prose<'p>(old: &[&'p str]) -> Vec<&'p str> {
     let is_starred = |line: &&&str| line.split_whitespace().next() == Some("*");
     let comment = closed.unwrap_or_else(|| old.iter().take_while(is_starred).count());
     let continued = old.iter().take_while(|line| line.ends_with('\\')).count();
-    let is_indented = old[..comment].iter().all(|line| line.starts_with("   ") || line.starts_with('\t'));
+    let is_indented = old[..comment]
+        .iter()
+        .all(|line| line.starts_with("   ") || line.starts_with('\t'));
     let line = |(at, line): (usize, &&'p str)| match at {
         _ if at < comment && is_indented => "  ;",
         _ if at < comment || (continued > 1 && at <= continued) => "",

@@ -55,7 +55,8 @@ pub struct Target {
 }
 
 fn is_c(path: &str) -> bool {
-    path.rsplit_once('.').is_some_and(|(_, extension)| C_EXTENSIONS.contains(&&*extension.to_ascii_lowercase()))
+    path.rsplit_once('.')
+        .is_some_and(|(_, extension)| C_EXTENSIONS.contains(&&*extension.to_ascii_lowercase()))
 }
 
 /// Documentation, tests and the like, which a fix brings along and which hold no bug.
@@ -63,7 +64,10 @@ fn is_incidental(path: &str) -> bool {
     static INCIDENTAL: LazyLock<Regex> = LazyLock::new(|| {
         let folders = r"(^|/)(docs?|man|tests?|testing|examples?|\.github)/";
         let names = r"(^|/)((?i:changelog)|CHANGES|NEWS|README|AUTHORS|COPYING|LICENSE|\.git)[^/]*$";
-        Regex::new(&format!(r"{folders}|{names}|\.(md|rst|adoc|html|txt|[1-9]|[1-9]\.prebuilt)$")).unwrap()
+        Regex::new(&format!(
+            r"{folders}|{names}|\.(md|rst|adoc|html|txt|[1-9]|[1-9]\.prebuilt)$"
+        ))
+        .unwrap()
     });
     INCIDENTAL.is_match(path) && !path.ends_with("CMakeLists.txt")
 }
@@ -76,7 +80,9 @@ impl Footprint {
 
     fn in_sources(patch: &str, sources: &BTreeMap<String, Source>) -> Self {
         let edits = diff::edits(patch);
-        let named = diff::touched_files(patch).into_iter().map(|name| name.to_string_lossy().into_owned());
+        let named = diff::touched_files(patch)
+            .into_iter()
+            .map(|name| name.to_string_lossy().into_owned());
         let files: BTreeSet<String> = named.chain(edits.iter().map(|edit| edit.path.clone())).collect();
         let lines = edits.iter().flat_map(|edit| &edit.hunks).flat_map(|hunk| &hunk.lines);
         let mut functions = BTreeSet::new();
@@ -85,8 +91,15 @@ impl Footprint {
             functions.extend(changed.map(|function| (path.clone(), function)));
         }
         Self {
-            size: Size { lines: lines.filter(|(sign, _)| *sign != b' ').count(), files: files.len() },
-            new_files: edits.iter().filter(|edit| edit.is_new).map(|edit| edit.path.clone()).collect(),
+            size: Size {
+                lines: lines.filter(|(sign, _)| *sign != b' ').count(),
+                files: files.len(),
+            },
+            new_files: edits
+                .iter()
+                .filter(|edit| edit.is_new)
+                .map(|edit| edit.path.clone())
+                .collect(),
             files,
             functions,
         }
@@ -105,7 +118,9 @@ impl Footprint {
 impl Target {
     /// `read` gives a file of the base commit.
     pub fn new(gold: &str, mut read: impl FnMut(&str) -> Option<String>) -> Self {
-        let Footprint { mut files, new_files, .. } = Footprint::of(gold);
+        let Footprint {
+            mut files, new_files, ..
+        } = Footprint::of(gold);
         // Nobody could guess a new file's name.
         let narrowings: [&dyn Fn(&String) -> bool; 2] =
             [&|file| !is_incidental(file), &|file| !new_files.contains(file)];
@@ -115,11 +130,18 @@ impl Target {
             }
         }
         let wanted = Vec::from_iter(files.iter().filter(|file| is_c(file) && !new_files.contains(*file)));
-        let sources: BTreeMap<_, _> =
-            wanted.iter().filter_map(|&file| Some((file.clone(), Source::new(&read(file)?)))).collect();
+        let sources: BTreeMap<_, _> = wanted
+            .iter()
+            .filter_map(|&file| Some((file.clone(), Source::new(&read(file)?))))
+            .collect();
         let mut gold = Footprint::in_sources(gold, &sources);
         gold.functions.retain(|(file, _)| files.contains(file));
-        Self { lacks_a_source: sources.len() < wanted.len(), files, sources, gold }
+        Self {
+            lacks_a_source: sources.len() < wanted.len(),
+            files,
+            sources,
+            gold,
+        }
     }
 
     pub fn gold(&self) -> &Footprint {
@@ -134,7 +156,13 @@ impl Target {
                 _ if found.name.is_empty() || wanted.name.is_empty() => None,
                 _ => Some(found.name == wanted.name),
             };
-            settle(true, own.functions.iter().filter(|(own, _)| own == file).map(|(_, found)| is_it(found)))
+            settle(
+                true,
+                own.functions
+                    .iter()
+                    .filter(|(own, _)| own == file)
+                    .map(|(_, found)| is_it(found)),
+            )
         };
         let files = Vec::from_iter(self.files.iter().map(|file| Some(own.files.contains(file))));
         let functions = Vec::from_iter(self.gold.functions.iter().map(has_function));
@@ -153,5 +181,8 @@ impl Target {
 /// `deciding` if any answer is; else unknown if any is; else the opposite.
 fn settle(deciding: bool, answers: impl Iterator<Item = Option<bool>>) -> Option<bool> {
     let answers = Vec::from_iter(answers);
-    [Some(deciding), None].into_iter().find(|answer| answers.contains(answer)).unwrap_or(Some(!deciding))
+    [Some(deciding), None]
+        .into_iter()
+        .find(|answer| answers.contains(answer))
+        .unwrap_or(Some(!deciding))
 }

@@ -38,7 +38,12 @@ struct State<'t> {
 pub fn outline(lines: &[&str], is_whole_file: bool) -> Vec<Owner> {
     let (mut owners, mut state) = (vec![None; lines.len()], State::default());
     let (mut conditions, mut in_comment, mut in_directive) = (Vec::new(), false, false);
-    let function = |name, line| Some(Rc::new(Function { name, line: is_whole_file.then_some(line) }));
+    let function = |name, line| {
+        Some(Rc::new(Function {
+            name,
+            line: is_whole_file.then_some(line),
+        }))
+    };
     for (number, line) in lines.iter().enumerate() {
         owners[number].clone_from(&state.function);
         let tokens = tokens(line, &mut in_comment);
@@ -53,7 +58,10 @@ pub fn outline(lines: &[&str], is_whole_file: bool) -> Vec<Owner> {
                     }
                 }
                 [_, "endif", ..] => {
-                    state = conditions.pop().filter(|(_, is_dead)| *is_dead).map_or(state, |(before, _)| before)
+                    state = conditions
+                        .pop()
+                        .filter(|(_, is_dead)| *is_dead)
+                        .map_or(state, |(before, _)| before)
                 }
                 _ => {}
             }
@@ -117,14 +125,28 @@ impl<'t> State<'t> {
 
     /// As in `point() : x{0}`.
     fn initialises_a_member(&self) -> bool {
-        self.declaration.last().is_some_and(|last| is_word(last) || *last == ">")
-            && self.declaration.windows(2).any(|pair| matches!(pair, [")" | "noexcept", ":"]))
+        self.declaration
+            .last()
+            .is_some_and(|last| is_word(last) || *last == ">")
+            && self
+                .declaration
+                .windows(2)
+                .any(|pair| matches!(pair, [")" | "noexcept", ":"]))
             && declared_name(&self.declaration).is_some()
     }
 
     fn open(&mut self) -> Option<(String, usize)> {
-        let Self { declaration, start, earlier, .. } = std::mem::take(self);
-        let found = if declaration.is_empty() { earlier } else { declared_name(&declaration).zip(Some(start)) };
+        let Self {
+            declaration,
+            start,
+            earlier,
+            ..
+        } = std::mem::take(self);
+        let found = if declaration.is_empty() {
+            earlier
+        } else {
+            declared_name(&declaration).zip(Some(start))
+        };
         self.braces = usize::from(found.is_some() || declaration.last() == Some(&"="));
         found
     }
@@ -177,7 +199,8 @@ fn declared_name(tokens: &[&str]) -> Option<String> {
     // `struct ALIGNED(8) name`, and not `struct name *make(void)`.
     let ends_in_a_word = tokens.get(at.wrapping_sub(1)).is_some_and(|last| is_word(last));
     let name = names.iter().rfind(|name| name.contains(char::is_lowercase));
-    name.or(names.last().filter(|_| !(is_aggregate && ends_in_a_word))).cloned()
+    name.or(names.last().filter(|_| !(is_aggregate && ends_in_a_word)))
+        .cloned()
 }
 
 /// Where the bracket at `open` is closed, or the end.
@@ -193,7 +216,10 @@ fn closing(tokens: &[&str], open: usize) -> usize {
         }
         round <= 0 && angle <= 0
     };
-    tokens[open..].iter().position(closes).map_or(tokens.len(), |length| open + length)
+    tokens[open..]
+        .iter()
+        .position(closes)
+        .map_or(tokens.len(), |length| open + length)
 }
 
 pub fn is_word(token: &str) -> bool {
@@ -208,10 +234,14 @@ fn tokens<'t>(mut line: &'t str, in_comment: &mut bool) -> Vec<&'t str> {
     let mut tokens = Vec::new();
     loop {
         if *in_comment {
-            let Some((_, rest)) = line.split_once("*/") else { return tokens };
+            let Some((_, rest)) = line.split_once("*/") else {
+                return tokens;
+            };
             (line, *in_comment) = (rest, false);
         }
-        let Some(found) = TOKEN.find(line).filter(|found| found.as_str() != "//") else { return tokens };
+        let Some(found) = TOKEN.find(line).filter(|found| found.as_str() != "//") else {
+            return tokens;
+        };
         match found.as_str() {
             "/*" => *in_comment = true,
             token => tokens.push(token),

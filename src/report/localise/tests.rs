@@ -44,8 +44,10 @@ fn patch(base: &str, at: usize, removed: usize, added: &[&str]) -> String {
     let heading = lines[..from].iter().rfind(|line| outline::is_word(line)).unwrap_or(&"");
     let signed = |sign: char, lines: &[&str]| lines.iter().map(|line| format!("{sign}{line}\n")).collect::<String>();
     let (old, new) = (to - from, to - from - removed + added.len());
-    format!("--- a/f.c\n+++ b/f.c\n@@ -{0},{old} +{0},{new} @@ {heading}\n", from + 1)
-        + &signed(' ', &lines[from..at])
+    format!(
+        "--- a/f.c\n+++ b/f.c\n@@ -{0},{old} +{0},{new} @@ {heading}\n",
+        from + 1
+    ) + &signed(' ', &lines[from..at])
         + &signed('-', &lines[at..at + removed])
         + &signed('+', added)
         + &signed(' ', &lines[at + removed..to])
@@ -73,16 +75,28 @@ fn context_overrules_the_heading() {
         (30, 1, &["    F(0),"], ""),
         (1, 0, &["#include <b.h>"], ""),
         // A new function, drawn as if it began or ended inside a neighbour.
-        (19, 0, &["added(void)", "{", "}", "", "/* Not { a brace. */", "static int"], ""),
+        (
+            19,
+            0,
+            &["added(void)", "{", "}", "", "/* Not { a brace. */", "static int"],
+            "",
+        ),
         (24, 0, &["}", "", "int added(void)", "{", "    return 0;"], ""),
     ] {
-        assert_eq!(found(BASE, &patch(BASE, at, removed, added)), [expected; 2], "line {at}");
+        assert_eq!(
+            found(BASE, &patch(BASE, at, removed, added)),
+            [expected; 2],
+            "line {at}"
+        );
     }
 }
 
 #[test]
 fn a_hunk_that_begins_in_a_comment_or_a_macro_finds_no_function_there() {
-    let comment = format!("int f() {{\n}}\n/*\n{} */\nint g() {{\n}}\n", " * See h(x) here.\n".repeat(9));
+    let comment = format!(
+        "int f() {{\n}}\n/*\n{} */\nint g() {{\n}}\n",
+        " * See h(x) here.\n".repeat(9)
+    );
     let definition = format!("int f() {{\n}}\n#define M \\\n{}  end\n", "  h(x); \\\n".repeat(9));
     for (base, at) in [(&comment, 8), (&comment, 12), (&definition, 8)] {
         assert_eq!(found(base, &patch(base, at, 1, &[])), [""; 2], "line {at}");
@@ -105,7 +119,10 @@ fn the_source_tells_what_a_hunk_cannot() {
 #[test]
 fn declarators_of_many_shapes_are_named() {
     for (text, expected) in [
-        ("__attribute__((cold)) static struct a *make(int (*f)(int)) {\n}", "make make"),
+        (
+            "__attribute__((cold)) static struct a *make(int (*f)(int)) {\n}",
+            "make make",
+        ),
         ("void (*handler(int n))(int) { }", "handler"),
         ("int WRAP(lookup)(int n) { }", "lookup"),
         ("TARGET(\"x\") int fast(void) NOTHROW(1) { }", "fast"),
@@ -114,16 +131,28 @@ fn declarators_of_many_shapes_are_named() {
         ("BEGIN(x)\n\nint f() {}", "- - f"),
         ("struct ALIGNED(8) s {\nint (*f)(void);\n};", "- - -"),
         ("#define M(a) { \\\n  if (a) {\nint f() { return '}'; }", "- - f"),
-        ("#if A\nint f(int a) {\n#else\nint f(void) {\n#endif\n}\nint x;", "- f f f f f -"),
+        (
+            "#if A\nint f(int a) {\n#else\nint f(void) {\n#endif\n}\nint x;",
+            "- f f f f f -",
+        ),
         ("#if 0\nit's {(\n#endif\nint f() {}", "- - - f"),
         (
             "extern \"C\" {\nnamespace n {\nclass c : b<g(1)> {\npublic:\n c() : x{1}, y(2) {\n}\n~c() {}",
             "- - - - c c ~c",
         ),
-        ("template <class T, IF(a > b), int N = 1>\nauto get(T t) -> decltype(f(t)) {}", "get get"),
+        (
+            "template <class T, IF(a > b), int N = 1>\nauto get(T t) -> decltype(f(t)) {}",
+            "get get",
+        ),
         ("template <> void put<char>(int) {}", "put"),
-        ("bool operator()(int a) const {}\nc &operator=(c) {}", "operator () operator ="),
-        ("auto l = [](int a) {\n};\nstd::function<int(int)> make() {}", "- - make"),
+        (
+            "bool operator()(int a) const {}\nc &operator=(c) {}",
+            "operator () operator =",
+        ),
+        (
+            "auto l = [](int a) {\n};\nstd::function<int(int)> make() {}",
+            "- - make",
+        ),
     ] {
         let owners = outline(&Vec::from_iter(text.lines()), true);
         let names = Vec::from_iter(owners.iter().map(|owner| owner.as_ref().map_or("-", |it| &it.name)));
@@ -135,18 +164,32 @@ fn declarators_of_many_shapes_are_named() {
 fn overloads_differ_where_the_source_is_at_hand() {
     let base = "struct a {\n  int get() {\n    return 1;\n  }\n};\nstruct b {\n  int get() {\n    return 2;\n  }\n};\n";
     let target = Target::new(&patch(base, 3, 1, &[]), |_| Some(base.into()));
-    assert_eq!([3, 8].map(|at| target.judge(&patch(base, at, 1, &["x"])).1.function), [Some(true), Some(false)]);
+    assert_eq!(
+        [3, 8].map(|at| target.judge(&patch(base, at, 1, &["x"])).1.function),
+        [Some(true), Some(false)]
+    );
 }
 
 #[test]
 fn only_golds_existing_code_is_the_target() {
     let to = |file: &str| format!("--- a/{file}\n+++ b/{file}\n@@ -1 +1 @@\n-a\n+b\n");
     let (first, second) = (patch(BASE, 6, 1, &[]), patch(BASE, 22, 1, &[]));
-    let gold =
-        [&first, &second, &to("lib.jq"), &to("NEWS.md"), "--- /dev/null\n+++ b/new.c\n@@ -0,0 +1 @@\n+a\n"].concat();
+    let gold = [
+        &first,
+        &second,
+        &to("lib.jq"),
+        &to("NEWS.md"),
+        "--- /dev/null\n+++ b/new.c\n@@ -0,0 +1 @@\n+a\n",
+    ]
+    .concat();
     let target = Target::new(&gold, |_| Some(BASE.into()));
     let stages = |patch: &str| {
-        let Localised { file, every_file, function, every_function } = target.judge(patch).1;
+        let Localised {
+            file,
+            every_file,
+            function,
+            every_function,
+        } = target.judge(patch).1;
         [file, every_file, function, every_function].map(|stage| u8::from(stage.unwrap()))
     };
     assert_eq!(stages(&to("NEWS.md")), [0, 0, 0, 0]);

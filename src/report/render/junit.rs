@@ -20,7 +20,10 @@ fn totals<'s>(samples: impl Iterator<Item = &'s Sample>) -> String {
     let samples = Vec::from_iter(samples);
     let [failures, errors] = [Some(false), None].map(|kind| samples.iter().filter(|it| it.resolved == kind).count());
     let seconds = samples.iter().fold(0.0, |sum, sample| sum + sample.seconds);
-    format!(r#"tests="{}" failures="{failures}" errors="{errors}" time="{seconds:.3}""#, samples.len())
+    format!(
+        r#"tests="{}" failures="{failures}" errors="{errors}" time="{seconds:.3}""#,
+        samples.len()
+    )
 }
 
 pub fn render(analysis: &Analysis) -> String {
@@ -38,7 +41,11 @@ fn suite(entry: &Entry) -> String {
     for samples in entry.candidates.chunk_by(|a, b| a.instance_id == b.instance_id) {
         for (sample, number) in samples.iter().zip(1..) {
             // CI follows a case by its name, which should not move with the other instances' candidates.
-            let number = if samples.len() > 1 { format!(" [{number}]") } else { String::new() };
+            let number = if samples.len() > 1 {
+                format!(" [{number}]")
+            } else {
+                String::new()
+            };
             let (name, seconds) = (escaped(&sample.instance_id), sample.seconds);
             text += &format!(r#"    <testcase classname="{suite}" name="{name}{number}" time="{seconds:.3}""#);
             text += &match sample.resolved {
@@ -52,7 +59,12 @@ fn suite(entry: &Entry) -> String {
 }
 
 fn complaint(element: &str, sample: &Sample) -> String {
-    let mut lines = Vec::from_iter([&sample.reason].into_iter().chain(&sample.failed_tests).map(|line| escaped(line)));
+    let mut lines = Vec::from_iter(
+        [&sample.reason]
+            .into_iter()
+            .chain(&sample.failed_tests)
+            .map(|line| escaped(line)),
+    );
     if sample.failed_count > sample.failed_tests.len() {
         lines.push(format!("and {} more", sample.failed_count - sample.failed_tests.len()));
     }

@@ -48,9 +48,10 @@ impl Format {
     pub fn is_start_of_own(self, start: &str) -> bool {
         match self {
             Self::Candidates | Self::Figures => start.starts_with("format,entry,"),
-            Self::Json => {
-                start.lines().nth(2).is_some_and(|line| line == format!("  \"kind\": \"{}\",", Analysis::KIND))
-            }
+            Self::Json => start
+                .lines()
+                .nth(2)
+                .is_some_and(|line| line == format!("  \"kind\": \"{}\",", Analysis::KIND)),
             Self::Html | Self::Markdown | Self::Junit => start.starts_with('<') && start.contains(Analysis::KIND),
         }
     }

@@ -26,11 +26,17 @@ impl Table {
         let mut rows = Vec::from_iter([heading].into_iter().chain(rows));
         let caption = match rows.len().saturating_sub(1 + MOST_ROWS) {
             0 => caption.to_owned(),
-            more => format!("{caption} {more} more rows are in --analysis.").trim().to_owned(),
+            more => format!("{caption} {more} more rows are in --analysis.")
+                .trim()
+                .to_owned(),
         };
         rows.truncate(1 + MOST_ROWS);
         rows.iter_mut().flatten().for_each(|cell| *cell = one_line(cell, 300));
-        (rows.len() > 1).then(|| Self { title: one_line(title, 100), rows, caption })
+        (rows.len() > 1).then(|| Self {
+            title: one_line(title, 100),
+            rows,
+            caption,
+        })
     }
 }
 
@@ -41,7 +47,14 @@ fn words<const N: usize>(words: [&str; N]) -> Vec<String> {
 /// Never 0 or 100 by rounding.
 fn points(share: f64) -> String {
     let points = 100.0 * share;
-    format!("{:.1}", if share > 0.0 && share < 1.0 { points.clamp(0.1, 99.9) } else { points })
+    format!(
+        "{:.1}",
+        if share > 0.0 && share < 1.0 {
+            points.clamp(0.1, 99.9)
+        } else {
+            points
+        }
+    )
 }
 
 pub fn percent(share: f64) -> String {
@@ -53,12 +66,24 @@ pub fn interval(estimate: &Estimate) -> String {
 }
 
 /// The count of candidates where it gives the rate; else how many instances the rate is a mean of.
-pub fn basis(Rate { estimate, hits, candidates }: &Rate) -> String {
-    if estimate.instances == *candidates { format!("{hits}/{candidates}") } else { format!("n={}", estimate.instances) }
+pub fn basis(
+    Rate {
+        estimate,
+        hits,
+        candidates,
+    }: &Rate,
+) -> String {
+    if estimate.instances == *candidates {
+        format!("{hits}/{candidates}")
+    } else {
+        format!("n={}", estimate.instances)
+    }
 }
 
 fn rate(rate: Option<&Rate>) -> String {
-    rate.map_or(NOTHING.into(), |rate| format!("{} ({})", percent(rate.estimate.value), basis(rate)))
+    rate.map_or(NOTHING.into(), |rate| {
+        format!("{} ({})", percent(rate.estimate.value), basis(rate))
+    })
 }
 
 fn dollars(amount: f64) -> String {
@@ -70,15 +95,28 @@ pub fn side_by_side(analysis: &Analysis) -> &[Entry] {
 }
 
 fn with_names(first: &str, entries: &[Entry]) -> Vec<String> {
-    [first].into_iter().chain(entries.iter().map(|entry| entry.name.as_str())).map(String::from).collect()
+    [first]
+        .into_iter()
+        .chain(entries.iter().map(|entry| entry.name.as_str()))
+        .map(String::from)
+        .collect()
 }
 
 /// In the order in which they are read.
 pub fn all(analysis: &Analysis) -> Vec<Table> {
-    [resolved, comparisons, pass_at, funnel, outcomes, costs, breakdowns, faults]
-        .into_iter()
-        .filter_map(|table| table(analysis))
-        .collect()
+    [
+        resolved,
+        comparisons,
+        pass_at,
+        funnel,
+        outcomes,
+        costs,
+        breakdowns,
+        faults,
+    ]
+    .into_iter()
+    .filter_map(|table| table(analysis))
+    .collect()
 }
 
 pub fn resolved(analysis: &Analysis) -> Option<Table> {
@@ -98,16 +136,36 @@ pub fn resolved(analysis: &Analysis) -> Option<Table> {
     };
     Table::new(
         "Resolved",
-        words(["model", "rate", "95% interval", "instances", "candidates", "our faults", "not submitted", "official"]),
+        words([
+            "model",
+            "rate",
+            "95% interval",
+            "instances",
+            "candidates",
+            "our faults",
+            "not submitted",
+            "official",
+        ]),
         analysis.entries.iter().map(row),
         "A rate is a mean over instances with a verdict. Official: each one's last candidate, out of all rows.",
     )
 }
 
 pub fn comparisons(analysis: &Analysis) -> Option<Table> {
-    let chance = |p: f64| if p < 0.0001 { "under 0.0001".into() } else { format!("{p:.4}") };
+    let chance = |p: f64| {
+        if p < 0.0001 {
+            "under 0.0001".into()
+        } else {
+            format!("{p:.4}")
+        }
+    };
     let row = |it: &Comparison| {
-        let Estimate { value, low, high, instances } = it.difference;
+        let Estimate {
+            value,
+            low,
+            high,
+            instances,
+        } = it.difference;
         let test = match it.test {
             Test::McnemarExact => "McNemar",
             Test::PermutationExact => "permutation",
@@ -128,7 +186,18 @@ pub fn comparisons(analysis: &Analysis) -> Option<Table> {
     };
     Table::new(
         "Paired comparisons",
-        words(["model", "against", "instances", "points", "95% interval", "better", "worse", "p", "p (Holm)", "test"]),
+        words([
+            "model",
+            "against",
+            "instances",
+            "points",
+            "95% interval",
+            "better",
+            "worse",
+            "p",
+            "p (Holm)",
+            "test",
+        ]),
         analysis.comparisons.iter().map(row),
         "On the instances that both have a verdict for.",
     )
@@ -136,7 +205,11 @@ pub fn comparisons(analysis: &Analysis) -> Option<Table> {
 
 /// Empty where pass@1, the resolved rate, is all that there is.
 pub fn ks(analysis: &Analysis) -> BTreeSet<usize> {
-    let ks = BTreeSet::from_iter(side_by_side(analysis).iter().flat_map(|entry| entry.figures.pass_at.keys().copied()));
+    let ks = BTreeSet::from_iter(
+        side_by_side(analysis)
+            .iter()
+            .flat_map(|entry| entry.figures.pass_at.keys().copied()),
+    );
     if ks.iter().eq(&[1]) { BTreeSet::new() } else { ks }
 }
 
@@ -147,10 +220,17 @@ fn pass_at(analysis: &Analysis) -> Option<Table> {
     let entries = side_by_side(analysis);
     let row = |k: usize| {
         let show = |it: &Estimate| format!("{} ({}, n={})", percent(it.value), interval(it), it.instances);
-        let cells = entries.iter().map(|entry| entry.figures.pass_at.get(&k).map_or(NOTHING.into(), show));
+        let cells = entries
+            .iter()
+            .map(|entry| entry.figures.pass_at.get(&k).map_or(NOTHING.into(), show));
         [format!("pass@{k}")].into_iter().chain(cells).collect()
     };
-    Table::new("pass@k", with_names("k", entries), ks(analysis).into_iter().map(row), PASS_AT_CAPTION)
+    Table::new(
+        "pass@k",
+        with_names("k", entries),
+        ks(analysis).into_iter().map(row),
+        PASS_AT_CAPTION,
+    )
 }
 
 pub fn funnel_caption(analysis: &Analysis) -> String {
@@ -164,7 +244,9 @@ pub fn funnel_caption(analysis: &Analysis) -> String {
 fn funnel(analysis: &Analysis) -> Option<Table> {
     let entries = side_by_side(analysis);
     let rows = STAGES.iter().map(|stage| {
-        let cells = entries.iter().map(|entry| rate(entry.figures.funnel[stage.key].as_ref()));
+        let cells = entries
+            .iter()
+            .map(|entry| rate(entry.figures.funnel[stage.key].as_ref()));
         [stage.title.into()].into_iter().chain(cells).collect()
     });
     Table::new("Funnel", with_names("stage", entries), rows, &funnel_caption(analysis))
@@ -174,7 +256,9 @@ fn outcomes(analysis: &Analysis) -> Option<Table> {
     let entries = side_by_side(analysis);
     let seen = BTreeSet::from_iter(entries.iter().flat_map(|entry| entry.figures.outcomes.keys()));
     let rows = seen.into_iter().map(|outcome| {
-        let cells = entries.iter().map(|entry| entry.figures.outcomes.get(outcome).unwrap_or(&0).to_string());
+        let cells = entries
+            .iter()
+            .map(|entry| entry.figures.outcomes.get(outcome).unwrap_or(&0).to_string());
         [outcome.to_string()].into_iter().chain(cells).collect()
     });
     Table::new("Outcomes", with_names("candidates", entries), rows, "")
@@ -201,9 +285,17 @@ fn breakdowns(analysis: &Analysis) -> Option<Table> {
     let table = |Breakdown { title, groups, .. }: &Breakdown| {
         let rows = groups.iter().enumerate().map(|(at, group)| {
             let cells = entries.iter().map(|entry| rate(group.resolved.get(&entry.name)));
-            words([if at == 0 { title } else { "" }, &group.name]).into_iter().chain(cells).collect()
+            words([if at == 0 { title } else { "" }, &group.name])
+                .into_iter()
+                .chain(cells)
+                .collect()
         });
-        Table::new("Resolved, broken down", [words(["by"]), with_names("group", entries)].concat(), rows, "")
+        Table::new(
+            "Resolved, broken down",
+            [words(["by"]), with_names("group", entries)].concat(),
+            rows,
+            "",
+        )
     };
     analysis.breakdowns.iter().filter_map(table).reduce(|mut all, next| {
         all.rows.extend(next.rows.into_iter().skip(1));
@@ -217,11 +309,20 @@ fn breakdowns(analysis: &Analysis) -> Option<Table> {
 pub fn faults(analysis: &Analysis) -> Option<Table> {
     let mut counts = BTreeMap::<_, usize>::new();
     for (entry, sample) in analysis.candidates().filter(|(_, sample)| sample.resolved.is_none()) {
-        *counts.entry([&entry.name, &sample.instance_id, &sample.reason]).or_default() += 1;
+        *counts
+            .entry([&entry.name, &sample.instance_id, &sample.reason])
+            .or_default() += 1;
     }
-    let rows = counts.into_iter().map(|([name, id, reason], count)| words([name, id, &count.to_string(), reason]));
+    let rows = counts
+        .into_iter()
+        .map(|([name, id, reason], count)| words([name, id, &count.to_string(), reason]));
     let caption = "These have no verdict and are in no rate. Grade them again.";
-    Table::new("Faults of ours", words(["model", "instance", "candidates", "reason"]), rows, caption)
+    Table::new(
+        "Faults of ours",
+        words(["model", "instance", "candidates", "reason"]),
+        rows,
+        caption,
+    )
 }
 
 #[cfg(test)]

@@ -8,7 +8,9 @@ use crate::report::analysis::{Analysis, FORMAT};
 pub fn terminal(analysis: &Analysis) -> String {
     let show = |Table { title, rows, caption }: &Table| {
         let lines = aligned(rows) + caption;
-        lines.lines().fold(format!("{title}\n"), |text, line| format!("{text}  {line}\n"))
+        lines
+            .lines()
+            .fold(format!("{title}\n"), |text, line| format!("{text}  {line}\n"))
     };
     Vec::from_iter(tables::all(analysis).iter().map(show)).join("\n")
 }
@@ -19,8 +21,11 @@ pub fn markdown(analysis: &Analysis) -> String {
         text += &format!("\n> {}.\n", escaped(&one_line(note, 1000)));
     }
     for Table { title, rows, caption } in tables::all(analysis) {
-        let line =
-            |row: &Vec<String>| row.iter().fold("|".to_owned(), |line, cell| line + " " + &escaped(cell) + " |") + "\n";
+        let line = |row: &Vec<String>| {
+            row.iter()
+                .fold("|".to_owned(), |line, cell| line + " " + &escaped(cell) + " |")
+                + "\n"
+        };
         let rule = "|---".repeat(rows[0].len());
         text += &format!("\n## {}\n\n{}{rule}|\n", escaped(&title), line(&rows[0]));
         text.extend(rows[1..].iter().map(line));

@@ -46,13 +46,21 @@ struct Entry {
 }
 
 fn files() -> Vec<PathBuf> {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let variable = |name| {
+        std::env::var_os(name)
+            .filter(|value| !value.is_empty())
+            .map(PathBuf::from)
+    };
     if let Some(only) = variable("REGISTRY_AUTH_FILE") {
         return vec![only];
     }
     let docker = variable("DOCKER_CONFIG").or_else(|| Some(variable("HOME")?.join(".docker")));
     let podman = variable("XDG_RUNTIME_DIR").map(|folder| folder.join("containers/auth.json"));
-    docker.map(|folder| folder.join("config.json")).into_iter().chain(podman).collect()
+    docker
+        .map(|folder| folder.join("config.json"))
+        .into_iter()
+        .chain(podman)
+        .collect()
 }
 
 /// The login for a repository, and the file that led to it.
@@ -76,36 +84,60 @@ fn find_in(file: &Path, text: &str, registry: &str, repository: &str) -> Result<
             )
         })?;
     let wanted = format!("{registry}/{repository}/");
-    let helper = best(settings.cred_helpers, &wanted).map(|(_, helper)| helper).or(settings.creds_store);
-    let helped = helper.filter(|helper| !helper.is_empty()).and_then(|helper| ask_helper(&helper, registry));
-    let Some((key, entry)) = helped.map(|it| (registry.to_owned(), it)).or_else(|| best(settings.auths, &wanted))
+    let helper = best(settings.cred_helpers, &wanted)
+        .map(|(_, helper)| helper)
+        .or(settings.creds_store);
+    let helped = helper
+        .filter(|helper| !helper.is_empty())
+        .and_then(|helper| ask_helper(&helper, registry));
+    let Some((key, entry)) = helped
+        .map(|it| (registry.to_owned(), it))
+        .or_else(|| best(settings.auths, &wanted))
     else {
         return Ok(None);
     };
     entry.login().map_err(|()| {
         let line = text::line_at(text, text.find(&format!("\"{key}\"")).unwrap_or(0));
-        bad_input!("{}:{line}: `auth` of {key} is not USER:PASSWORD in base64; log in again", file.display())
+        bad_input!(
+            "{}:{line}: `auth` of {key} is not USER:PASSWORD in base64; log in again",
+            file.display()
+        )
     })
 }
 
 /// The entry whose key is the longest start of `wanted`. A key is a host, a host with a namespace, or a URL.
 fn best<T>(entries: Option<BTreeMap<String, T>>, wanted: &str) -> Option<(String, T)> {
     let scope = |key: &str| {
-        let (is_url, rest) = key.trim().split_once("://").map_or((false, key.trim()), |(_, rest)| (true, rest));
+        let (is_url, rest) = key
+            .trim()
+            .split_once("://")
+            .map_or((false, key.trim()), |(_, rest)| (true, rest));
         let (host, path) = rest.split_once('/').unwrap_or((rest, ""));
         let scope = format!("{}/{}", canonical_registry(host), if is_url { "" } else { path });
         format!("{}/", scope.trim_end_matches('/'))
     };
-    entries?.into_iter().filter(|(key, _)| wanted.starts_with(&scope(key))).max_by_key(|(key, _)| scope(key).len())
+    entries?
+        .into_iter()
+        .filter(|(key, _)| wanted.starts_with(&scope(key)))
+        .max_by_key(|(key, _)| scope(key).len())
 }
 
 /// A helper that is missing or has no login leaves a public image to be had without one.
 fn ask_helper(helper: &str, registry: &str) -> Option<Entry> {
     let program = format!("docker-credential-{}", helper.replace('/', "_"));
-    let started =
-        Command::new(&program).arg("get").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
-    let mut child = started.inspect_err(|error| notice::say_once(format!("cannot run {program}: {error}"))).ok()?;
-    let _ = child.stdin.take()?.write_all(if registry == HUB { HUB_KEY } else { registry }.as_bytes());
+    let started = Command::new(&program)
+        .arg("get")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn();
+    let mut child = started
+        .inspect_err(|error| notice::say_once(format!("cannot run {program}: {error}")))
+        .ok()?;
+    let _ = child
+        .stdin
+        .take()?
+        .write_all(if registry == HUB { HUB_KEY } else { registry }.as_bytes());
     let output = child.wait_with_output().ok().filter(|output| output.status.success())?;
     serde_json::from_slice(&output.stdout).ok()
 }
@@ -114,19 +146,26 @@ impl Entry {
     fn login(self) -> Result<Option<Login>, ()> {
         let given = |field: Option<String>| field.filter(|value| !value.trim().is_empty());
         let basic = |pair: &[u8]| Login::Basic(format!("Basic {}", STANDARD.encode(pair)));
-        Ok(match (given(self.identitytoken), given(self.auth), given(self.username), given(self.password)) {
-            (Some(token), ..) => Some(Login::IdentityToken(token)),
-            (_, Some(auth), ..) => {
-                let digits: String = auth.split_whitespace().collect();
-                let pair = STANDARD_NO_PAD.decode(digits.trim_end_matches('=')).map_err(drop)?;
-                // `echo user:password | base64` leaves a newline.
-                let pair = pair.strip_suffix(b"\n").unwrap_or(&pair);
-                Some(pair.contains(&b':').then(|| basic(pair)).ok_or(())?)
-            }
-            (.., Some(user), Some(token)) if user == TOKEN_USER => Some(Login::IdentityToken(token)),
-            (.., Some(user), Some(password)) => Some(basic(format!("{user}:{password}").as_bytes())),
-            _ => None,
-        })
+        Ok(
+            match (
+                given(self.identitytoken),
+                given(self.auth),
+                given(self.username),
+                given(self.password),
+            ) {
+                (Some(token), ..) => Some(Login::IdentityToken(token)),
+                (_, Some(auth), ..) => {
+                    let digits: String = auth.split_whitespace().collect();
+                    let pair = STANDARD_NO_PAD.decode(digits.trim_end_matches('=')).map_err(drop)?;
+                    // `echo user:password | base64` leaves a newline.
+                    let pair = pair.strip_suffix(b"\n").unwrap_or(&pair);
+                    Some(pair.contains(&b':').then(|| basic(pair)).ok_or(())?)
+                }
+                (.., Some(user), Some(token)) if user == TOKEN_USER => Some(Login::IdentityToken(token)),
+                (.., Some(user), Some(password)) => Some(basic(format!("{user}:{password}").as_bytes())),
+                _ => None,
+            },
+        )
     }
 }
 
@@ -153,7 +192,10 @@ mod tests {
             ("a.test:50", "x", None),
             ("a.test.other", "x", None),
         ] {
-            assert_eq!(login(&text, registry, repository).unwrap(), key.map(|key| Login::IdentityToken(key.into())));
+            assert_eq!(
+                login(&text, registry, repository).unwrap(),
+                key.map(|key| Login::IdentityToken(key.into()))
+            );
         }
     }
 

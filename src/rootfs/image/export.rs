@@ -29,7 +29,13 @@ pub struct Export {
 }
 
 fn descriptor(kind: &str, digest: Digest, size: u64) -> Descriptor {
-    Descriptor { media_type: format!("{MEDIA_TYPE}.{kind}"), digest, size, platform: None, annotations: None }
+    Descriptor {
+        media_type: format!("{MEDIA_TYPE}.{kind}"),
+        digest,
+        size,
+        platform: None,
+        annotations: None,
+    }
 }
 
 fn path_of(blob: &Descriptor) -> String {
@@ -49,16 +55,27 @@ fn compress(store: &Store, layer: Digest) -> Result<(Descriptor, File)> {
         }
         Ok(())
     })?;
-    let (file, digest) = encoder.finish()?.into_inner().map_err(io::IntoInnerError::into_error)?.finish();
+    let (file, digest) = encoder
+        .finish()?
+        .into_inner()
+        .map_err(io::IntoInnerError::into_error)?
+        .finish();
     Ok((descriptor("layer.v1.tar+gzip", digest, file.metadata()?.len()), file))
 }
 
 fn config(built: &Built) -> Value {
     let variables: Vec<String> = match built.is_image() {
-        true => built.environment().iter().map(|(name, value)| format!("{name}={value}")).collect(),
+        true => built
+            .environment()
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect(),
         false => {
             let usual = built.command([""], "/").environment;
-            usual.iter().map(|(name, value)| format!("{}={}", name.display(), value.display())).collect()
+            usual
+                .iter()
+                .map(|(name, value)| format!("{}={}", name.display(), value.display()))
+                .collect()
         }
     };
     let created = std::time::UNIX_EPOCH + std::time::Duration::from_secs(FIXED_MTIME);
@@ -85,7 +102,10 @@ impl Export {
         checkout: Option<(&[Digest], &std::path::Path)>,
         name: &Reference,
     ) -> Result<Self> {
-        let built = Built([&built.0[..], checkout.map_or(&[], |(layers, _)| layers)].concat(), built.1.clone());
+        let built = Built(
+            [&built.0[..], checkout.map_or(&[], |(layers, _)| layers)].concat(),
+            built.1.clone(),
+        );
         let layers = parallel::try_map(&built.0, host::cores().min(8), |&layer| compress(store, layer))?;
         let mut config = config(&built);
         if let Some((_, directory)) = checkout {
@@ -98,21 +118,32 @@ impl Export {
             documents.push((path_of(&blob), bytes));
             blob
         };
-        let (config, blobs) = (add_blob("config.v1+json", config), Vec::from_iter(layers.iter().map(|(blob, _)| blob)));
+        let (config, blobs) = (
+            add_blob("config.v1+json", config),
+            Vec::from_iter(layers.iter().map(|(blob, _)| blob)),
+        );
         let kind = format!("{MEDIA_TYPE}.manifest.v1+json");
         let manifest = json!({ "schemaVersion": 2, "mediaType": kind, "config": config, "layers": blobs });
         let tag = matches!(name.version, Version::Tag(_)).then(|| name.in_full());
-        let names =
-            tag.iter().flat_map(|tag| [NAME_ANNOTATION, FULL_NAME_ANNOTATION].map(|key| (key.into(), tag.clone())));
+        let names = tag
+            .iter()
+            .flat_map(|tag| [NAME_ANNOTATION, FULL_NAME_ANNOTATION].map(|key| (key.into(), tag.clone())));
         let manifest = Descriptor {
-            platform: Some(Platform { architecture: ARCHITECTURE.into(), os: OS.into(), variant: None }),
+            platform: Some(Platform {
+                architecture: ARCHITECTURE.into(),
+                os: OS.into(),
+                variant: None,
+            }),
             annotations: Some(names.collect()),
             ..add_blob("manifest.v1+json", manifest)
         };
         let kind = format!("{MEDIA_TYPE}.index.v1+json");
         let paths = Vec::from_iter(blobs.into_iter().map(path_of));
         let tops = [
-            ("index.json", json!({ "schemaVersion": 2, "mediaType": kind, "manifests": [manifest] })),
+            (
+                "index.json",
+                json!({ "schemaVersion": 2, "mediaType": kind, "manifests": [manifest] }),
+            ),
             (
                 "manifest.json",
                 json!([{ "Config": path_of(&config), "RepoTags": Vec::from_iter(tag), "Layers": paths }]),
@@ -120,7 +151,11 @@ impl Export {
             ("oci-layout", json!({ "imageLayoutVersion": "1.0.0" })),
         ];
         documents.extend(tops.map(|(name, value)| (name.to_owned(), value.to_string().into_bytes())));
-        Ok(Self { layers, documents, digest: manifest.digest })
+        Ok(Self {
+            layers,
+            documents,
+            digest: manifest.digest,
+        })
     }
 
     pub fn write(&self, out: &mut dyn Write) -> Result<()> {
@@ -132,10 +167,18 @@ impl Export {
             cancel::check()?;
             let mut file: &File = file;
             file.rewind()?;
-            tar.append_data(&mut tree::header(EntryType::Regular, 0o644, blob.size), path_of(blob), file)?;
+            tar.append_data(
+                &mut tree::header(EntryType::Regular, 0o644, blob.size),
+                path_of(blob),
+                file,
+            )?;
         }
         for (name, bytes) in &self.documents {
-            tar.append_data(&mut tree::header(EntryType::Regular, 0o644, bytes.len() as u64), name, &bytes[..])?;
+            tar.append_data(
+                &mut tree::header(EntryType::Regular, 0o644, bytes.len() as u64),
+                name,
+                &bytes[..],
+            )?;
         }
         Ok(tar.finish()?)
     }

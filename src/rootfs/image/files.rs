@@ -17,7 +17,10 @@ const MOST_LINKS: usize = 8;
 
 pub enum Files {
     Folder(PathBuf),
-    Archive { whole: Slice, members: HashMap<PathBuf, Member> },
+    Archive {
+        whole: Slice,
+        members: HashMap<PathBuf, Member>,
+    },
 }
 
 pub enum Member {
@@ -45,7 +48,11 @@ impl Read for Slice {
 
 impl Slice {
     pub fn of(file: File) -> io::Result<Self> {
-        Ok(Self { size: file.metadata()?.len(), file: Arc::new(file), offset: 0 })
+        Ok(Self {
+            size: file.metadata()?.len(),
+            file: Arc::new(file),
+            offset: 0,
+        })
     }
 
     /// All of a file. What comes through a pipe is first copied to scratch.
@@ -84,7 +91,11 @@ impl Files {
         let (whole, mut start) = (Slice::open(path, store)?, Vec::new());
         whole.clone().take(8).read_to_end(&mut start)?;
         let plain = match tree::is_compressed(&start) {
-            true => Slice::copy_of(tree::decompressed(whole.clone())?, Allowance::for_packed(whole.size)?, store)?,
+            true => Slice::copy_of(
+                tree::decompressed(whole.clone())?,
+                Allowance::for_packed(whole.size)?,
+                store,
+            )?,
             false => whole.clone(),
         };
         let members = Self::list(&plain).context("it is not a whole tar archive")?;
@@ -99,15 +110,26 @@ impl Files {
             let (name, offset, size) = (tidied(&entry.path()?), entry.raw_file_position(), entry.size());
             let member = match (entry.header().entry_type(), entry.link_name()?) {
                 (EntryType::Regular, _) => {
-                    ensure!(offset.saturating_add(size) <= plain.size, "{} is truncated", name.display());
-                    Member::File(Slice { file: plain.file.clone(), offset, size })
+                    ensure!(
+                        offset.saturating_add(size) <= plain.size,
+                        "{} is truncated",
+                        name.display()
+                    );
+                    Member::File(Slice {
+                        file: plain.file.clone(),
+                        offset,
+                        size,
+                    })
                 }
                 (EntryType::Symlink, Some(target)) => Member::Link(tidied(&name.with_file_name("").join(target))),
                 (EntryType::Link, Some(target)) => Member::Link(tidied(&target)),
                 _ => continue,
             };
             members.insert(name, member);
-            ensure!(members.len() as u64 <= tree::MOST_ENTRIES, "it has more than 2,000,000 entries");
+            ensure!(
+                members.len() as u64 <= tree::MOST_ENTRIES,
+                "it has more than 2,000,000 entries"
+            );
         }
         Ok(members)
     }

@@ -35,7 +35,10 @@ fn steps(layers: &[Layer], directory: Option<&Path>) -> Vec<Step> {
     let ranges = (0..apart).map(|at| at..if at + 1 == apart { count } else { at + 1 });
     let mut key = Digest::of_json(&("image layer", REVISION));
     let step = |range: Range<usize>| {
-        let ids: Vec<_> = layers[range.clone()].iter().map(|layer| (layer.id, layer.is_bare)).collect();
+        let ids: Vec<_> = layers[range.clone()]
+            .iter()
+            .map(|layer| (layer.id, layer.is_bare))
+            .collect();
         key = Digest::of_json(&(key, ids, range.is_empty().then_some((HOSTS, directory))));
         Step { key, layers: range }
     };
@@ -45,12 +48,25 @@ fn steps(layers: &[Layer], directory: Option<&Path>) -> Vec<Step> {
 /// Stores what is missing of the image, whose working directory is `directory`. Returns its layers, lowest first.
 pub fn store(store: &Store, name: &str, parts: &Parts, directory: Option<&Path>) -> Result<Vec<Digest>> {
     let steps = steps(&parts.layers, directory);
-    let missing = || steps.iter().filter(|step| store.find_layer(Kind::Rootfs, step.key).is_none());
-    let maker = Maker { store, name, parts, directory };
+    let missing = || {
+        steps
+            .iter()
+            .filter(|step| store.find_layer(Kind::Rootfs, step.key).is_none())
+    };
+    let maker = Maker {
+        store,
+        name,
+        parts,
+        directory,
+    };
     // The blobs are all downloaded first, and each goes as its layer is stored.
     let sizes = Vec::from_iter(maker.blobs(&Vec::from_iter(missing())).iter().map(|blob| blob.size));
     let size = sizes.iter().fold(0, |sum: u64, &size| sum.saturating_add(size));
-    ensure!(size <= tree::MOST_BYTES, "it is over {}, the limit for an image", show_size(tree::MOST_BYTES));
+    ensure!(
+        size <= tree::MOST_BYTES,
+        "it is over {}, the limit for an image",
+        show_size(tree::MOST_BYTES)
+    );
     let _room = store.reserve(size + sizes.iter().max().unwrap_or(&0))?;
     loop {
         // Images with a base in common wait for each other, rather than each download it.
@@ -94,11 +110,15 @@ impl Maker<'_> {
                 known = stored.len() + 1;
                 for at in step.layers.clone() {
                     let which = || format!("layer {} of {}", at + 1, self.parts.layers.len());
-                    self.play(&self.parts.layers[at], &mut stack, &mut downloads).with_context(which)?;
+                    self.play(&self.parts.layers[at], &mut stack, &mut downloads)
+                        .with_context(which)?;
                 }
                 if step.layers.is_empty() {
                     stack.provide_file(Path::new("etc/hosts"), HOSTS)?;
-                    self.directory.map(|path| stack.provide_directory(path)).transpose().context("its WorkingDir")?;
+                    self.directory
+                        .map(|path| stack.provide_directory(path))
+                        .transpose()
+                        .context("its WorkingDir")?;
                 }
                 self.finish(&mut stack, &stored, out)
             })?;
@@ -111,7 +131,9 @@ impl Maker<'_> {
     /// Those that must be downloaded for these steps, each once.
     fn blobs(&self, missing: &[&Step]) -> Vec<&Descriptor> {
         let layers = missing.iter().flat_map(|step| &self.parts.layers[step.layers.clone()]);
-        let remote = layers.filter(|layer| layer.file.is_none()).filter_map(|layer| layer.blob.as_ref());
+        let remote = layers
+            .filter(|layer| layer.file.is_none())
+            .filter_map(|layer| layer.blob.as_ref());
         let blobs: BTreeMap<Digest, &Descriptor> = remote.map(|blob| (blob.digest, blob)).collect();
         blobs.into_values().collect()
     }
@@ -129,11 +151,17 @@ impl Maker<'_> {
             ));
         }
         let fetch = |blob: &&Descriptor| Ok((blob.digest, self.download_one(blob)?));
-        Ok(parallel::try_map(&blobs, DOWNLOADS_AT_ONCE, fetch)?.into_iter().collect())
+        Ok(parallel::try_map(&blobs, DOWNLOADS_AT_ONCE, fetch)?
+            .into_iter()
+            .collect())
     }
 
     fn download_one(&self, blob: &Descriptor) -> Result<Partial> {
-        let (registry, _) = self.parts.registry.as_ref().expect("a layer without a file is a registry's");
+        let (registry, _) = self
+            .parts
+            .registry
+            .as_ref()
+            .expect("a layer without a file is a registry's");
         let partial = self.store.partial(blob.digest)?;
         registry.download(blob, partial.path()).map(|()| partial)
     }
@@ -141,12 +169,14 @@ impl Maker<'_> {
     fn play(&self, layer: &Layer, stack: &mut Stack, downloads: &mut BTreeMap<Digest, Partial>) -> Result<()> {
         let file = match (&layer.file, &layer.blob) {
             (Some(file), None) => file.clone(),
-            (Some(file), Some(blob)) => {
-                blob.check(file.size, Digest::of_reader(file.clone())?).map(|()| file.clone())?
-            }
+            (Some(file), Some(blob)) => blob
+                .check(file.size, Digest::of_reader(file.clone())?)
+                .map(|()| file.clone())?,
             (None, blob) => {
                 let blob = blob.as_ref().expect("a registry describes its layers");
-                let partial = downloads.remove(&blob.digest).map_or_else(|| self.download_one(blob), Ok)?;
+                let partial = downloads
+                    .remove(&blob.digest)
+                    .map_or_else(|| self.download_one(blob), Ok)?;
                 let file = Slice::of(fs_err::File::open(partial.path())?.into_file())?;
                 // It stays readable while it is open, and one that is refused leaves nothing behind.
                 partial.discard();
@@ -160,7 +190,11 @@ impl Maker<'_> {
         if layer.is_bare {
             ensure!(has_end_mark, "the tar archive is truncated: it has no end mark");
         } else {
-            ensure!(digest == layer.id, "it has the wrong digest: it unpacks to {digest}, and not to {}", layer.id);
+            ensure!(
+                digest == layer.id,
+                "it has the wrong digest: it unpacks to {digest}, and not to {}",
+                layer.id
+            );
         }
         Ok(())
     }
@@ -174,6 +208,8 @@ impl Maker<'_> {
                 io::ErrorKind::Other.into()
             })
         };
-        stack.finish_layer(&read_below, out).map_err(|error| failure.take().unwrap_or(error.into()))
+        stack
+            .finish_layer(&read_below, out)
+            .map_err(|error| failure.take().unwrap_or(error.into()))
     }
 }

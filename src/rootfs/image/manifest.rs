@@ -83,15 +83,33 @@ pub fn parse<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T> {
 
 impl Descriptor {
     pub fn check(&self, size: u64, digest: Digest) -> Result<()> {
-        ensure!(size >= self.size, "blob {} is truncated: it has {size} of {} bytes", self.digest, self.size);
-        ensure!(digest == self.digest, "blob {} has the wrong digest: its content is {digest}", self.digest);
-        ensure!(size == self.size, "blob {} has {size} bytes, and not the {} declared", self.digest, self.size);
+        ensure!(
+            size >= self.size,
+            "blob {} is truncated: it has {size} of {} bytes",
+            self.digest,
+            self.size
+        );
+        ensure!(
+            digest == self.digest,
+            "blob {} has the wrong digest: its content is {digest}",
+            self.digest
+        );
+        ensure!(
+            size == self.size,
+            "blob {} has {size} bytes, and not the {} declared",
+            self.digest,
+            self.size
+        );
         Ok(())
     }
 
     /// The bytes that `read` gets, given a limit, if they are the ones described.
     pub fn document(&self, read: impl FnOnce(u64) -> Result<Vec<u8>>) -> Result<Vec<u8>> {
-        ensure!(self.size <= LARGEST_DOCUMENT, "{} is over 8M, the limit for an image's JSON", self.digest);
+        ensure!(
+            self.size <= LARGEST_DOCUMENT,
+            "{} is over 8M, the limit for an image's JSON",
+            self.digest
+        );
         let bytes = read(LARGEST_DOCUMENT)?;
         self.check(bytes.len() as u64, Digest::of(&bytes)).map(|()| bytes)
     }
@@ -113,14 +131,22 @@ impl Platform {
 
 /// The entry of an index for this machine. Of several, the one that asks least of the processor.
 pub fn for_this_platform(entries: &[Descriptor]) -> Result<&Descriptor> {
-    let fitting = entries.iter().filter(|entry| entry.platform.as_ref().is_none_or(Platform::runs_here));
+    let fitting = entries
+        .iter()
+        .filter(|entry| entry.platform.as_ref().is_none_or(Platform::runs_here));
     let demands = |entry: &&Descriptor| match &entry.platform {
         Some(platform) => (false, platform.variant.clone().filter(|variant| variant != "v1")),
         None => (true, None),
     };
     fitting.min_by_key(demands).with_context(|| {
-        let others: Vec<String> = entries.iter().filter_map(|entry| Some(entry.platform.as_ref()?.name())).collect();
-        format!("it has no image for {OS}/{ARCHITECTURE}, only for: {}", one_line(&others.join(", "), 200))
+        let others: Vec<String> = entries
+            .iter()
+            .filter_map(|entry| Some(entry.platform.as_ref()?.name()))
+            .collect();
+        format!(
+            "it has no image for {OS}/{ARCHITECTURE}, only for: {}",
+            one_line(&others.join(", "), 200)
+        )
     })
 }
 
@@ -129,20 +155,39 @@ impl Manifest {
     pub fn find(mut bytes: Vec<u8>, read: impl Fn(&Descriptor, u64) -> Result<Vec<u8>>) -> Result<Self> {
         for _ in 0..=DEEPEST_INDEX {
             match parse("its manifest", &bytes)? {
-                Document { schema_version: Some(1), .. } => {
+                Document {
+                    schema_version: Some(1),
+                    ..
+                } => {
                     bail!("its manifest has Docker's retired schema 1; convert it with `skopeo copy --format oci`")
                 }
-                Document { manifests: Some(entries), config: None, .. } => {
+                Document {
+                    manifests: Some(entries),
+                    config: None,
+                    ..
+                } => {
                     let entry = for_this_platform(&entries)?;
                     bytes = entry.document(|limit| read(entry, limit))?;
                 }
-                Document { manifests: None, config: Some(config), layers, .. } => {
+                Document {
+                    manifests: None,
+                    config: Some(config),
+                    layers,
+                    ..
+                } => {
                     let layers = layers.unwrap_or_default();
                     let is_tar = |kind: &str| kind.is_empty() || kind.contains(".tar") && !kind.contains("encrypted");
                     if let Some(other) = layers.iter().find(|layer| !is_tar(&layer.media_type)) {
-                        bail!("it is not a plain image: a layer is {}", one_line(&other.media_type, 100));
+                        bail!(
+                            "it is not a plain image: a layer is {}",
+                            one_line(&other.media_type, 100)
+                        );
                     }
-                    return Ok(Self { digest: Digest::of(&bytes), config, layers });
+                    return Ok(Self {
+                        digest: Digest::of(&bytes),
+                        config,
+                        layers,
+                    });
                 }
                 _ => bail!("its manifest is neither an image's nor an index"),
             }
@@ -155,7 +200,11 @@ impl Config {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let config: Self = parse("its configuration", bytes)?;
         let platform = &config.platform;
-        ensure!(platform.runs_here(), "it is for {}, and only {OS}/{ARCHITECTURE} runs here", platform.name());
+        ensure!(
+            platform.runs_here(),
+            "it is for {}, and only {OS}/{ARCHITECTURE} runs here",
+            platform.name()
+        );
         Ok(config)
     }
 }

@@ -58,11 +58,19 @@ pub(super) fn is_known(name: &Reference) -> bool {
 impl Settings {
     fn of(process: &manifest::Process) -> Result<Self> {
         let pairs = process.env.iter().flatten().filter_map(|pair| pair.split_once('='));
-        let environment: Vec<(String, String)> =
-            pairs.filter(|(name, _)| !name.is_empty()).map(|(name, value)| (name.into(), value.into())).collect();
-        ensure!(!process.env.iter().flatten().any(|pair| pair.contains('\0')), "its Env holds a zero byte");
+        let environment: Vec<(String, String)> = pairs
+            .filter(|(name, _)| !name.is_empty())
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect();
+        ensure!(
+            !process.env.iter().flatten().any(|pair| pair.contains('\0')),
+            "its Env holds a zero byte"
+        );
         let directory = process.working_dir.as_deref().filter(|path| !path.is_empty());
-        Ok(Self { environment, directory: directory.map(|path| Path::new("/").join(path)) })
+        Ok(Self {
+            environment,
+            directory: directory.map(|path| Path::new("/").join(path)),
+        })
     }
 }
 
@@ -73,7 +81,11 @@ impl Image {
 
     /// By name.
     pub fn all(store: &Store) -> Result<Vec<Self>> {
-        let mut images = store.references(Kind::Image).into_iter().map(Self::read).collect::<Result<Vec<_>>>()?;
+        let mut images = store
+            .references(Kind::Image)
+            .into_iter()
+            .map(Self::read)
+            .collect::<Result<Vec<_>>>()?;
         images.sort_by_cached_key(|image| image.name.to_string());
         Ok(images)
     }
@@ -113,7 +125,11 @@ impl Image {
     }
 
     pub(super) fn into_kept(self) -> Self {
-        Self { format: FORMAT, kept: true, ..self }
+        Self {
+            format: FORMAT,
+            kept: true,
+            ..self
+        }
     }
 
     fn save(&self, store: &Store) -> Result<()> {
@@ -129,12 +145,27 @@ impl Image {
         let parts = source.open(store)?;
         let settings = Settings::of(&parts.process)?;
         let layers = layers::store(store, &name.to_string(), &parts, settings.directory.as_deref())?;
-        let user = parts.process.user.as_deref().and_then(|user| user.split(':').next()).unwrap_or_default();
+        let user = parts
+            .process
+            .user
+            .as_deref()
+            .and_then(|user| user.split(':').next())
+            .unwrap_or_default();
         if !["", "0", "root"].contains(&user) {
-            notice::say(format!("{name} asks for the user {}; a sandbox has only root", text::one_line(user, 40)));
+            notice::say(format!(
+                "{name} asks for the user {}; a sandbox has only root",
+                text::one_line(user, 40)
+            ));
         }
         let origin = parts.registry.map(|(_, pinned)| pinned);
-        Ok(Self { format: FORMAT, name: name.clone(), origin, kept, layers, settings })
+        Ok(Self {
+            format: FORMAT,
+            name: name.clone(),
+            origin,
+            kept,
+            layers,
+            settings,
+        })
     }
 }
 
@@ -161,7 +192,11 @@ impl Builder<'_> {
     /// Stores an image under `name`, in place of any other, to be kept like a download.
     pub fn import(&self, source: &Source, name: &Reference) -> Result<Image> {
         let image = Image::make(self.store, source, name, true).map_err(|error| {
-            explained(error, format!("cannot import {source}"), matches!(source, Source::Local { .. }))
+            explained(
+                error,
+                format!("cannot import {source}"),
+                matches!(source, Source::Local { .. }),
+            )
         })?;
         image.save(self.store).map(|()| image)
     }
@@ -182,19 +217,20 @@ impl Builder<'_> {
     /// Pulls it if need be. A name that the store knows stays with the image that it first led to.
     pub(super) fn image(&self, name: &Reference) -> Result<Image> {
         // One who waits for room may be waiting for a grading, which must not wait for it.
-        self.store.in_turn(Digest::of_json(&(key(name), store::is_patient())), || {
-            let known = Image::named(self.store, name)?;
-            let origin = match &known {
-                Some(image) if image.hold(self.store) => return Ok(image.clone()),
-                Some(image) => image.origin.as_ref().with_context(|| {
-                    format!("the store has lost a layer of {name}, which came from a file; import it again")
-                })?,
-                None => name,
-            };
-            let kept = known.as_ref().is_some_and(|image| image.kept);
-            let image = Image::make(self.store, &Source::Registry(origin.clone()), name, kept)
-                .map_err(|error| explained(error, format!("cannot pull {name}"), false))?;
-            image.save(self.store).map(|()| image)
-        })
+        self.store
+            .in_turn(Digest::of_json(&(key(name), store::is_patient())), || {
+                let known = Image::named(self.store, name)?;
+                let origin = match &known {
+                    Some(image) if image.hold(self.store) => return Ok(image.clone()),
+                    Some(image) => image.origin.as_ref().with_context(|| {
+                        format!("the store has lost a layer of {name}, which came from a file; import it again")
+                    })?,
+                    None => name,
+                };
+                let kept = known.as_ref().is_some_and(|image| image.kept);
+                let image = Image::make(self.store, &Source::Registry(origin.clone()), name, kept)
+                    .map_err(|error| explained(error, format!("cannot pull {name}"), false))?;
+                image.save(self.store).map(|()| image)
+            })
     }
 }

@@ -33,7 +33,11 @@ pub(super) enum Version {
 /// The one name of a registry that has several.
 pub fn canonical_registry(host: &str) -> String {
     let host = host.to_ascii_lowercase();
-    if HUB_ALIASES.contains(&host.as_str()) { HUB.to_owned() } else { host }
+    if HUB_ALIASES.contains(&host.as_str()) {
+        HUB.to_owned()
+    } else {
+        host
+    }
 }
 
 impl Reference {
@@ -48,19 +52,30 @@ impl Reference {
             .map(|form| Regex::new(form).unwrap())
         });
         let refuse = |why: &str| {
-            bad_input!("{:?} is not an image's name: {why}; write it like owner/name:tag", one_line(text, 120))
+            bad_input!(
+                "{:?} is not an image's name: {why}; write it like owner/name:tag",
+                one_line(text, 120)
+            )
         };
         let name = text.trim();
         let name = name.strip_prefix("docker://").unwrap_or(name);
         if name.len() > LONGEST {
             return Err(refuse("it is too long"));
         }
-        let (name, digest) = name.split_once('@').map_or((name, None), |(name, digest)| (name, Some(digest)));
-        let (name, tag) = name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((name, "latest"));
+        let (name, digest) = name
+            .split_once('@')
+            .map_or((name, None), |(name, digest)| (name, Some(digest)));
+        let (name, tag) = name
+            .rsplit_once(':')
+            .filter(|(_, tag)| !tag.contains('/'))
+            .unwrap_or((name, "latest"));
         // No repository has capitals, though the instances that some are named after do.
         let name = name.to_ascii_lowercase();
         let is_host = |first: &str| first.contains(['.', ':']) || first == "localhost";
-        let (registry, repository) = name.split_once('/').filter(|(first, _)| is_host(first)).unwrap_or((HUB, &name));
+        let (registry, repository) = name
+            .split_once('/')
+            .filter(|(first, _)| is_host(first))
+            .unwrap_or((HUB, &name));
         let parts = [("registry", registry), ("repository", repository), ("tag", tag)];
         if let Some(((what, _), _)) = parts.iter().zip(&*FORMS).find(|((_, part), form)| !form.is_match(part)) {
             return Err(refuse(&format!("its {what} is malformed")));
@@ -70,21 +85,41 @@ impl Reference {
             None => Version::Tag(tag.to_owned()),
         };
         let registry = canonical_registry(registry);
-        let library = if registry == HUB && !repository.contains('/') { "library/" } else { "" };
-        Ok(Self { registry, repository: format!("{library}{repository}"), version })
+        let library = if registry == HUB && !repository.contains('/') {
+            "library/"
+        } else {
+            ""
+        };
+        Ok(Self {
+            registry,
+            repository: format!("{library}{repository}"),
+            version,
+        })
     }
 
     /// The nearest valid name to `words` that belongs to no registry.
     pub fn local(words: &str) -> Self {
         let words = words.to_ascii_lowercase();
-        let plain =
-            || Vec::from_iter(words.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty())).join("-");
+        let plain = || {
+            Vec::from_iter(
+                words
+                    .split(|c: char| !c.is_ascii_alphanumeric())
+                    .filter(|it| !it.is_empty()),
+            )
+            .join("-")
+        };
         let valid = |name: &str| Self::parse(&format!("localhost/{name}:latest")).ok();
-        valid(&words).or_else(|| valid(&plain())).or_else(|| valid("proofbox")).expect("the last is valid")
+        valid(&words)
+            .or_else(|| valid(&plain()))
+            .or_else(|| valid("proofbox"))
+            .expect("the last is valid")
     }
 
     pub(super) fn at(&self, digest: Digest) -> Self {
-        Self { version: Version::Digest(digest), ..self.clone() }
+        Self {
+            version: Version::Digest(digest),
+            ..self.clone()
+        }
     }
 
     /// With nothing left to defaults.
@@ -114,7 +149,10 @@ impl fmt::Display for Reference {
         let full = self.in_full();
         let name = full.strip_suffix(":latest").unwrap_or(&full);
         let shorter = [format!("{HUB}/library/"), format!("{HUB}/")].map(|default| name.strip_prefix(&default));
-        let same = shorter.into_iter().flatten().find(|it| Self::parse(it).is_ok_and(|it| it == *self));
+        let same = shorter
+            .into_iter()
+            .flatten()
+            .find(|it| Self::parse(it).is_ok_and(|it| it == *self));
         f.pad(same.unwrap_or(name))
     }
 }
@@ -145,17 +183,36 @@ mod tests {
         for (text, full, short) in [
             ("gcc", "docker.io/library/gcc:latest", "gcc"),
             ("index.docker.io/library/gcc:12", "docker.io/library/gcc:12", "gcc:12"),
-            (" docker://Own/a.x86_64.B__c-1:V1\n", "docker.io/own/a.x86_64.b__c-1:V1", "own/a.x86_64.b__c-1:V1"),
+            (
+                " docker://Own/a.x86_64.B__c-1:V1\n",
+                "docker.io/own/a.x86_64.b__c-1:V1",
+                "own/a.x86_64.b__c-1:V1",
+            ),
             ("localhost/a", "localhost/a:latest", "localhost/a"),
             ("localhost:5000", "docker.io/library/localhost:5000", "localhost:5000"),
             ("[::1]:5000/a/b", "[::1]:5000/a/b:latest", "[::1]:5000/a/b"),
             ("docker.io/a.b/c", "docker.io/a.b/c:latest", "docker.io/a.b/c"),
-            (&format!("a:1@{digest}"), &format!("docker.io/library/a@{digest}"), &format!("a@{digest}")),
+            (
+                &format!("a:1@{digest}"),
+                &format!("docker.io/library/a@{digest}"),
+                &format!("a@{digest}"),
+            ),
         ] {
             let name = Reference::parse(text).unwrap();
             assert_eq!((name.in_full().as_str(), name.to_string().as_str()), (full, short));
         }
-        for text in ["", "a b", "a/../b", "a:", "a//b", "a@sha512:00", "me:secret@host/a", "a?b", "/a", "a:b/c"] {
+        for text in [
+            "",
+            "a b",
+            "a/../b",
+            "a:",
+            "a//b",
+            "a@sha512:00",
+            "me:secret@host/a",
+            "a?b",
+            "/a",
+            "a:b/c",
+        ] {
             assert!(Reference::parse(text).is_err(), "{text}");
         }
     }

@@ -44,17 +44,29 @@ struct Granted {
 
 /// Where Docker Hub's names are sent instead: a scheme if one was given, a host, and what to put before a repository.
 fn mirror() -> Option<(Option<String>, String, String)> {
-    let value = std::env::var(MIRROR_VARIABLE).ok().filter(|value| !value.trim().is_empty())?;
+    let value = std::env::var(MIRROR_VARIABLE)
+        .ok()
+        .filter(|value| !value.trim().is_empty())?;
     let value = value.trim().trim_end_matches('/').to_ascii_lowercase();
-    let (scheme, rest) = value.split_once("://").map_or((None, &*value), |(scheme, rest)| (Some(scheme), rest));
-    let (host, prefix) = rest.split_once('/').map_or((rest, String::new()), |(host, path)| (host, format!("{path}/")));
-    Some((scheme.map(str::to_owned), host.to_owned(), prefix.strip_prefix("v2/").unwrap_or(&prefix).to_owned()))
+    let (scheme, rest) = value
+        .split_once("://")
+        .map_or((None, &*value), |(scheme, rest)| (Some(scheme), rest));
+    let (host, prefix) = rest
+        .split_once('/')
+        .map_or((rest, String::new()), |(host, path)| (host, format!("{path}/")));
+    Some((
+        scheme.map(str::to_owned),
+        host.to_owned(),
+        prefix.strip_prefix("v2/").unwrap_or(&prefix).to_owned(),
+    ))
 }
 
 fn may_be_plain(host: &str) -> bool {
     let listed = std::env::var(PLAIN_VARIABLE).unwrap_or_default();
     download::is_loopback(host)
-        || listed.split([',', ' ']).any(|it| !it.is_empty() && it.eq_ignore_ascii_case(host))
+        || listed
+            .split([',', ' '])
+            .any(|it| !it.is_empty() && it.eq_ignore_ascii_case(host))
         || mirror().is_some_and(|(scheme, own, _)| scheme.as_deref() == Some("http") && own == host)
 }
 
@@ -63,7 +75,9 @@ fn check_transport(url: &str) -> Result<(), String> {
     match download::origin(url).to_ascii_lowercase().split_once("://") {
         Some(("https", _)) => Ok(()),
         Some(("http", host)) if may_be_plain(host) => Ok(()),
-        Some(("http", host)) => Err(format!("leads to {host} without TLS; to allow that, list it in {PLAIN_VARIABLE}")),
+        Some(("http", host)) => Err(format!(
+            "leads to {host} without TLS; to allow that, list it in {PLAIN_VARIABLE}"
+        )),
         _ => Err("leads to an address that is neither https nor http".to_owned()),
     }
 }
@@ -76,15 +90,26 @@ impl Registry {
             None if name.registry == HUB => (None, HUB_HOST.to_owned(), String::new()),
             _ => (None, name.registry.clone(), String::new()),
         };
-        if host.contains('@') || scheme.as_deref().is_some_and(|scheme| !matches!(scheme, "http" | "https")) {
-            return Err(bad_input!("{MIRROR_VARIABLE} should be like https://HOST[:PORT][/PREFIX], without a login"));
+        if host.contains('@')
+            || scheme
+                .as_deref()
+                .is_some_and(|scheme| !matches!(scheme, "http" | "https"))
+        {
+            return Err(bad_input!(
+                "{MIRROR_VARIABLE} should be like https://HOST[:PORT][/PREFIX], without a login"
+            ));
         }
-        let first = scheme.as_deref().unwrap_or(if may_be_plain(&host) { "http" } else { "https" });
+        let first = scheme
+            .as_deref()
+            .unwrap_or(if may_be_plain(&host) { "http" } else { "https" });
         let mut registry = Self {
             origin: format!("{first}://{host}"),
             repository: format!("{prefix}{}", name.repository),
             host,
-            downloader: Downloader::new(None).with_headers(HEADERS).with_attempts(ATTEMPTS).only_to(check_transport),
+            downloader: Downloader::new(None)
+                .with_headers(HEADERS)
+                .with_attempts(ATTEMPTS)
+                .only_to(check_transport),
             authorization: Mutex::default(),
         };
         let path = format!("manifests/{}", name.version);
@@ -99,9 +124,15 @@ impl Registry {
             _ => error,
         })?;
         if let Version::Digest(wanted) = name.version {
-            ensure!(Digest::of(&top) == wanted, "its manifest has the wrong digest: {}", Digest::of(&top));
+            ensure!(
+                Digest::of(&top) == wanted,
+                "its manifest has the wrong digest: {}",
+                Digest::of(&top)
+            );
         }
-        let manifest = Manifest::find(top, |entry, limit| registry.get(&format!("manifests/{}", entry.digest), limit))?;
+        let manifest = Manifest::find(top, |entry, limit| {
+            registry.get(&format!("manifests/{}", entry.digest), limit)
+        })?;
         Ok((registry, manifest))
     }
 
@@ -116,15 +147,15 @@ impl Registry {
             let had = length()?;
             if had < blob.size {
                 let path = format!("blobs/{}", blob.digest);
-                self.authorized(&path, |downloader, url| downloader.get_to_file(url, file, blob.size)).map_err(
-                    |error| match length() {
-                        Ok(got) if (1..blob.size).contains(&got) => {
-                            error.context(format!("blob {} is truncated at {got} of {} bytes", blob.digest, blob.size))
-                        }
+                self.authorized(&path, |downloader, url| downloader.get_to_file(url, file, blob.size))
+                    .map_err(|error| match length() {
+                        Ok(got) if (1..blob.size).contains(&got) => error.context(format!(
+                            "blob {} is truncated at {got} of {} bytes",
+                            blob.digest, blob.size
+                        )),
                         // Nothing to go on from.
                         _ => fs_err::File::create(file).map_or_else(Into::into, |_| error),
-                    },
-                )?;
+                    })?;
             }
             let checked = blob.check(length()?, Digest::of_reader(fs_err::File::open(file)?)?);
             if checked.is_err() {
@@ -151,12 +182,20 @@ impl Registry {
             Err(error) => error,
         };
         let refusal = error.downcast_ref::<Refusal>().filter(|refusal| refusal.status == 401);
-        let Some(challenge) = refusal.and_then(|refusal| refusal.challenge.clone()) else { return Err(error) };
+        let Some(challenge) = refusal.and_then(|refusal| refusal.challenge.clone()) else {
+            return Err(error);
+        };
         let found = credentials::find(&canonical_registry(&self.host), &self.repository)?;
-        let answered = self.answer(&challenge, found.as_ref().map(|(login, _)| login)).and_then(|authorization| {
-            self.authorization.lock().unwrap().clone_from(&authorization);
-            if authorization.is_some() { attempt(authorization) } else { Err(error) }
-        });
+        let answered = self
+            .answer(&challenge, found.as_ref().map(|(login, _)| login))
+            .and_then(|authorization| {
+                self.authorization.lock().unwrap().clone_from(&authorization);
+                if authorization.is_some() {
+                    attempt(authorization)
+                } else {
+                    Err(error)
+                }
+            });
         answered.map_err(|error| match (status_of(&error), &found) {
             (Some(401 | 403), Some((_, file))) => anyhow!(
                 "{} refuses the login in {}, or has no such image; log in again, or check the name ({error})",
@@ -173,24 +212,45 @@ impl Registry {
 
     /// The `Authorization` header that meets a `WWW-Authenticate` one, if there is any.
     fn answer(&self, challenge: &str, login: Option<&Login>) -> Result<Option<String>> {
-        let basic = if let Some(Login::Basic(header)) = login { Some(header.clone()) } else { None };
-        let Some(parameters) = bearer_parameters(challenge) else { return Ok(basic) };
-        let realm = parameters.get("realm").context("the registry asks for a token, and does not say from where")?;
+        let basic = if let Some(Login::Basic(header)) = login {
+            Some(header.clone())
+        } else {
+            None
+        };
+        let Some(parameters) = bearer_parameters(challenge) else {
+            return Ok(basic);
+        };
+        let realm = parameters
+            .get("realm")
+            .context("the registry asks for a token, and does not say from where")?;
         if let Err(why) = check_transport(realm) {
             bail!("the registry's token server {why}");
         }
         let scope = format!("repository:{}:pull", self.repository);
         let mut fields = vec![("scope", scope.as_str())];
         fields.extend(parameters.get("service").map(|service| ("service", service.as_str())));
-        let downloader = self.downloader.clone().with_headers(&[]).with_authorization(realm, basic);
+        let downloader = self
+            .downloader
+            .clone()
+            .with_headers(&[])
+            .with_authorization(realm, basic);
         let answer = if let Some(Login::IdentityToken(token)) = login {
-            fields.extend([("grant_type", "refresh_token"), ("client_id", "proofbox"), ("refresh_token", token)]);
+            fields.extend([
+                ("grant_type", "refresh_token"),
+                ("client_id", "proofbox"),
+                ("refresh_token", token),
+            ]);
             downloader.post_form(realm, &fields, LARGEST_DOCUMENT)?
         } else {
             downloader.get(&download::with_query(realm, &fields), LARGEST_DOCUMENT)?
         };
         let granted = manifest::parse::<Granted>("", &answer).ok();
-        let token = granted.and_then(|it| it.token.into_iter().chain(it.access_token).find(|token| !token.is_empty()));
+        let token = granted.and_then(|it| {
+            it.token
+                .into_iter()
+                .chain(it.access_token)
+                .find(|token| !token.is_empty())
+        });
         let token = token.with_context(|| format!("{} gave no token", one_line(realm, 200)))?;
         Ok(Some(format!("Bearer {token}")))
     }
@@ -206,7 +266,10 @@ fn bearer_parameters(header: &str) -> Option<BTreeMap<String, String>> {
         LazyLock::new(|| Regex::new(r#"([\w-]+)(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]*)))?"#).unwrap());
     static ESCAPE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\\(.)").unwrap());
     let mut words = WORD.captures_iter(header).map(|word| {
-        let value = word.get(2).or(word.get(3)).map(|value| ESCAPE.replace_all(value.as_str(), "$1").into_owned());
+        let value = word
+            .get(2)
+            .or(word.get(3))
+            .map(|value| ESCAPE.replace_all(value.as_str(), "$1").into_owned());
         (word[1].to_ascii_lowercase(), value)
     });
     words.find(|(name, value)| name == "bearer" && value.is_none())?;
@@ -221,11 +284,21 @@ mod tests {
 
     #[test]
     fn only_loopback_is_reached_without_tls() {
-        for url in ["https://a.test/v2", "http://localhost:1/", "http://127.0.0.2", "HTTP://[::1]:5000/v2"] {
+        for url in [
+            "https://a.test/v2",
+            "http://localhost:1/",
+            "http://127.0.0.2",
+            "HTTP://[::1]:5000/v2",
+        ] {
             assert_eq!(check_transport(url), Ok(()), "{url}");
         }
-        for url in ["http://a.test", "http://127.0.0.1.a.test", "http://localhost:1@a.test/", "file:/etc/passwd", "/x"]
-        {
+        for url in [
+            "http://a.test",
+            "http://127.0.0.1.a.test",
+            "http://localhost:1@a.test/",
+            "file:/etc/passwd",
+            "/x",
+        ] {
             assert!(check_transport(url).is_err(), "{url}");
         }
     }

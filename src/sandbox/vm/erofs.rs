@@ -39,20 +39,37 @@ type Child = (Vec<u8>, usize, u32);
 
 /// The image's root holds `source` under `name`. Sockets, FIFOs, devices and the paths in `except` are left out.
 pub fn write(source: &Path, name: &str, except: &[PathBuf], owner: u32, file: &File) -> io::Result<()> {
-    let mut image =
-        Image { file, except, owner, blocks: 1, inodes: vec![[0; INODE]; ROOT + 1], linked: HashMap::new() };
+    let mut image = Image {
+        file,
+        except,
+        owner,
+        blocks: 1,
+        inodes: vec![[0; INODE]; ROOT + 1],
+        linked: HashMap::new(),
+    };
     tree::note_source(file, source);
     let metadata = fs_err::metadata(source)?;
-    let tree =
-        image.add(source, &metadata, ROOT, 0)?.ok_or_else(|| io::Error::other("it is neither a file nor a folder"))?;
-    image.directory(ROOT, ROOT, libc::S_IFDIR | 0o755, &metadata, vec![(name.into(), tree, metadata.mode())])?;
+    let tree = image
+        .add(source, &metadata, ROOT, 0)?
+        .ok_or_else(|| io::Error::other("it is neither a file nor a folder"))?;
+    image.directory(
+        ROOT,
+        ROOT,
+        libc::S_IFDIR | 0o755,
+        &metadata,
+        vec![(name.into(), tree, metadata.mode())],
+    )?;
     let table = image.inodes.concat();
     let (table_block, _) = image.append(&table[..])?;
     let mut superblock = [0xe0f5_e1e2, 0, 0].map(u32::to_le_bytes).concat();
     superblock.extend([BLOCK.ilog2() as u8, 0]);
     superblock.extend(((ROOT * INODE / SLOT) as u16).to_le_bytes());
     superblock.extend([image.inodes.len() as u64, 0].map(u64::to_le_bytes).as_flattened());
-    superblock.extend([0, image.blocks as u32, table_block].map(u32::to_le_bytes).as_flattened());
+    superblock.extend(
+        [0, image.blocks as u32, table_block]
+            .map(u32::to_le_bytes)
+            .as_flattened(),
+    );
     file.write_all_at(&superblock, 1024)?;
     file.set_len(image.blocks * BLOCK as u64)
 }
@@ -77,10 +94,16 @@ impl Image<'_> {
             return Ok(None);
         }
         if depth > DEEPEST {
-            return Err(io::Error::other(format!("{} is nested more than {DEEPEST} directories deep", path.display())));
+            return Err(io::Error::other(format!(
+                "{} is nested more than {DEEPEST} directories deep",
+                path.display()
+            )));
         }
         if kind.is_file() && metadata.nlink() > 1 {
-            let (first, names) = self.linked.entry((metadata.dev(), metadata.ino())).or_insert((index, 0));
+            let (first, names) = self
+                .linked
+                .entry((metadata.dev(), metadata.ino()))
+                .or_insert((index, 0));
             *names += 1;
             if *names > 1 {
                 self.inodes[*first][LINKS].copy_from_slice(&names.to_le_bytes());
@@ -96,7 +119,9 @@ impl Image<'_> {
                 let added = self.add(&entry.path(), &child, index, depth + 1)?;
                 children.extend(added.map(|added| (entry.file_name().into_vec(), added, child.mode())));
             }
-            return self.directory(index, parent, metadata.mode(), metadata, children).map(|()| Some(index));
+            return self
+                .directory(index, parent, metadata.mode(), metadata, children)
+                .map(|()| Some(index));
         } else if kind.is_file() {
             self.append(fs_err::File::open(path)?.into_file())?
         } else if kind.is_symlink() {
@@ -119,7 +144,10 @@ impl Image<'_> {
     ) -> io::Result<()> {
         children.extend([(".".into(), index, mode), ("..".into(), parent, mode)]);
         children.sort();
-        let links = children.iter().filter(|(_, _, mode)| mode & libc::S_IFMT == libc::S_IFDIR).count();
+        let links = children
+            .iter()
+            .filter(|(_, _, mode)| mode & libc::S_IFMT == libc::S_IFDIR)
+            .count();
         let (mut content, mut rest) = (Vec::new(), &children[..]);
         while !rest.is_empty() {
             let mut used = 0;
@@ -132,8 +160,9 @@ impl Image<'_> {
             content.resize(content.len().next_multiple_of(BLOCK), 0);
             let mut name_offset = block.len() * DIRECTORY_ENTRY;
             for (name, child, mode) in block {
-                let kind =
-                    [libc::S_IFREG, libc::S_IFDIR, libc::S_IFCHR].iter().position(|kind| mode & libc::S_IFMT == *kind);
+                let kind = [libc::S_IFREG, libc::S_IFDIR, libc::S_IFCHR]
+                    .iter()
+                    .position(|kind| mode & libc::S_IFMT == *kind);
                 content.extend(((child * INODE / SLOT) as u64).to_le_bytes());
                 content.extend((name_offset as u16).to_le_bytes());
                 // Types are numbered from 1 in that order; 7 is a symbolic link.
@@ -149,9 +178,15 @@ impl Image<'_> {
 
     fn set_inode(&mut self, index: usize, mode: u32, times: &Metadata, (block, size): (u32, u64), links: u32) {
         const EXTENDED_AND_FLAT: u16 = 1;
-        let mut inode = [EXTENDED_AND_FLAT, 0, (mode & !0o6000) as u16, 0].map(u16::to_le_bytes).concat();
+        let mut inode = [EXTENDED_AND_FLAT, 0, (mode & !0o6000) as u16, 0]
+            .map(u16::to_le_bytes)
+            .concat();
         inode.extend(size.to_le_bytes());
-        inode.extend([block, index as u32, self.owner, self.owner].map(u32::to_le_bytes).as_flattened());
+        inode.extend(
+            [block, index as u32, self.owner, self.owner]
+                .map(u32::to_le_bytes)
+                .as_flattened(),
+        );
         inode.extend(times.mtime().to_le_bytes());
         inode.extend([times.mtime_nsec() as u32, links].map(u32::to_le_bytes).as_flattened());
         self.inodes[index][..inode.len()].copy_from_slice(&inode);

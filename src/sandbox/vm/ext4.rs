@@ -41,24 +41,42 @@ pub fn format(path: &Path, room: u64) -> io::Result<()> {
         file.write_all_at(&leading_ones(used_inodes), offset(bitmap + 1))?;
         let free = (PER_GROUP - used_blocks) | (PER_GROUP - used_inodes) << 16;
         descriptors.extend(
-            [bitmap, bitmap + 1, bitmap + 2, free, u32::from(group == 0), 0, 0, 0].map(u32::to_le_bytes).as_flattened(),
+            [bitmap, bitmap + 1, bitmap + 2, free, u32::from(group == 0), 0, 0, 0]
+                .map(u32::to_le_bytes)
+                .as_flattened(),
         );
         free_blocks += PER_GROUP - used_blocks;
     }
     file.write_all_at(&descriptors, offset(1))?;
 
     let put = |base: u64, words: &[(u64, u32)]| {
-        words.iter().try_for_each(|(at, word)| file.write_all_at(&word.to_le_bytes(), base + at))
+        words
+            .iter()
+            .try_for_each(|(at, word)| file.write_all_at(&word.to_le_bytes(), base + at))
     };
     let total = groups * PER_GROUP;
     let (log_size, magic_and_clean, half_md4, signed_hash) = (BLOCK.ilog2() - 10, 0xef53 | 1 << 16, 1, 1);
     put(
         1024,
-        &[(0, total), (4, total), (12, free_blocks), (16, total - RESERVED_INODES), (24, log_size), (28, log_size)],
+        &[
+            (0, total),
+            (4, total),
+            (12, free_blocks),
+            (16, total - RESERVED_INODES),
+            (24, log_size),
+            (28, log_size),
+        ],
     )?;
     put(
         1024,
-        &[(32, PER_GROUP), (36, PER_GROUP), (40, PER_GROUP), (56, magic_and_clean), (76, 1), (84, RESERVED_INODES + 1)],
+        &[
+            (32, PER_GROUP),
+            (36, PER_GROUP),
+            (40, PER_GROUP),
+            (56, magic_and_clean),
+            (76, 1),
+            (84, RESERVED_INODES + 1),
+        ],
     )?;
     put(
         1024,
@@ -73,15 +91,33 @@ pub fn format(path: &Path, room: u64) -> io::Result<()> {
     )?;
     // The root directory: its mode, size, two links, sectors and one block, which holds `.` and `..`.
     let root = offset(first_bitmap + 2) + u64::from((ROOT_INODE - 1) * INODE);
-    put(root, &[(0, libc::S_IFDIR | 0o755), (4, BLOCK), (24, 2 << 16), (28, BLOCK / 512), (40, root_block)])?;
+    put(
+        root,
+        &[
+            (0, libc::S_IFDIR | 0o755),
+            (4, BLOCK),
+            (24, 2 << 16),
+            (28, BLOCK / 512),
+            (40, root_block),
+        ],
+    )?;
     let entry = |length: u32, name_length: u32| length | name_length << 16 | 2 << 24;
     let [dot, dots] = [*b".\0\0\0", *b"..\0\0"].map(u32::from_le_bytes);
     put(
         offset(root_block),
-        &[(0, ROOT_INODE), (4, entry(12, 1)), (8, dot), (12, ROOT_INODE), (16, entry(BLOCK - 12, 2)), (20, dots)],
+        &[
+            (0, ROOT_INODE),
+            (4, entry(12, 1)),
+            (8, dot),
+            (12, ROOT_INODE),
+            (16, entry(BLOCK - 12, 2)),
+            (20, dots),
+        ],
     )
 }
 
 fn leading_ones(count: u32) -> Vec<u8> {
-    (0..count.div_ceil(8)).map(|byte| ((1u16 << (count - 8 * byte).min(8)) - 1) as u8).collect()
+    (0..count.div_ceil(8))
+        .map(|byte| ((1u16 << (count - 8 * byte).min(8)) - 1) as u8)
+        .collect()
 }

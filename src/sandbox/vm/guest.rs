@@ -43,16 +43,28 @@ pub fn main() -> ! {
 fn serve() -> Result<()> {
     boot()?;
     let open = |name| {
-        File::options().read(true).write(true).open(device("virtio-ports", "name", name)?).context("cannot open a port")
+        File::options()
+            .read(true)
+            .write(true)
+            .open(device("virtio-ports", "name", name)?)
+            .context("cannot open a port")
     };
     let (keeper_port, init_port) = (open(KEEPER_PORT)?, open(INIT_PORT)?);
     // A read from a port that the host has not connected yet looks like its end. A write waits.
     wire::send(&keeper_port, &FromGuest::Hello, &[])?;
-    sys::poll(&[(Some(std::os::fd::AsFd::as_fd(&init_port)), rustix::event::PollFlags::OUT)], None)?;
+    sys::poll(
+        &[(
+            Some(std::os::fd::AsFd::as_fd(&init_port)),
+            rustix::event::PollFlags::OUT,
+        )],
+        None,
+    )?;
     let (request, _) = wire::receive(&keeper_port)?.context("the host has gone")?;
     let started = start(&request);
-    let answer =
-        started.as_ref().map(|connection| Box::new(connection.isolation.clone())).map_err(|error| format!("{error:#}"));
+    let answer = started
+        .as_ref()
+        .map(|connection| Box::new(connection.isolation.clone()))
+        .map_err(|error| format!("{error:#}"));
     wire::send(&keeper_port, &FromGuest::Started(answer), &[])?;
     let Connection { keeper, init, .. } = &started?;
     std::thread::scope(|scope| {
@@ -77,7 +89,12 @@ fn boot() -> Result<()> {
     std::env::set_current_dir("/root")?;
     rustix::mount::mount_move(".", "/")?;
     rustix::process::chroot(".")?;
-    for (target, kind) in [("/proc", "proc"), ("/sys", "sysfs"), ("/dev", "devtmpfs"), ("/sys/fs/cgroup", "cgroup2")] {
+    for (target, kind) in [
+        ("/proc", "proc"),
+        ("/sys", "sysfs"),
+        ("/dev", "devtmpfs"),
+        ("/sys/fs/cgroup", "cgroup2"),
+    ] {
         mount(Path::new(kind), Path::new(target), kind, MountFlags::empty())?;
     }
     fs_err::write("/sys/fs/cgroup/cgroup.subtree_control", "+memory +pids")?;
@@ -85,7 +102,13 @@ fn boot() -> Result<()> {
     fs_err::write("/proc/sys/kernel/threads-max", "1000000")?;
     fs_err::write("/proc/sys/fs/file-max", "10000000")?;
     for (resource, limit) in [(Resource::Nofile, Some(65536)), (Resource::Nproc, None)] {
-        rustix::process::setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
+        rustix::process::setrlimit(
+            resource,
+            Rlimit {
+                current: limit,
+                maximum: limit,
+            },
+        )?;
     }
     let mut modules = fs_err::read_dir(Path::new("/").join(MODULES))?
         .map(|entry| Ok(entry?.path()))
@@ -106,7 +129,9 @@ fn device(class: &str, attribute: &str, value: &str) -> Result<PathBuf> {
         let found = devices.find(|device| {
             std::fs::read_to_string(device.path().join(attribute)).is_ok_and(|text| text.trim() == value)
         });
-        if let Some(path) = found.map(|device| Path::new("/dev").join(device.file_name())).filter(|path| path.exists())
+        if let Some(path) = found
+            .map(|device| Path::new("/dev").join(device.file_name()))
+            .filter(|path| path.exists())
         {
             return Ok(path);
         }
@@ -118,9 +143,19 @@ fn device(class: &str, attribute: &str, value: &str) -> Result<PathBuf> {
 fn start(request: &ToGuest) -> Result<Connection> {
     let now = request.now.duration_since(UNIX_EPOCH)?;
     rustix::time::clock_settime(rustix::time::ClockId::Realtime, now.try_into()?)?;
-    mount(&device("block", "serial", WRITABLE_DISK)?, Path::new(SCRATCH), "ext4", MountFlags::NOATIME)?;
+    mount(
+        &device("block", "serial", WRITABLE_DISK)?,
+        Path::new(SCRATCH),
+        "ext4",
+        MountFlags::NOATIME,
+    )?;
     for name in (0..request.disks).map(disk_name) {
-        mount(&device("block", "serial", &name)?, &Path::new("/").join(&name), "erofs", MountFlags::RDONLY)?;
+        mount(
+            &device("block", "serial", &name)?,
+            &Path::new("/").join(&name),
+            "erofs",
+            MountFlags::RDONLY,
+        )?;
     }
     namespaces::launch(&request.spec)
 }

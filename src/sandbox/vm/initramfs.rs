@@ -32,7 +32,12 @@ pub fn write(kernel: &Path, scratch: &Path) -> Result<(PathBuf, String)> {
         append(&mut archive, &format!(".{}", folder.display()), libc::S_IFDIR, &[])?;
     }
     for (name, source) in &files {
-        append(&mut archive, &format!(".{}", name.display()), libc::S_IFREG, &fs_err::read(source)?)?;
+        append(
+            &mut archive,
+            &format!(".{}", name.display()),
+            libc::S_IFREG,
+            &fs_err::read(source)?,
+        )?;
     }
     append(&mut archive, "TRAILER!!!", 0, &[])?;
     crate::base::text::replace_file(&path, &archive)?;
@@ -43,7 +48,21 @@ pub fn write(kernel: &Path, scratch: &Path) -> Result<(PathBuf, String)> {
 fn append(archive: &mut Vec<u8>, name: &str, kind: u32, content: &[u8]) -> io::Result<()> {
     archive.extend(b"070701");
     // Inode, mode, user, group, links, time, size, two devices as major and minor, the name's length, a checksum.
-    for field in [0, kind as usize | 0o755, 0, 0, 1, 0, content.len(), 0, 0, 0, 0, name.len() + 1, 0] {
+    for field in [
+        0,
+        kind as usize | 0o755,
+        0,
+        0,
+        1,
+        0,
+        content.len(),
+        0,
+        0,
+        0,
+        0,
+        name.len() + 1,
+        0,
+    ] {
         write!(archive, "{field:08x}")?;
     }
     for part in [format!("{name}\0").as_bytes(), content] {

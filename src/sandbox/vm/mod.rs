@@ -62,7 +62,9 @@ struct Running {
 /// Refuses what only a shared kernel can do.
 pub fn check(options: &Options, mounts: &[Mount]) -> Result<()> {
     if options.network == Network::Host {
-        return Err(bad_input!("--net host cannot be combined with --backend vm, whose guest has no network device"));
+        return Err(bad_input!(
+            "--net host cannot be combined with --backend vm, whose guest has no network device"
+        ));
     }
     if mounts.iter().any(|mount| mount.access == Access::Writable) {
         return Err(bad_input!(
@@ -97,7 +99,10 @@ pub fn launch(spec: &Spec) -> Result<Connection> {
 
 /// Under some nested hypervisors the device opens, and then no guest starts. That is remembered in `images`.
 pub fn kvm_is_usable(images: &Path) -> bool {
-    let failed = images.join(KVM_FAILED).metadata().and_then(|metadata| metadata.modified());
+    let failed = images
+        .join(KVM_FAILED)
+        .metadata()
+        .and_then(|metadata| metadata.modified());
     std::env::var_os("PROOFBOX_NO_KVM").is_none_or(|value| value.is_empty())
         && !failed.is_ok_and(|failed| failed.elapsed().is_ok_and(|age| age < KVM_RETRY))
         && std::fs::File::options().read(true).write(true).open("/dev/kvm").is_ok()
@@ -105,12 +110,23 @@ pub fn kvm_is_usable(images: &Path) -> bool {
 
 fn try_launch(spec: &Spec, machine: &Machine, kvm: bool) -> Result<Connection> {
     let job = JobDir::new(&spec.scratch, None)?;
-    let mut disks = spec.layers.iter().map(|layer| cached_image(machine, layer, &job)).collect::<Result<Vec<_>>>()?;
+    let mut disks = spec
+        .layers
+        .iter()
+        .map(|layer| cached_image(machine, layer, &job))
+        .collect::<Result<Vec<_>>>()?;
     let mut inside = Spec {
         layers: (0..disks.len()).map(guest::tree_of_disk).collect(),
         mounts: Vec::new(),
-        limits: Limits { cpus: spec.limits.cpus.min(host::cores()), ..spec.limits },
-        options: Options { backend: Backend::Namespaces, host_proc: false, ..spec.options },
+        limits: Limits {
+            cpus: spec.limits.cpus.min(host::cores()),
+            ..spec.limits
+        },
+        options: Options {
+            backend: Backend::Namespaces,
+            host_proc: false,
+            ..spec.options
+        },
         scratch: guest::SCRATCH.into(),
         machine: None,
     };
@@ -135,10 +151,16 @@ fn try_launch(spec: &Spec, machine: &Machine, kvm: bool) -> Result<Connection> {
         ));
     }
     // Roomier than the limit, so that a hog is ended by name and not by a failed write. Copied layers need room too.
-    let copies =
-        if spec.options.no_overlay { disks.iter().map(|disk| disk.metadata().map_or(0, |m| m.len())).sum() } else { 0 };
+    let copies = if spec.options.no_overlay {
+        disks.iter().map(|disk| disk.metadata().map_or(0, |m| m.len())).sum()
+    } else {
+        0
+    };
     let writable = job.path.join("writable.ext4");
-    ext4::format(&writable, spec.limits.disk + spec.limits.disk / 4 + 2 * copies + (512 << 20))?;
+    ext4::format(
+        &writable,
+        spec.limits.disk + spec.limits.disk / 4 + 2 * copies + (512 << 20),
+    )?;
     let (initramfs, libraries) = initramfs::write(&machine.kernel, &spec.scratch)?;
     let ((keeper, keeper_port), (init, init_port)) = (UnixStream::pair()?, UnixStream::pair()?);
     let qemu = qemu::Qemu::start(&qemu::Plan {
@@ -147,7 +169,10 @@ fn try_launch(spec: &Spec, machine: &Machine, kvm: bool) -> Result<Connection> {
         libraries: &libraries,
         read_only: &disks,
         writable: &writable,
-        ports: [(guest::KEEPER_PORT, keeper_port.as_fd()), (guest::INIT_PORT, init_port.as_fd())],
+        ports: [
+            (guest::KEEPER_PORT, keeper_port.as_fd()),
+            (guest::INIT_PORT, init_port.as_fd()),
+        ],
         memory: spec.limits.memory + spec.limits.memory / 32 + GUEST_MEMORY,
         cpus: inside.limits.cpus,
         kvm,
@@ -157,7 +182,15 @@ fn try_launch(spec: &Spec, machine: &Machine, kvm: bool) -> Result<Connection> {
     drop((keeper_port, init_port));
     let started = (|| {
         hear(&keeper, if kvm { KVM_PATIENCE } else { BOOT_PATIENCE })?;
-        wire::send(&keeper, &ToGuest { spec: inside, disks: disks.len(), now: SystemTime::now() }, &[])?;
+        wire::send(
+            &keeper,
+            &ToGuest {
+                spec: inside,
+                disks: disks.len(),
+                now: SystemTime::now(),
+            },
+            &[],
+        )?;
         match hear(&keeper, BOOT_PATIENCE)? {
             FromGuest::Started(started) => started.map_err(|why| anyhow!("in the guest: {why}")),
             FromGuest::Hello => bail!("the guest answered out of turn"),
@@ -172,14 +205,24 @@ fn try_launch(spec: &Spec, machine: &Machine, kvm: bool) -> Result<Connection> {
         },
         Err(error) => bail!("the virtual machine did not start: {error:#}\n{}", qemu.stop().trim()),
     };
-    Ok(Connection { keeper, init, isolation, resources: Box::new(Running { _qemu: qemu, _job: job }) })
+    Ok(Connection {
+        keeper,
+        init,
+        isolation,
+        resources: Box::new(Running { _qemu: qemu, _job: job }),
+    })
 }
 
 fn hear(keeper: &UnixStream, patience: Duration) -> Result<FromGuest> {
     let deadline = std::time::Instant::now() + patience;
     loop {
-        let left = deadline.checked_duration_since(std::time::Instant::now()).context("it does not answer")?;
-        let ready = sys::poll(&[sys::readable(keeper), (Some(cancel::fd()), PollFlags::IN)], Some(left))?;
+        let left = deadline
+            .checked_duration_since(std::time::Instant::now())
+            .context("it does not answer")?;
+        let ready = sys::poll(
+            &[sys::readable(keeper), (Some(cancel::fd()), PollFlags::IN)],
+            Some(left),
+        )?;
         cancel::check()?;
         if ready[0] {
             return Ok(wire::receive(keeper)?.context("it stopped")?.0);

@@ -35,7 +35,10 @@ pub struct Plan<'a> {
 /// The first line of its `--version`, if it is on PATH.
 pub fn version() -> Option<String> {
     let output = Command::new(PROGRAM).arg("--version").output().ok()?;
-    String::from_utf8_lossy(&output.stdout).lines().next().map(str::to_owned)
+    String::from_utf8_lossy(&output.stdout)
+        .lines()
+        .next()
+        .map(str::to_owned)
 }
 
 /// Dropping it kills the machine and waits for that.
@@ -48,7 +51,11 @@ impl Qemu {
     pub fn start(plan: &Plan) -> Result<Self> {
         let ((stop, stopper), (mut console, consoles_end)) = (io::pipe()?, io::pipe()?);
         let mut command = command_line(plan);
-        command.stdin(Stdio::null()).stdout(consoles_end.try_clone()?).stderr(consoles_end).process_group(0);
+        command
+            .stdin(Stdio::null())
+            .stdout(consoles_end.try_clone()?)
+            .stderr(consoles_end)
+            .process_group(0);
         sys::pass_on(&mut command, plan.ports.map(|(_, fd)| fd.as_raw_fd()));
         sys::die_with_this_thread(&mut command);
         let deadline = Instant::now() + plan.lifetime;
@@ -58,12 +65,20 @@ impl Qemu {
             let mut output = Vec::new();
             let spawned = command.spawn();
             drop(command);
-            let Ok(mut child) = spawned.map_err(|error| tell.send(Err(error))) else { return output };
+            let Ok(mut child) = spawned.map_err(|error| tell.send(Err(error))) else {
+                return output;
+            };
             let _ = tell.send(Ok(()));
             let mut buffer = [0; 4096];
             while let Some(left) = deadline.checked_duration_since(Instant::now()) {
-                let Ok(ready) = sys::poll(&[sys::readable(&console), sys::readable(&stop)], Some(left)) else { break };
-                let count = if ready[0] { console.read(&mut buffer).unwrap_or(0) } else { 0 };
+                let Ok(ready) = sys::poll(&[sys::readable(&console), sys::readable(&stop)], Some(left)) else {
+                    break;
+                };
+                let count = if ready[0] {
+                    console.read(&mut buffer).unwrap_or(0)
+                } else {
+                    0
+                };
                 output.extend(&buffer[..count]);
                 output.drain(..output.len().saturating_sub(KEPT_OUTPUT));
                 if ready[1] || (ready[0] && count == 0) {
@@ -74,7 +89,9 @@ impl Qemu {
             let _ = child.wait();
             output
         });
-        let qemu = Self { minder: Some((stopper, thread)) };
+        let qemu = Self {
+            minder: Some((stopper, thread)),
+        };
         hear.recv()?
             .with_context(|| format!("cannot run {PROGRAM}, which --backend vm needs on PATH; install QEMU"))?;
         Ok(qemu)
@@ -86,7 +103,9 @@ impl Qemu {
     }
 
     fn end(&mut self) -> String {
-        let Some((stopper, thread)) = self.minder.take() else { return String::new() };
+        let Some((stopper, thread)) = self.minder.take() else {
+            return String::new();
+        };
         drop(stopper);
         String::from_utf8_lossy(&thread.join().unwrap_or_default()).replace('\r', "")
     }
@@ -104,19 +123,52 @@ impl Drop for Qemu {
 
 fn command_line(plan: &Plan) -> Command {
     let mut command = Command::new(PROGRAM);
-    command.args(["-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-serial", "stdio"]);
+    command.args([
+        "-nodefaults",
+        "-no-user-config",
+        "-display",
+        "none",
+        "-no-reboot",
+        "-serial",
+        "stdio",
+    ]);
     command.args(["-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny"]);
-    command.args(["-M", "microvm,acpi=on,rtc=on", "-global", "virtio-mmio.force-legacy=false"]);
-    command.args(if plan.kvm { ["-accel", "kvm", "-cpu", "host"] } else { ["-accel", "tcg", "-cpu", "max,la57=off"] });
-    command.args(["-m", &format!("{}M", plan.memory.div_ceil(2 << 20) * 2), "-smp", &plan.cpus.to_string()]);
+    command.args([
+        "-M",
+        "microvm,acpi=on,rtc=on",
+        "-global",
+        "virtio-mmio.force-legacy=false",
+    ]);
+    command.args(if plan.kvm {
+        ["-accel", "kvm", "-cpu", "host"]
+    } else {
+        ["-accel", "tcg", "-cpu", "max,la57=off"]
+    });
+    command.args([
+        "-m",
+        &format!("{}M", plan.memory.div_ceil(2 << 20) * 2),
+        "-smp",
+        &plan.cpus.to_string(),
+    ]);
     // The guest holds one job and no secret, so its kernel needs no defence against side channels.
     let mut options = "console=ttyS0 quiet edd=off loglevel=1 panic=-1 oops=panic reboot=t mitigations=off random.trust_cpu=on cryptomgr.notests init_on_alloc=0".to_owned();
     if !plan.kvm {
         // An emulated machine cannot measure its own clock, which is the host's.
         options += &format!(" tsc=reliable tsc_early_khz={} no_timer_check", *COUNTER_KHZ);
     }
-    command.arg("-kernel").arg(plan.kernel).arg("-initrd").arg(plan.initramfs);
-    command.args(["-append", &format!("{options} LD_LIBRARY_PATH=\"{}\" -- {}", plan.libraries, guest::ARGUMENT)]);
+    command
+        .arg("-kernel")
+        .arg(plan.kernel)
+        .arg("-initrd")
+        .arg(plan.initramfs);
+    command.args([
+        "-append",
+        &format!(
+            "{options} LD_LIBRARY_PATH=\"{}\" -- {}",
+            plan.libraries,
+            guest::ARGUMENT
+        ),
+    ]);
     command.args(["-device", "virtio-serial-device,max_ports=3"]);
     for (name, fd) in plan.ports {
         command.args(["-chardev", &format!("socket,id={name},fd={}", fd.as_raw_fd())]);
@@ -127,12 +179,16 @@ fn command_line(plan: &Plan) -> Command {
         .iter()
         .enumerate()
         .map(|(number, path)| (guest::disk_name(number), path.as_path(), "readonly=on"));
-    for (name, path, access) in
-        read_only.chain([(guest::WRITABLE_DISK.to_owned(), plan.writable, "cache=unsafe,werror=report")])
-    {
+    for (name, path, access) in read_only.chain([(
+        guest::WRITABLE_DISK.to_owned(),
+        plan.writable,
+        "cache=unsafe,werror=report",
+    )]) {
         let file = path.to_string_lossy().replace(',', ",,");
-        command
-            .args(["-drive", &format!("if=none,id={name},format=raw,file.locking=off,{access},file.filename={file}")]);
+        command.args([
+            "-drive",
+            &format!("if=none,id={name},format=raw,file.locking=off,{access},file.filename={file}"),
+        ]);
         command.args(["-device", &format!("virtio-blk-device,drive={name},serial={name}")]);
     }
     command
@@ -145,7 +201,9 @@ static COUNTER_KHZ: LazyLock<u64> = LazyLock::new(|| {
         // SAFETY: every x86-64 processor has this instruction, and it touches no memory.
         let counter = || unsafe { std::arch::x86_64::_rdtsc() };
         let readings = (0..8).map(|_| (counter(), Instant::now(), counter()));
-        readings.min_by_key(|(before, _, after)| after.wrapping_sub(*before)).expect("there are eight")
+        readings
+            .min_by_key(|(before, _, after)| after.wrapping_sub(*before))
+            .expect("there are eight")
     };
     let (first, began, _) = reading();
     std::thread::sleep(Duration::from_millis(10));

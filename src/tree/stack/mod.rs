@@ -108,7 +108,10 @@ impl Stack {
         let Some((&name, parents)) = parts.split_last().filter(|_| kind != EntryType::XGlobalHeader) else {
             return Ok(());
         };
-        if parts.iter().any(|part| part.as_bytes().starts_with(AUFS) && part.as_bytes() != OPAQUE) {
+        if parts
+            .iter()
+            .any(|part| part.as_bytes().starts_with(AUFS) && part.as_bytes() != OPAQUE)
+        {
             return Ok(());
         }
         let parent = self.resolve(parents, &given)?;
@@ -122,23 +125,50 @@ impl Stack {
         }
         let path = parent.join(name);
         let (mode, mtime) = (entry.header().mode()? & 0o1777, entry.header().mtime().unwrap_or(0));
-        let target = entry.link_name()?.map(|target| target.into_owned()).filter(|it| !it.as_os_str().is_empty());
+        let target = entry
+            .link_name()?
+            .map(|target| target.into_owned())
+            .filter(|it| !it.as_os_str().is_empty());
         let target = target.ok_or_else(|| refusal(&given, "links to nothing"));
         // The one user owns every file and must be able to copy it. The sandbox's root can read it either way.
-        let directory = Node::Directory { mode: mode | 0o500, mtime };
+        let directory = Node::Directory {
+            mode: mode | 0o500,
+            mtime,
+        };
         let node = match kind {
             EntryType::Directory => Some(directory),
             EntryType::Regular if entry.path_bytes().ends_with(b"/") => Some(directory),
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                if entry.pax_extensions()?.into_iter().flatten().flatten().any(is_sparse_mark) {
-                    return Err(refusal(&given, "is a sparse file in PAX form; make the archive without --sparse"));
+                if entry
+                    .pax_extensions()?
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .any(is_sparse_mark)
+                {
+                    return Err(refusal(
+                        &given,
+                        "is a sparse file in PAX form; make the archive without --sparse",
+                    ));
                 }
                 let size = entry.size();
-                let content = if is_stored { Content::Below(self.finished, path.clone()) } else { self.keep(entry)? };
-                self.files.push(Inode { mode: mode | 0o400, mtime, size, content });
+                let content = if is_stored {
+                    Content::Below(self.finished, path.clone())
+                } else {
+                    self.keep(entry)?
+                };
+                self.files.push(Inode {
+                    mode: mode | 0o400,
+                    mtime,
+                    size,
+                    content,
+                });
                 Some(Node::File(self.files.len() - 1))
             }
-            EntryType::Symlink => Some(Node::Symlink { target: storable_target(target?, &given)?, mtime }),
+            EntryType::Symlink => Some(Node::Symlink {
+                target: storable_target(target?, &given)?,
+                mtime,
+            }),
             EntryType::Link => self.linked(&target?, &given)?,
             EntryType::Char | EntryType::Block | EntryType::Fifo => None,
             _ => return Err(refusal(&given, "is of a kind that a layer may not hold")),
@@ -207,9 +237,18 @@ impl Stack {
             return Err(refusal(&path, "is past the limit of 2,000,000 files in an image"));
         }
         for parent in path.ancestors().skip(1).filter(|parent| !parent.as_os_str().is_empty()) {
-            let implied = Node::Directory { mode: 0o755, mtime: FIXED_MTIME };
-            if !matches!(self.nodes.entry(parent.to_owned()).or_insert(implied), Node::Directory { .. }) {
-                return Err(refusal(&path, &format!("lies in {}, which is not a directory", parent.display())));
+            let implied = Node::Directory {
+                mode: 0o755,
+                mtime: FIXED_MTIME,
+            };
+            if !matches!(
+                self.nodes.entry(parent.to_owned()).or_insert(implied),
+                Node::Directory { .. }
+            ) {
+                return Err(refusal(
+                    &path,
+                    &format!("lies in {}, which is not a directory", parent.display()),
+                ));
             }
             if !self.written.insert(parent.to_owned()) {
                 break;
@@ -236,8 +275,14 @@ impl Stack {
     }
 
     fn inside(&self, directory: &Path) -> Vec<PathBuf> {
-        let after = self.nodes.range::<Path, _>((Bound::Excluded(directory), Bound::Unbounded));
-        after.map(|(path, _)| path).take_while(|path| path.starts_with(directory)).cloned().collect()
+        let after = self
+            .nodes
+            .range::<Path, _>((Bound::Excluded(directory), Bound::Unbounded));
+        after
+            .map(|(path, _)| path)
+            .take_while(|path| path.starts_with(directory))
+            .cloned()
+            .collect()
     }
 
     fn remove_lower(&mut self, path: &Path, itself_too: bool) {
@@ -254,7 +299,13 @@ impl Stack {
         if self.is_directory(&path) || self.nodes.contains_key(&path) {
             return Ok(());
         }
-        self.put(path, Some(Node::Directory { mode: 0o755, mtime: FIXED_MTIME }))
+        self.put(
+            path,
+            Some(Node::Directory {
+                mode: 0o755,
+                mtime: FIXED_MTIME,
+            }),
+        )
     }
 
     /// Writes a file if its directory exists, and it is missing, empty or a link that leads nowhere.
@@ -268,7 +319,12 @@ impl Stack {
             return Ok(());
         }
         let content = self.keep(&mut text.as_bytes())?;
-        self.files.push(Inode { mode: 0o644, mtime: FIXED_MTIME, size: text.len() as u64, content });
+        self.files.push(Inode {
+            mode: 0o644,
+            mtime: FIXED_MTIME,
+            size: text.len() as u64,
+            content,
+        });
         self.put(path, Some(Node::File(self.files.len() - 1)))
     }
 
@@ -299,7 +355,12 @@ impl Stack {
                     }
                 }
                 Some(&Node::File(file)) => {
-                    let Inode { mode, mtime, size, content } = &mut self.files[file];
+                    let Inode {
+                        mode,
+                        mtime,
+                        size,
+                        content,
+                    } = &mut self.files[file];
                     match content {
                         Content::Below(_, first) => {
                             tar.append_link(&mut dated(EntryType::Link, *mode, 0, *mtime), path, first)?
@@ -322,8 +383,16 @@ impl Stack {
     fn changes(&self) -> BTreeSet<PathBuf> {
         let is_new = |(path, node): &(&PathBuf, &Node)| self.below.get(*path) != Some(node);
         let file_of = |node: &Node| if let Node::File(file) = node { Some(*file) } else { None };
-        let renamed: HashSet<usize> = self.nodes.iter().filter(is_new).filter_map(|(_, node)| file_of(node)).collect();
-        let added = self.nodes.iter().filter(|it| is_new(it) || file_of(it.1).is_some_and(|it| renamed.contains(&it)));
+        let renamed: HashSet<usize> = self
+            .nodes
+            .iter()
+            .filter(is_new)
+            .filter_map(|(_, node)| file_of(node))
+            .collect();
+        let added = self
+            .nodes
+            .iter()
+            .filter(|it| is_new(it) || file_of(it.1).is_some_and(|it| renamed.contains(&it)));
         let removed = self.below.keys().filter(|path| !self.nodes.contains_key(*path));
         let whiteouts = removed.filter_map(|path| {
             let name = OsString::from_vec([WHITEOUT, path.file_name()?.as_bytes()].concat());
@@ -392,7 +461,10 @@ fn storable_target(target: PathBuf, link: &Path) -> io::Result<PathBuf> {
 fn check_storable(path: &Path) -> io::Result<()> {
     let names = || path.iter().map(OsStr::as_bytes);
     if names().count() > DEEPEST {
-        Err(refusal(Path::new(path.iter().next().unwrap_or_default()), "is nested more than 256 directories deep"))
+        Err(refusal(
+            Path::new(path.iter().next().unwrap_or_default()),
+            "is nested more than 256 directories deep",
+        ))
     } else if names().any(|name| name.starts_with(WHITEOUT)) {
         Err(refusal(path, "lies in a whiteout"))
     } else if path.as_os_str().len() > LONGEST_PATH || names().any(|it| it.len() > LONGEST_NAME || it.contains(&0)) {

@@ -13,7 +13,11 @@ fn archive(steps: &[Step]) -> Vec<u8> {
     for (kind, path, target) in steps {
         let (folder, name) = path.rsplit_once('/').unwrap_or((".", path));
         let mut file = |path: &str, text: &str| {
-            tar.append_data(&mut header(EntryType::Regular, 0o644, text.len() as u64), path, text.as_bytes())
+            tar.append_data(
+                &mut header(EntryType::Regular, 0o644, text.len() as u64),
+                path,
+                text.as_bytes(),
+            )
         };
         match kind {
             0 | 1 => file(path, target),
@@ -35,7 +39,9 @@ fn new_stack() -> Stack {
 
 fn finish(stack: &mut Stack, below: &[Vec<u8>]) -> Vec<u8> {
     let mut layer = Vec::new();
-    stack.finish_layer(&|at, read| read(&mut &below[at][..]), &mut layer).unwrap();
+    stack
+        .finish_layer(&|at, read| read(&mut &below[at][..]), &mut layer)
+        .unwrap();
     layer
 }
 
@@ -47,7 +53,10 @@ fn stacked(layers: &[Vec<u8>]) -> Vec<String> {
         tree::unpack(
             &layer[..],
             tree::open_root(own.path()).unwrap(),
-            &Unpack { whiteouts: true, ..Unpack::default() },
+            &Unpack {
+                whiteouts: true,
+                ..Unpack::default()
+            },
         )
         .unwrap();
         tree::copy_layer(own.path(), merged.path(), None, &[]).unwrap();
@@ -58,7 +67,11 @@ fn stacked(layers: &[Vec<u8>]) -> Vec<String> {
             let metadata = path.symlink_metadata().unwrap();
             let text = metadata.is_file().then(|| std::fs::read(&path).unwrap());
             let name = path.strip_prefix(merged.path()).unwrap();
-            lines.push(format!("{name:?} {:o} {text:?} {:?}", metadata.mode(), path.read_link().ok()));
+            lines.push(format!(
+                "{name:?} {:o} {text:?} {:?}",
+                metadata.mode(),
+                path.read_link().ok()
+            ));
             folders.extend(metadata.is_dir().then_some(path));
         }
     }

@@ -30,20 +30,43 @@ impl Browser {
         let home = tempfile::tempdir_in("/tmp").unwrap();
         let mut command = Command::new("sh");
         command
-            .args(["-c", r#"exec chromium "$@" 3<&0 4>&1 < /dev/null > "$HOME/log" 2>&1"#, "sh"])
+            .args([
+                "-c",
+                r#"exec chromium "$@" 3<&0 4>&1 < /dev/null > "$HOME/log" 2>&1"#,
+                "sh",
+            ])
             .args(FLAGS.split(' '));
-        command.arg("--host-resolver-rules=MAP * ~NOTFOUND").arg(format!("--user-data-dir={}", home.path().display()));
+        command
+            .arg("--host-resolver-rules=MAP * ~NOTFOUND")
+            .arg(format!("--user-data-dir={}", home.path().display()));
         command.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
         command.envs(["HOME", "TMPDIR"].map(|name| (name, home.path())));
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn().unwrap();
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .process_group(0)
+            .spawn()
+            .unwrap();
         let (output, (sender, messages)) = (BufReader::new(child.stdout.take().unwrap()), channel());
         std::thread::spawn(move || {
-            let messages = output.split(0).map_while(|message| serde_json::from_slice(&message.ok()?).ok());
+            let messages = output
+                .split(0)
+                .map_while(|message| serde_json::from_slice(&message.ok()?).ok());
             messages.map_while(|message| sender.send(message).ok()).count()
         });
-        let mut browser = Self { child, messages, session: Value::Null, calls: 0, events: Vec::new(), home };
+        let mut browser = Self {
+            child,
+            messages,
+            session: Value::Null,
+            calls: 0,
+            events: Vec::new(),
+            home,
+        };
         let target = browser.call("Target.createTarget", json!({"url": "about:blank"}));
-        let attached = browser.call("Target.attachToTarget", json!({"targetId": target["targetId"], "flatten": true}));
+        let attached = browser.call(
+            "Target.attachToTarget",
+            json!({"targetId": target["targetId"], "flatten": true}),
+        );
         browser.session = attached["sessionId"].clone();
         for domain in ["Page", "Runtime", "Network", "Log"] {
             browser.call(&format!("{domain}.enable"), json!({}));
@@ -52,9 +75,14 @@ impl Browser {
     }
 
     fn receive(&mut self) -> Value {
-        self.messages.recv_timeout(Duration::from_secs(300)).unwrap_or_else(|error| {
-            panic!("Chromium: {error}\n{}", std::fs::read_to_string(self.home.path().join("log")).unwrap_or_default())
-        })
+        self.messages
+            .recv_timeout(Duration::from_secs(300))
+            .unwrap_or_else(|error| {
+                panic!(
+                    "Chromium: {error}\n{}",
+                    std::fs::read_to_string(self.home.path().join("log")).unwrap_or_default()
+                )
+            })
     }
 
     pub fn call(&mut self, method: &str, parameters: Value) -> Value {
@@ -64,7 +92,12 @@ impl Browser {
             request["sessionId"] = self.session.clone();
         }
         // If it has ended, its log says more than the broken pipe.
-        let _ = self.child.stdin.as_mut().unwrap().write_all(format!("{request}\0").as_bytes());
+        let _ = self
+            .child
+            .stdin
+            .as_mut()
+            .unwrap()
+            .write_all(format!("{request}\0").as_bytes());
         loop {
             let message = self.receive();
             if message["id"] == self.calls {
@@ -88,7 +121,10 @@ impl Browser {
     }
 
     pub fn evaluate(&mut self, expression: &str) -> Value {
-        let answer = self.call("Runtime.evaluate", json!({"expression": expression, "returnByValue": true}));
+        let answer = self.call(
+            "Runtime.evaluate",
+            json!({"expression": expression, "returnByValue": true}),
+        );
         assert!(answer["exceptionDetails"].is_null(), "{expression}: {answer}");
         answer["result"]["value"].clone()
     }
@@ -98,7 +134,10 @@ impl Browser {
     }
 
     pub fn text(&mut self, selector: &str) -> String {
-        self.evaluate(&format!("document.querySelector({selector:?}).textContent")).as_str().unwrap().to_owned()
+        self.evaluate(&format!("document.querySelector({selector:?}).textContent"))
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     pub fn click(&mut self, selector: &str) {
@@ -107,7 +146,9 @@ impl Browser {
 
     pub fn enter(&mut self, selector: &str, value: &str) {
         let field = format!("document.querySelector({selector:?})");
-        self.evaluate(&format!("{field}.value = {value:?}; {field}.dispatchEvent(new Event('input'))"));
+        self.evaluate(&format!(
+            "{field}.value = {value:?}; {field}.dispatchEvent(new Event('input'))"
+        ));
     }
 
     /// Exceptions, what the page's policy blocked, and requests for anything but the pages that were opened.

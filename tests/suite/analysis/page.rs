@@ -18,7 +18,12 @@ fn hostile_text_is_shown_among_few_results_or_many() {
     let flood = bench.project.patch("echo '#error the needle' >> calc.c; seq -f '#warning hay %g' 2000 > hay; cat hay >> calc.c; cat calc.c >> hay; mv hay calc.c");
     bench.patches.insert("flood", flood);
     let place = bench.place();
-    let candidates = [(HOSTILE, 0, "hostile"), ("plain", 0, "right"), ("plain", 1, "flood"), ("plain", 2, "misfit")];
+    let candidates = [
+        (HOSTILE, 0, "hostile"),
+        ("plain", 0, "right"),
+        ("plain", 1, "flood"),
+        ("plain", 2, "misfit"),
+    ];
     bench.eval(&candidates, "").expect(0);
     bench.run("report --html few.html").expect(0);
     let mut browser = Browser::start();
@@ -35,14 +40,20 @@ fn hostile_text_is_shown_among_few_results_or_many() {
     }
     assert!(browser.text("#gold").contains("+    return a + b;") && browser.text("#gold small") == "calc.c:add");
     assert!(browser.text("#log").contains("\n\\u{1}\n"));
-    assert_eq!(browser.evaluate("[window.hit, document.images.length, document.scripts.length]"), json!([null, 0, 3]));
+    assert_eq!(
+        browser.evaluate("[window.hit, document.images.length, document.scripts.length]"),
+        json!([null, 0, 3])
+    );
     browser.click("#close");
 
     browser.enter("#stage", "Applied, not compiled");
     assert_eq!(browser.text("#count"), "1 to 1 of 1");
     browser.click("#rows tr");
     browser.wait_for("document.querySelector('dialog').open");
-    let (log, whole) = (browser.text("#log pre"), place.read(&format!("{RUN}/plain/calc-1/test_output.txt")));
+    let (log, whole) = (
+        browser.text("#log pre"),
+        place.read(&format!("{RUN}/plain/calc-1/test_output.txt")),
+    );
     assert!(
         log.len() < whole.len() / 2 && log.contains("bytes are left out here]"),
         "{} of {}",
@@ -64,11 +75,22 @@ fn hostile_text_is_shown_among_few_results_or_many() {
     let only_file = |folder: &str| place.host(&format!("ls {RUN}/{folder}/*")).trim().to_owned();
     let (journal, manifest) = (only_file("journal"), only_file("writers"));
     let mut records = bench.run("report --json").expect(0).records();
-    records.iter_mut().for_each(|record| (record["index"], record["isolation"]) = (json!("INDEX"), json!(null)));
+    records
+        .iter_mut()
+        .for_each(|record| (record["index"], record["isolation"]) = (json!("INDEX"), json!(null)));
     let lines = Vec::from_iter(records.iter().map(|record| format!("{record}\n")));
-    place
-        .write(&journal, (0..10_000).map(|at| lines[at % 2].replace("\"INDEX\"", &at.to_string())).collect::<String>());
-    place.write(&manifest, place.read(&manifest).replace("\"candidates\":4", "\"candidates\":10000"));
+    place.write(
+        &journal,
+        (0..10_000)
+            .map(|at| lines[at % 2].replace("\"INDEX\"", &at.to_string()))
+            .collect::<String>(),
+    );
+    place.write(
+        &manifest,
+        place
+            .read(&manifest)
+            .replace("\"candidates\":4", "\"candidates\":10000"),
+    );
     bench.run("report --html many.html").expect(0);
     assert!(place.read("many.html").len() < 4 << 20);
     browser.open(&place.path("many.html"));

@@ -39,9 +39,16 @@ static BASE: LazyLock<Base> = LazyLock::new(|| {
         for name in bash sh git patch cat grep mkdir mktemp rm tar find xargs cp touch sleep stat cut head; do
             cp /usr/bin/$name /tmp/top/usr/bin; ldd /usr/bin/$name | grep -o '/lib[^ ]*' | xargs cp -Ln --parents -t /tmp/top
         done; tar -cf base.tar -C /tmp/top .";
-    project.place.run(&["run", "--copy-out", "base.tar", "--", "bash", "-ec", gather]).expect(0);
+    project
+        .place
+        .run(&["run", "--copy-out", "base.tar", "--", "bash", "-ec", gather])
+        .expect(0);
     let tar = std::fs::read(project.place.path("base.tar")).unwrap();
-    Base { layer: (digest(&tar), gzip(&tar)), fix: project.patch(crate::project::FIX), commit: project.base }
+    Base {
+        layer: (digest(&tar), gzip(&tar)),
+        fix: project.patch(crate::project::FIX),
+        commit: project.base,
+    }
 });
 
 /// Writes `rows` rows, each of which passes only on its own image, and serves the first `served` of the images.
@@ -60,8 +67,13 @@ fn benchmark(place: &Place, rows: usize, served: usize, mut watch: impl FnMut(&R
     };
     place.write("rows.jsonl", (0..rows).map(row).collect::<String>());
     let image = |number| {
-        let own = Layer::default().file(&format!("own-{number}"), noise(number, OWN_BYTES as usize)).tar();
-        (format!("i{number}"), Image::packed(vec![BASE.layer.clone(), (digest(&own), own)], |_| ()))
+        let own = Layer::default()
+            .file(&format!("own-{number}"), noise(number, OWN_BYTES as usize))
+            .tar();
+        (
+            format!("i{number}"),
+            Image::packed(vec![BASE.layer.clone(), (digest(&own), own)], |_| ()),
+        )
     };
     let images: BTreeMap<String, Image> = (0..served).map(image).collect();
     Server::answering(move |request| {
@@ -81,7 +93,9 @@ fn bytes_in(path: &Path) -> u64 {
 fn more_images_than_fit_are_graded_within_the_limit() {
     let place = Place::apart(&[]);
     let (store, peaks) = (place.store.clone(), Arc::new(Mutex::new((0, 0))));
-    let unpacked = place.scratch.join(format!("proofbox-{}/layers", rustix::process::geteuid().as_raw()));
+    let unpacked = place
+        .scratch
+        .join(format!("proofbox-{}/layers", rustix::process::geteuid().as_raw()));
     let (seen, layers) = (peaks.clone(), unpacked.clone());
     let registry = benchmark(&place, 13, 12, move |_| {
         let (bytes, count) = &mut *seen.lock().unwrap();
@@ -95,32 +109,64 @@ fn more_images_than_fit_are_graded_within_the_limit() {
     let eval = Vec::from_iter(eval.split(' '));
     let ran = through(&registry, &place, &eval).expect(1);
     let records = ran.records();
-    assert_eq!(column(&records, "outcome"), [&["resolved"; 12][..], &["infra_error"]].concat(), "{ran:?}");
+    assert_eq!(
+        column(&records, "outcome"),
+        [&["resolved"; 12][..], &["infra_error"]].concat(),
+        "{ran:?}"
+    );
     assert!(records[12]["reason"].as_str().unwrap().contains("has no such image"));
     let (bytes, most_unpacked) = *peaks.lock().unwrap();
     assert!(bytes.max(bytes_in(&place.store)) <= limit, "{bytes} of {limit}");
-    assert!(most_unpacked <= 5 && std::fs::read_dir(unpacked).unwrap().count() == 0, "{most_unpacked}");
-    let blobs = Vec::from_iter(registry.take_requests().into_iter().filter(|path| path.contains("/blobs/")));
-    assert_eq!(blobs.len(), 1 + 2 * 12, "the base once, and each configuration and own layer: {blobs:?}");
+    assert!(
+        most_unpacked <= 5 && std::fs::read_dir(unpacked).unwrap().count() == 0,
+        "{most_unpacked}"
+    );
+    let blobs = Vec::from_iter(
+        registry
+            .take_requests()
+            .into_iter()
+            .filter(|path| path.contains("/blobs/")),
+    );
+    assert_eq!(
+        blobs.len(),
+        1 + 2 * 12,
+        "the base once, and each configuration and own layer: {blobs:?}"
+    );
 
     // Verdicts stand though their images have gone.
-    assert_eq!(column(&through(&registry, &place, &eval).expect(1).records(), "outcome"), column(&records, "outcome"));
+    assert_eq!(
+        column(&through(&registry, &place, &eval).expect(1).records(), "outcome"),
+        column(&records, "outcome")
+    );
     assert_eq!(registry.take_requests(), ["/v2/own/i12/manifests/latest"]);
     // Another patch has them back.
     let guess = |number| json!({"instance_id": format!("i{number}"), "model_name_or_path": "m", "model_patch": BASE.fix.replace("a + b", "b + a")});
     place.write("patches.json", json!([guess(1), guess(2)]).to_string());
-    let ran = through(&registry, &place, &["eval", "rows.jsonl", "-p", "patches.json", "--images", "--json"]).expect(0);
-    assert_eq!(column(&ran.saying("pulling own/i1").records(), "outcome"), ["tests_failed"; 2]);
+    let ran = through(
+        &registry,
+        &place,
+        &["eval", "rows.jsonl", "-p", "patches.json", "--images", "--json"],
+    )
+    .expect(0);
+    assert_eq!(
+        column(&ran.saying("pulling own/i1").records(), "outcome"),
+        ["tests_failed"; 2]
+    );
 }
 
 fn the_vms_disks_go_with_their_images() {
     let place = Place::apart(&["blobs"]);
     let registry = benchmark(&place, 2, 2, |_| ());
     let eval = "eval rows.jsonl --gold --images --json -j 1 --backend vm --store-limit 99G";
-    let records = through(&registry, &place, &Vec::from_iter(eval.split(' '))).expect(0).records();
+    let records = through(&registry, &place, &Vec::from_iter(eval.split(' ')))
+        .expect(0)
+        .records();
     assert_eq!(column(&records, "outcome"), ["resolved"; 2]);
     // The kernel stays unpacked.
-    assert_eq!(place.host("cd ../scratch/*; ls images; ls layers/*/files"), "modules\nvmlinuz\n");
+    assert_eq!(
+        place.host("cd ../scratch/*; ls images; ls layers/*/files"),
+        "modules\nvmlinuz\n"
+    );
 }
 
 fn fetched_images_stay_and_travel_in_a_bundle() {
@@ -128,7 +174,9 @@ fn fetched_images_stay_and_travel_in_a_bundle() {
     let registry = benchmark(&place, 2, 2, |_| ());
     let run = |line: &str| through(&registry, &place, &Vec::from_iter(line.split(' ')));
     run("fetch rows.jsonl --images --dry-run").expect(0).saying("2 images");
-    run("fetch rows.jsonl --images --namespace none").expect(1).saying("is not pulled");
+    run("fetch rows.jsonl --images --namespace none")
+        .expect(1)
+        .saying("is not pulled");
     assert_eq!(registry.take_requests(), [""; 0]);
     run("fetch rows.jsonl --images").expect(0).saying("2 of 2 instances");
     run("store gc --all --grace 0").expect(0);
@@ -136,11 +184,18 @@ fn fetched_images_stay_and_travel_in_a_bundle() {
     run("fetch rows.jsonl --images --offline").expect(0);
     let digests =
         |records: Vec<Value>| Vec::from_iter(records.iter().map(|it| (it["resolved"] == true, it["digests"].clone())));
-    let here = digests(run("eval rows.jsonl --gold --images --offline --json").expect(0).records());
+    let here = digests(
+        run("eval rows.jsonl --gold --images --offline --json")
+            .expect(0)
+            .records(),
+    );
     assert!(here.iter().all(|(resolved, _)| *resolved));
 
     run("bundle create rows.jsonl --images --offline -o env.bundle").expect(0);
-    let command = elsewhere.run(&["bundle", "load", place.path("env.bundle").to_str().unwrap()]).expect(0).stdout;
+    let command = elsewhere
+        .run(&["bundle", "load", place.path("env.bundle").to_str().unwrap()])
+        .expect(0)
+        .stdout;
     elsewhere.run(&["store", "gc", "--all", "--grace", "0"]).expect(0);
     let words = Vec::from_iter(command.split_whitespace().skip(1).chain(["--json"]));
     assert_eq!(digests(elsewhere.run(&words).expect(0).records()), here);
@@ -149,12 +204,17 @@ fn fetched_images_stay_and_travel_in_a_bundle() {
     place.host("mkdir -p repos/acme; tar -xzf base.tgz ./testbed; mv testbed repos/acme/calc");
     run("bundle create rows.jsonl -i i1 --rootfs own/i1 --repos repos --offline -o named.bundle").expect(0);
     let third = Place::apart(&[]);
-    let command = third.run(&["bundle", "load", place.path("named.bundle").to_str().unwrap()]).expect(0).stdout;
+    let command = third
+        .run(&["bundle", "load", place.path("named.bundle").to_str().unwrap()])
+        .expect(0)
+        .stdout;
     let words = Vec::from_iter(command.split_whitespace().skip(1).chain(["--json"]));
     assert_eq!(column(&third.run(&words).expect(0).records(), "outcome"), ["resolved"]);
 
     run("rootfs import docker://own/i1 --name own/i0").expect(0);
-    run("bundle load env.bundle").expect(2).saying("another build of own/i0");
+    run("bundle load env.bundle")
+        .expect(2)
+        .saying("another build of own/i0");
 }
 
 fn ctrl_c_ends_a_run_that_waits_for_an_image() {

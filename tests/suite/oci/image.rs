@@ -25,7 +25,9 @@ pub fn digest(bytes: &[u8]) -> String {
 
 /// Bytes that do not shrink.
 pub fn noise(seed: usize, length: usize) -> Vec<u8> {
-    (0..length / 32).flat_map(|at| Sha256::digest(format!("{seed} {at}"))).collect()
+    (0..length / 32)
+        .flat_map(|at| Sha256::digest(format!("{seed} {at}")))
+        .collect()
 }
 
 pub fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -53,13 +55,17 @@ impl Layer {
         header.set_mtime(1_600_000_000 + path.len() as u64);
         header.set_uid(0);
         header.set_gid(0);
-        header.set_device_major(1).and_then(|()| header.set_device_minor(3)).unwrap();
+        header
+            .set_device_major(1)
+            .and_then(|()| header.set_device_minor(3))
+            .unwrap();
         header.set_cksum();
         header.as_bytes().into()
     }
 
     pub fn entry(mut self, kind: EntryType, path: &str, mode: u32, target: &str, content: &[u8]) -> Self {
-        self.0.extend(Self::header(kind, path, mode, target, content.len() as u64));
+        self.0
+            .extend(Self::header(kind, path, mode, target, content.len() as u64));
         self.0.extend(content);
         self.0.resize(self.0.len().next_multiple_of(512), 0);
         self
@@ -71,11 +77,13 @@ impl Layer {
 
     /// Each word is `folder/`, `link->target`, `name=file` for a hard link, or a file that holds its own name.
     pub fn with(self, words: &str) -> Self {
-        words.split_whitespace().fold(self, |layer, word| match (word.split_once("->"), word.split_once('=')) {
-            (Some((path, target)), _) => layer.entry(EntryType::Symlink, path, 0o777, target, b""),
-            (_, Some((path, target))) => layer.entry(EntryType::Link, path, 0o644, target, b""),
-            _ if word.ends_with('/') => layer.entry(EntryType::Directory, word, 0o755, "", b""),
-            _ => layer.file(word, if word.contains(".wh.") { "" } else { word }),
+        words.split_whitespace().fold(self, |layer, word| {
+            match (word.split_once("->"), word.split_once('=')) {
+                (Some((path, target)), _) => layer.entry(EntryType::Symlink, path, 0o777, target, b""),
+                (_, Some((path, target))) => layer.entry(EntryType::Link, path, 0o644, target, b""),
+                _ if word.ends_with('/') => layer.entry(EntryType::Directory, word, 0o755, "", b""),
+                _ => layer.file(word, if word.contains(".wh.") { "" } else { word }),
+            }
         })
     }
 
@@ -108,13 +116,19 @@ impl Image {
 
     /// Of each layer's digest before compression, and its blob.
     pub fn packed(layers: Vec<(String, Vec<u8>)>, configure: impl FnOnce(&mut Value)) -> Self {
-        let mut image = Self { blobs: BTreeMap::new(), manifest: Value::Null, layers: Vec::new() };
+        let mut image = Self {
+            blobs: BTreeMap::new(),
+            manifest: Value::Null,
+            layers: Vec::new(),
+        };
         let (ids, blobs): (Vec<String>, Vec<Vec<u8>>) = layers.into_iter().unzip();
         let mut config = json!({"architecture": "amd64", "os": "linux", "config": {}, "rootfs": {"type": "layers", "diff_ids": ids}});
         configure(&mut config);
         image.layers = blobs.iter().map(|blob| digest(blob)).collect();
         let layers = Vec::from_iter(
-            blobs.into_iter().map(|blob| image.add("application/vnd.oci.image.layer.v1.tar+gzip", blob)),
+            blobs
+                .into_iter()
+                .map(|blob| image.add("application/vnd.oci.image.layer.v1.tar+gzip", blob)),
         );
         let config = image.add("application/vnd.oci.image.config.v1+json", config.to_string().into());
         let manifest = json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": layers});
@@ -140,7 +154,10 @@ impl Image {
         }
         let mut entry = self.manifest.clone();
         entry["annotations"] = json!({"org.opencontainers.image.ref.name": "v1"});
-        place.write(&format!("{folder}/index.json"), json!({"schemaVersion": 2, "manifests": [entry]}).to_string());
+        place.write(
+            &format!("{folder}/index.json"),
+            json!({"schemaVersion": 2, "manifests": [entry]}).to_string(),
+        );
         place.write(&format!("{folder}/oci-layout"), r#"{"imageLayoutVersion":"1.0.0"}"#);
     }
 }

@@ -39,7 +39,10 @@ fn unpacked_by_umoci(place: &Place) -> String {
         unshare -r sh -c 'chmod u+r whole/rootfs/shut/secret; chmod u+rx whole/rootfs/shut; whole/rootfs/show whole/rootfs
             rm -r first whole'",
     );
-    assert!(listed.contains("/usr/third 100644 links=3") && listed.contains("/shut 40500"), "{listed}");
+    assert!(
+        listed.contains("/usr/third 100644 links=3") && listed.contains("/shut 40500"),
+        "{listed}"
+    );
     listed
 }
 
@@ -50,13 +53,21 @@ fn assert_same_tree(ours: &str, theirs: &str) {
     let only_in = |one: &str, other: &str| {
         Vec::from_iter(one.lines().filter(|line| !other.lines().any(|it| it == *line))).join("\n")
     };
-    assert!(ours == theirs, "only ours:\n{}\nonly theirs:\n{}", only_in(ours, theirs), only_in(theirs, ours));
+    assert!(
+        ours == theirs,
+        "only ours:\n{}\nonly theirs:\n{}",
+        only_in(ours, theirs),
+        only_in(theirs, ours)
+    );
 }
 
 fn every_kind_of_file_imports_to_the_tree_that_umoci_unpacks() {
     let place = Place::apart(&[]);
     let expected = unpacked_by_umoci(&place);
-    let imported = place.run(&["rootfs", "import", "oci:layout:v1", "--name", "x"]).expect(0).stdout;
+    let imported = place
+        .run(&["rootfs", "import", "oci:layout:v1", "--name", "x"])
+        .expect(0)
+        .stdout;
     assert_same_tree(&tree(&place, "x", &[]), &expected);
     assert_same_tree(&tree(&place, "x", &["--no-overlay"]), &expected);
     place.host(
@@ -66,15 +77,27 @@ fn every_kind_of_file_imports_to_the_tree_that_umoci_unpacks() {
         skopeo --insecure-policy copy -q --dest-compress-format zstd --dest-compress dir:plain oci:zstd:v1
         grep -rq tar+zstd zstd/blobs",
     );
-    for source in
-        ["oci-archive:oci.tar", "docker-archive:saved.tar:localhost/x:1", "saved.tar.gz", "dir:flat", "oci:zstd"]
-    {
+    for source in [
+        "oci-archive:oci.tar",
+        "docker-archive:saved.tar:localhost/x:1",
+        "saved.tar.gz",
+        "dir:flat",
+        "oci:zstd",
+    ] {
         place.host("rm -r ../store");
-        assert_eq!(place.run(&["rootfs", "import", source, "--name", "x"]).expect(0).stdout, imported, "{source}");
+        assert_eq!(
+            place.run(&["rootfs", "import", source, "--name", "x"]).expect(0).stdout,
+            imported,
+            "{source}"
+        );
     }
     place.host("umoci unpack --rootless --image layout:v1 whole; unshare -r sh -c 'tar -C whole/rootfs -cJf x.txz .; rm -r whole'");
     let mut piped = place.command(&["rootfs", "import", "tarball:-", "--name", "bare"]);
-    let mut cat = Command::new("cat").arg(place.path("x.txz")).stdout(Stdio::piped()).spawn().unwrap();
+    let mut cat = Command::new("cat")
+        .arg(place.path("x.txz"))
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
     Ran::of(piped.stdin(cat.stdout.take().unwrap())).expect(0);
     cat.wait().unwrap();
     assert_same_tree(&tree(&place, "bare", &[]), &expected);
@@ -93,9 +116,18 @@ impl RealRegistry {
             format!("version: 0.1\nstorage: {storage}\nhttp: {{addr: '127.0.0.1:0'}}\n{settings}"),
         );
         let mut command = Command::new("docker-registry");
-        command.arg("serve").arg(place.path("registry.yml")).stdout(Stdio::null()).stderr(Stdio::piped());
-        let mut registry = Self { child: command.spawn().unwrap(), host: String::new() };
-        let mut log = BufReader::new(registry.child.stderr.take().unwrap()).lines().map_while(Result::ok);
+        command
+            .arg("serve")
+            .arg(place.path("registry.yml"))
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped());
+        let mut registry = Self {
+            child: command.spawn().unwrap(),
+            host: String::new(),
+        };
+        let mut log = BufReader::new(registry.child.stderr.take().unwrap())
+            .lines()
+            .map_while(Result::ok);
         let address = |line: String| Some(line.split_once("listening on ")?.1.split(['"', ',']).next()?.to_owned());
         registry.host = log.find_map(address).unwrap();
         std::thread::spawn(move || log.count());
@@ -115,8 +147,18 @@ fn a_real_registry_serves_that_tree_with_and_without_a_password() {
     let expected = unpacked_by_umoci(&place);
     let pull = |host: &str, tag: &str| {
         place.host("rm -rf ../store");
-        let mut command = place.command(&["rootfs", "import", &format!("docker://{host}/own/x:{tag}"), "--name", "x"]);
-        Ran::of(command.env("DOCKER_CONFIG", place.path("")).env_remove("REGISTRY_AUTH_FILE"))
+        let mut command = place.command(&[
+            "rootfs",
+            "import",
+            &format!("docker://{host}/own/x:{tag}"),
+            "--name",
+            "x",
+        ]);
+        Ran::of(
+            command
+                .env("DOCKER_CONFIG", place.path(""))
+                .env_remove("REGISTRY_AUTH_FILE"),
+        )
     };
     let open = RealRegistry::start(&place, "");
     for format in ["oci", "v2s2"] {
@@ -133,12 +175,21 @@ fn a_real_registry_serves_that_tree_with_and_without_a_password() {
     place.write("passwords", PASSWORDS);
     let shut = RealRegistry::start(
         &place,
-        &format!("auth: {}", json!({"htpasswd": {"realm": "r", "path": place.path("passwords")}})),
+        &format!(
+            "auth: {}",
+            json!({"htpasswd": {"realm": "r", "path": place.path("passwords")}})
+        ),
     );
     pull(&shut.host, "oci").expect(1).saying("wants a login");
     let wrong = base64::engine::general_purpose::STANDARD.encode("me:wrong");
-    place.write("config.json", json!({"auths": {&shut.host: {"auth": wrong}}}).to_string());
-    pull(&shut.host, "oci").expect(1).saying("refuses the login in").saying("config.json");
+    place.write(
+        "config.json",
+        json!({"auths": {&shut.host: {"auth": wrong}}}).to_string(),
+    );
+    pull(&shut.host, "oci")
+        .expect(1)
+        .saying("refuses the login in")
+        .saying("config.json");
     place.host(&format!(
         "NO_PROXY=127.0.0.1 skopeo login --tls-verify=false --authfile config.json -u me -p secret {}",
         shut.host
@@ -172,7 +223,9 @@ fn with_podman(place: &Place, script: &str) -> String {
 fn podman_runs_an_export_and_what_it_builds_on_it_comes_back() {
     let place = Place::apart(&[]);
     import(&place, &intricate(), "x");
-    place.run(&["rootfs", "export", "x", "-o", "x.tar", "--name", "localhost/x"]).expect(0);
+    place
+        .run(&["rootfs", "export", "x", "-o", "x.tar", "--name", "localhost/x"])
+        .expect(0);
     let said = with_podman(
         &place,
         "podman load -q -i x.tar > /dev/null
@@ -181,22 +234,41 @@ fn podman_runs_an_export_and_what_it_builds_on_it_comes_back() {
         echo added > added; podman cp added c:/usr/added; podman commit -q c localhost/y > /dev/null
         podman save -q -o y.tar localhost/y",
     );
-    let usr = |rootfs| place.run(&["run", "--no-checkout", "--rootfs", rootfs, "--", "show", "/usr"]).expect(0).stdout;
+    let usr = |rootfs| {
+        place
+            .run(&["run", "--no-checkout", "--rootfs", rootfs, "--", "show", "/usr"])
+            .expect(0)
+            .stdout
+    };
     assert!(
         said.starts_with("in /usr/lib\n") && said.contains("\nGREETING=a=b c\n") && said.ends_with(&usr("x")),
         "{said}"
     );
-    place.run(&["rootfs", "import", "docker-archive:y.tar", "--name", "y"]).expect(0);
+    place
+        .run(&["rootfs", "import", "docker-archive:y.tar", "--name", "y"])
+        .expect(0);
     let built_on = usr("y");
-    assert!(built_on.starts_with("/added ") && built_on.ends_with(&usr("x")), "{built_on}");
+    assert!(
+        built_on.starts_with("/added ") && built_on.ends_with(&usr("x")),
+        "{built_on}"
+    );
 }
 
 fn podman_runs_an_exported_instance() {
     let project = Project::new();
     let place = &project.place;
     place.write("rows.jsonl", project.row(Benchmark::SweBenchC).to_string());
-    let export =
-        ["rootfs", "export", "rows.jsonl", "-i", "acme__calc-7", "--repos", "repos", "--recipe", "recipe.toml"];
+    let export = [
+        "rootfs",
+        "export",
+        "rows.jsonl",
+        "-i",
+        "acme__calc-7",
+        "--repos",
+        "repos",
+        "--recipe",
+        "recipe.toml",
+    ];
     place.run(&[&export[..], &["-o", "x.tar"]].concat()).expect(0);
     let inside = "pwd; git status --short; ./check built 2 0 2; test ! -e more-tests; touch calc.c; make -s";
     let said = with_podman(

@@ -42,7 +42,9 @@ fn host(server: &Server) -> &str {
 /// With Docker Hub's names sent to `server`, and no login but the place's own.
 pub fn command_through(server: &Server, place: &Place, arguments: &[&str]) -> Command {
     let mut command = place.command(arguments);
-    command.env("PROOFBOX_REGISTRY_MIRROR", host(server)).env("REGISTRY_AUTH_FILE", place.path("config.json"));
+    command
+        .env("PROOFBOX_REGISTRY_MIRROR", host(server))
+        .env("REGISTRY_AUTH_FILE", place.path("config.json"));
     let path = format!("{}:{}", place.path("").display(), std::env::var("PATH").unwrap());
     command.env("PATH", path);
     command
@@ -65,7 +67,11 @@ fn a_token_is_asked_for_with_each_kind_of_login_and_renewed() {
     let counter = issued.clone();
     let tokens = Server::answering(move |request| {
         *counter.lock().unwrap() += 1;
-        let key = if request.body.is_empty() { "token" } else { "access_token" };
+        let key = if request.body.is_empty() {
+            "token"
+        } else {
+            "access_token"
+        };
         Reply::new(200, json!({key: format!("t{}", counter.lock().unwrap())}).to_string())
     });
     let (image, mut used) = (small(), Vec::new());
@@ -84,7 +90,11 @@ fn a_token_is_asked_for_with_each_kind_of_login_and_renewed() {
         (json!({"auths": {"other.test": {"auth": LOGIN}}}), None, ""),
         (json!({"auths": {host(&registry): {"auth": LOGIN}}}), basic.clone(), ""),
         (json!({"credsStore": "own", "auths": {host(&registry): {}}}), basic, ""),
-        (json!({"auths": {host(&registry): {"identitytoken": "a+b"}}}), None, "refresh_token=a%2Bb"),
+        (
+            json!({"auths": {host(&registry): {"identitytoken": "a+b"}}}),
+            None,
+            "refresh_token=a%2Bb",
+        ),
     ] {
         let place = Place::apart(&[]);
         place.write("config.json", format!("\u{feff}{settings:#}\n\n").replace('\n', "\r\n"));
@@ -108,7 +118,13 @@ fn a_token_is_asked_for_with_each_kind_of_login_and_renewed() {
     }
     let place = Place::apart(&[]);
     place.write("config.json", "{\"auths\": {\n\"secret\"\n}}");
-    assert!(!pull(&registry, &place).expect(2).saying("config.json:3").stderr.contains("secret"));
+    assert!(
+        !pull(&registry, &place)
+            .expect(2)
+            .saying("config.json:3")
+            .stderr
+            .contains("secret")
+    );
 }
 
 fn no_login_follows_a_redirect() {
@@ -128,14 +144,22 @@ fn no_login_follows_a_redirect() {
         _ => answer(&image, request),
     });
     let place = Place::apart(&[]);
-    place.write("config.json", json!({"auths": {host(&registry): {"auth": LOGIN}}}).to_string());
-    through(&registry, &place, &["rootfs", "import", "docker://greedy/x"]).expect(1).saying("HTTP 401");
+    place.write(
+        "config.json",
+        json!({"auths": {host(&registry): {"auth": LOGIN}}}).to_string(),
+    );
+    through(&registry, &place, &["rootfs", "import", "docker://greedy/x"])
+        .expect(1)
+        .saying("HTTP 401");
     through(&registry, &place, &["rootfs", "import", "docker://to-a-file/x"])
         .expect(1)
         .saying("neither https nor http");
     pull(&registry, &place).expect(0);
     let redirected = storage.take_whole_requests();
-    assert_eq!(Vec::from_iter(redirected.iter().map(|request| request.header("authorization"))), [None; 3]);
+    assert_eq!(
+        Vec::from_iter(redirected.iter().map(|request| request.header("authorization"))),
+        [None; 3]
+    );
     assert_eq!(thief.take_requests(), [""; 0]);
 }
 
@@ -155,7 +179,10 @@ fn outages_are_waited_out_and_blobs_resumed() {
         }
     });
     let place = Place::apart(&[]);
-    pull(&registry, &place).expect(1).saying("is truncated at 20000 of").saying("try again in 21600 s");
+    pull(&registry, &place)
+        .expect(1)
+        .saying("is truncated at 20000 of")
+        .saying("try again in 21600 s");
     pull(&registry, &place).expect(0);
     let requests = registry.take_whole_requests();
     let ranges = Vec::from_iter(requests.iter().filter_map(|request| request.header("range")));
@@ -170,13 +197,24 @@ fn a_bad_blob_is_refused_and_nothing_of_it_stays() {
         alter(image.blobs.get_mut(&image.layers[0]).unwrap());
         Server::answering(move |request| answer(&image, request))
     };
-    pull(&serving(|blob| blob.truncate(999)), &place).expect(1).saying("is truncated: it has 999 of");
-    pull(&serving(|blob| blob[999] ^= 1), &place).expect(1).saying("has the wrong digest");
-    pull(&serving(|blob| blob.push(0)), &place).expect(1).saying("longer than");
+    pull(&serving(|blob| blob.truncate(999)), &place)
+        .expect(1)
+        .saying("is truncated: it has 999 of");
+    pull(&serving(|blob| blob[999] ^= 1), &place)
+        .expect(1)
+        .saying("has the wrong digest");
+    pull(&serving(|blob| blob.push(0)), &place)
+        .expect(1)
+        .saying("longer than");
     let another = format!("docker://own/x@{}", small().layers[0]);
     let lying = Server::answering(|_| Reply::new(200, small().top()));
-    through(&lying, &place, &["rootfs", "import", &another]).expect(1).saying("its manifest has the wrong digest");
-    assert_eq!(["layers", "staging", "refs/images"].map(|folder| count(&place, folder)), [0; 3]);
+    through(&lying, &place, &["rootfs", "import", &another])
+        .expect(1)
+        .saying("its manifest has the wrong digest");
+    assert_eq!(
+        ["layers", "staging", "refs/images"].map(|folder| count(&place, folder)),
+        [0; 3]
+    );
     pull(&serving(|_| ()), &place).expect(0);
 }
 
@@ -197,7 +235,9 @@ fn an_index_leads_to_this_platform() {
         Server::answering(move |request| answer(&index, request))
     };
     let place = Place::apart(&[]);
-    pull(&listing(&[("arm64", "v8")]), &place).expect(1).saying("no image for linux/amd64, only for: linux/arm64");
+    pull(&listing(&[("arm64", "v8")]), &place)
+        .expect(1)
+        .saying("no image for linux/amd64, only for: linux/arm64");
     pull(&listing(&[("unknown", ""), ("amd64", "v3"), ("amd64", "")]), &place).expect(0);
     assert!(tree(&place, "own/x", &[]).starts_with("/amd64 "));
 }
@@ -209,13 +249,22 @@ fn layers_are_pulled_once_and_a_name_keeps_its_image() {
     let [before, after] = [old, moved].map(|image| Server::answering(move |request| answer(&image, request)));
     let place = Place::apart(&[]);
     let run = |server, name, flags: &[&str]| {
-        through(server, &place, &[flags, &["run", "--no-checkout", "--rootfs", name, "--", "/show", "/"]].concat())
+        through(
+            server,
+            &place,
+            &[flags, &["run", "--no-checkout", "--rootfs", name, "--", "/show", "/"]].concat(),
+        )
     };
-    run(&before, "docker://own/x", &["--offline"]).expect(125).saying("--offline forbids");
+    run(&before, "docker://own/x", &["--offline"])
+        .expect(125)
+        .saying("--offline forbids");
     assert_eq!(before.take_requests(), [""; 0]);
     run(&before, "docker://own/x", &[]).expect(0).saying("/old ");
     run(&after, "docker://own/x", &["--offline"]).expect(0).saying("/old ");
-    run(&after, "docker://y", &[]).expect(0).saying("pulling y: 1 of 2 layers").saying("/new ");
+    run(&after, "docker://y", &[])
+        .expect(0)
+        .saying("pulling y: 1 of 2 layers")
+        .saying("/new ");
     let asked = after.take_requests();
     assert!(
         asked[0] == "/v2/library/y/manifests/latest" && !asked.iter().any(|path| path.ends_with(&base)),
@@ -224,7 +273,10 @@ fn layers_are_pulled_once_and_a_name_keeps_its_image() {
     // What was pulled in passing makes room, and comes back the same though its tag has moved.
     place.run(&["store", "gc", "--all", "--grace", "0"]).expect(0);
     assert_eq!(count(&place, "layers"), 0);
-    run(&after, "own/x", &[]).expect(0).saying("2 of 2 layers").saying("/old ");
+    run(&after, "own/x", &[])
+        .expect(0)
+        .saying("2 of 2 layers")
+        .saying("/old ");
     pull(&after, &place).expect(0);
     run(&after, "own/x", &[]).expect(0).saying("/new ");
 }

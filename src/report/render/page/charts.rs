@@ -60,9 +60,20 @@ fn group(label: &str, entries: &[Entry], of: impl Fn(&Entry) -> Shown) -> (Strin
         let (estimate, basis) = of(entry)?;
         let Estimate { value, low, high, .. } = estimate;
         let [length, low, span] = [value, low, high - low].map(|share| format!("{:.2}", 100.0 * share));
-        Some(Bar { series, length, low, span, value: percent(value), basis, interval: interval(&estimate) })
+        Some(Bar {
+            series,
+            length,
+            low,
+            span,
+            value: percent(value),
+            basis,
+            interval: interval(&estimate),
+        })
     };
-    (one_line(label, 100), entries.iter().enumerate().filter_map(bar).collect())
+    (
+        one_line(label, 100),
+        entries.iter().enumerate().filter_map(bar).collect(),
+    )
 }
 
 fn chart(title: &str, caption: &str, groups: impl Iterator<Item = (String, Vec<Bar>)>) -> Chart {
@@ -72,36 +83,63 @@ fn chart(title: &str, caption: &str, groups: impl Iterator<Item = (String, Vec<B
         more => format!("{caption} {more} more are in --analysis."),
     };
     groups.truncate(MOST_GROUPS);
-    Chart { title: one_line(title, 100), caption, groups }
+    Chart {
+        title: one_line(title, 100),
+        caption,
+        groups,
+    }
 }
 
 pub fn all(analysis: &Analysis) -> Charts {
     let entries = side_by_side(analysis);
     let resolved = entries.iter().map(|own| {
-        group(&own.name, entries, |entry| shown(entry.figures.resolved.as_ref()).filter(|_| entry.name == own.name))
+        group(&own.name, entries, |entry| {
+            shown(entry.figures.resolved.as_ref()).filter(|_| entry.name == own.name)
+        })
     });
-    let funnel =
-        STAGES.iter().map(|stage| group(stage.title, entries, |it| shown(it.figures.funnel[stage.key].as_ref())));
+    let funnel = STAGES
+        .iter()
+        .map(|stage| group(stage.title, entries, |it| shown(it.figures.funnel[stage.key].as_ref())));
     let pass_at = tables::ks(analysis).into_iter().map(|k| {
-        let of = |entry: &Entry| entry.figures.pass_at.get(&k).map(|it| (*it, format!("n={}", it.instances)));
+        let of = |entry: &Entry| {
+            entry
+                .figures
+                .pass_at
+                .get(&k)
+                .map(|it| (*it, format!("n={}", it.instances)))
+        };
         group(&format!("pass@{k}"), entries, of)
     });
     let breakdowns = analysis.breakdowns.iter().map(|breakdown| {
-        let groups =
-            breakdown.groups.iter().map(|it| group(&it.name, entries, |entry| shown(it.resolved.get(&entry.name))));
+        let groups = breakdown
+            .groups
+            .iter()
+            .map(|it| group(&it.name, entries, |entry| shown(it.resolved.get(&entry.name))));
         chart(&format!("By {}", breakdown.title), "", groups)
     });
     let stack = |entry: &Entry| Stack {
         name: one_line(&entry.name, 100),
-        parts: entry.figures.outcomes.iter().map(|(outcome, count)| (outcome.to_string(), *count)).collect(),
+        parts: entry
+            .figures
+            .outcomes
+            .iter()
+            .map(|(outcome, count)| (outcome.to_string(), *count))
+            .collect(),
     };
     Charts {
         series: entries.iter().map(|entry| one_line(&entry.name, 100)).collect(),
-        resolved: chart("Resolved rate", "Lines are 95% intervals, and n counts instances.", resolved),
+        resolved: chart(
+            "Resolved rate",
+            "Lines are 95% intervals, and n counts instances.",
+            resolved,
+        ),
         funnel: chart("Funnel", &tables::funnel_caption(analysis), funnel),
         pass_at: chart("pass@k", tables::PASS_AT_CAPTION, pass_at),
         breakdowns: breakdowns.collect(),
-        outcomes: entries.iter().flat_map(|entry| entry.figures.outcomes.keys().copied()).collect(),
+        outcomes: entries
+            .iter()
+            .flat_map(|entry| entry.figures.outcomes.keys().copied())
+            .collect(),
         stacks: entries.iter().map(stack).collect(),
     }
 }

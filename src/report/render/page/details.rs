@@ -43,7 +43,10 @@ struct Chunk {
 }
 
 pub fn pack(results: &[(&Entry, &Sample)], mut room: usize) -> Result<Packed> {
-    let mut packed = Packed { chunks: Vec::new(), chunk_of: vec![None; results.len()] };
+    let mut packed = Packed {
+        chunks: Vec::new(),
+        chunk_of: vec![None; results.len()],
+    };
     let log_room = (ALL_LOGS / results.len().max(1)).clamp(LOG_ROOM.0, LOG_ROOM.1);
     // The resolved ones are the first to go without. Neighbours share a pack of logs, and most of their text.
     let mut order = Vec::from_iter(0..results.len());
@@ -54,8 +57,12 @@ pub fn pack(results: &[(&Entry, &Sample)], mut room: usize) -> Result<Packed> {
         chunk.add(at, results[at], &mut logs, log_room);
         if chunk.size >= CHUNK || done + 1 == order.len() {
             let text = std::mem::take(&mut chunk).packed()?;
-            let Some(left) = room.checked_sub(text.len()) else { break };
-            order[first..=done].iter().for_each(|&at| packed.chunk_of[at] = Some(packed.chunks.len()));
+            let Some(left) = room.checked_sub(text.len()) else {
+                break;
+            };
+            order[first..=done]
+                .iter()
+                .for_each(|&at| packed.chunk_of[at] = Some(packed.chunks.len()));
             packed.chunks.push(text);
             (room, first) = (left, done + 1);
         }
@@ -116,7 +123,9 @@ fn focus(sample: &Sample, log: &[u8]) -> Option<usize> {
     let first = *mentions.peek()?;
     let tells_of_failure = |at: &usize| {
         let near = log[at.saturating_sub(40)..(at + 120).min(log.len())].to_ascii_lowercase();
-        ["fail", "[err", "not ok"].iter().any(|word| find(&near, word.as_bytes()).is_some())
+        ["fail", "[err", "not ok"]
+            .iter()
+            .any(|word| find(&near, word.as_bytes()).is_some())
     };
     Some(mentions.take(1000).find(tells_of_failure).unwrap_or(first))
 }

@@ -23,7 +23,11 @@ pub fn of_diff(diff: &str, room: usize) -> String {
         return readable(diff);
     }
     let end = line_start(diff.as_bytes(), room);
-    format!("{}\n{}", readable(String::from_utf8_lossy(&diff.as_bytes()[..end]).trim_end()), gap(diff.len() - end))
+    format!(
+        "{}\n{}",
+        readable(String::from_utf8_lossy(&diff.as_bytes()[..end]).trim_end()),
+        gap(diff.len() - end)
+    )
 }
 
 /// About `room` bytes: the start, the end, and what surrounds the byte at `focus`.
@@ -38,9 +42,18 @@ pub fn of_log(log: &[u8], focus: Option<usize>, room: usize) -> String {
     let (mut text, mut shown) = (String::new(), 0);
     for part in parts {
         let start = line_start(log, part.start).max(shown);
-        let end = if part.end == log.len() { part.end } else { line_start(log, part.end) }.max(start);
+        let end = if part.end == log.len() {
+            part.end
+        } else {
+            line_start(log, part.end)
+        }
+        .max(start);
         if start > shown {
-            text += if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
+            text += if text.is_empty() || text.ends_with('\n') {
+                ""
+            } else {
+                "\n"
+            };
             text += &gap(start - shown);
         }
         text += &readable(&plain_text(&log[start..end]));

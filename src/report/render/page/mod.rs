@@ -39,9 +39,14 @@ pub fn render(analysis: &Analysis) -> Result<String> {
         ));
     }
     let rows = Vec::from_iter(
-        results.iter().zip(&details.chunk_of).map(|(&(entry, sample), &chunk)| row(entry, sample, chunk)),
+        results
+            .iter()
+            .zip(&details.chunk_of)
+            .map(|(&(entry, sample), &chunk)| row(entry, sample, chunk)),
     );
-    let runs = Vec::from_iter(BTreeSet::from_iter(analysis.entries.iter().map(|entry| entry.run_id.as_str())));
+    let runs = Vec::from_iter(BTreeSet::from_iter(
+        analysis.entries.iter().map(|entry| entry.run_id.as_str()),
+    ));
     let context = json!({
         "kind": Analysis::KIND,
         "format": FORMAT,
