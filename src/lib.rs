@@ -5,7 +5,7 @@
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("proofbox and its root filesystems are for x86-64 Linux only");
 
-// A module uses only those above it.
+// A module uses only those above it, which scripts/check-layers enforces. The blank lines keep rustfmt from sorting.
 mod base;
 
 mod tree;
@@ -15,13 +15,17 @@ mod sandbox;
 
 mod store;
 
-mod testlog;
+mod debian;
 
-mod dataset;
+mod oci;
 
 mod rootfs;
 
 mod source;
+
+mod testlog;
+
+mod dataset;
 
 mod recipe;
 
@@ -31,11 +35,15 @@ mod grade;
 
 mod batch;
 
-mod author;
-
 mod workspace;
 
+mod author;
+
 mod report;
+
+mod server;
+
+mod docker;
 
 mod cli;
 

@@ -12,11 +12,26 @@ use super::error::bad_input;
 
 const LARGEST_SETTINGS_FILE: u64 = 8 << 20;
 
+/// Returns a reader of `input` as UTF-8, without its byte-order mark.
+///
+/// UTF-16 with a mark is converted. Other bytes pass through, since a patch may hold text in any encoding.
+pub fn decoder(input: impl Read) -> impl Read {
+    encoding_rs_io::DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(input)
+}
+
+/// Returns `bytes` as text, without their byte-order mark. What is not valid becomes U+FFFD.
+pub fn decode(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
+}
+
 /// Reads a recipe, a definition or a lock.
 pub fn read_settings(path: &Path) -> Result<String> {
     let mut text = String::new();
     std::fs::File::open(path)
-        .and_then(|file| file.take(LARGEST_SETTINGS_FILE + 1).read_to_string(&mut text))
+        .and_then(|file| decoder(file).take(LARGEST_SETTINGS_FILE + 1).read_to_string(&mut text))
         .map_err(|error| bad_input!("{}: cannot be read as UTF-8 text: {error}", path.display()))?;
     if text.len() as u64 > LARGEST_SETTINGS_FILE {
         return Err(bad_input!(
@@ -25,7 +40,7 @@ pub fn read_settings(path: &Path) -> Result<String> {
         ));
     }
     // A carriage return left in a multi-line command would reach the shell.
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    Ok(text.replace("\r\n", "\n"))
 }
 
 /// Parses one of our TOML formats, after making sure that `format` is one that this release knows.

@@ -31,7 +31,7 @@ pub fn checked(script: &str) -> Result<String, String> {
             "its eval_script needs the commands : '{START}' and : '{END}' around the tests"
         ));
     }
-    let script = script.trim_start_matches('\u{feff}');
+    let script = crate::base::text::decode(script.as_bytes());
     // Only if every line has one: otherwise a carriage return belongs to a patch in a here-document.
     let from_windows = script
         .split_inclusive('\n')
@@ -39,7 +39,7 @@ pub fn checked(script: &str) -> Result<String, String> {
     Ok(if from_windows {
         script.replace("\r\n", "\n")
     } else {
-        script.to_owned()
+        script.into_owned()
     })
 }
 

@@ -1,0 +1,1 @@
+//! Debian archives, locks, and installing packages.

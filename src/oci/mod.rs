@@ -1,0 +1,1 @@
+//! Registries, image archives and their layers.
