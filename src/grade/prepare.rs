@@ -173,7 +173,7 @@ impl Grader<'_> {
                 prepared.record = Some(store.unpacked(layer)?);
                 kin.iter()
                     .filter(|_| is_new)
-                    .for_each(|&family| store.suggest_layer(Kind::Donor, family, layer));
+                    .for_each(|&family| store.suggest_layer(Kind::SimilarBuild, family, layer));
             }
             Err(error) => {
                 cancel::check()?;
@@ -222,7 +222,7 @@ impl Grader<'_> {
         notice::say(format!("preparing {}", plan.instance.id));
         let mut donor = kin
             .iter()
-            .find_map(|&family| store.unpacked(store.find_layer(Kind::Donor, family)?).ok());
+            .find_map(|&family| store.unpacked(store.find_layer(Kind::SimilarBuild, family)?).ok());
         let compilers = (1 + idle_workers)
             .min(spec.limits.cpus)
             .min((spec.limits.memory / MEMORY_FOR_A_COMPILER) as usize);

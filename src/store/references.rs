@@ -19,7 +19,7 @@ pub enum Kind {
     Build,
     Lock,
     /// The latest build of a family, for the next to draw on.
-    Donor,
+    SimilarBuild,
     /// How long an instance takes to grade.
     Duration,
     Dataset,
@@ -38,7 +38,7 @@ impl Kind {
             Self::Sources => "sources",
             Self::Build => "builds",
             Self::Lock => "locks",
-            Self::Donor => "donors",
+            Self::SimilarBuild => "donors",
             Self::Duration => "durations",
             Self::Dataset => "datasets",
             Self::Fetched => "fetched",

@@ -268,7 +268,7 @@ impl Store {
             (Kind::Rootfs, Part::Rootfs),
             (Kind::Sources, Part::Sources),
             (Kind::Build, Part::Builds),
-            (Kind::Donor, Part::Builds),
+            (Kind::SimilarBuild, Part::Builds),
         ];
         for path in nested(&self.root.join(REFERENCES), own_entries)? {
             let bytes =
