@@ -173,10 +173,7 @@ pub fn best_parser(output: &[u8]) -> Option<Parser> {
             .filter(|it| **it == TestStatus::Passed)
             .count()
     };
-    let general = Parser::NAMED
-        .into_iter()
-        .take(Parser::GENERAL)
-        .map(|parser| (passes(&parser), parser));
+    let general = Parser::guessable().map(|parser| (passes(&parser), parser));
     general
         .filter(|(count, _)| *count > 0)
         .min_by_key(|(count, _)| std::cmp::Reverse(*count))

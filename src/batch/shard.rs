@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::dataset::Candidate;
 use crate::grade::Task;
-use crate::testlog::Parser;
 
 /// Preparing an instance costs about as much as this many of its candidates.
 const PREPARING: usize = 10;
@@ -84,7 +83,7 @@ fn kind<'t>(task: &'t Task) -> (&'t str, bool, &'t str) {
         .plan
         .as_ref()
         .ok()
-        .filter(|plan| plan.parser == Parser::ExitStatus)
+        .filter(|plan| plan.parser.is_exit_status())
         .map(|plan| &plan.suite);
     (
         &task.instance.repo,

@@ -269,7 +269,7 @@ fn chosen_parser(arguments: &Parse) -> Result<Option<Parser>> {
             .ok_or_else(|| bad_input!("{}: its [defaults] have no `parser`; add one", path.display()));
     }
     let Some(name) = &arguments.parser else { return Ok(None) };
-    let known = || Vec::from_iter(Parser::NAMED.iter().map(parser_name)).join(", ");
+    let known = || Vec::from_iter(Parser::all().map(|parser| parser.name())).join(", ");
     let parser = parser_named(&name.trim().to_ascii_lowercase());
     parser
         .map(Some)
@@ -278,11 +278,13 @@ fn chosen_parser(arguments: &Parse) -> Result<Option<Parser>> {
 
 fn parse(arguments: Parse) -> Result<u8> {
     let (chosen, log) = (chosen_parser(&arguments)?, read_log(&arguments.log)?);
-    if chosen == Some(Parser::ExitStatus) {
+    if chosen.as_ref().is_some_and(Parser::is_exit_status) {
         return Err(bad_input!("exit-status reads no log; choose another parser"));
     }
     let output = regrade::between_markers(&log).map_or(&log[..], |tests| &log[tests]);
-    let parser = chosen.or_else(|| best_parser(output)).unwrap_or(Parser::Automake);
+    let parser = chosen
+        .or_else(|| best_parser(output))
+        .unwrap_or(Parser::builtin("automake"));
     let (tests, duplicates) = (parser.parse(output, true, "").tests, parser.duplicates(output));
     warn_of(&duplicates);
     if tests.is_empty() {

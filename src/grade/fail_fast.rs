@@ -7,7 +7,7 @@ use rustix::event::EventfdFlags;
 
 use super::Plan;
 use crate::sandbox::{Control, Session, Stream};
-use crate::testlog::{Parser, TestStatus};
+use crate::testlog::TestStatus;
 
 /// A session that knows which of its output is the tests'.
 pub trait TestLog: Session {
@@ -59,11 +59,8 @@ impl<'a, L: TestLog> Watch<'a, L> {
             .iter()
             .filter(|(_, status)| **status == TestStatus::Failed)
             .map(|(name, _)| name.as_str());
-        // This parser gives a failure a longer name than the listed one, which then goes missing.
-        let is_renamed = self.plan.parser == Parser::RedisMultiSweBench;
-        let listed = |name: &'_ str| name.rfind(" in tests/").filter(|_| is_renamed).unwrap_or(name.len());
         failed
-            .map(|name| &name[..listed(name)])
+            .map(|name| self.plan.parser.listed_name(name))
             .find(decides)
             .map(str::to_owned)
     }
@@ -72,8 +69,7 @@ impl<'a, L: TestLog> Watch<'a, L> {
 impl<L: TestLog> Session for Watch<'_, L> {
     fn output(&mut self, stream: Stream, bytes: &[u8]) -> io::Result<()> {
         self.log.output(stream, bytes)?;
-        let needs_the_whole_log = matches!(self.plan.parser, Parser::PrintedOnce(_));
-        if !self.plan.trades.fail_fast || needs_the_whole_log || self.failed.is_some() {
+        if !self.plan.trades.fail_fast || self.plan.parser.needs_whole_log() || self.failed.is_some() {
             return Ok(());
         }
         let log = self.log.of_tests();

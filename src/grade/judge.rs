@@ -220,7 +220,12 @@ impl Case<'_> {
         }
     }
 
-    fn unmet_test(&self, Results { tests, contradicted }: &Results) -> Option<String> {
+    fn unmet_test(
+        &self,
+        Results {
+            tests, contradicted, ..
+        }: &Results,
+    ) -> Option<String> {
         let has_failed = |name: &str| tests.get(name) == Some(&TestStatus::Failed);
         let (lists, expected) = (Lists::of(self.plan.instance, tests), &self.plan.instance.expected);
         let regressed = expected

@@ -12,7 +12,6 @@ use super::script::{END, START};
 use super::{Plan, runner};
 use crate::dataset::{Dialect, diff};
 use crate::sandbox::Status;
-use crate::testlog::Parser;
 
 /// For a log that proofbox wrote, whose record says where the test step was and how it ended.
 pub fn again(plan: &Plan, earlier: Verdict, output: &[u8]) -> Verdict {
@@ -160,7 +159,7 @@ fn exit_status(plan: &Plan, log: &[u8], end: usize) -> Option<i32> {
     let echoed =
         || word_after(&format!("\n{} result =>", plan.suite), &log[..end]).map(|word| i32::from(word != "pass"));
     marked.or_else(|| {
-        if plan.parser == Parser::ExitStatus {
+        if plan.parser.is_exit_status() {
             echoed()
         } else {
             Some(0)

@@ -253,7 +253,10 @@ mod tests {
     fn names_read_in_any_case() {
         let text = "format = 1\n[[variant]]\nwhen = { dialect = 'SWE-bench-C' }\nparser = 'Automake'";
         let recipe = Recipe::parse("r".into(), text, PathBuf::new(), LockFile::Shipped(None)).unwrap();
-        assert_eq!(recipe.variants[0].parser, Some(crate::testlog::Parser::Automake));
+        assert_eq!(
+            recipe.variants[0].parser,
+            Some(crate::testlog::Parser::builtin("automake"))
+        );
     }
 
     #[test]
@@ -262,9 +265,12 @@ mod tests {
             ("format = 1\n[defaults]\nbiuld = []", "r:3: unknown field `biuld`"),
             (
                 "format = 1\n[defaults]\n\nparser = \"tip\"",
-                "r:4: unknown variant `tip`",
+                "r:4: there is no parser \"tip\"",
             ),
-            ("format = 1\n[defaults]\nparser = 'jq'", "r:3: unknown variant `jq`"),
+            (
+                "format = 1\n[defaults]\nparser = 'jq'",
+                "r:3: there is no parser \"jq\"",
+            ),
             (
                 "format = 1\n[defaults]\nparser = { passed = '(a)' }",
                 "r:3: missing field `failed`",

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::parsers::{self, Cases};
+use super::parsers::Cases;
 use crate::base::{units, version};
 use crate::dataset::{Dialect, Instance};
 use crate::rootfs::{Compiler, Downloads, PackageName, Rootfs, WrittenDownload};
@@ -46,8 +46,6 @@ pub struct Settings {
     #[schemars(with = "Option<Vec<String>>", !default)]
     pub test_runner: Option<Vec<glob::Pattern>>,
     /// What reads the tests' output.
-    #[serde(default, deserialize_with = "parsers::parser")]
-    #[schemars(with = "Option<parsers::Written<false>>", !default)]
     pub parser: Option<Parser>,
     pub cases: Option<Cases>,
     /// The one test of the exit-status parser.

@@ -1,71 +1,61 @@
-//! Results that share their line with other output, as when a test's last words had no newline.
-
-use std::sync::LazyLock;
+//! Finds results that share their line with other output, as when a test's last words had no newline.
 
 use regex::Regex;
 
-use super::Parser;
+/// A line that starts with one of these is a diff, a shell's trace, a comment or a summary such as `*** [err]: ...`.
+const QUOTING_PREFIXES: [&str; 5] = ["+", "#", "//", "/*", "*"];
+/// What follows one of these is quoted or commented, and was not printed as a result.
+const QUOTING_CHARACTERS: &str = "\"'`‘/*#";
 
 /// How one format's results are told from what surrounds them.
 pub struct Edges {
     start: Regex,
-    /// Its last match ends the result. Without one, `PASS: tests/a2` is not `tests/a` and a digit.
     end: Option<Regex>,
-    /// Whether the start is too odd to be a word in a sentence.
     may_follow_a_space: bool,
 }
 
 impl Edges {
-    fn new(start: &str, end: Option<&str>, may_follow_a_space: bool) -> Self {
+    /// Returns the edges of a result that runs from a match of `pattern` to the next match, or to the end of its line.
+    pub fn starting_at(pattern: &str) -> Self {
         Self {
-            start: Regex::new(start).unwrap(),
-            end: end.map(|end| Regex::new(end).unwrap()),
-            may_follow_a_space,
+            start: Regex::new(pattern).unwrap(),
+            end: None,
+            may_follow_a_space: false,
         }
     }
 
-    pub fn of(parser: &Parser) -> Option<&'static Self> {
-        // Make's own messages start no result, but they end one.
-        static AUTOMAKE: LazyLock<Edges> =
-            LazyLock::new(|| Edges::new(r"(?:X?PASS|X?FAIL|SKIP|ERROR): |make(?:\[\d+\])?: ", None, false));
-        static REDIS: LazyLock<Edges> = LazyLock::new(|| {
-            let end = r" \(\d+ (?:ms|seconds)\)| in tests/[\w/-]+\.tcl";
-            Edges::new(r"\[(?:ok|err|skip|ignore|exception)\]: ", Some(end), true)
-        });
-        static GOOGLETEST: LazyLock<Edges> =
-            LazyLock::new(|| Edges::new(r"\[ +(?:OK|FAILED) +\] ", Some(r" \(\d+ ms\)"), true));
-        static MICROPYTHON: LazyLock<Edges> =
-            LazyLock::new(|| Edges::new(r"(?:pass|FAIL|skip)  ", Some(r"^\w+ +[\w/-]+\.py"), false));
-        static CTEST: LazyLock<Edges> = LazyLock::new(|| Edges::new(r"\d+/\d+ Test +#", None, true));
-        static CMOCKA: LazyLock<Edges> = LazyLock::new(|| Edges::new(r"\[ +(?:OK|FAILED|SKIPPED) \s*\] ", None, true));
-        match parser {
-            Parser::Automake | Parser::AutomakeSweBench | Parser::AutomakeMultiSweBench => Some(&AUTOMAKE),
-            Parser::Redis | Parser::RedisSweBenchC | Parser::RedisMultiSweBench => Some(&REDIS),
-            Parser::Googletest => Some(&GOOGLETEST),
-            Parser::Micropython => Some(&MICROPYTHON),
-            Parser::Ctest | Parser::CtestMultiSweBench => Some(&CTEST),
-            Parser::Cmocka => Some(&CMOCKA),
-            _ => None,
-        }
+    /// Ends a result at the last match of `pattern` in it. A format with no closing mark must not use this, or
+    /// `PASS: tests/a2` could be taken for `tests/a` and a digit.
+    pub fn ending_at(mut self, pattern: &str) -> Self {
+        self.end = Some(Regex::new(pattern).unwrap());
+        self
     }
 
-    /// The parts of `line` that would be results on lines of their own.
+    /// Accepts a result after a space, which is safe if its start is too odd to be a word in a sentence.
+    pub fn even_after_a_space(mut self) -> Self {
+        self.may_follow_a_space = true;
+        self
+    }
+
+    /// Returns the parts of `line` that would be results on lines of their own.
     pub fn pieces<'a>(&self, line: &'a str) -> Vec<&'a str> {
-        // A diff, a shell's trace, a comment, or a summary such as redis's `*** [err]: ...`.
-        if ["+", "#", "//", "/*", "*"].iter().any(|sign| line.starts_with(sign)) {
+        if QUOTING_PREFIXES.iter().any(|prefix| line.starts_with(prefix)) {
             return Vec::new();
         }
-        let starts: Vec<usize> = self.start.find_iter(line).map(|start| start.start()).collect();
-        let ends = starts.iter().copied().skip(1).chain([line.len()]);
-        let is_printed = |&(index, (&start, _)): &(usize, (&usize, usize))| match line[..start].chars().next_back() {
-            Some(before) if before.is_whitespace() => self.may_follow_a_space && index == 0,
-            Some(before) => !"\"'`‘/*#".contains(before),
-            None => true,
-        };
-        let pieces = starts.iter().zip(ends).enumerate().filter(is_printed);
+        let starts: Vec<usize> = self.start.find_iter(line).map(|found| found.start()).collect();
+        let mut pieces = Vec::new();
+        for (index, &start) in starts.iter().enumerate() {
+            let was_printed = match line[..start].chars().next_back() {
+                Some(before) if before.is_whitespace() => self.may_follow_a_space && index == 0,
+                Some(before) => !QUOTING_CHARACTERS.contains(before),
+                None => true,
+            };
+            if was_printed {
+                let end = starts.get(index + 1).copied().unwrap_or(line.len());
+                pieces.push(self.without_tail(&line[start..end]));
+            }
+        }
         pieces
-            .map(|(_, (&start, end))| self.without_tail(&line[start..end]))
-            .collect()
     }
 
     fn without_tail<'a>(&self, piece: &'a str) -> &'a str {

@@ -1,11 +1,10 @@
 //! A format of the user's own, as one regular expression for each status.
 
-use std::borrow::Cow;
-
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::TestStatus::{self, Failed, Passed, Skipped};
+use super::report::Report;
+use super::report::TestStatus::{Failed, Passed, Skipped};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -24,11 +23,10 @@ impl TryFrom<String> for Pattern {
 
     fn try_from(text: String) -> Result<Self, String> {
         let regex = Regex::new(&text).map_err(|error| {
-            let why = error.to_string();
-            format!(
-                "{text:?} is not a regular expression: {}",
-                why.rsplit("error: ").next().unwrap_or_default()
-            )
+            // The message draws the pattern over several lines, and ends with the reason.
+            let message = error.to_string();
+            let reason = message.rsplit("error: ").next().unwrap_or_default();
+            format!("{text:?} is not a regular expression: {reason}")
         })?;
         if regex.captures_len() < 2 {
             return Err(format!(
@@ -51,18 +49,29 @@ impl PartialEq for Pattern {
     }
 }
 
+impl Pattern {
+    /// Returns the groups that `line` matches, joined by spaces.
+    fn name_in(&self, line: &str) -> Option<String> {
+        let groups = self.0.captures(line)?;
+        let parts: Vec<&str> = groups
+            .iter()
+            .skip(1)
+            .flatten()
+            .map(|part| part.as_str().trim())
+            .collect();
+        if parts.iter().all(|part| part.is_empty()) {
+            return None;
+        }
+        Some(parts.join(" "))
+    }
+}
+
 impl Patterns {
-    /// A failure is looked for first, since `ok (.+)` also finds `not ok`.
-    pub fn test<'a>(&self, line: &'a str) -> Option<(Cow<'a, str>, TestStatus)> {
-        let patterns = [
-            (Some(&self.failed), Failed),
-            (self.skipped.as_ref(), Skipped),
-            (Some(&self.passed), Passed),
-        ];
-        patterns.into_iter().find_map(|(pattern, status)| {
-            let groups = pattern?.0.captures(line)?;
-            let name = Vec::from_iter(groups.iter().skip(1).flatten().map(|part| part.as_str().trim())).join(" ");
-            (!name.trim().is_empty()).then(|| (name.into(), status))
-        })
+    /// Reads one line. A failure is looked for first, since `ok (.+)` also finds `not ok`.
+    pub(super) fn read(&self, line: &str) -> Option<Report<'static>> {
+        let find = |pattern: &Pattern, status| Some(Report::new(pattern.name_in(line)?, status));
+        find(&self.failed, Failed)
+            .or_else(|| find(self.skipped.as_ref()?, Skipped))
+            .or_else(|| find(&self.passed, Passed))
     }
 }

@@ -1,4 +1,4 @@
-//! Reading single XML tags. What tests print lands between them unescaped, and would stop an XML parser.
+//! Reads single XML tags. What tests print lands between them unescaped, and would stop an XML parser.
 
 use std::sync::LazyLock;
 
@@ -6,9 +6,10 @@ use regex::{Captures, Regex};
 
 /// The pattern of a tag after its name.
 pub const ATTRIBUTES: &str = r#"(?:\s+[\w:.-]+\s*=\s*(?:"[^"<]*"|'[^'<]*'))*\s*/?>"#;
-/// A group's name is repeated in each of its members', so without a bound a short log could fill the memory.
+/// A group's name is repeated in the name of each member, so without a bound a short log could take hours to read.
 pub const LONGEST_PREFIX: usize = 1024;
 
+/// Returns the value of `tag`'s attribute `key`, still escaped.
 pub fn attribute<'a>(tag: &'a str, key: &str) -> Option<&'a str> {
     let mut rest = tag;
     loop {
@@ -21,6 +22,7 @@ pub fn attribute<'a>(tag: &'a str, key: &str) -> Option<&'a str> {
     }
 }
 
+/// Replaces the entities in an attribute's value, and turns its tabs and line ends into spaces, as XML requires.
 pub fn unescape(value: &str) -> String {
     static SPECIAL: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"&(#?\w+);|\r\n|[\t\r\n]").unwrap());
     let meaning = |found: &Captures| {
@@ -38,8 +40,12 @@ pub fn unescape(value: &str) -> String {
     SPECIAL.replace_all(value, meaning).into_owned()
 }
 
+/// Returns the character that `#38` or `#x26` stands for.
 fn numbered(entity: &str) -> Option<char> {
     let number = entity.strip_prefix('#')?;
-    let (digits, radix) = number.strip_prefix('x').map_or((number, 10), |digits| (digits, 16));
-    char::from_u32(u32::from_str_radix(digits, radix).ok()?)
+    let code = match number.strip_prefix('x') {
+        Some(digits) => u32::from_str_radix(digits, 16),
+        None => number.parse(),
+    };
+    char::from_u32(code.ok()?)
 }

@@ -6,7 +6,6 @@ use super::systems::System;
 use crate::author::Project;
 use crate::base::text::one_line;
 use crate::recipe::parser_name;
-use crate::testlog::Parser;
 
 #[derive(Clone)]
 pub struct Guess {
@@ -61,7 +60,7 @@ impl Guess {
             )
         });
         let parser = match parser {
-            Parser::ExitStatus => format!(
+            _ if parser.is_exit_status() => format!(
                 "# No parser knows its output, so all of it is one test. For more, give patterns:\n\
                  # parser = {{ passed = '^ok (.+)', failed = '^not ok (.+)' }}\n\
                  parser = \"exit-status\"\ntest_name = {}",

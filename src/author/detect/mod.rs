@@ -48,7 +48,7 @@ fn merit(trial: &Trial) -> Merit {
     match trial.passes() {
         _ if trial.verdict.outcome == Outcome::BuildFailed => Merit::DoesNotBuild,
         0 => Merit::PassesNoTest,
-        _ if trial.parser == Parser::ExitStatus => Merit::HasOneStatus,
+        _ if trial.parser.is_exit_status() => Merit::HasOneStatus,
         _ => Merit::NamesTests,
     }
 }
@@ -108,13 +108,13 @@ impl<'a> Detector<'a> {
         }
         let output = trial
             .test_output()
-            .filter(|_| trial.passes() == 0 || trial.parser == Parser::ExitStatus);
+            .filter(|_| trial.passes() == 0 || trial.parser.is_exit_status());
         if let Some((parser, output)) = output.and_then(|output| Some((best_parser(output)?, output))) {
             trial.verdict.tests = parser.parse(output, true, "").tests;
             (guess.system.parser, trial.parser) = (parser.clone(), parser);
-        } else if trial.verdict.tests.is_empty() && guess.system.parser == Parser::Automake {
+        } else if trial.verdict.tests.is_empty() && guess.system.parser == Parser::builtin("automake") {
             // Without automake's harness, `make check` is any make target.
-            guess.system.parser = Parser::ExitStatus;
+            guess.system.parser = Parser::builtin("exit-status");
             trial = if output.is_some() { self.try_out(&guess)? } else { trial };
         }
         Ok((guess, trial))

@@ -96,7 +96,12 @@ fn meson(project: &Project) -> System {
     let packages = ["meson", "ninja-build", "pkg-config"].map(String::from).into();
     System {
         packages,
-        ..System::new("Meson", &[&set_up, "ninja -C _build -j$(nproc)"], test, Parser::Meson)
+        ..System::new(
+            "Meson",
+            &[&set_up, "ninja -C _build -j$(nproc)"],
+            test,
+            Parser::builtin("meson"),
+        )
     }
 }
 
@@ -115,7 +120,12 @@ fn autotools(project: &Project, file: &str, has_automake: bool) -> System {
         test_target(&project.read("Makefile.in")).unwrap_or("check")
     };
     let build = ["autoreconf -fi", &configure, MAKE];
-    let mut system = System::new("autotools", &build, &format!("make -k {target}"), Parser::Automake);
+    let mut system = System::new(
+        "autotools",
+        &build,
+        &format!("make -k {target}"),
+        Parser::builtin("automake"),
+    );
     system.test_build = has_automake.then_some("make -k check TESTS=");
     // Autoconf leaves a macro that it does not know in the script, where the error no longer names it.
     let macros = [
@@ -143,7 +153,12 @@ fn cmake(project: &Project) -> System {
         options.iter().map(|name| format!(" -D{name}=ON")).collect::<String>()
     );
     let build = [configure.as_str(), "cmake --build _build -j$(nproc)"];
-    System::new("CMake", &build, "cd _build && ctest --output-on-failure", Parser::Ctest)
+    System::new(
+        "CMake",
+        &build,
+        "cd _build && ctest --output-on-failure",
+        Parser::builtin("ctest"),
+    )
 }
 
 fn make(project: &Project, is_configured: bool, files: &[String]) -> System {
@@ -169,7 +184,12 @@ fn make(project: &Project, is_configured: bool, files: &[String]) -> System {
         .or_else(|| ["tests", "test"].iter().find_map(in_a_folder))
         .unwrap_or_else(|| "make -k test".into());
     let build = ["./configure", "make"];
-    System::new("make", &build[usize::from(!is_configured)..], &test, Parser::ExitStatus)
+    System::new(
+        "make",
+        &build[usize::from(!is_configured)..],
+        &test,
+        Parser::builtin("exit-status"),
+    )
 }
 
 fn test_target(rules: &str) -> Option<&'static str> {

@@ -5,15 +5,11 @@ use std::fmt::Write;
 use crate::base::digest::Digest;
 use crate::base::text::shell_quote;
 use crate::grade::{Plan, Steps, TESTS_END, TESTS_START};
-use crate::recipe::parser_name;
-use crate::testlog::Parser;
 
 /// SWE-bench's name for the plan's parser if it has one, and else ours.
 pub fn log_parser(plan: &Plan) -> String {
-    let theirs = Parser::OF_SWE_BENCH
-        .into_iter()
-        .find(|(_, parser)| *parser == plan.parser);
-    theirs.map_or_else(|| parser_name(&plan.parser), |(name, _)| name.to_owned())
+    let theirs = plan.parser.swe_bench_names().first().copied();
+    theirs.unwrap_or(plan.parser.name()).to_owned()
 }
 
 pub fn eval_script(plan: &Plan) -> String {

@@ -27,11 +27,11 @@ pub fn steps() -> Steps {
 
 /// Where no shipped recipe has the benchmark's parser. A row that has a `number_interval` goes by other rules.
 pub fn parser(instance: &Instance) -> Option<Parser> {
-    let once = |words: &str| Some(Parser::PrintedOnce(words.to_owned()));
+    let once = |words: &str| Some(Parser::printed_once(words));
     match (&*instance.repo.to_lowercase(), instance.pull_number?) {
         _ if !instance.version.is_empty() => None,
-        ("ponylang/ponyc", _) => Some(Parser::Ponyc),
-        ("valkey-io/valkey", _) => Some(Parser::RedisMultiSweBench),
+        ("ponylang/ponyc", _) => Some(Parser::builtin("ponyc")),
+        ("valkey-io/valkey", _) => Some(Parser::builtin("redis-multi-swe-bench")),
         ("facebook/zstd", 1230..=1748) => once("PASS: all POOL tests"),
         ("facebook/zstd", 1831..=2703) => once("make[1]: Leaving directory '/home/zstd/doc/educational_decoder'"),
         _ => None,

@@ -45,10 +45,13 @@ fn project(instance: &Instance) -> Option<Project> {
             } else {
                 PYTEST
             },
-            ..installing("python -m pip install -e .[test] --verbose", Parser::PytestV2SweBench4)
+            ..installing(
+                "python -m pip install -e .[test] --verbose",
+                Parser::builtin("pytest-v2-swe-bench-4"),
+            )
         },
         "django/django" => Project {
-            parser: Parser::Django,
+            parser: Parser::builtin("django"),
             set_up: match () {
                 _ if is_before("1.7") || !is_before("4") => "",
                 _ if is_before("3") => {
@@ -70,13 +73,14 @@ fn project(instance: &Instance) -> Option<Project> {
                 _ => "./tests/runtests.py --verbosity 2 --settings=test_sqlite --parallel 1",
             },
         },
-        "matplotlib/matplotlib" if is_before("3") => {
-            installing("python setup.py build; python setup.py install", Parser::Matplotlib)
-        }
-        "matplotlib/matplotlib" if is_before("3.8") => usual(Parser::Matplotlib),
+        "matplotlib/matplotlib" if is_before("3") => installing(
+            "python setup.py build; python setup.py install",
+            Parser::builtin("matplotlib"),
+        ),
+        "matplotlib/matplotlib" if is_before("3.8") => usual(Parser::builtin("matplotlib")),
         "matplotlib/matplotlib" => installing(
             r#"python -m pip install --no-build-isolation -e ".[dev]""#,
-            Parser::Matplotlib,
+            Parser::builtin("matplotlib"),
         ),
         "mwaskom/seaborn" => Project {
             test: "pytest --no-header -rA",
@@ -86,27 +90,30 @@ fn project(instance: &Instance) -> Option<Project> {
                 } else {
                     "python -m pip install -e .[dev]"
                 },
-                Parser::Seaborn,
+                Parser::builtin("seaborn"),
             )
         },
-        "psf/requests" => installing("python -m pip install .", Parser::PytestOptions),
+        "psf/requests" => installing("python -m pip install .", Parser::builtin("pytest-options")),
         "scikit-learn/scikit-learn" => installing(
             "python -m pip install -v --no-use-pep517 --no-build-isolation -e .",
-            Parser::PytestV2SweBench4,
+            Parser::builtin("pytest-v2-swe-bench-4"),
         ),
         "sphinx-doc/sphinx" => Project {
             test: "tox --current-env -epy39 -v --",
-            ..installing("python -m pip install -e .[test]", Parser::PytestV2SweBench4)
+            ..installing(
+                "python -m pip install -e .[test]",
+                Parser::builtin("pytest-v2-swe-bench-4"),
+            )
         },
         "sympy/sympy" => Project {
             test: "PYTHONWARNINGS='ignore::UserWarning,ignore::SyntaxWarning' bin/test -C --verbose",
-            ..usual(Parser::Sympy)
+            ..usual(Parser::builtin("sympy"))
         },
-        "marshmallow-code/marshmallow" => installing("python -m pip install -e '.[dev]'", Parser::Pytest),
-        "pvlib/pvlib-python" => installing("python -m pip install -e .[all]", Parser::Pytest),
-        "pydicom/pydicom" | "pylint-dev/pylint" => usual(Parser::PytestOptions),
+        "marshmallow-code/marshmallow" => installing("python -m pip install -e '.[dev]'", Parser::builtin("pytest")),
+        "pvlib/pvlib-python" => installing("python -m pip install -e .[all]", Parser::builtin("pytest")),
+        "pydicom/pydicom" | "pylint-dev/pylint" => usual(Parser::builtin("pytest-options")),
         "pallets/flask" | "pydata/xarray" | "pylint-dev/astroid" | "pytest-dev/pytest" | "pyvista/pyvista"
-        | "sqlfluff/sqlfluff" => usual(Parser::Pytest),
+        | "sqlfluff/sqlfluff" => usual(Parser::builtin("pytest")),
         _ => return None,
     };
     (instance.dialect == Dialect::SweBench4).then_some(project)
@@ -139,7 +146,7 @@ pub fn script(instance: &Instance) -> Option<String> {
         };
         old.extend((!diff::head(&section).contains("\nnew file mode ")).then(|| shell_quote(before)));
         if !DATA.iter().any(|ending| after.ends_with(ending)) {
-            tests.push(shell_quote(&if parser == Parser::Django {
+            tests.push(shell_quote(&if parser.name() == "django" {
                 module(after)
             } else {
                 after.to_owned()

@@ -4,9 +4,10 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::TestStatus::{self, Failed, Passed, Skipped};
+use crate::testlog::report::Report;
+use crate::testlog::report::TestStatus::{Failed, Passed, Skipped};
 
-pub fn test(line: &str) -> Option<(&str, TestStatus)> {
+pub fn read(line: &str) -> Option<Report<'_>> {
     static RESULT: LazyLock<Regex> = LazyLock::new(|| {
         let words = "OK|FAIL|SKIP|IGNORED|EXPECTEDFAIL|UNEXPECTEDPASS|TIMEOUT|INTERRUPT|ERROR";
         Regex::new(&format!(r"^[0-9]+/[0-9]+ +(\S.*\S|\S) +({words}) +[0-9.]+ ?s\b")).unwrap()
@@ -17,5 +18,5 @@ pub fn test(line: &str) -> Option<(&str, TestStatus)> {
         "SKIP" | "IGNORED" => Skipped,
         _ => Failed,
     };
-    Some((name, status))
+    Some(Report::new(name, status))
 }

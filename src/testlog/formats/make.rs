@@ -4,13 +4,14 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::TestStatus::{self, Failed, Passed};
+use crate::testlog::report::Report;
+use crate::testlog::report::TestStatus::{Failed, Passed};
 
-/// Make announces a target before it runs, so a pass only means that it was begun.
-pub fn target(line: &str) -> Option<(&str, TestStatus)> {
+/// Reads a line. Make announces a target before running it, so a pass only means that the target was begun.
+pub fn read(line: &str) -> Option<Report<'_>> {
     static FAILED: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"make(?:\[\d+\])?: \*+ \[[^\s:]+(?::\d+)?: (\S+)\]").unwrap());
     static BEGUN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r":\d+: update target '([^']+)' due to:").unwrap());
-    let find = |pattern: &Regex, status| Some((pattern.captures(line)?.get(1)?.as_str(), status));
+    let find = |pattern: &Regex, status| Some(Report::new(pattern.captures(line)?.get(1)?.as_str(), status));
     find(&FAILED, Failed).or_else(|| find(&BEGUN, Passed))
 }
