@@ -1,23 +1,24 @@
 //! Fetching one URL, through the user's proxies and with the system's certificates.
 
-use std::fmt;
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use ureq::tls::{RootCerts, TlsConfig};
+use ureq::typestate::WithoutBody;
 use ureq::{RequestBuilder, ResponseExt};
+use url::{Host, Url};
 
 use super::text::one_line;
 use super::{cancel, notice};
 
-/// In a row, without getting further.
+/// How many tries in a row may fail without getting further.
 const ATTEMPTS: u32 = 3;
-const MOST_REDIRECTS: u32 = 10;
+const MAX_REDIRECTS: u32 = 10;
 /// Hugging Face counts requests in windows of five minutes.
 const LONGEST_WAIT: Duration = Duration::from_secs(310);
 
@@ -25,7 +26,7 @@ static FORBIDDEN: AtomicBool = AtomicBool::new(false);
 
 type Response = ureq::http::Response<ureq::Body>;
 
-/// From now on, this process fetches only `file` URLs.
+/// Allows this process to fetch only `file` URLs from now on.
 pub fn forbid() {
     FORBIDDEN.store(true, Ordering::SeqCst);
 }
@@ -34,28 +35,67 @@ pub fn is_forbidden() -> bool {
     FORBIDDEN.load(Ordering::SeqCst)
 }
 
-/// For whatever is about to reach the network, git included.
+/// Fails if `--offline` forbids `url`. Call it before anything reaches the network, git included.
 pub fn check_allowed(url: &str) -> Result<()> {
     if is_forbidden() && !url.starts_with("file:") {
-        bail!(
-            "{}: is not in the store, and --offline forbids downloads; run `proofbox fetch` where there is a network",
-            without_login(url)
-        );
+        let reason =
+            "is not in the store, and --offline forbids downloads; run `proofbox fetch` where there is a network";
+        return Err(Unreachable::new(url, reason).into());
     }
     Ok(())
 }
 
-/// Says why a URL may not be asked for.
-type Guard = fn(&str) -> Result<(), String>;
+/// A server's refusal, which asking again would not change.
+#[derive(Debug, thiserror::Error)]
+#[error("{url}: HTTP {status}")]
+pub struct Refusal {
+    url: String,
+    pub status: u16,
+    /// The `X-Error-Code` header.
+    pub code: Option<String>,
+    /// The `WWW-Authenticate` headers. They are left out if a redirect led to another server.
+    pub challenge: Option<String>,
+}
 
-#[derive(Clone)]
-pub struct Downloader {
-    agent: ureq::Agent,
-    /// An origin, and the `Authorization` header that is sent to it alone.
-    authorization: Option<(String, String)>,
-    headers: &'static [(&'static str, &'static str)],
-    attempts: u32,
-    guard: Option<Guard>,
+/// A download that failed in any other way than by a [`Refusal`].
+#[derive(Debug, thiserror::Error)]
+#[error("{url}: {reason}")]
+pub struct Unreachable {
+    url: String,
+    reason: String,
+}
+
+impl Unreachable {
+    fn new(url: &str, reason: &str) -> Self {
+        Self {
+            url: without_login(url),
+            reason: one_line(reason, 300),
+        }
+    }
+}
+
+/// Why one attempt failed.
+enum Failure {
+    Transient(String),
+    /// The server said when to come back.
+    Busy {
+        status: u16,
+        wait: Duration,
+    },
+    Refused(Refusal),
+    Permanent(String),
+}
+
+fn transient(error: impl ToString) -> Failure {
+    Failure::Transient(error.to_string())
+}
+
+fn permanent(error: impl ToString) -> Failure {
+    Failure::Permanent(error.to_string())
+}
+
+fn too_long(limit: u64) -> Failure {
+    permanent(format!("longer than the {limit} bytes expected"))
 }
 
 /// A server's whole answer, whatever its status.
@@ -75,53 +115,35 @@ impl Answer {
     }
 }
 
-/// A server's answer that asking again would not change.
-#[derive(Debug)]
-pub struct Refusal {
-    url: String,
-    pub status: u16,
-    /// Its `X-Error-Code` header.
-    pub code: Option<String>,
-    /// Its `WWW-Authenticate` headers, unless it is another server's than the one that was asked.
-    pub challenge: Option<String>,
+/// A check that returns the reason why a URL may not be requested.
+type Guard = fn(&Url) -> Result<(), String>;
+
+/// An `Authorization` header, and the only origin that may receive it.
+#[derive(Clone)]
+struct Authorization {
+    origin: url::Origin,
+    header: String,
 }
 
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: HTTP {}", self.url, self.status)
-    }
+/// The body of a response, which begins at byte `start` of the file.
+struct Body {
+    start: u64,
+    reader: Cancellable<Box<dyn Read>>,
 }
 
-impl std::error::Error for Refusal {}
-
-enum Failure {
-    Passing(String),
-    /// The server said when to come back.
-    Busy(u16, Duration),
-    Refused {
-        status: u16,
-        code: Option<String>,
-        challenge: Option<String>,
-    },
-    Final(String),
-}
-
-fn passing(error: impl ToString) -> Failure {
-    Failure::Passing(error.to_string())
-}
-
-fn lasting(error: impl ToString) -> Failure {
-    Failure::Final(error.to_string())
-}
-
-fn too_long(limit: u64) -> Failure {
-    Failure::Final(format!("longer than the {limit} bytes expected"))
+#[derive(Clone)]
+pub struct Downloader {
+    agent: ureq::Agent,
+    authorization: Option<Authorization>,
+    headers: &'static [(&'static str, &'static str)],
+    attempts: u32,
+    guard: Option<Guard>,
 }
 
 impl Downloader {
-    /// `fallback_proxy` is used when the environment names none.
+    /// Creates a downloader that uses `fallback_proxy` when the environment names no proxy.
     pub fn new(fallback_proxy: Option<&str>) -> Self {
-        // ring builds with a C compiler alone.
+        // We supply ring because it builds with a C compiler alone.
         #[allow(deprecated)]
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
@@ -151,12 +173,16 @@ impl Downloader {
         self.with_authorization(url, token.map(|token| format!("Bearer {token}")))
     }
 
-    /// Likewise for any `Authorization` header.
+    /// Sends an `Authorization` header to the scheme, host and port of `url`, and to no other.
     pub fn with_authorization(self, url: &str, header: Option<String>) -> Self {
-        Self {
-            authorization: header.map(|header| (origin(url).to_owned(), header)),
-            ..self
-        }
+        let authorization = match (Url::parse(url), header) {
+            (Ok(url), Some(header)) => Some(Authorization {
+                origin: url.origin(),
+                header,
+            }),
+            _ => None,
+        };
+        Self { authorization, ..self }
     }
 
     pub fn with_attempts(self, attempts: u32) -> Self {
@@ -164,7 +190,7 @@ impl Downloader {
     }
 
     /// Has `guard` approve each URL, those of redirects too. Loopback is then reached without a proxy.
-    pub fn only_to(self, guard: Guard) -> Self {
+    pub fn with_guard(self, guard: Guard) -> Self {
         Self {
             guard: Some(guard),
             ..self
@@ -175,194 +201,243 @@ impl Downloader {
         Self { headers, ..self }
     }
 
-    /// For a caller that knows what the server's refusals mean. Only outages are waited out.
+    /// Returns the server's answer even if it is a refusal. Only outages are retried.
     pub fn ask(&self, url: &str, limit: u64) -> Result<Answer> {
         let attempt = || {
             let (head, body) = self.request(url, 0)?.into_parts();
             if head.status.is_server_error() {
-                return Err(Failure::Passing(format!("HTTP {}", head.status.as_u16())));
+                return Err(transient(format!("HTTP {}", head.status.as_u16())));
             }
-            Ok(Answer(ureq::http::Response::from_parts(
-                head,
-                read_up_to(Cancellable(body.into_reader()), limit)?,
-            )))
+            let body = read_up_to(Cancellable(body.into_reader()), limit)?;
+            Ok(Answer(ureq::http::Response::from_parts(head, body)))
         };
-        self.persist(url, attempt, || 0)
+        self.retry(url, attempt, || 0)
     }
 
-    /// The body at an `http`, `https` or `file` URL, refused if it is longer than `limit`.
+    /// Returns the body at an `http`, `https` or `file` URL. Fails if it is longer than `limit`.
     pub fn get(&self, url: &str, limit: u64) -> Result<Vec<u8>> {
-        self.persist(url, || read_up_to(self.open(url, 0)?.1, limit), || 0)
+        self.retry(url, || read_up_to(self.open(url, 0)?.reader, limit), || 0)
     }
 
-    /// Like `get`, into a file. What the file already holds is taken for the body's start, so the caller must verify it.
+    /// Downloads into a file. What the file already holds is taken for the body's start, so the caller must verify it.
     pub fn get_to_file(&self, url: &str, path: &Path, limit: u64) -> Result<()> {
-        let file = fs_err::OpenOptions::new()
-            .write(true)
-            .create(true)
-            .open(path)?
-            .into_file();
+        let file = fs_err::OpenOptions::new().write(true).create(true).open(path)?;
+        let file = file.into_file();
         let length = || file.metadata().map_or(0, |metadata| metadata.len());
         let attempt = || {
-            let (start, body) = self.open(url, length())?;
-            write_from(&file, start, body.take(limit.saturating_add(1).saturating_sub(start)))?;
+            let body = self.open(url, length())?;
+            let allowed = limit.saturating_add(1).saturating_sub(body.start);
+            write_from(&file, body.start, body.reader.take(allowed))?;
             if length() > limit { Err(too_long(limit)) } else { Ok(()) }
         };
-        self.persist(url, attempt, length)
+        self.retry(url, attempt, length)
     }
 
-    /// The answer to a form. It may hold a secret, so no redirect is followed.
+    /// Posts a form and returns the answer. The form may hold a secret, so no redirect is followed.
     pub fn post_form(&self, url: &str, fields: &[(&str, &str)], limit: u64) -> Result<Vec<u8>> {
         let attempt = || {
-            let response = self
-                .by_hand(self.agent.post(url), url)?
-                .send_form(fields.to_vec())
-                .map_err(passing)?;
+            let parsed = Url::parse(url).map_err(permanent)?;
+            let request = self.without_redirects(self.agent.post(parsed.as_str()), &parsed)?;
+            let response = request.send_form(fields.to_vec()).map_err(transient)?;
             match response.status().as_u16() {
                 200 => read_up_to(Cancellable(response.into_body().into_reader()), limit),
                 _ => Err(failure_of(&response, url)),
             }
         };
-        self.persist(url, attempt, || 0)
+        self.retry(url, attempt, || 0)
     }
 
-    /// A request whose redirects are left to the caller.
-    fn by_hand<B>(&self, request: RequestBuilder<B>, url: &str) -> Result<RequestBuilder<B>, Failure> {
-        let config = request.config().max_redirects(0);
-        let Some(guard) = self.guard else {
-            return Ok(config.build());
-        };
-        guard(url).map_err(lasting)?;
-        let is_local = origin(url).split_once("://").is_some_and(|(_, host)| is_loopback(host));
-        Ok(if is_local { config.proxy(None) } else { config }.build())
+    /// Has the guard approve `url`, and leaves the redirects of `request` to the caller.
+    fn without_redirects<B>(&self, request: RequestBuilder<B>, url: &Url) -> Result<RequestBuilder<B>, Failure> {
+        let mut config = request.config().max_redirects(0);
+        if let Some(guard) = self.guard {
+            guard(url).map_err(permanent)?;
+            if is_loopback(url) {
+                config = config.proxy(None);
+            }
+        }
+        Ok(config.build())
     }
 
-    /// The body from `offset` on, or from 0 if the server will not skip; and which of the two it is.
-    fn open(&self, url: &str, offset: u64) -> Result<(u64, impl Read + use<>), Failure> {
+    /// Opens the body from `offset` on, or from its start if the server will not skip.
+    fn open(&self, url: &str, offset: u64) -> Result<Body, Failure> {
         if let Some(path) = url.strip_prefix("file:") {
-            return Ok((
-                0,
-                Cancellable::<Box<dyn Read>>(Box::new(File::open(path).map_err(lasting)?)),
-            ));
+            let file = File::open(path).map_err(permanent)?;
+            return Ok(Body {
+                start: 0,
+                reader: Cancellable(Box::new(file)),
+            });
         }
         let response = self.request(url, offset)?;
-        let is_the_rest =
-            header(&response, "content-range").is_some_and(|range| range.starts_with(&format!("bytes {offset}-")));
+        let range = header(&response, "content-range").unwrap_or_default();
         let start = match response.status().as_u16() {
-            206 if is_the_rest => offset,
+            206 if range.starts_with(&format!("bytes {offset}-")) => offset,
             206 | 416 if offset > 0 => return self.open(url, 0),
             200 | 203 => 0,
             _ => return Err(failure_of(&response, url)),
         };
-        Ok((start, Cancellable(Box::new(response.into_body().into_reader()))))
+        Ok(Body {
+            start,
+            reader: Cancellable(Box::new(response.into_body().into_reader())),
+        })
     }
 
-    /// Redirects are followed here while the token goes along, since ureq takes another port for the same host.
+    fn get_request(&self, url: &str, offset: u64) -> RequestBuilder<WithoutBody> {
+        let mut request = self.agent.get(url);
+        for (name, value) in self.headers {
+            request = request.header(*name, *value);
+        }
+        if offset > 0 {
+            request = request.header("Range", format!("bytes={offset}-"));
+        }
+        request
+    }
+
+    /// Sends a GET request and follows its redirects.
+    ///
+    /// With a token or a guard they are followed here, because ureq would send the token to another port of the host.
     fn request(&self, url: &str, offset: u64) -> Result<Response, Failure> {
-        let mut url = url.to_owned();
-        for _ in 0..=MOST_REDIRECTS {
-            let mut request = self
-                .headers
-                .iter()
-                .fold(self.agent.get(&url), |it, (name, value)| it.header(*name, *value));
-            if offset > 0 {
-                request = request.header("Range", format!("bytes={offset}-"));
-            }
-            match self
-                .authorization
-                .as_ref()
-                .filter(|(own, _)| own.eq_ignore_ascii_case(origin(&url)))
+        if self.authorization.is_none() && self.guard.is_none() {
+            return self.get_request(url, offset).call().map_err(transient);
+        }
+        let mut url = Url::parse(url).map_err(permanent)?;
+        for _ in 0..=MAX_REDIRECTS {
+            // ureq gets the normalised form, so it cannot see another host in it than the one that was checked.
+            let mut request = self.get_request(url.as_str(), offset);
+            if let Some(authorization) = &self.authorization
+                && authorization.origin == url.origin()
             {
-                Some((_, authorization)) => request = request.header("Authorization", authorization),
-                None if self.guard.is_none() => return request.call().map_err(passing),
-                None => {}
+                request = request.header("Authorization", &authorization.header);
             }
-            let response = self.by_hand(request, &url)?.call().map_err(passing)?;
-            match header(&response, "location").filter(|_| response.status().is_redirection()) {
-                Some(location) => url = follow(&url, location),
-                None => return Ok(response),
+            let response = self.without_redirects(request, &url)?.call().map_err(transient)?;
+            match header(&response, "location") {
+                Some(location) if response.status().is_redirection() => {
+                    url = url
+                        .join(location)
+                        .map_err(|error| permanent(format!("redirects to a malformed address: {error}")))?;
+                    tracing::debug!(origin = url.origin().ascii_serialization(), "following a redirect");
+                }
+                _ => return Ok(response),
             }
         }
-        Err(lasting("too many redirects"))
+        Err(permanent("too many redirects"))
     }
 
-    /// Repeats `attempt` while its failures may pass. One after which `progress` is higher than ever is not counted.
-    fn persist<T>(&self, url: &str, attempt: impl Fn() -> Result<T, Failure>, progress: impl Fn() -> u64) -> Result<T> {
+    /// Repeats `attempt` while its failures are transient. An attempt that raises `progress` is not counted.
+    fn retry<T>(&self, url: &str, attempt: impl Fn() -> Result<T, Failure>, progress: impl Fn() -> u64) -> Result<T> {
         check_allowed(url)?;
         let url = without_login(url);
-        let (mut failures, mut furthest) = (0, progress());
+        tracing::debug!(url, "downloading");
+        let mut failures = 0;
+        let mut furthest = progress();
         loop {
             let failure = match attempt() {
                 Ok(done) => return Ok(done),
                 Err(failure) => failure,
             };
             cancel::check()?;
-            failures = if progress() > furthest { 0 } else { failures + 1 };
-            furthest = furthest.max(progress());
+            if progress() > furthest {
+                furthest = progress();
+                failures = 0;
+            } else {
+                failures += 1;
+            }
+            let may_retry = failures < self.attempts;
             match failure {
-                Failure::Passing(_) if failures < self.attempts => sleep(Duration::from_millis(300) * failures)?,
-                Failure::Busy(status, wait) if failures < self.attempts && wait <= LONGEST_WAIT => {
-                    notice::say(format!(
-                        "{url}: HTTP {status}; waiting {} s, as the server asks",
-                        wait.as_secs()
-                    ));
-                    sleep(wait)?
+                Failure::Transient(reason) if may_retry => {
+                    tracing::debug!(url, reason = one_line(&reason, 300), "retrying a download");
+                    sleep(Duration::from_millis(300) * failures)?;
                 }
-                Failure::Busy(status, wait) => bail!("{url}: HTTP {status}; try again in {} s", wait.as_secs()),
-                Failure::Refused {
-                    status,
-                    code,
-                    challenge,
-                } => {
-                    return Err(Refusal {
-                        url,
-                        status,
-                        code,
-                        challenge,
-                    }
-                    .into());
+                Failure::Busy { status, wait } if may_retry && wait <= LONGEST_WAIT => {
+                    let seconds = wait.as_secs();
+                    notice::say(format!("{url}: HTTP {status}; waiting {seconds} s, as the server asks"));
+                    sleep(wait)?;
                 }
-                Failure::Passing(why) | Failure::Final(why) => bail!("{url}: {}", one_line(&why, 300)),
+                Failure::Busy { status, wait } => {
+                    let reason = format!("HTTP {status}; try again in {} s", wait.as_secs());
+                    return Err(Unreachable::new(&url, &reason).into());
+                }
+                Failure::Refused(refusal) => return Err(refusal.into()),
+                Failure::Transient(reason) | Failure::Permanent(reason) => {
+                    return Err(Unreachable::new(&url, &reason).into());
+                }
             }
         }
     }
 }
 
-/// What an unwanted answer to a request for `url` means.
+/// Classifies an unsuccessful answer to a request for `url`.
 fn failure_of(response: &Response, url: &str) -> Failure {
     let status = response.status().as_u16();
     if matches!(status, 408 | 429 | 500..) {
-        return asked_wait(response)
-            .map_or_else(|| passing(format!("HTTP {status}")), |wait| Failure::Busy(status, wait));
+        return match requested_wait(response) {
+            Some(wait) => Failure::Busy { status, wait },
+            None => transient(format!("HTTP {status}")),
+        };
     }
-    let challenges = response
-        .headers()
-        .get_all("www-authenticate")
-        .iter()
-        .filter_map(|value| value.to_str().ok());
-    let is_own = origin(&response.get_uri().to_string()).eq_ignore_ascii_case(origin(url));
-    let challenge = Some(challenges.collect::<Vec<_>>().join(", ")).filter(|all| is_own && !all.is_empty());
-    Failure::Refused {
+    let challenges = response.headers().get_all("www-authenticate").iter();
+    let challenges: Vec<&str> = challenges.filter_map(|value| value.to_str().ok()).collect();
+    // A server that we were redirected to must not choose where the login goes.
+    let challenge = if !challenges.is_empty() && is_same_origin(&response.get_uri().to_string(), url) {
+        Some(challenges.join(", "))
+    } else {
+        None
+    };
+    Failure::Refused(Refusal {
+        url: without_login(url),
         status,
         code: header(response, "x-error-code").map(str::to_owned),
         challenge,
+    })
+}
+
+/// Reads `Retry-After`, in seconds or as a date, or else the `t=` of `RateLimit`, which Hugging Face sends.
+fn requested_wait(response: &Response) -> Option<Duration> {
+    if let Some(text) = header(response, "retry-after") {
+        if let Ok(seconds) = text.parse() {
+            return Some(Duration::from_secs(seconds));
+        }
+        if let Ok(date) = httpdate::parse_http_date(text) {
+            return Some(date.duration_since(SystemTime::now()).unwrap_or_default());
+        }
     }
+    if response.status() != 429 {
+        return None;
+    }
+    let mut parameters = header(response, "ratelimit")?.split(';');
+    let seconds = parameters.find_map(|parameter| parameter.trim().strip_prefix("t=")?.parse().ok())?;
+    Some(Duration::from_secs(seconds))
+}
+
+fn header<'a, B>(response: &'a ureq::http::Response<B>, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok().map(str::trim)
 }
 
 fn read_up_to(reader: impl Read, limit: u64) -> Result<Vec<u8>, Failure> {
     let mut body = Vec::new();
-    reader
-        .take(limit.saturating_add(1))
-        .read_to_end(&mut body)
-        .map_err(passing)?;
+    let mut reader = reader.take(limit.saturating_add(1));
+    reader.read_to_end(&mut body).map_err(transient)?;
     if body.len() as u64 > limit {
-        Err(too_long(limit))
-    } else {
-        Ok(body)
+        return Err(too_long(limit));
+    }
+    Ok(body)
+}
+
+/// Replaces all of `file` from byte `start` on with `body`.
+fn write_from(mut file: &File, start: u64, mut body: impl Read) -> Result<(), Failure> {
+    let unwritable = |error| permanent(format!("cannot be saved: {error}"));
+    file.set_len(start).map_err(unwritable)?;
+    file.seek(io::SeekFrom::Start(start)).map_err(unwritable)?;
+    let mut buffer = vec![0; 1 << 16];
+    loop {
+        match body.read(&mut buffer).map_err(transient)? {
+            0 => return Ok(()),
+            count => file.write_all(&buffer[..count]).map_err(unwritable)?,
+        }
     }
 }
 
-/// Ctrl-C ends it.
+/// Sleeps for `time`, or until Ctrl-C.
 pub fn sleep(time: Duration) -> io::Result<()> {
     let end = Instant::now() + time;
     while let Some(left) = end.checked_duration_since(Instant::now()) {
@@ -372,93 +447,7 @@ pub fn sleep(time: Duration) -> io::Result<()> {
     Ok(())
 }
 
-fn write_from(mut file: &File, start: u64, mut body: impl Read) -> Result<(), Failure> {
-    let unwritable = |error| Failure::Final(format!("cannot be saved: {error}"));
-    file.set_len(start)
-        .and_then(|()| file.seek(io::SeekFrom::Start(start)))
-        .map_err(unwritable)?;
-    let mut buffer = vec![0; 1 << 16];
-    loop {
-        match body.read(&mut buffer).map_err(passing)? {
-            0 => return Ok(()),
-            count => io::Write::write_all(&mut file, &buffer[..count]).map_err(unwritable)?,
-        }
-    }
-}
-
-fn header<'a, Body>(response: &'a ureq::http::Response<Body>, name: &str) -> Option<&'a str> {
-    response.headers().get(name)?.to_str().ok().map(str::trim)
-}
-
-/// `Retry-After` in seconds or as a date, or the `t=` of `RateLimit`, which is what Hugging Face sends.
-fn asked_wait(response: &Response) -> Option<Duration> {
-    let seconds = |text: &str| text.parse().ok().map(Duration::from_secs);
-    let until = |text| {
-        Some(
-            httpdate::parse_http_date(text)
-                .ok()?
-                .duration_since(SystemTime::now())
-                .unwrap_or_default(),
-        )
-    };
-    let window = || {
-        header(response, "ratelimit")?
-            .split(';')
-            .find_map(|part| seconds(part.trim().strip_prefix("t=")?))
-    };
-    header(response, "retry-after")
-        .and_then(|text| seconds(text).or_else(|| until(text)))
-        .or_else(|| window().filter(|_| response.status() == 429))
-}
-
-/// All before the path.
-pub fn origin(url: &str) -> &str {
-    let host = url.find("://").map_or(0, |at| at + 3);
-    &url[..url[host..].find(['/', '?', '#']).map_or(url.len(), |end| host + end)]
-}
-
-/// Whether `HOST[:PORT]` is this machine by its very name.
-pub fn is_loopback(authority: &str) -> bool {
-    let host = authority
-        .rsplit_once(':')
-        .filter(|(_, port)| port.parse::<u16>().is_ok())
-        .map_or(authority, |it| it.0);
-    let address = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
-    host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
-}
-
-pub fn with_query(url: &str, fields: &[(&str, &str)]) -> String {
-    let escape = |byte: u8| match byte {
-        b'-' | b'.' | b'_' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => char::from(byte).to_string(),
-        _ => format!("%{byte:02X}"),
-    };
-    fields.iter().fold(url.to_owned(), |url, (name, value)| {
-        let joint = if url.contains('?') { '&' } else { '?' };
-        format!("{url}{joint}{name}={}", value.bytes().map(escape).collect::<String>())
-    })
-}
-
-fn follow(url: &str, location: &str) -> String {
-    if location.starts_with("//") {
-        format!("{}:{location}", url.split(':').next().unwrap_or_default())
-    } else if location.starts_with('/') {
-        format!("{}{location}", origin(url))
-    } else if location
-        .split(['/', '?'])
-        .next()
-        .is_some_and(|scheme| scheme.ends_with(':'))
-    {
-        location.to_owned()
-    } else {
-        let path = url[origin(url).len()..].split('?').next().unwrap_or_default();
-        format!(
-            "{}{}/{location}",
-            origin(url),
-            path.rsplit_once('/').map_or("", |(folder, _)| folder)
-        )
-    }
-}
-
+/// A reader that fails after Ctrl-C.
 struct Cancellable<R>(R);
 
 impl<R: Read> Read for Cancellable<R> {
@@ -468,13 +457,34 @@ impl<R: Read> Read for Cancellable<R> {
     }
 }
 
-/// A URL fit for messages, which end up in logs and result records.
+/// Returns whether two URLs are valid and have the same scheme, host and port.
+pub fn is_same_origin(first: &str, second: &str) -> bool {
+    match (Url::parse(first), Url::parse(second)) {
+        (Ok(first), Ok(second)) => first.origin() == second.origin(),
+        _ => false,
+    }
+}
+
+/// Returns whether `url` names this machine, without a look-up.
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
+}
+
+/// Returns `url` without its user name and password, for messages that end up in logs and results.
+///
+/// It works on the text because a URL that does not parse is quoted too, and may still hold a password.
 pub fn without_login(url: &str) -> String {
     let Some((scheme, rest)) = url.split_once("://") else {
         return url.to_owned();
     };
     let authority = rest.split('/').next().unwrap_or(rest);
-    format!("{scheme}://{}", &rest[authority.rfind('@').map_or(0, |at| at + 1)..])
+    let host_start = authority.rfind('@').map_or(0, |at| at + 1);
+    format!("{scheme}://{}", &rest[host_start..])
 }
 
 /// Undoes the compression that a file's name announces.
@@ -484,30 +494,39 @@ pub fn decompress<'a>(name: &str, bytes: &'a [u8]) -> Result<Box<dyn Read + 'a>>
         Some("gz") => Box::new(flate2::read::MultiGzDecoder::new(bytes)),
         Some("zst") => Box::new(zstd::Decoder::with_buffer(bytes)?),
         Some("tar" | "ko") => Box::new(bytes),
-        _ => return Err(anyhow!("{name} is compressed in a way that proofbox does not read")),
+        _ => bail!("{name} is compressed in a way that proofbox does not read"),
     })
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
-    fn a_redirect_may_be_relative() {
-        for (location, url) in [
-            ("c?to=http://x", "https://hub.test:1/a/c?to=http://x"),
-            ("/c", "https://hub.test:1/c"),
-            ("//files.test/c", "https://files.test/c"),
-            ("http://hub.test/c", "http://hub.test/c"),
+    fn an_origin_is_a_scheme_a_host_and_a_port() {
+        let hub = "https://hub.test/a";
+        for same in ["HTTPS://Hub.Test", "https://hub.test:443/b", "https://hub.test?page=2"] {
+            assert!(is_same_origin(hub, same), "{same}");
+        }
+        for other in [
+            "http://hub.test/a",
+            "https://hub.test:444/a",
+            "https://hub.test.other.test/a",
+            "https://hub.test@other.test/a",
+            "/a",
         ] {
-            assert_eq!(super::follow("https://hub.test:1/a/b?from=/d", location), url);
+            assert!(!is_same_origin(hub, other), "{other}");
         }
     }
 
     #[test]
     fn passwords_stay_out_of_messages() {
-        assert_eq!(
-            super::without_login("https://me:p@ss@mirror.test/a@b"),
-            "https://mirror.test/a@b"
-        );
-        assert_eq!(super::without_login("http://mirror.test/a@b"), "http://mirror.test/a@b");
+        for (url, shown) in [
+            ("https://me:p@ss@mirror.test/a@b", "https://mirror.test/a@b"),
+            ("https://me:p#ss@mirror.test/a", "https://mirror.test/a"),
+            ("http://mirror.test/a@b", "http://mirror.test/a@b"),
+        ] {
+            assert_eq!(without_login(url), shown);
+        }
     }
 }

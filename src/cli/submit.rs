@@ -19,7 +19,7 @@ use crate::batch::MOST_SHARDS;
 use crate::batch::slurm::{self, Submission};
 use crate::grade::{Grader, Plan, Task};
 use crate::report::Layout;
-use crate::rootfs::{Builder, Image};
+use crate::rootfs::{Builder, ImageMetadata};
 use crate::store::Store;
 
 /// Flags of eval that make no sense here, and what to do instead.
@@ -185,7 +185,7 @@ fn lacks_a_rootfs(builder: &Builder, plans: &[&Plan]) -> Result<bool> {
     let mut unbuilt = Vec::new();
     for plan in plans {
         if let Some(image) = plan.rootfs.image()
-            && !Image::named(builder.store, image)?.is_some_and(|image| image.is_whole(builder.store))
+            && !ImageMetadata::named(builder.store, image)?.is_some_and(|image| image.is_whole(builder.store))
         {
             return Ok(true);
         }

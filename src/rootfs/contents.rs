@@ -4,11 +4,12 @@ use std::io::{BufRead, BufReader};
 
 use anyhow::{Result, anyhow};
 
-use super::Builder;
+use super::Archive;
 use super::apt::Source;
 use super::archive::Whereabouts;
 use super::index::Release;
 use crate::base::{cancel, download, notice};
+use crate::store::Store;
 
 const LISTS: [&str; 2] = ["main/Contents-amd64.gz", "main/Contents-all.gz"];
 /// The whole list is over half a gigabyte.
@@ -29,16 +30,14 @@ const KEPT: [&str; 10] = [
 pub struct Contents(String);
 
 impl Contents {
-    pub fn fetch(builder: &Builder, suite: &str) -> Result<Self> {
+    pub fn fetch(archive: &Archive, store: &Store, suite: &str) -> Result<Self> {
         notice::say(format!("reading the list of files in Debian {suite}"));
         let source = Source::debian(suite);
         let keyring = source.keyring()?;
-        let fetched = builder.archive.first(&Whereabouts::DEBIAN, None, |get| {
+        let fetched = archive.first(&Whereabouts::DEBIAN, None, |get| {
             let (release, mut kept, mut line) = (Release::fetch(get, &source, &keyring)?, String::new(), Vec::new());
             for name in LISTS {
-                let packed = builder
-                    .store
-                    .blob(release.listing(name)?.0, || release.file(get, name))?;
+                let packed = store.blob(release.listing(name)?.0, || release.file(get, name))?;
                 let mut lines = BufReader::with_capacity(1 << 16, download::decompress(name, &packed)?);
                 while lines.read_until(b'\n', &mut line)? > 0 {
                     if KEPT.iter().any(|folder| line.starts_with(folder.as_bytes())) {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::archive::Whereabouts;
 use super::lock::Locked;
 use super::{
-    Builder, Built, Compiler, Downloads, Image, LockFile, Pinned, Reference, Rootfs, install, kernel, request,
+    Builder, Built, Compiler, Downloads, ImageMetadata, LockFile, Pinned, Reference, Rootfs, install, kernel, request,
 };
 use crate::base::digest::Digest;
 use crate::base::error::bad_input;
@@ -33,7 +33,7 @@ pub struct Frozen {
     layers: Vec<Digest>,
     /// The one that it rests on, whose layers are the lowest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub image: Option<Image>,
+    pub image: Option<ImageMetadata>,
 }
 
 /// The lock of the VM's kernel.
@@ -101,7 +101,7 @@ impl Builder<'_> {
                 .flatten()
                 .for_each(|(level, locked)| add(locked, level.whereabouts()));
             if let Some(name) = rootfs.image()
-                && !Image::named(self.store, name)?.is_some_and(|image| image.is_whole(self.store))
+                && !ImageMetadata::named(self.store, name)?.is_some_and(|image| image.is_whole(self.store))
             {
                 images.insert(name);
             }
@@ -165,7 +165,7 @@ impl Builder<'_> {
             .image()
             .map(|name| self.image(name))
             .transpose()?
-            .map(Image::into_kept);
+            .map(ImageMetadata::into_kept);
         Ok(Frozen {
             layers: self.build(rootfs)?.0,
             locks: self.made_locks(rootfs)?,
@@ -195,7 +195,7 @@ impl Builder<'_> {
             levels.len() == frozen.locks.len() && rootfs.image() == image.map(|image| &image.name),
             differs()
         );
-        let (mut below, mut built) = (Vec::new(), image.map(Image::built).unwrap_or_default());
+        let (mut below, mut built) = (Vec::new(), image.map(ImageMetadata::built).unwrap_or_default());
         let mut layers = frozen.layers.iter().skip(built.0.len());
         let mut name_next = |key, built: &mut Built| {
             let layer = *layers.next().with_context(differs)?;

@@ -29,7 +29,7 @@ pub use compiler::Compiler;
 pub use contents::Contents;
 pub use downloads::{Downloads, Written as WrittenDownload};
 pub use fetch::{Frozen, FrozenKernel, Missing};
-pub use image::{Export, Image, Reference, Source as ImageSource};
+pub use image::{Export, ImageMetadata, Reference, Source as ImageSource};
 use index::Index;
 pub use lock::LockFile;
 use lock::{Locked, Request};
@@ -196,7 +196,18 @@ fn sorted(packages: &[PackageName]) -> Vec<String> {
 #[derive(Clone, Default)]
 pub struct Built(pub Vec<Digest>, Option<Arc<image::Settings>>);
 
+impl From<&ImageMetadata> for Built {
+    fn from(image: &ImageMetadata) -> Self {
+        image.built()
+    }
+}
+
 impl Built {
+    /// Prepares an OCI archive of these layers, with an instance's `checkout` on top.
+    pub fn export(&self, store: &Store, checkout: Option<(&[Digest], &Path)>, name: &Reference) -> Result<Export> {
+        Export::new(store, self, checkout, name)
+    }
+
     pub fn digest(&self) -> Digest {
         match (&self.0[..], self.1.as_deref()) {
             ([only], None) => *only,
@@ -461,7 +472,7 @@ impl<'a> Builder<'a> {
 }
 
 /// `image` is the one that `rootfs` rests on.
-fn request(rootfs: &Rootfs, image: Option<&Image>, below: &[(&Rootfs, Locked)]) -> Request {
+fn request(rootfs: &Rootfs, image: Option<&ImageMetadata>, below: &[(&Rootfs, Locked)]) -> Request {
     let packages = below
         .iter()
         .flat_map(|(_, locked)| &locked.packages)

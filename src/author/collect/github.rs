@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::base::download::{self, Answer, Downloader, origin, without_login};
+use crate::base::download::{self, Answer, Downloader, is_same_origin, without_login};
 use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::base::text::one_line;
@@ -97,7 +97,7 @@ impl GitHub {
                 .transpose();
             let body = serde_json::to_value(body.with_context(|| format!("{key}: is not what GitHub's API gives"))?)?;
             let next = answer.header("link").and_then(next_page).map(str::to_owned);
-            let is_onward = |next: &String| origin(next).eq_ignore_ascii_case(origin(&key)) && *next != key;
+            let is_onward = |next: &String| is_same_origin(next, &key) && *next != key;
             ensure!(
                 next.iter().all(|it| is_onward(it) && !self.known.contains_key(it)),
                 "{key}: its next page is amiss"

@@ -150,7 +150,9 @@ impl<'a> Detector<'a> {
         for need in needs::in_output(&output).into_iter().take(50) {
             let contents = match self.contents.entry(suite.clone()) {
                 Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(place) => place.insert(Contents::fetch(self.builder, &suite)?),
+                Entry::Vacant(place) => {
+                    place.insert(Contents::fetch(&self.builder.archive, self.builder.store, &suite)?)
+                }
             };
             if let Some(package) = need.package(contents).filter(|package| !guess.has_package(package)) {
                 notice::say(format!("adding {package}, for {}", need.name));

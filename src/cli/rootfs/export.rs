@@ -8,7 +8,7 @@ use crate::base::error::bad_input;
 use crate::cli::benchmark::{Benchmark, DatasetFlags, GradingFlags};
 use crate::cli::bundle::OutFile;
 use crate::grade::Grader;
-use crate::rootfs::{Export, Reference, Rootfs};
+use crate::rootfs::{Reference, Rootfs};
 use crate::store::{Store, again_if_vanished};
 
 #[derive(clap::Args)]
@@ -42,7 +42,7 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<()> {
                 .map_err(|error| bad_input!("{error:#}\nto export an instance of a dataset, add -i ID"))?;
             let own = rootfs.image().filter(|image| image.to_string() == rootfs.name).cloned();
             let name = given.or(own).unwrap_or_else(|| Reference::local(&rootfs.name));
-            again_if_vanished(|| Export::new(store, &builder.build(&rootfs)?, None, &name))?
+            again_if_vanished(|| builder.build(&rootfs)?.export(store, None, &name))?
         }
         (_, [id]) => {
             let benchmark = Benchmark::load(store, dataset, grading)?;
@@ -66,7 +66,8 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<()> {
             let name = given.unwrap_or_else(|| Reference::local(&task.instance.id));
             again_if_vanished(|| {
                 let base = grader.built_base(plan)?;
-                Export::new(store, &base.rootfs, Some((&[base.checkout], &plan.directory)), &name)
+                base.rootfs
+                    .export(store, Some((&[base.checkout], &plan.directory)), &name)
             })?
         }
         _ => {

@@ -11,7 +11,7 @@ use super::print;
 use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::recipe::Recipe;
-use crate::rootfs::{self, Builder, Image, ImageSource, LockFile, Reference, Rootfs};
+use crate::rootfs::{self, Builder, Built, ImageMetadata, ImageSource, LockFile, Reference, Rootfs};
 use crate::sandbox::Options;
 use crate::store::{Store, again_if_vanished};
 
@@ -89,11 +89,11 @@ pub fn main(store: &Store, command: Command) -> Result<u8> {
             let name = name_for(&source, name.as_deref())?;
             print(&format!(
                 "{}\n",
-                again_if_vanished(|| builder.import(&source, &name))?.built().digest()
+                Built::from(&again_if_vanished(|| builder.import(&source, &name))?).digest()
             ))?;
         }
         Command::Export(arguments) => export::main(store, &arguments)?,
-        Command::Remove { name } => Image::named(store, &Reference::parse(&name)?)?
+        Command::Remove { name } => ImageMetadata::named(store, &Reference::parse(&name)?)?
             .ok_or_else(|| bad_input!("the store has no image {name}; see `proofbox rootfs list`"))?
             .forget(store),
         Command::List => {
@@ -104,14 +104,14 @@ pub fn main(store: &Store, command: Command) -> Result<u8> {
                     .map_or("not built".to_owned(), |built| built.digest().to_string());
                 print(&format!("{name:16}{:24}{state}\n", rootfs.description))?;
             }
-            for image in Image::all(store)? {
+            for image in ImageMetadata::all(store)? {
                 let how = if image.origin.is_some() {
                     "image from a registry"
                 } else {
                     "image from a file"
                 };
                 let state = if image.is_whole(store) {
-                    image.built().digest().to_string()
+                    Built::from(&image).digest().to_string()
                 } else {
                     "not stored".into()
                 };

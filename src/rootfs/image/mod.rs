@@ -34,7 +34,7 @@ pub struct Settings {
 
 /// What the store knows under an image's name.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Image {
+pub struct ImageMetadata {
     format: u32,
     pub name: Reference,
     /// Where this very image can be pulled again; `None` if it came from a file.
@@ -74,7 +74,7 @@ impl Settings {
     }
 }
 
-impl Image {
+impl ImageMetadata {
     pub fn named(store: &Store, name: &Reference) -> Result<Option<Self>> {
         store.reference(Kind::Image, key(name)).map(Self::read).transpose()
     }
@@ -190,8 +190,8 @@ fn explained(error: anyhow::Error, doing: String, is_input: bool) -> anyhow::Err
 
 impl Builder<'_> {
     /// Stores an image under `name`, in place of any other, to be kept like a download.
-    pub fn import(&self, source: &Source, name: &Reference) -> Result<Image> {
-        let image = Image::make(self.store, source, name, true).map_err(|error| {
+    pub fn import(&self, source: &Source, name: &Reference) -> Result<ImageMetadata> {
+        let image = ImageMetadata::make(self.store, source, name, true).map_err(|error| {
             explained(
                 error,
                 format!("cannot import {source}"),
@@ -202,24 +202,27 @@ impl Builder<'_> {
     }
 
     /// The image of this name, if all of it is in the store, or has been and can be pulled again.
-    pub(super) fn find_image(&self, name: &Reference) -> Result<Option<Image>> {
-        Ok(Image::named(self.store, name)?.filter(|image| image.origin.is_some() || image.is_whole(self.store)))
+    pub(super) fn find_image(&self, name: &Reference) -> Result<Option<ImageMetadata>> {
+        Ok(
+            ImageMetadata::named(self.store, name)?
+                .filter(|image| image.origin.is_some() || image.is_whole(self.store)),
+        )
     }
 
     /// Pulls it if need be, and has collections treat it like any download.
     pub fn keep_image(&self, name: &Reference) -> Result<()> {
         match store::again_if_vanished(|| self.image(name))? {
-            Image { kept: true, .. } => Ok(()),
+            ImageMetadata { kept: true, .. } => Ok(()),
             passing => passing.into_kept().save(self.store),
         }
     }
 
     /// Pulls it if need be. A name that the store knows stays with the image that it first led to.
-    pub(super) fn image(&self, name: &Reference) -> Result<Image> {
+    pub(super) fn image(&self, name: &Reference) -> Result<ImageMetadata> {
         // One who waits for room may be waiting for a grading, which must not wait for it.
         self.store
             .in_turn(Digest::of_json(&(key(name), store::is_patient())), || {
-                let known = Image::named(self.store, name)?;
+                let known = ImageMetadata::named(self.store, name)?;
                 let origin = match &known {
                     Some(image) if image.hold(self.store) => return Ok(image.clone()),
                     Some(image) => image.origin.as_ref().with_context(|| {
@@ -228,7 +231,7 @@ impl Builder<'_> {
                     None => name,
                 };
                 let kept = known.as_ref().is_some_and(|image| image.kept);
-                let image = Image::make(self.store, &Source::Registry(origin.clone()), name, kept)
+                let image = ImageMetadata::make(self.store, &Source::Registry(origin.clone()), name, kept)
                     .map_err(|error| explained(error, format!("cannot pull {name}"), false))?;
                 image.save(self.store).map(|()| image)
             })

@@ -7,6 +7,7 @@ use std::sync::{LazyLock, Mutex};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use regex::Regex;
 use serde::Deserialize;
+use url::{Position, Url};
 
 use super::credentials::{self, Login};
 use super::manifest::{self, Descriptor, LARGEST_DOCUMENT, Manifest};
@@ -62,20 +63,21 @@ fn mirror() -> Option<(Option<String>, String, String)> {
 }
 
 fn may_be_plain(host: &str) -> bool {
+    let url = format!("http://{host}");
+    let is_this = |other: &str| download::is_same_origin(&url, &format!("http://{other}"));
     let listed = std::env::var(PLAIN_VARIABLE).unwrap_or_default();
-    download::is_loopback(host)
-        || listed
-            .split([',', ' '])
-            .any(|it| !it.is_empty() && it.eq_ignore_ascii_case(host))
-        || mirror().is_some_and(|(scheme, own, _)| scheme.as_deref() == Some("http") && own == host)
+    Url::parse(&url).is_ok_and(|url| download::is_loopback(&url))
+        || listed.split([',', ' ']).any(is_this)
+        || mirror().is_some_and(|(scheme, own, _)| scheme.as_deref() == Some("http") && is_this(&own))
 }
 
 /// Also asked of each redirect, and of a token server.
-fn check_transport(url: &str) -> Result<(), String> {
-    match download::origin(url).to_ascii_lowercase().split_once("://") {
-        Some(("https", _)) => Ok(()),
-        Some(("http", host)) if may_be_plain(host) => Ok(()),
-        Some(("http", host)) => Err(format!(
+fn check_transport(url: &Url) -> Result<(), String> {
+    let host = &url[Position::BeforeHost..Position::AfterPort];
+    match url.scheme() {
+        "https" => Ok(()),
+        "http" if may_be_plain(host) => Ok(()),
+        "http" => Err(format!(
             "leads to {host} without TLS; to allow that, list it in {PLAIN_VARIABLE}"
         )),
         _ => Err("leads to an address that is neither https nor http".to_owned()),
@@ -109,7 +111,7 @@ impl Registry {
             downloader: Downloader::new(None)
                 .with_headers(HEADERS)
                 .with_attempts(ATTEMPTS)
-                .only_to(check_transport),
+                .with_guard(check_transport),
             authorization: Mutex::default(),
         };
         let path = format!("manifests/{}", name.version);
@@ -223,7 +225,8 @@ impl Registry {
         let realm = parameters
             .get("realm")
             .context("the registry asks for a token, and does not say from where")?;
-        if let Err(why) = check_transport(realm) {
+        let mut token_server = Url::parse(realm).context("the registry's token server has no valid address")?;
+        if let Err(why) = check_transport(&token_server) {
             bail!("the registry's token server {why}");
         }
         let scope = format!("repository:{}:pull", self.repository);
@@ -242,7 +245,8 @@ impl Registry {
             ]);
             downloader.post_form(realm, &fields, LARGEST_DOCUMENT)?
         } else {
-            downloader.get(&download::with_query(realm, &fields), LARGEST_DOCUMENT)?
+            token_server.query_pairs_mut().extend_pairs(&fields);
+            downloader.get(token_server.as_str(), LARGEST_DOCUMENT)?
         };
         let granted = manifest::parse::<Granted>("", &answer).ok();
         let token = granted.and_then(|it| {
@@ -290,16 +294,15 @@ mod tests {
             "http://127.0.0.2",
             "HTTP://[::1]:5000/v2",
         ] {
-            assert_eq!(check_transport(url), Ok(()), "{url}");
+            assert_eq!(check_transport(&url.parse().unwrap()), Ok(()), "{url}");
         }
         for url in [
             "http://a.test",
             "http://127.0.0.1.a.test",
             "http://localhost:1@a.test/",
             "file:/etc/passwd",
-            "/x",
         ] {
-            assert!(check_transport(url).is_err(), "{url}");
+            assert!(check_transport(&url.parse().unwrap()).is_err(), "{url}");
         }
     }
 
