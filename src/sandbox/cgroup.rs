@@ -9,8 +9,8 @@ use std::sync::{LazyLock, OnceLock};
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
-use super::sys::{field, read_at};
-use super::{Limits, Mechanism, host};
+use crate::sandbox::sys::{field, read_at};
+use crate::sandbox::{Limits, Mechanism, host};
 use crate::tree;
 
 /// Where the supervisor goes in v2, which will not share controllers out of a group that holds a process.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::host;
+use crate::sandbox::host;
 
 /// The step of the start-up sequence that failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

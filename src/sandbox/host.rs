@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use super::sys::field;
-use super::{Limits, cgroup};
+use crate::sandbox::sys::field;
+use crate::sandbox::{Limits, cgroup};
 
 /// The host user behind the sandbox's root, when proofbox is started by a root that has one to give.
 pub(super) const NOBODY: u32 = 65534;
@@ -57,8 +57,8 @@ pub fn memory() -> u64 {
 }
 
 /// Whether a cgroup will hold sandboxes to their memory limit, rather than the watchdog.
-pub fn memory_is_exact(options: &super::Options) -> bool {
-    options.backend == super::Backend::Namespaces && !options.no_cgroup && cgroup::parents().memory.is_some()
+pub fn memory_is_exact(options: &crate::sandbox::Options) -> bool {
+    options.backend == crate::sandbox::Backend::Namespaces && !options.no_cgroup && cgroup::parents().memory.is_some()
 }
 
 /// The uid and gid that must own whatever a sandbox is to see as its own, if they differ from ours.

@@ -4,48 +4,34 @@
 //! this program, makes the namespaces and enforces the limits from outside the pid namespace. Its child, *init*, is pid
 //! 1 and starts commands. Neither is loaded from the root filesystem, so both start whatever C library that has.
 
-mod bpf;
 mod cgroup;
-mod channel;
-mod cpus;
 mod diagnose;
-mod disk_use;
-mod handle;
 pub mod host;
 mod init;
-mod job_dir;
 mod keeper;
-mod keeper_process;
-mod mounts;
-mod namespaces;
-mod process_use;
-mod seccomp;
-mod shared;
-mod shared_init;
-mod spawn;
+pub mod observer;
 mod spec;
+mod supervisor;
 mod switchboard;
 mod sys;
-pub mod trace;
-mod trampoline;
 mod vm;
-mod watchdog;
 mod wire;
 
-pub use channel::{Channel, Control, Input, Session};
 pub use diagnose::SetupError;
-pub use handle::Sandbox;
-pub use job_dir::remove_all as remove_job_dirs;
-pub use keeper_process::fork_spare as fork_spare_keeper;
-pub use shared::{Shared, Standing, Strikes};
+pub use observer as trace;
 pub use spec::*;
+pub use supervisor::channel::{Channel, Control, Input, Session};
+pub use supervisor::handle::Sandbox;
+pub use supervisor::job_dir::remove_all as remove_job_dirs;
+pub use supervisor::keeper_process::fork_spare as fork_spare_keeper;
+pub use supervisor::shared::{Shared, Standing, Strikes};
 pub use sys::die_with_this_thread;
 pub use vm::{QEMU, check as check_vm, kvm_is_usable, qemu_version};
 pub use wire::{receive, send};
 
 /// Leaves the host as it was found. Call it once no sandbox is left.
 pub fn release() {
-    keeper_process::dismiss_spare();
+    supervisor::keeper_process::dismiss_spare();
     cgroup::release();
 }
 
@@ -55,9 +41,9 @@ pub fn close_inherited_files() -> std::io::Result<()> {
 }
 
 /// Takes over the process if it was started as one of the sandbox's helpers. Call it before any thread exists.
-pub fn become_helper_if_asked(observer: trace::Observer) {
+pub fn become_helper_if_asked(observer: observer::Observer) {
     match std::env::args_os().nth(1).as_ref().and_then(|word| word.to_str()) {
-        Some(keeper_process::KEEPER_ARGUMENT) => keeper::main(observer, None),
+        Some(supervisor::keeper_process::KEEPER_ARGUMENT) => keeper::main(observer, None),
         Some(vm::guest::ARGUMENT) if std::process::id() == 1 => vm::guest::main(),
         _ => {}
     }

@@ -98,7 +98,7 @@ impl Default for Limits {
             timeout: 1800.0,
             memory: 4 << 30,
             pids: 4096,
-            cpus: super::host::cores(),
+            cpus: crate::sandbox::host::cores(),
             disk: 16 << 30,
             output: 64 << 20,
         }
@@ -180,7 +180,7 @@ pub enum Stream {
     Stderr,
 }
 
-/// Asks for the command to be traced by the program's [`super::trace::Observer`].
+/// Asks for the command to be traced by the program's [`crate::sandbox::observer::Observer`].
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Observe {
     /// Handed to the observer as it is.
@@ -344,7 +344,7 @@ pub struct ChosenLimits {
 impl ChosenLimits {
     /// A memory limit that the user did not choose is lowered to what the host has.
     pub fn over(self, defaults: Limits) -> Limits {
-        let available = super::host::memory() / 5 * 4;
+        let available = crate::sandbox::host::memory() / 5 * 4;
         if self.memory.is_none() && defaults.memory > available {
             notice::say_once(format!(
                 "the memory limit is {}, which is all that this host can spare",

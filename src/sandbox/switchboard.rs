@@ -12,8 +12,8 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, Shutdown};
 use serde::{Deserialize, Serialize};
 
-use super::sys;
-use super::wire::{self, CHUNK};
+use crate::sandbox::sys;
+use crate::sandbox::wire::{self, CHUNK};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Purpose {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::{AddressFamily, SocketType};
 
-use super::Status;
+use crate::sandbox::Status;
 
 pub fn checked(result: impl Into<i64>) -> io::Result<i64> {
     Some(result.into())

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::diagnose::SetupError;
-use super::namespaces::Plan;
-use super::{Command, Observed, Report, Status, Stream, Strikes};
+use crate::sandbox::diagnose::SetupError;
+use crate::sandbox::supervisor::namespaces::Plan;
+use crate::sandbox::{Command, Observed, Report, Status, Stream, Strikes};
 use crate::tree::Times;
 
 /// The most bytes sent at once. It is well under a socket's buffer, so that sending one chunk never blocks.

@@ -10,8 +10,8 @@ use rustix::mount::MountFlags;
 use rustix::process::{Resource, Rlimit};
 
 use super::{FromGuest, ToGuest};
-use crate::sandbox::handle::Connection;
-use crate::sandbox::{namespaces, sys, wire};
+use crate::sandbox::supervisor::handle::Connection;
+use crate::sandbox::{supervisor::namespaces, sys, wire};
 
 pub const ARGUMENT: &str = "--vm-guest";
 pub const KEEPER_PORT: &str = "keeper";

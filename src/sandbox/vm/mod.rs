@@ -22,12 +22,12 @@ pub use qemu::{PROGRAM as QEMU, version as qemu_version};
 use rustix::event::PollFlags;
 use serde::{Deserialize, Serialize};
 
-use super::handle::Connection;
-use super::job_dir::JobDir;
-use super::{Access, Backend, Isolation, Limits, Machine, Mount, Network, Options, Spec, host, sys, wire};
 use crate::base::digest::Digest;
 use crate::base::error::{BadInput, bad_input};
 use crate::base::{cancel, notice};
+use crate::sandbox::supervisor::handle::Connection;
+use crate::sandbox::supervisor::job_dir::JobDir;
+use crate::sandbox::{Access, Backend, Isolation, Limits, Machine, Mount, Network, Options, Spec, host, sys, wire};
 
 /// For the guest's kernel and our helpers, beyond the job's own limit.
 const GUEST_MEMORY: u64 = 320 << 20;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use libc::*;
 
-use super::bpf::{self, Action, Rule, Test};
+use crate::sandbox::init::bpf::{self, Action, Rule, Test};
 
 /// Reading, writing and naming files.
 #[rustfmt::skip]

@@ -3,11 +3,11 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use super::cgroup::Counters;
-use super::disk_use::DiskUse;
-use super::namespaces::Plan;
-use super::process_use::Processes;
-use super::{Interference, Limit, Limits, Report};
+use crate::sandbox::cgroup::Counters;
+use crate::sandbox::keeper::disk_use::DiskUse;
+use crate::sandbox::keeper::process_use::Processes;
+use crate::sandbox::supervisor::namespaces::Plan;
+use crate::sandbox::{Interference, Limit, Limits, Report};
 
 /// About how fast one core can touch new memory or fill the page cache. Looks come closer as a limit nears.
 const BYTES_PER_SECOND: f64 = 4e9;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, FallocateFlags, FileType, Mode, OFlags};
 
-use super::sys;
+use crate::sandbox::sys;
 use crate::tree;
 
 /// What any file counts for at least, so that the limit on bytes is a limit on files too.

@@ -7,10 +7,10 @@ use std::os::unix::net::UnixStream;
 
 use rustix::process::{WaitId, WaitIdOptions};
 
-use super::spawn::Launcher;
-use super::switchboard::{End, Purpose, Switchboard};
-use super::sys;
-use super::wire::{self, FromInit, ToInit};
+use crate::sandbox::init::spawn::Launcher;
+use crate::sandbox::switchboard::{End, Purpose, Switchboard};
+use crate::sandbox::sys;
+use crate::sandbox::wire::{self, FromInit, ToInit};
 
 /// What init tells the keeper, in one byte. Any byte from the keeper asks it to kill all other processes.
 pub const BUSY: u8 = b'+';

@@ -6,16 +6,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 
-use super::wire::{self, CHUNK, ChunkReader, ChunkWriter, FromKeeper, ToInit, ToKeeper};
-use super::{
-    Backend, Channel, Command, Exit, Input, Interference, Isolation, Limit, Limits, Report, Session, Shared, Spec,
-    disk_use, host, namespaces, vm,
-};
 use crate::base::cancel;
+use crate::sandbox::wire::{self, CHUNK, ChunkReader, ChunkWriter, FromKeeper, ToInit, ToKeeper};
+use crate::sandbox::{
+    Backend, Channel, Command, Exit, Input, Interference, Isolation, Limit, Limits, Report, Session, Shared, Spec,
+    host, keeper::disk_use, supervisor::namespaces, vm,
+};
 use crate::tree::Times;
 
 /// A started sandbox. Closing the channels ends it; the resources, dropped after them, wait for that and clean up.
-pub(super) struct Connection {
+pub struct Connection {
     pub keeper: UnixStream,
     pub init: UnixStream,
     pub isolation: Isolation,

@@ -6,8 +6,8 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::sync::Mutex;
 
-use super::trace::Observer;
-use super::{Backend, Network, Options, cgroup, keeper, sys};
+use crate::sandbox::observer::Observer;
+use crate::sandbox::{Backend, Network, Options, cgroup, keeper, sys};
 
 pub const KEEPER_ARGUMENT: &str = "--sandbox-keeper";
 

@@ -7,7 +7,7 @@ use std::io;
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
 
-use super::sys::checked;
+use crate::sandbox::sys::checked;
 
 const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 const NUMBER_OFFSET: u32 = 0;

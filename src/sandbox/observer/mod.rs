@@ -7,9 +7,9 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::sync::Arc;
 
-use super::sys::{self, checked};
-use super::trampoline::Trampoline;
-use super::{Observe, Observed, Status};
+use crate::sandbox::init::trampoline::Trampoline;
+use crate::sandbox::sys::{self, checked};
+use crate::sandbox::{Observe, Observed, Status};
 
 /// Gets the request of an [`Observe`], takes events until there are none, and returns its findings.
 pub type Observer = fn(&str, &mut Tracer) -> anyhow::Result<String>;

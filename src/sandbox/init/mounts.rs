@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
 
-use super::diagnose::{During, SetupError, Stage};
-use super::host;
-use super::namespaces::{Plan, ROOT, Source};
+use crate::sandbox::diagnose::{During, SetupError, Stage};
+use crate::sandbox::host;
+use crate::sandbox::supervisor::namespaces::{Plan, ROOT, Source};
 use crate::tree;
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];

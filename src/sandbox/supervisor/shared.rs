@@ -12,9 +12,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::switchboard::{End, Purpose, Switchboard};
-use super::wire::{self, FromKeeper, ToKeeper};
-use super::{Interference, Limit, Report};
+use crate::sandbox::switchboard::{End, Purpose, Switchboard};
+use crate::sandbox::wire::{self, FromKeeper, ToKeeper};
+use crate::sandbox::{Interference, Limit, Report};
 
 /// The times that a limit has killed all processes.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -68,7 +68,7 @@ impl Shared {
         })
     }
 
-    /// Lets whoever holds the other end of `socket` run one command, through a [`super::Channel`].
+    /// Lets whoever holds the other end of `socket` run one command, through a [`crate::sandbox::Channel`].
     pub fn attach(&self, socket: UnixStream) {
         let mut desk = self.desk.lock().unwrap();
         desk.idle_since = None;

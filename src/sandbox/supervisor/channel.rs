@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use rustix::event::PollFlags;
 
-use super::wire::{self, CHUNK, FromInit, ToInit};
-use super::{Command, Exit, Status, Stream, sys};
 use crate::base::cancel;
+use crate::sandbox::wire::{self, CHUNK, FromInit, ToInit};
+use crate::sandbox::{Command, Exit, Status, Stream, sys};
 
 /// How long the processes of an abandoned command get to die before we stop waiting for word of it.
 const DYING_TAKES: Duration = Duration::from_secs(10);
@@ -58,7 +58,7 @@ impl Session for Vec<u8> {
 }
 
 impl Channel {
-    /// `socket` leads to init, or is attached to a [`super::Shared`] sandbox.
+    /// `socket` leads to init, or is attached to a [`crate::sandbox::Shared`] sandbox.
     pub fn new(socket: UnixStream, most_output: u64, deadline: Option<Instant>) -> Self {
         Self {
             socket,

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, FileType};
 
-use super::sys::{field, read_at};
+use crate::sandbox::sys::{field, read_at};
 use crate::tree;
 
 /// The kernel's own memory for one file of a tmpfs, which statfs leaves out.

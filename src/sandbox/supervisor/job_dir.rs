@@ -5,8 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::Limits;
-use super::cgroup::{self, Groups};
+use crate::sandbox::Limits;
+use crate::sandbox::cgroup::{self, Groups};
 use crate::tree;
 
 const PREFIX: &str = "job-";

@@ -1,5 +1,12 @@
 //! Pid 1 of a sandbox: confines itself, then serves the supervisor's requests and reaps orphans.
 
+pub mod bpf;
+pub mod mounts;
+pub mod seccomp;
+pub mod shared_init;
+pub mod spawn;
+pub mod trampoline;
+
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::os::fd::AsFd;
@@ -11,15 +18,15 @@ use rustix::event::PollFlags;
 use rustix::process::{DumpableBehavior, Gid, Resource, Rlimit, Signal, Uid};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
-use super::diagnose::{During, SetupError, Stage};
-use super::mounts::{self, Sources};
-use super::namespaces::Plan;
-use super::seccomp::{self, Policy};
-use super::spawn::Launcher;
-use super::trace::Observer;
-use super::trampoline::Trampoline;
-use super::wire::{self, CHUNK, ChunkReader, ChunkWriter, FromInit, ToInit};
-use super::{bpf, cpus, host, shared_init, sys};
+use crate::sandbox::diagnose::{During, SetupError, Stage};
+use crate::sandbox::init::mounts::Sources;
+use crate::sandbox::init::seccomp::Policy;
+use crate::sandbox::init::spawn::Launcher;
+use crate::sandbox::init::trampoline::Trampoline;
+use crate::sandbox::observer::Observer;
+use crate::sandbox::supervisor::namespaces::Plan;
+use crate::sandbox::wire::{self, CHUNK, ChunkReader, ChunkWriter, FromInit, ToInit};
+use crate::sandbox::{host, supervisor::cpus, sys};
 use crate::tree::{self, Times, Unpack};
 
 /// Those of Docker's defaults that concern files, ids, signals and ports. Published test lists were made with them.

@@ -8,15 +8,17 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::cgroup::{self, Groups};
-use super::cpus::Cpus;
-use super::diagnose::{During, SetupError, Stage};
-use super::handle::Connection;
-use super::job_dir::JobDir;
-use super::keeper_process::{self, Process, Started};
-use super::wire::{self, FromKeeper, ToKeeper};
-use super::{Access, Enforced, EnforcedLimits, Isolation, Limits, Mechanism, Network, Options, Spec, host, init};
 use crate::base::{cancel, notice};
+use crate::sandbox::cgroup::{self, Groups};
+use crate::sandbox::diagnose::{During, SetupError, Stage};
+use crate::sandbox::supervisor::cpus::Cpus;
+use crate::sandbox::supervisor::handle::Connection;
+use crate::sandbox::supervisor::job_dir::JobDir;
+use crate::sandbox::supervisor::keeper_process::{self, Process, Started};
+use crate::sandbox::wire::{self, FromKeeper, ToKeeper};
+use crate::sandbox::{
+    Access, Enforced, EnforcedLimits, Isolation, Limits, Mechanism, Network, Options, Spec, host, init,
+};
 use crate::tree;
 
 /// Below the job's directory: where writes to the root go. The root is mounted over it, which saves a directory.

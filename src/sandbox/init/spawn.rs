@@ -16,11 +16,11 @@ use rustix::process::DumpableBehavior;
 use rustix::pty::OpenptFlags;
 use rustix::termios::Winsize;
 
-use super::sys::{self, Waited};
-use super::trace::{self, Observer};
-use super::trampoline::Trampoline;
-use super::wire::{self, CHUNK, FromInit, ToInit};
-use super::{Command, Observed, Stream, Streams, bpf, seccomp};
+use crate::sandbox::init::trampoline::Trampoline;
+use crate::sandbox::observer::{self, Observer};
+use crate::sandbox::sys::{self, Waited};
+use crate::sandbox::wire::{self, CHUNK, FromInit, ToInit};
+use crate::sandbox::{Command, Observed, Stream, Streams, init::bpf, init::seccomp};
 
 /// The most that is read from a stream once its command has ended: a pipe at its largest.
 const LAST_BYTES: usize = 1 << 20;
@@ -65,7 +65,7 @@ impl Launcher {
         while let Some(waited) = sys::wait(-1, libc::WNOHANG) {
             if waited.status().is_none() {
                 // It asked its parent to trace it, and would wait for us for ever.
-                trace::let_go(waited.pid);
+                observer::let_go(waited.pid);
             }
             reaped(waited);
         }
@@ -94,7 +94,7 @@ impl Launcher {
             let (result, result_writer) = io::pipe()?;
             let observing = sys::fork(|| {
                 let _ = sys::close_all_except(&[gate_opener.as_fd(), result_writer.as_fd(), self.trampoline.0.as_fd()]);
-                let observed = trace::observe(running.pid, observe, &gate_opener, &self.trampoline, self.observer);
+                let observed = observer::observe(running.pid, observe, &gate_opener, &self.trampoline, self.observer);
                 serde_json::to_writer(&result_writer, &observed).is_err().into()
             });
             observing.inspect_err(|_| sys::kill(running.pid, libc::SIGKILL))?;

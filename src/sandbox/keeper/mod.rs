@@ -2,17 +2,21 @@
 //!
 //! It stays outside the pid namespace and the job's cgroups, where the workload can neither see nor starve it.
 
+pub mod disk_use;
+pub mod process_use;
+pub mod watchdog;
+
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use super::diagnose::{During, SetupError, Stage};
-use super::namespaces::Plan;
-use super::trace::Observer;
-use super::watchdog::Watchdog;
-use super::wire::{self, FromKeeper, ToKeeper};
-use super::{Interference, Limit, Network, Report, Strikes, init, mounts, shared_init, sys};
+use crate::sandbox::diagnose::{During, SetupError, Stage};
+use crate::sandbox::keeper::watchdog::Watchdog;
+use crate::sandbox::observer::Observer;
+use crate::sandbox::supervisor::namespaces::Plan;
+use crate::sandbox::wire::{self, FromKeeper, ToKeeper};
+use crate::sandbox::{Interference, Limit, Network, Report, Strikes, init, init::mounts, init::shared_init, sys};
 use crate::tree;
 
 /// How long init gets to kill the other processes of a shared sandbox, before it is killed along with them.
