@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::rows::LARGEST_ROW;
 use crate::base::error::bad_input;
-use crate::base::text::one_line;
+use crate::base::text::{decoder, one_line};
 
-/// In the order of their names, without hidden ones.
+/// The limit on the bytes of a row, and of a file that stands for one of its columns.
+pub const LARGEST_ROW: usize = 256 << 20;
+
+/// Returns the entries of `folder` in the order of their names, without hidden ones.
 pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
     let entries = std::fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut paths: Vec<PathBuf> = entries.map_err(|error| bad_input!("{}: {error}", folder.display()))?;
@@ -22,25 +24,18 @@ pub fn name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// Also of `.` and `..`.
+/// Returns the name of `folder`, even if it is written `.` or `..`.
 pub fn folder_name(folder: &Path) -> Result<String> {
-    Ok(if folder.file_name().is_some() {
-        name(folder)
-    } else {
-        name(&fs_err::canonicalize(folder)?)
-    })
+    if folder.file_name().is_some() {
+        return Ok(name(folder));
+    }
+    Ok(name(&fs_err::canonicalize(folder)?))
 }
 
-/// For a message.
+/// Joins `paths` for a message.
 pub fn names(paths: &[impl AsRef<Path>]) -> String {
-    one_line(
-        &paths
-            .iter()
-            .map(|path| path.as_ref().to_string_lossy())
-            .collect::<Vec<_>>()
-            .join(", "),
-        600,
-    )
+    let names: Vec<_> = paths.iter().map(|path| path.as_ref().to_string_lossy()).collect();
+    one_line(&names.join(", "), 600)
 }
 
 pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
@@ -48,23 +43,30 @@ pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
         .is_some_and(|own| extensions.iter().any(|extension| own.eq_ignore_ascii_case(extension)))
 }
 
-/// Without its BOM. Line ends stay as they are, since they matter in a patch.
-pub fn read_text(path: &Path) -> Result<String> {
-    let (name, mut bytes) = (path.display(), Vec::new());
+/// Reads a patch or a script. Line ends and bytes that are not UTF-8 stay as they are, since they matter there.
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    let name = path.display();
+    let mut bytes = Vec::new();
     std::fs::File::open(path)
-        .and_then(|file| file.take(LARGEST_ROW as u64 + 1).read_to_end(&mut bytes))
+        .and_then(|file| decoder(file).take(LARGEST_ROW as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| bad_input!("{name}: {error}"))?;
     if bytes.len() > LARGEST_ROW {
         return Err(bad_input!("{name}: is over 256M, the limit; is it the right file?"));
     }
-    if bytes.starts_with(b"\xef\xbb\xbf") {
-        bytes.drain(..3);
+    Ok(bytes)
+}
+
+/// Restores the LF line ends of a file in which every line ends in CRLF.
+///
+/// CRLF on some lines of a patch belongs to the patched files. On every line, headers too, an editor or git put it there.
+pub fn with_own_line_ends(bytes: Vec<u8>) -> Vec<u8> {
+    let mut restored = Vec::with_capacity(bytes.len());
+    for line in bytes.split_inclusive(|&byte| byte == b'\n') {
+        match line {
+            [text @ .., b'\r', b'\n'] => restored.extend(text.iter().chain(b"\n")),
+            [.., b'\n'] => return bytes,
+            unfinished => restored.extend(unfinished),
+        }
     }
-    String::from_utf8(bytes).map_err(|error| {
-        let line = memchr::memchr_iter(b'\n', &error.as_bytes()[..error.utf8_error().valid_up_to()]).count() + 1;
-        bad_input!(
-            "{name}:{line}: is not UTF-8; save it as UTF-8. A patch can carry other bytes as a binary one: \
-             mark the file `-diff` in .git/info/attributes, and use `git diff --binary`"
-        )
-    })
+    restored
 }

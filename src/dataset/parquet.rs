@@ -1,4 +1,4 @@
-//! A Parquet file's rows as JSON objects. Memory holds a page or two of each column.
+//! Reads a Parquet file's rows as JSON objects. Memory holds a page or two of each column.
 
 use std::cell::Cell;
 use std::fs::File;
@@ -7,16 +7,17 @@ use std::sync::Once;
 
 use anyhow::Result;
 use parquet::errors::ParquetError;
+use parquet::file::metadata::ParquetMetaData;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::{self, Field};
 use serde_json::{Map, Value};
 
-use super::rows::Row;
+use super::rows::{MAX_VALUES, Row, from_bytes};
 use crate::base::error::bad_input;
 use crate::base::text::one_line;
 
-/// Each row of a batch keeps its page alive.
-const BATCH: usize = 8;
+/// Batches are small, because each row of a batch keeps its page in memory.
+const BATCH_SIZE: usize = 8;
 
 pub fn read(name: &str, file: File, mut each: impl FnMut(Row) -> Result<()>) -> Result<()> {
     let damaged = |why: String| {
@@ -25,12 +26,19 @@ pub fn read(name: &str, file: File, mut each: impl FnMut(Row) -> Result<()>) -> 
             one_line(&why, 120)
         )
     };
-    let reader = guarded(|| SerializedFileReader::new(file)).map_err(damaged)?;
-    let mut rows = guarded(|| reader.get_row_iter(None))
+    let reader = catch_panic(|| SerializedFileReader::new(file)).map_err(damaged)?;
+    if let Some(column) = overfull_column(reader.metadata()) {
+        return Err(bad_input!(
+            "{name}: cannot be read as Parquet, since a row holds more than {MAX_VALUES} values, the limit; \
+             write it again without the column `{}`",
+            one_line(column, 60)
+        ));
+    }
+    let mut rows = catch_panic(|| reader.get_row_iter(None))
         .map_err(damaged)?
-        .with_batch_size(BATCH);
+        .with_batch_size(BATCH_SIZE);
     let mut count = 0;
-    while let Some(fields) = guarded(|| rows.next().map(|row| object(&row?)).transpose()).map_err(damaged)? {
+    while let Some(fields) = catch_panic(|| rows.next().map(|row| object(&row?)).transpose()).map_err(damaged)? {
         count += 1;
         each(Row {
             place: format!("{name}, row {count}"),
@@ -38,15 +46,30 @@ pub fn read(name: &str, file: File, mut each: impl FnMut(Row) -> Result<()>) -> 
         })?;
     }
     let declared = reader.metadata().file_metadata().num_rows();
-    if count == declared {
-        Ok(())
-    } else {
-        Err(damaged(format!("it has {count} of its {declared} rows")))
+    if count != declared {
+        return Err(damaged(format!("it has {count} of its {declared} rows")));
     }
+    Ok(())
 }
 
-/// The decoder meets some kinds of damage with a panic.
-fn guarded<T>(decode: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, String> {
+/// Returns the largest column of a row group whose rows hold more than [`MAX_VALUES`] on average.
+///
+/// A few bytes can stand for millions of values, and the decoder builds a whole row before we see any of it.
+fn overfull_column(metadata: &ParquetMetaData) -> Option<&str> {
+    let group = metadata.row_groups().iter().find(|group| {
+        let values: i128 = group
+            .columns()
+            .iter()
+            .map(|column| i128::from(column.num_values()))
+            .sum();
+        values > MAX_VALUES as i128 * i128::from(group.num_rows().max(1))
+    })?;
+    let largest = group.columns().iter().max_by_key(|column| column.num_values())?;
+    largest.column_path().parts().first().map(String::as_str)
+}
+
+/// Runs `decode` and turns a panic into a quiet error, because the decoder meets some kinds of damage with one.
+fn catch_panic<T>(decode: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, String> {
     thread_local!(static IS_DECODING: Cell<bool> = const { Cell::new(false) });
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
@@ -60,9 +83,10 @@ fn guarded<T>(decode: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, Str
     IS_DECODING.set(true);
     let result = panic::catch_unwind(AssertUnwindSafe(decode));
     IS_DECODING.set(false);
-    result
-        .map_err(|_| "its parts do not fit together".to_owned())?
-        .map_err(|error| error.to_string())
+    match result {
+        Ok(decoded) => decoded.map_err(|error| error.to_string()),
+        Err(_) => Err("its parts do not fit together".to_owned()),
+    }
 }
 
 fn object(row: &record::Row) -> Result<Map<String, Value>, ParquetError> {
@@ -72,23 +96,25 @@ fn object(row: &record::Row) -> Result<Map<String, Value>, ParquetError> {
 }
 
 fn value(field: &Field) -> Result<Value, ParquetError> {
-    let entry = |(key, field): &(Field, Field)| {
-        let key = value(key)?;
-        Ok((
-            key.as_str().map_or_else(|| key.to_string(), str::to_owned),
-            value(field)?,
-        ))
-    };
     Ok(match field {
         Field::Group(row) => object(row)?.into(),
         Field::ListInternal(list) => list.elements().iter().map(value).collect::<Result<_, _>>()?,
-        Field::MapInternal(map) => map.entries().iter().map(entry).collect::<Result<_, ParquetError>>()?,
-        // Some writers do not mark text as text. Other bytes become numbers, which no column of ours accepts.
-        Field::Bytes(bytes) => std::str::from_utf8(bytes.data()).map_or_else(|_| bytes.data().into(), Value::from),
-        // Widened as it is, a version 1.7 would be 1.7000000476837158.
+        Field::MapInternal(map) => map.entries().iter().map(member).collect::<Result<_, _>>()?,
+        // Some writers do not mark text as text.
+        Field::Bytes(bytes) => from_bytes(bytes.data()),
+        // If it were simply widened, a version 1.7 would become 1.7000000476837158.
         Field::Float(number) => number.to_string().parse::<f64>().map_or(Value::Null, Value::from),
         other => other.to_json_value(),
     })
+}
+
+/// Converts one entry of a map, whose key may be of any type.
+fn member((key, field): &(Field, Field)) -> Result<(String, Value), ParquetError> {
+    let name = match value(key)? {
+        Value::String(name) => name,
+        other => other.to_string(),
+    };
+    Ok((name, value(field)?))
 }
 
 #[cfg(test)]

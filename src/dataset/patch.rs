@@ -1,4 +1,4 @@
-//! A candidate's patch. Its text may be on disk, so that memory does not grow with the size of the input.
+//! A candidate's patch. Its bytes may be on disk, so that memory does not grow with the size of the input.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -11,22 +11,21 @@ use anyhow::{Context, Result};
 use crate::base::digest::Digest;
 use crate::store::Store;
 
-/// Of all the patches of one input.
+/// How many bytes of one input's patches are kept in memory.
 const MOST_IN_MEMORY: usize = 8 << 20;
 
-/// Cheap to clone.
+/// A patch is cheap to clone. It need not be UTF-8, since the sources that it changes need not be.
 #[derive(Clone)]
 pub struct Patch {
     digest: Digest,
     is_empty: bool,
-    text: Text,
+    content: Content,
 }
 
 #[derive(Clone)]
-enum Text {
-    Null,
-    Held(Arc<str>),
-    Spooled {
+enum Content {
+    InMemory(Arc<[u8]>),
+    OnDisk {
         file: Arc<File>,
         offset: u64,
         length: usize,
@@ -34,31 +33,39 @@ enum Text {
 }
 
 impl Patch {
-    /// One that stays in memory.
+    /// Returns a patch that stays in memory. `None` is an empty one.
     pub fn new(text: Option<&str>) -> Self {
-        let plain = text.unwrap_or_default();
-        let text = text.map_or(Text::Null, |text| Text::Held(text.into()));
+        Self::from_bytes(text.map(str::as_bytes))
+    }
+
+    /// Returns a patch that stays in memory. `None` is an empty one.
+    pub fn from_bytes(bytes: Option<&[u8]>) -> Self {
+        let bytes = bytes.unwrap_or_default();
         Self {
-            digest: Digest::of(plain),
-            is_empty: plain.trim().is_empty(),
-            text,
+            digest: Digest::of(bytes),
+            is_empty: str::from_utf8(bytes).is_ok_and(|text| text.trim().is_empty()),
+            content: Content::InMemory(bytes.into()),
         }
     }
 
-    /// Null reads as no text.
-    pub fn text(&self) -> io::Result<Arc<str>> {
-        match &self.text {
-            Text::Null => Ok("".into()),
-            Text::Held(text) => Ok(text.clone()),
-            Text::Spooled { file, offset, length } => {
+    /// Returns the exact bytes, which are what must be applied and saved.
+    pub fn bytes(&self) -> io::Result<Arc<[u8]>> {
+        match &self.content {
+            Content::InMemory(bytes) => Ok(bytes.clone()),
+            Content::OnDisk { file, offset, length } => {
                 let mut bytes = vec![0; *length];
                 file.read_exact_at(&mut bytes, *offset)?;
-                Ok(String::from_utf8(bytes).map_err(io::Error::other)?.into())
+                Ok(bytes.into())
             }
         }
     }
 
-    /// Null, or nothing but white space.
+    /// Returns the patch for reading, with bytes that are not UTF-8 replaced.
+    pub fn text(&self) -> io::Result<Arc<str>> {
+        Ok(String::from_utf8_lossy(&self.bytes()?).into())
+    }
+
+    /// Tells whether the patch is nothing but white space.
     pub fn is_empty(&self) -> bool {
         self.is_empty
     }
@@ -68,13 +75,13 @@ impl Patch {
     }
 }
 
-/// Keeps each distinct patch once: the first ones in memory, the rest in a file in scratch that has no name.
+/// Keeps each distinct patch once: the first ones in memory, and the rest in an unnamed file in scratch.
 pub(super) struct Spool<'a> {
     store: &'a Store,
-    known: HashMap<Digest, Text>,
-    held: usize,
+    known: HashMap<Digest, Content>,
+    bytes_in_memory: usize,
     file: Option<Arc<File>>,
-    end: u64,
+    bytes_on_disk: u64,
 }
 
 impl<'a> Spool<'a> {
@@ -82,43 +89,41 @@ impl<'a> Spool<'a> {
         Self {
             store,
             known: HashMap::new(),
-            held: 0,
+            bytes_in_memory: 0,
             file: None,
-            end: 0,
+            bytes_on_disk: 0,
         }
     }
 
-    pub fn keep(&mut self, text: Option<&str>) -> Result<Patch> {
-        let mut patch = Patch::new(text);
-        let Some(text) = text else { return Ok(patch) };
+    pub fn keep(&mut self, bytes: Option<&[u8]>) -> Result<Patch> {
+        let mut patch = Patch::from_bytes(bytes);
+        let bytes = bytes.unwrap_or_default();
         if let Some(known) = self.known.get(&patch.digest) {
-            patch.text = known.clone();
-        } else if self.held + text.len() <= MOST_IN_MEMORY {
-            self.held += text.len();
+            patch.content = known.clone();
+        } else if self.bytes_in_memory + bytes.len() <= MOST_IN_MEMORY {
+            self.bytes_in_memory += bytes.len();
         } else {
-            patch.text = self
-                .write(text)
+            patch.content = self
+                .write(bytes)
                 .context("cannot keep the patches in scratch; move it with --scratch")?;
         }
-        self.known.insert(patch.digest, patch.text.clone());
+        self.known.insert(patch.digest, patch.content.clone());
         Ok(patch)
     }
 
-    fn write(&mut self, text: &str) -> Result<Text> {
+    fn write(&mut self, bytes: &[u8]) -> Result<Content> {
         let file = match &self.file {
             Some(file) => file.clone(),
-            None => self
-                .file
-                .insert(tempfile::tempfile_in(self.store.work_directory()?)?.into())
-                .clone(),
+            None => Arc::new(tempfile::tempfile_in(self.store.work_directory()?)?),
         };
-        let offset = self.end;
-        file.write_all_at(text.as_bytes(), offset)?;
-        self.end += text.len() as u64;
-        Ok(Text::Spooled {
+        self.file = Some(file.clone());
+        let offset = self.bytes_on_disk;
+        file.write_all_at(bytes, offset)?;
+        self.bytes_on_disk += bytes.len() as u64;
+        Ok(Content::OnDisk {
             file,
             offset,
-            length: text.len(),
+            length: bytes.len(),
         })
     }
 }
@@ -132,23 +137,22 @@ mod tests {
         let place = tempfile::tempdir().unwrap();
         let store = Store::open(Some(place.path().join("store")), Some(place.path().join("scratch"))).unwrap();
         let mut spool = Spool::new(&store);
-        let large = "x".repeat(MOST_IN_MEMORY);
-        let texts = [
-            Some(large.as_str()),
-            Some("é\r\n"),
+        let large = vec![b'x'; MOST_IN_MEMORY];
+        let contents: [Option<&[u8]>; 6] = [
+            Some(&large),
+            Some(b"\xe9\r\n"),
             None,
-            Some(" \n"),
-            Some("é\r\n"),
-            Some(""),
+            Some(b" \n"),
+            Some(b"\xe9\r\n"),
+            Some(b""),
         ];
-        let patches = texts.map(|text| spool.keep(text).unwrap());
-        assert_eq!((spool.held, spool.end), (MOST_IN_MEMORY, 6));
-        for (patch, text) in patches.iter().zip(texts.map(Option::unwrap_or_default)) {
-            assert!(*patch.text().unwrap() == *text);
-            assert_eq!(
-                (patch.digest(), patch.is_empty()),
-                (Digest::of(text), text.trim().is_empty())
-            );
+        let patches = contents.map(|bytes| spool.keep(bytes).unwrap());
+        assert_eq!(spool.bytes_in_memory, MOST_IN_MEMORY);
+        assert_eq!(spool.bytes_on_disk, 5);
+        for (patch, bytes) in patches.iter().zip(contents.map(Option::unwrap_or_default)) {
+            assert!(*patch.bytes().unwrap() == *bytes);
+            assert_eq!(patch.digest(), Digest::of(bytes));
+            assert_eq!(patch.is_empty(), bytes.trim_ascii().is_empty());
         }
     }
 }

@@ -55,7 +55,7 @@ pub struct Prediction {
     pub instance_id: String,
     /// `model`, if the input names none.
     pub model: String,
-    pub patch: Option<String>,
+    pub patch: Option<Vec<u8>>,
     pub id: Option<Value>,
     pub cost: Option<f64>,
 }
@@ -91,7 +91,7 @@ impl Prediction {
             model: row
                 .optional("model_name_or_path", "a string")?
                 .unwrap_or_else(|| UNNAMED_MODEL.into()),
-            patch: row.optional(key, "a string or null")?,
+            patch: row.patch_bytes(key)?,
             id: row.fields.get("id").cloned(),
             cost: row.fields.get("cost").and_then(|cost| dollars(&row.place, cost)),
         })
@@ -99,7 +99,7 @@ impl Prediction {
 
     /// A candidate whose patch stays in memory.
     pub fn into_candidate(self, index: usize, instance: usize) -> Candidate {
-        let patch = Patch::new(self.patch.as_deref());
+        let patch = Patch::from_bytes(self.patch.as_deref());
         Candidate {
             index,
             instance,
@@ -144,7 +144,7 @@ fn trajectory_cost(folder: &Path, prediction: &Prediction) -> Option<f64> {
         return None;
     };
     // Another file's patch for the same instance was not made by this trajectory.
-    let patch = prediction.patch.as_deref().unwrap_or_default();
+    let patch = String::from_utf8_lossy(prediction.patch.as_deref().unwrap_or_default());
     let is_its_own = info["submission"]
         .as_str()
         .is_none_or(|submitted| submitted.trim() == patch.trim());
@@ -254,7 +254,7 @@ fn read_folder(folder: &Path, dataset: &Dataset, mut add: impl FnMut(&str, Predi
             }
             continue;
         };
-        let patch = Some(files::read_text(&path)?);
+        let patch = Some(files::read(&path)?);
         let prediction = Prediction {
             instance_id,
             model: model.clone(),

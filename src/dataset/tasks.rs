@@ -14,7 +14,7 @@ use crate::base::text::{one_line, read_settings};
 
 pub const TASK_FILE: &str = "task.yaml";
 
-/// Asked for as text, a version `1.10` stays as it is written.
+/// The keys of `task.yaml`. The version is read as text, so that `1.10` stays as it is written.
 #[derive(Deserialize, Serialize)]
 #[serde(expecting = "keys such as instance_id, repo and base_commit")]
 struct Settings {
@@ -38,7 +38,7 @@ pub struct Task {
     settings: Settings,
 }
 
-/// The task folders of a task repository, or of its `tasks` folder. Any other folder has none.
+/// Returns the task folders of a task repository, or of its `tasks` folder. Any other folder has none.
 pub fn folders(repository: &Path) -> Result<Vec<PathBuf>> {
     let inner = repository.join("tasks");
     let mut folders = files::list(if inner.is_dir() { &inner } else { repository })?;
@@ -74,30 +74,25 @@ impl Task {
 
     pub fn into_row(self) -> Result<Row> {
         let Value::Object(mut fields) = serde_json::to_value(&self.settings)? else {
-            unreachable!("it is a struct")
+            unreachable!("the settings are a struct")
         };
         fields.retain(|_, value| !value.is_null());
         rows::read(&self.folder.join("tests.json"), |tests| {
             fields.extend(tests.fields);
             Ok(())
         })?;
-        fields.insert("instance_id".into(), self.id.into());
-        for (column, name) in [
-            ("patch", "gold.patch"),
-            ("test_patch", "test.patch"),
-            ("eval_script", "eval.sh"),
-        ] {
-            let path = self.folder.join(name);
-            // Only --gold needs the fix.
-            if column != "patch" || path.exists() {
-                fields.insert(column.into(), with_own_line_ends(files::read_text(&path)?).into());
-            }
+        fields.insert("instance_id".into(), self.id.as_str().into());
+        // A task need not have a fix.
+        if self.folder.join("gold.patch").exists() {
+            fields.insert("patch".into(), self.read_column("gold.patch")?);
         }
+        fields.insert("test_patch".into(), self.read_column("test.patch")?);
+        fields.insert("eval_script".into(), self.read_column("eval.sh")?);
         let row = Row {
             place: self.folder.display().to_string(),
             fields,
         };
-        let script = row.fields["eval_script"].as_str().unwrap_or_default();
+        let script: String = row.required("eval_script", "a script")?;
         match script.trim_start().split('\n').next() {
             Some("") => Err(row.error("its eval.sh is empty; it should build and test")),
             Some(line) if line.contains('\r') => {
@@ -106,13 +101,9 @@ impl Task {
             _ => Ok(row),
         }
     }
-}
 
-/// CRLF on some lines belongs to the patched files. On every line, headers too, it was put there by an editor or by git.
-fn with_own_line_ends(text: String) -> String {
-    if text.matches('\n').count() == text.matches("\r\n").count() {
-        text.replace("\r\n", "\n")
-    } else {
-        text
+    fn read_column(&self, file: &str) -> Result<Value> {
+        let bytes = files::read(&self.folder.join(file))?;
+        Ok(rows::from_bytes(&files::with_own_line_ends(bytes)))
     }
 }
