@@ -1,5 +1,6 @@
 //! Making a benchmark: a recipe for a project, rows from its history, and their lists of tests.
 
+mod build_files;
 pub mod collect;
 pub mod detect;
 mod project;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::build_files::has_a_build_file;
 use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::dataset::{Candidate, Dialect, Instance, Patch, is_repo};
@@ -34,7 +35,7 @@ impl Project {
         let git = match Git::at(&std::path::absolute(folder)?) {
             _ if is_named => repos.whole(store, name)?,
             Some(git) => git,
-            None if super::detect::has_a_build_file(|file| folder.join(file).is_file()) => {
+            None if has_a_build_file(|file| folder.join(file).is_file()) => {
                 revision = source::commit_release(folder, staging.path(), "files")?;
                 Git {
                     dir: staging.path().to_owned(),

@@ -15,7 +15,7 @@ use crate::base::text::file_name;
 use crate::batch::Merged;
 use crate::dataset::{Candidate, Dialect, Patch};
 use crate::grade::{Digests, Plan, Record, Task, regrade};
-use crate::report::analysis::{Kept, Origin};
+use crate::report::analysis::{Origin, SavedFile};
 use crate::report::{Layout, LogPolicy, Roster, SavedLogs};
 use crate::store::Store;
 
@@ -242,8 +242,8 @@ pub fn from_folders(
 impl Found {
     fn decide(&self, index: usize, plan: &Plan) -> Result<Record> {
         let (patch, log) = (
-            Kept::Patch.in_folder(&self.folder)?,
-            Kept::Output.in_folder(&self.folder)?,
+            SavedFile::Patch.in_folder(&self.folder)?,
+            SavedFile::TestOutput.in_folder(&self.folder)?,
         );
         // Where the patch was not kept, the log alone decides.
         let unknown = if self.folder.is_dir() { "not kept" } else { "" };

@@ -1,6 +1,7 @@
 //! A large run's logs: one file for each writer, instead of a folder for each candidate.
 //!
-//! An entry is a line of JSON, then each of the files that it names as one zstd frame. A torn tail is ignored.
+//! An entry is a line of JSON, then each of the files that it names as one zstd frame. A half-written last entry is
+//! ignored.
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
@@ -9,13 +10,13 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 const FORMAT: u32 = 1;
-const LONGEST_HEADER: u64 = 1 << 16;
+const MAX_HEADER_LENGTH: u64 = 1 << 16;
 
 #[derive(Serialize, Deserialize)]
 struct Header {
     format: u32,
     index: usize,
-    /// Names and packed lengths.
+    /// The name and the compressed length of each file.
     files: Vec<(String, u32)>,
 }
 
@@ -38,20 +39,18 @@ impl Writer {
         })
     }
 
+    /// Adds one candidate's files, given by name and content.
     pub fn append<'a>(&mut self, index: usize, files: impl Iterator<Item = (&'a str, &'a [u8])>) -> io::Result<()> {
-        let (mut header, mut frames) = (
-            Header {
-                format: FORMAT,
-                index,
-                files: Vec::new(),
-            },
-            Vec::new(),
-        );
+        let mut header = Header {
+            format: FORMAT,
+            index,
+            files: Vec::new(),
+        };
+        let mut frames = Vec::new();
         for (name, bytes) in files {
             let frame = self.compressor.compress(bytes)?;
-            header
-                .files
-                .push((name.to_owned(), frame.len().try_into().map_err(io::Error::other)?));
+            let length = u32::try_from(frame.len()).map_err(io::Error::other)?;
+            header.files.push((name.to_owned(), length));
             frames.extend(frame);
         }
         self.file
@@ -61,41 +60,46 @@ impl Writer {
 
 pub struct Reader {
     file: BufReader<fs_err::File>,
-    /// Where each candidate's entry begins.
-    places: HashMap<usize, u64>,
+    /// Where each candidate's entry begins, by the candidate's index.
+    offsets: HashMap<usize, u64>,
 }
 
 impl Reader {
     pub fn open(path: &Path) -> io::Result<Self> {
         let mut reader = Self {
             file: BufReader::new(fs_err::File::open(path)?),
-            places: HashMap::new(),
+            offsets: HashMap::new(),
         };
         let mut offset = 0;
-        while let Some((header, length)) = reader.header()? {
+        while let Some((header, length)) = reader.read_header()? {
             let size: u64 = header.files.iter().map(|(_, size)| u64::from(*size)).sum();
-            reader.places.insert(header.index, offset);
+            reader.offsets.insert(header.index, offset);
             reader.file.seek_relative(size as i64)?;
             offset += length + size;
         }
         Ok(reader)
     }
 
-    fn header(&mut self) -> io::Result<Option<(Header, u64)>> {
+    /// Reads the next header, and returns it with its length in the file.
+    fn read_header(&mut self) -> io::Result<Option<(Header, u64)>> {
         let mut line = Vec::new();
-        self.file.by_ref().take(LONGEST_HEADER).read_until(b'\n', &mut line)?;
+        self.file
+            .by_ref()
+            .take(MAX_HEADER_LENGTH)
+            .read_until(b'\n', &mut line)?;
         let header = serde_json::from_slice::<Header>(&line)
             .ok()
             .filter(|header| header.format == FORMAT);
         Ok(header.map(|header| (header, line.len() as u64)))
     }
 
+    /// Returns the file called `wanted` of the candidate at `index`, if the pack has it.
     pub fn read(&mut self, index: usize, wanted: &str) -> io::Result<Option<Vec<u8>>> {
-        let Some(&offset) = self.places.get(&index) else {
+        let Some(&offset) = self.offsets.get(&index) else {
             return Ok(None);
         };
         self.file.seek(SeekFrom::Start(offset))?;
-        for (name, size) in self.header()?.map(|(header, _)| header.files).unwrap_or_default() {
+        for (name, size) in self.read_header()?.map(|(header, _)| header.files).unwrap_or_default() {
             if name == wanted {
                 return zstd::decode_all(self.file.by_ref().take(size.into())).map(Some);
             }

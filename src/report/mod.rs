@@ -17,7 +17,7 @@ use std::path::Path;
 pub use files::{Files, Layout, LogPolicy, Roster, SavedLogs};
 pub use soundness::Soundness;
 pub use table::{aligned, closing_table};
-pub use tally::{Summary, Tally};
+pub use tally::Tally;
 
 /// Indented as upstream's, and never seen half-written.
 fn write_json(path: &Path, value: &serde_json::Value) -> io::Result<()> {

@@ -1,4 +1,6 @@
-//! What is kept of the results until a run ends. It grows with models and instances, and not with candidates.
+//! The counts and summaries that are kept until a run ends.
+//!
+//! Their size grows with the number of models and instances, but not with the number of candidates.
 
 use std::collections::BTreeMap;
 
@@ -6,8 +8,9 @@ use crate::base::digest::Digest;
 use crate::grade::{Audit, Outcome, Record};
 
 /// Past this many candidates, a table shows only the totals.
-const MOST_ROWS: usize = 50;
+const MAX_TABLE_ROWS: usize = 50;
 
+/// The part of one result that the closing table and the final reports need.
 #[derive(Clone)]
 pub struct Summary {
     pub index: usize,
@@ -16,24 +19,30 @@ pub struct Summary {
     pub outcome: Outcome,
     pub reason: String,
     pub seconds: f64,
+    /// The `id` that the user gave the candidate.
     pub label: Option<String>,
     /// The patch is null or has no text at all, not even white space.
     pub has_no_patch: bool,
     pub has_contradiction: bool,
 }
 
-/// By instance id.
+/// One model's last candidate for each instance, by instance id.
 pub type Standing = BTreeMap<String, Summary>;
 
 #[derive(Default)]
 pub struct Tally {
     pub outcomes: BTreeMap<Outcome, usize>,
-    /// In the order of the input; empty if there are too many to show.
+    /// Every result in the order of the input, or none if there are too many to show.
     pub rows: Vec<Summary>,
-    /// For each model, its last candidates, which are the ones that the benchmarks would grade.
+    /// Each model's last candidates, which are the ones that the benchmarks would grade.
     pub standing: BTreeMap<String, Standing>,
     pub audits_agreed: usize,
     pub audits_differed: usize,
+}
+
+/// Returns a candidate's `id`, which may be any JSON value, as text.
+pub fn label_of(id: &serde_json::Value) -> String {
+    id.as_str().map_or_else(|| id.to_string(), str::to_owned)
 }
 
 impl Tally {
@@ -46,23 +55,18 @@ impl Tally {
             outcome: verdict.outcome,
             reason: verdict.reason.clone(),
             seconds: verdict.seconds.get("total").copied().unwrap_or_default(),
-            label: record
-                .id
-                .as_ref()
-                .map(|id| id.as_str().map_or_else(|| id.to_string(), str::to_owned)),
+            label: record.id.as_ref().map(label_of),
             has_no_patch: record.digests.patch == Digest::of(""),
             has_contradiction: !verdict.contradicted.is_empty(),
         };
         *self.outcomes.entry(verdict.outcome).or_default() += 1;
         self.audits_agreed += usize::from(verdict.audit == Some(Audit::Agrees));
         self.audits_differed += usize::from(verdict.audit == Some(Audit::Differs));
-        if self.total() > MOST_ROWS {
+        if self.total() > MAX_TABLE_ROWS {
             self.rows.clear();
         } else {
-            self.rows.insert(
-                self.rows.partition_point(|row| row.index < record.index),
-                summary.clone(),
-            );
+            let position = self.rows.partition_point(|row| row.index < record.index);
+            self.rows.insert(position, summary.clone());
         }
         let standing = self.standing.entry(summary.model.clone()).or_default();
         if standing
@@ -77,12 +81,12 @@ impl Tally {
         self.outcomes.values().sum()
     }
 
-    /// How many candidates the final reports leave out, for a later one of the same model and instance.
+    /// Returns how many candidates the final reports leave out, because the model has a later one for the instance.
     pub fn superseded(&self) -> usize {
         self.total() - self.standing.values().map(BTreeMap::len).sum::<usize>()
     }
 
-    /// Whether some of the job could not be done.
+    /// Returns whether some candidate could not be graded, or an audit failed.
     pub fn has_faults(&self) -> bool {
         self.outcomes.contains_key(&Outcome::InfraError) || self.audits_differed > 0
     }

@@ -10,7 +10,6 @@ use std::path::Path;
 
 use anyhow::Result;
 pub use guess::Guess;
-pub use systems::has_a_build_file;
 
 use super::{Project, Trial, best_parser};
 use crate::base::error::bad_input;

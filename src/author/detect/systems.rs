@@ -5,10 +5,9 @@ use std::collections::BTreeSet;
 use regex::Regex;
 
 use crate::author::Project;
+use crate::author::build_files::{AUTOCONF, MAKEFILES};
 use crate::testlog::Parser;
 
-const MAKEFILES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];
-const AUTOCONF: [&str; 2] = ["configure.ac", "configure.in"];
 const MAKE: &str = "make -j$(nproc)";
 
 #[derive(Clone)]
@@ -33,14 +32,6 @@ impl System {
             parser,
         }
     }
-}
-
-pub fn has_a_build_file(exists: impl Fn(&str) -> bool) -> bool {
-    ["meson.build", "CMakeLists.txt", "configure"]
-        .into_iter()
-        .chain(MAKEFILES)
-        .chain(AUTOCONF)
-        .any(exists)
 }
 
 /// In the order to try them. Where a project has several, the earlier is as a rule the one that is used on Linux.

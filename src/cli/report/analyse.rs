@@ -77,7 +77,7 @@ pub fn analyse(store: &Store, arguments: &Arguments, counted: Vec<Counted>) -> R
             id: context.layout.run_id,
             folder: context.layout.out,
             is_strict: context.is_strict,
-            chosen: context.roster.instances.len(),
+            instance_count: context.roster.instances.len(),
             clones: flags.repos.clone().or(dataset.repos),
             rows,
             samples,

@@ -130,7 +130,7 @@ fn target(flag: &str, format: Format, path: &Path, inputs: &[PathBuf]) -> Result
     if target.exists() {
         fs_err::File::open(&target)?.take(1000).read_to_end(&mut start)?;
     }
-    if start.is_empty() || format.is_start_of_own(&String::from_utf8_lossy(&start)) {
+    if start.is_empty() || format.is_start_of_report(&String::from_utf8_lossy(&start)) {
         return Ok(target);
     }
     if inputs

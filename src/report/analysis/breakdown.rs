@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::entry::Entry;
 use super::figures::Rate;
-use super::{Entry, Row, Sample};
+use super::row::Row;
+use super::sample::Sample;
 use crate::base::version;
 
 const UNKNOWN: &str = "(unknown)";
-/// The words of SWE-bench Verified and of Multi-SWE-bench, easiest first.
+/// The difficulties of SWE-bench Verified and of Multi-SWE-bench, easiest first.
 const DIFFICULTIES: [&str; 7] = [
     "<15 min fix",
     "easy",
@@ -19,10 +21,10 @@ const DIFFICULTIES: [&str; 7] = [
     "hard",
     ">4 hours",
 ];
-/// Where each range begins.
-const WORDS: [usize; 5] = [1, 100, 200, 500, 1000];
-const LINES: [usize; 6] = [0, 1, 6, 21, 51, 201];
-const FILES: [usize; 5] = [0, 1, 2, 3, 6];
+// Counts are grouped into ranges, which begin at these values.
+const WORD_RANGES: [usize; 5] = [1, 100, 200, 500, 1000];
+const LINE_RANGES: [usize; 6] = [0, 1, 6, 21, 51, 201];
+const FILE_RANGES: [usize; 5] = [0, 1, 2, 3, 6];
 
 #[derive(Serialize)]
 pub struct Breakdown {
@@ -34,71 +36,113 @@ pub struct Breakdown {
 #[derive(Serialize)]
 pub struct Group {
     pub name: String,
-    /// By the name of each entry that has a verdict in the group.
+    /// The rate of each entry that has a verdict in this group, by the entry's name.
     pub resolved: BTreeMap<String, Rate>,
 }
 
-/// A group's place in the order, and its name.
-type Label = (usize, String);
+/// Names a group. Groups are sorted by rank, and then by name.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Label {
+    rank: usize,
+    name: String,
+}
 
-fn range(starts: &[usize], count: Option<usize>) -> Vec<Label> {
+/// A way to put candidates into groups.
+struct Grouping {
+    key: &'static str,
+    title: &'static str,
+    /// Returns the groups that a candidate is in: none if that is unknown, and several if a column holds a list.
+    labels: fn(Option<&Row>, &Sample) -> Vec<Label>,
+}
+
+const DEFAULT_GROUPINGS: [Grouping; 9] = [
+    Grouping {
+        key: "project",
+        title: "project",
+        labels: |row, _| by_name(row.map(|row| row.repo.clone())),
+    },
+    Grouping {
+        key: "version",
+        title: "version",
+        labels: |row, _| {
+            let versioned = row.filter(|row| !row.version.is_empty());
+            by_name(versioned.map(|row| format!("{} {}", row.repo, row.version)))
+        },
+    },
+    Grouping {
+        key: "difficulty",
+        title: "difficulty",
+        labels: |row, _| by_column(row, "difficulty"),
+    },
+    Grouping {
+        key: "issue_type",
+        title: "issue type",
+        labels: |row, _| by_column(row, "issue_type"),
+    },
+    Grouping {
+        key: "statement_words",
+        title: "words in the statement",
+        labels: |row, _| by_range(&WORD_RANGES, row.and_then(|row| row.statement_words)),
+    },
+    Grouping {
+        key: "gold_lines",
+        title: "lines that gold changes",
+        labels: |row, _| by_range(&LINE_RANGES, row.and_then(|row| Some(row.gold_size?.lines))),
+    },
+    Grouping {
+        key: "gold_files",
+        title: "files that gold touches",
+        labels: |row, _| by_range(&FILE_RANGES, row.and_then(|row| Some(row.gold_size?.files))),
+    },
+    Grouping {
+        key: "patch_lines",
+        title: "lines that the patch changes",
+        labels: |_, sample| by_range(&LINE_RANGES, sample.size.map(|size| size.lines)),
+    },
+    Grouping {
+        key: "patch_files",
+        title: "files that the patch touches",
+        labels: |_, sample| by_range(&FILE_RANGES, sample.size.map(|size| size.files)),
+    },
+];
+
+fn by_name(name: Option<String>) -> Vec<Label> {
+    Vec::from_iter(name.map(|name| Label { rank: 0, name }))
+}
+
+fn by_range(starts: &[usize], count: Option<usize>) -> Vec<Label> {
     let Some(rank) = count.and_then(|count| starts.iter().rposition(|start| *start <= count)) else {
         return Vec::new();
     };
-    let name = match (starts[rank], starts.get(rank + 1)) {
-        (start, None) => format!("{start} or more"),
-        (start, Some(next)) if start + 1 == *next => start.to_string(),
-        (start, Some(next)) => format!("{start} to {}", next - 1),
+    let start = starts[rank];
+    let name = match starts.get(rank + 1) {
+        None => format!("{start} or more"),
+        Some(&next) if next == start + 1 => start.to_string(),
+        Some(&next) => format!("{start} to {}", next - 1),
     };
-    vec![(rank, name)]
+    vec![Label { rank, name }]
 }
 
-fn column(row: Option<&Row>, name: &str) -> Vec<Label> {
-    let rank = |value: &str| {
-        DIFFICULTIES
-            .iter()
-            .position(|it| it.eq_ignore_ascii_case(value))
-            .unwrap_or(DIFFICULTIES.len())
+fn by_column(row: Option<&Row>, column: &str) -> Vec<Label> {
+    let label = |value: &String| {
+        let difficulty = DIFFICULTIES.iter().position(|known| known.eq_ignore_ascii_case(value));
+        Label {
+            rank: difficulty.unwrap_or(DIFFICULTIES.len()),
+            name: value.clone(),
+        }
     };
-    row.iter()
-        .flat_map(|row| row.values(name))
-        .map(|value| (rank(value), value.clone()))
-        .collect()
+    row.iter().flat_map(|row| row.values(column)).map(label).collect()
 }
 
-/// Those of which something is known.
+/// Returns the default breakdowns and one for each of `columns`, except those in which every group is unknown.
 pub fn all(entries: &[Entry], columns: &[String]) -> Vec<Breakdown> {
-    type Labels = fn(Option<&Row>, &Sample) -> Vec<Label>;
-    let usual: [(&str, &str, Labels); 9] = [
-        ("project", "project", |row, _| {
-            Vec::from_iter(row.map(|row| (0, row.repo.clone())))
-        }),
-        ("version", "version", |row, _| {
-            let row = row.filter(|row| !row.version.is_empty());
-            Vec::from_iter(row.map(|row| (0, format!("{} {}", row.repo, row.version))))
-        }),
-        ("difficulty", "difficulty", |row, _| column(row, "difficulty")),
-        ("issue_type", "issue type", |row, _| column(row, "issue_type")),
-        ("statement_words", "words in the statement", |row, _| {
-            range(&WORDS, row.and_then(|row| row.statement_words))
-        }),
-        ("gold_lines", "lines that gold changes", |row, _| {
-            range(&LINES, row.and_then(|row| Some(row.gold_size?.lines)))
-        }),
-        ("gold_files", "files that gold touches", |row, _| {
-            range(&FILES, row.and_then(|row| Some(row.gold_size?.files)))
-        }),
-        ("patch_lines", "lines that the patch changes", |_, sample| {
-            range(&LINES, sample.size.map(|size| size.lines))
-        }),
-        ("patch_files", "files that the patch touches", |_, sample| {
-            range(&FILES, sample.size.map(|size| size.files))
-        }),
-    ];
-    let mut breakdowns = Vec::from_iter(usual.map(|(by, title, labels)| Breakdown::of(entries, by, title, labels)));
-    for name in columns {
-        if breakdowns.iter().all(|known| known.by != *name) {
-            breakdowns.push(Breakdown::of(entries, name, name, |row, _| column(row, name)));
+    let mut breakdowns = Vec::new();
+    for grouping in DEFAULT_GROUPINGS {
+        breakdowns.push(Breakdown::of(entries, grouping.key, grouping.title, grouping.labels));
+    }
+    for column in columns {
+        if breakdowns.iter().all(|breakdown| breakdown.by != *column) {
+            breakdowns.push(Breakdown::of(entries, column, column, |row, _| by_column(row, column)));
         }
     }
     breakdowns.retain(|breakdown| breakdown.groups.iter().any(|group| group.name != UNKNOWN));
@@ -106,18 +150,21 @@ pub fn all(entries: &[Entry], columns: &[String]) -> Vec<Breakdown> {
 }
 
 impl Breakdown {
-    fn of(entries: &[Entry], by: &str, title: &str, labels: impl Fn(Option<&Row>, &Sample) -> Vec<Label>) -> Self {
+    fn of(entries: &[Entry], by: &str, title: &str, labels_of: impl Fn(Option<&Row>, &Sample) -> Vec<Label>) -> Self {
         let mut rates = BTreeMap::<Label, BTreeMap<String, Rate>>::new();
         for entry in entries {
             let mut members = BTreeMap::<Label, Vec<&Sample>>::new();
             for sample in &entry.candidates {
-                let mut labels = labels(entry.row(sample), sample);
+                let mut labels = labels_of(entry.row(sample), sample);
                 if labels.is_empty() {
-                    labels.push((usize::MAX, UNKNOWN.into()));
+                    labels.push(Label {
+                        rank: usize::MAX,
+                        name: UNKNOWN.into(),
+                    });
                 }
-                labels
-                    .into_iter()
-                    .for_each(|label| members.entry(label).or_default().push(sample));
+                for label in labels {
+                    members.entry(label).or_default().push(sample);
+                }
             }
             for (label, samples) in members {
                 if let Some(rate) = Rate::of(samples, |sample| sample.resolved) {
@@ -125,16 +172,16 @@ impl Breakdown {
                 }
             }
         }
-        let mut groups = Vec::from_iter(rates);
-        groups.sort_by(|(a, _), (b, _)| a.0.cmp(&b.0).then_with(|| version::compare(&a.1, &b.1)));
-        let groups = groups
-            .into_iter()
-            .map(|((_, name), resolved)| Group { name, resolved })
-            .collect();
+        let mut rates = Vec::from_iter(rates);
+        rates.sort_by(|(a, _), (b, _)| a.rank.cmp(&b.rank).then_with(|| version::compare(&a.name, &b.name)));
+        let groups = rates.into_iter().map(|(label, resolved)| Group {
+            name: label.name,
+            resolved,
+        });
         Self {
             by: by.into(),
             title: title.into(),
-            groups,
+            groups: groups.collect(),
         }
     }
 }

@@ -7,11 +7,11 @@ use serde_json::Value;
 use crate::dataset::Draft;
 use crate::report::localise::{Footprint, Size};
 
-/// By instance id.
+/// A dataset's rows, by instance id.
 pub type Rows = HashMap<String, Row>;
 
-/// Each with the columns that may hold it, best first.
-const LABELS: [(&str, &[&str]); 2] = [
+/// The columns that are always kept, each with the names that datasets give it, best first.
+const DEFAULT_COLUMNS: [(&str, &[&str]); 2] = [
     ("difficulty", &["difficulty"]),
     ("issue_type", &["issue_type", "issue_types", "task_type", "category"]),
 ];
@@ -27,17 +27,23 @@ pub struct Row {
 }
 
 impl Row {
-    /// Keeps the usual labels, and the columns in `asked_for`.
-    pub fn new(Draft { instance, columns }: Draft, asked_for: &[String]) -> Self {
-        let values = |name: &str| columns.get(name).map(texts).filter(|values| !values.is_empty());
-        let labels = LABELS.map(|(label, names)| (label.to_owned(), names.iter().find_map(|name| values(name))));
-        let kept = labels
-            .into_iter()
-            .chain(asked_for.iter().map(|name| (name.clone(), values(name))));
-        let statement = columns
-            .get("problem_statement")
-            .and_then(Value::as_str)
-            .unwrap_or_default();
+    /// Keeps the default columns of `draft` and those in `extra_columns`.
+    pub fn new(draft: Draft, extra_columns: &[String]) -> Self {
+        let Draft { instance, columns } = draft;
+        let values_of = |name: &str| columns.get(name).map(as_texts).filter(|values| !values.is_empty());
+        let mut kept = BTreeMap::new();
+        for (column, names) in DEFAULT_COLUMNS {
+            if let Some(values) = names.iter().find_map(|name| values_of(name)) {
+                kept.insert(column.to_owned(), values);
+            }
+        }
+        for column in extra_columns {
+            if let Some(values) = values_of(column) {
+                kept.insert(column.clone(), values);
+            }
+        }
+        let statement = columns.get("problem_statement").and_then(Value::as_str);
+        let statement_words = statement.map(|text| text.split_whitespace().count());
         let gold = instance.gold_patch.filter(|gold| !gold.trim().is_empty());
         Self {
             repo: instance.repo,
@@ -45,22 +51,23 @@ impl Row {
             version: instance.version,
             gold_size: gold.as_deref().map(|gold| Footprint::of(gold).size),
             gold,
-            statement_words: Some(statement.split_whitespace().count()).filter(|words| *words > 0),
-            columns: kept.filter_map(|(name, values)| Some((name, values?))).collect(),
+            statement_words: statement_words.filter(|words| *words > 0),
+            columns: kept,
         }
     }
 
-    /// Several, if the column holds a list.
+    /// Returns the values in `column`. There are several if it holds a list.
     pub fn values(&self, column: &str) -> &[String] {
         self.columns.get(column).map_or(&[], Vec::as_slice)
     }
 }
 
-fn texts(value: &Value) -> Vec<String> {
+/// Flattens `value` into sorted, distinct and non-empty texts.
+fn as_texts(value: &Value) -> Vec<String> {
     let mut texts = match value {
         Value::Null => Vec::new(),
         Value::String(text) => vec![text.trim().to_owned()],
-        Value::Array(values) => values.iter().flat_map(texts).collect(),
+        Value::Array(values) => values.iter().flat_map(as_texts).collect(),
         other => vec![other.to_string()],
     };
     texts.retain(|text| !text.is_empty());

@@ -1,30 +1,54 @@
-//! Intervals and tests. The unit is always the instance, whose candidates are not independent of each other.
+//! Confidence intervals and significance tests.
+//!
+//! The unit is always the instance, because the candidates of one instance are not independent of each other.
 
 use serde::Serialize;
 
-/// The normal quantile for two-sided 95%.
+/// The normal quantile for a two-sided 95% interval.
 const Z: f64 = 1.959963984540054;
-/// Of additions for an exact test; past it, signs are drawn.
-const MOST_STEPS: u64 = 100_000_000;
+/// If the exact test would need more additions than this, the test is sampled.
+const MAX_EXACT_STEPS: u64 = 100_000_000;
+const MAX_COMMON_DENOMINATOR: usize = 1 << 20;
 const DRAWS: u32 = 100_000;
 
-/// Of one instance's candidates, how many succeeded.
-#[derive(Clone, Copy)]
+/// How many of one instance's candidates succeeded.
+#[derive(Clone, Copy, Default)]
 pub struct Share {
     pub hits: usize,
-    pub of: usize,
+    pub total: usize,
 }
 
 impl Share {
     pub fn mean(self) -> f64 {
-        self.hits as f64 / self.of as f64
+        self.hits as f64 / self.total as f64
     }
 
-    /// The unbiased estimate that one of `k` candidates succeeds, if there are that many.
+    /// Returns the unbiased estimate of the chance that one of `k` candidates succeeds, if there are that many.
     pub fn pass_at(self, k: usize) -> Option<f64> {
-        let misses = self.of - self.hits;
-        let all_miss = || (0..k).map(|drawn| misses.saturating_sub(drawn) as f64 / (self.of - drawn) as f64);
-        (k <= self.of).then(|| 1.0 - all_miss().product::<f64>())
+        if k > self.total {
+            return None;
+        }
+        let misses = self.total - self.hits;
+        let chance_to_miss = |drawn: usize| misses.saturating_sub(drawn) as f64 / (self.total - drawn) as f64;
+        Some(1.0 - (0..k).map(chance_to_miss).product::<f64>())
+    }
+}
+
+/// The shares of two entries on the same instance.
+#[derive(Clone, Copy)]
+pub struct Pair {
+    pub first: Share,
+    pub second: Share,
+}
+
+impl Pair {
+    /// Returns the second mean minus the first.
+    pub fn difference(&self) -> f64 {
+        self.second.mean() - self.first.mean()
+    }
+
+    fn is_tie(&self) -> bool {
+        self.first.hits * self.second.total == self.second.hits * self.first.total
     }
 }
 
@@ -38,39 +62,44 @@ pub struct Estimate {
 }
 
 impl Estimate {
-    /// Wilson's interval. A score between 0 and 1 varies no more than a coin with its mean, so for such it errs wide.
+    /// Returns the mean of `scores` with Wilson's interval, unless there are none.
+    ///
+    /// A score between 0 and 1 varies no more than a coin with the same mean, so the interval errs on the wide side.
     pub fn of(scores: impl IntoIterator<Item = f64>) -> Option<Self> {
-        let (sum, instances) = scores
-            .into_iter()
-            .fold((0.0, 0), |(sum, count), score| (sum + score, count + 1));
-        let n = instances as f64;
-        let (value, weight) = (sum / n, 1.0 + Z * Z / n);
+        let scores = Vec::from_iter(scores);
+        if scores.is_empty() {
+            return None;
+        }
+        let n = scores.len() as f64;
+        // The sum of the standard library starts at -0.0, which would be printed with its sign.
+        let value = scores.iter().fold(0.0, |sum, score| sum + score) / n;
+        let weight = 1.0 + Z * Z / n;
         let centre = (value + Z * Z / (2.0 * n)) / weight;
-        let reach = Z * (value * (1.0 - value) / n + Z * Z / (4.0 * n * n)).sqrt() / weight;
-        let (low, high) = (
-            if value == 0.0 { 0.0 } else { centre - reach },
-            if value == 1.0 { 1.0 } else { centre + reach },
-        );
-        (instances > 0).then_some(Self {
+        let margin = Z * (value * (1.0 - value) / n + Z * Z / (4.0 * n * n)).sqrt() / weight;
+        Some(Self {
             value,
-            low,
-            high,
-            instances,
+            // Rounding must not leave the mean outside its own interval.
+            low: if value == 0.0 { 0.0 } else { centre - margin },
+            high: if value == 1.0 { 1.0 } else { centre + margin },
+            instances: scores.len(),
         })
     }
 
-    /// Of the second's mean less the first's: Bonett and Price's interval, which adds one win and one loss.
-    pub fn of_difference(pairs: &[(Share, Share)]) -> Option<Self> {
-        let differences = || pairs.iter().map(|(first, second)| second.mean() - first.mean());
-        let (sum, squares) = (differences().sum::<f64>(), differences().map(|it| it * it).sum::<f64>());
-        let (instances, n) = (pairs.len(), pairs.len() as f64 + 2.0);
-        let reach = Z * (((squares + 2.0) / n - (sum / n).powi(2)) / n).sqrt();
-        let (low, high) = ((sum / n - reach).max(-1.0), (sum / n + reach).min(1.0));
-        (instances > 0).then_some(Self {
-            value: sum / instances as f64,
-            low,
-            high,
-            instances,
+    /// Returns the mean difference with Bonett and Price's interval, which adds one win and one loss to the data.
+    pub fn of_difference(pairs: &[Pair]) -> Option<Self> {
+        if pairs.is_empty() {
+            return None;
+        }
+        let sum: f64 = pairs.iter().map(Pair::difference).sum();
+        let sum_of_squares: f64 = pairs.iter().map(|pair| pair.difference().powi(2)).sum();
+        let n = pairs.len() as f64 + 2.0;
+        let centre = sum / n;
+        let margin = Z * (((sum_of_squares + 2.0) / n - centre.powi(2)) / n).sqrt();
+        Some(Self {
+            value: sum / pairs.len() as f64,
+            low: (centre - margin).max(-1.0),
+            high: (centre + margin).min(1.0),
+            instances: pairs.len(),
         })
     }
 }
@@ -83,77 +112,107 @@ pub enum Test {
     PermutationSampled,
 }
 
-/// The two-sided chance of so large a difference if each instance's two scores could as well be swapped.
-/// With one candidate on each side, that is McNemar's exact test.
-pub fn paired_test(pairs: &[(Share, Share)]) -> (Test, f64) {
-    let Some(steps) = whole_differences(pairs) else {
-        return (Test::PermutationSampled, sampled(pairs));
+/// Returns the test that was used and its two-sided p-value.
+///
+/// The null hypothesis is that each instance's two scores could as well be swapped. With one candidate on each side,
+/// this permutation test is McNemar's exact test.
+pub fn paired_test(pairs: &[Pair]) -> (Test, f64) {
+    let Some(differences) = integer_differences(pairs) else {
+        return (Test::PermutationSampled, sampled_p_value(pairs));
     };
-    // The chance of each sum of the steps that come out positive.
-    let total = steps.iter().map(|step| step.unsigned_abs()).sum::<usize>();
-    let (mut chances, mut reached) = (vec![0.0; total + 1], 0);
+    let is_binary = pairs.iter().all(|pair| pair.first.total == 1 && pair.second.total == 1);
+    let test = if is_binary {
+        Test::McnemarExact
+    } else {
+        Test::PermutationExact
+    };
+    (test, exact_p_value(&differences))
+}
+
+fn exact_p_value(differences: &[isize]) -> f64 {
+    let magnitudes = differences.iter().map(|difference| difference.unsigned_abs());
+    let total: usize = magnitudes.clone().sum();
+    // `chances[sum]` is the chance that the differences that come out positive add up to `sum`.
+    let mut chances = vec![0.0; total + 1];
     chances[0] = 1.0;
-    for step in steps.iter().map(|step| step.unsigned_abs()) {
-        reached += step;
-        for sum in (0..=reached).rev() {
-            chances[sum] = (chances[sum] + sum.checked_sub(step).map_or(0.0, |without| chances[without])) / 2.0;
+    let mut largest_sum = 0;
+    for magnitude in magnitudes {
+        largest_sum += magnitude;
+        for sum in (0..=largest_sum).rev() {
+            let if_positive = sum.checked_sub(magnitude).map_or(0.0, |rest| chances[rest]);
+            chances[sum] = (chances[sum] + if_positive) / 2.0;
         }
     }
-    let gains = steps.iter().filter(|step| **step > 0).sum::<isize>().unsigned_abs();
+    let gains: isize = differences.iter().filter(|difference| **difference > 0).sum();
+    let gains = gains.unsigned_abs();
     let tail: f64 = chances[..=gains.min(total - gains)].iter().sum();
-    let is_binary = pairs.iter().all(|(first, second)| first.of == 1 && second.of == 1);
-    (
-        if is_binary {
-            Test::McnemarExact
-        } else {
-            Test::PermutationExact
-        },
-        (2.0 * tail).min(1.0),
-    )
+    (2.0 * tail).min(1.0)
 }
 
-/// The differences other than zero over a common denominator, unless the exact test would then take too long.
-fn whole_differences(pairs: &[(Share, Share)]) -> Option<Vec<isize>> {
-    fn gcd(a: usize, b: usize) -> usize {
-        if b == 0 { a } else { gcd(b, a % b) }
+/// Returns the non-zero differences as multiples of a common fraction, unless the exact test would take too long.
+fn integer_differences(pairs: &[Pair]) -> Option<Vec<isize>> {
+    let differing = Vec::from_iter(pairs.iter().filter(|pair| !pair.is_tie()));
+    let mut denominator: usize = 1;
+    for total in differing.iter().flat_map(|pair| [pair.first.total, pair.second.total]) {
+        denominator = denominator.checked_mul(total / gcd(denominator, total))?;
+        if denominator > MAX_COMMON_DENOMINATOR {
+            return None;
+        }
     }
-    let differing = || {
-        pairs
+    let numerator = |share: Share| (share.hits * (denominator / share.total)) as isize;
+    let differences = Vec::from_iter(
+        differing
             .iter()
-            .filter(|(first, second)| first.hits * second.of != second.hits * first.of)
-    };
-    let mut counts = differing().flat_map(|(first, second)| [first.of, second.of]);
-    let multiple = |common: usize, of| common.checked_mul(of / gcd(common, of)).filter(|it| *it <= 1 << 20);
-    let common = counts.try_fold(1, multiple)?;
-    let scaled = |share: &Share| (share.hits * (common / share.of)) as isize;
-    let steps = Vec::from_iter(differing().map(|(first, second)| scaled(second) - scaled(first)));
-    let total: u64 = steps.iter().map(|step| step.unsigned_abs() as u64).sum();
-    (total.saturating_mul(steps.len() as u64) <= MOST_STEPS).then_some(steps)
+            .map(|pair| numerator(pair.second) - numerator(pair.first)),
+    );
+    let total: u64 = differences
+        .iter()
+        .map(|difference| difference.unsigned_abs() as u64)
+        .sum();
+    if total.saturating_mul(differences.len() as u64) > MAX_EXACT_STEPS {
+        return None;
+    }
+    Some(differences)
 }
 
-/// With a fixed seed, so that a report is the same each time.
-fn sampled(pairs: &[(Share, Share)]) -> f64 {
-    let differences = Vec::from_iter(pairs.iter().map(|(a, b)| b.mean() - a.mean()).filter(|it| *it != 0.0));
-    let (seen, mut state) = (differences.iter().sum::<f64>().abs(), 1u64);
-    let mut flipped = |difference: &f64| {
-        // Knuth's generator, whose highest bit is its best.
-        state = state
-            .wrapping_mul(6364136223846793005)
-            .wrapping_add(1442695040888963407);
-        f64::from_bits(difference.to_bits() ^ (state & 1 << 63))
-    };
-    let as_large = (0..DRAWS).filter(|_| differences.iter().map(&mut flipped).sum::<f64>().abs() >= seen - 1e-9);
-    (as_large.count() + 1) as f64 / f64::from(DRAWS + 1)
+fn gcd(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { gcd(b, a % b) }
 }
 
-/// Holm's correction for making several tests, in their own order.
-pub fn holm(chances: &[f64]) -> Vec<f64> {
-    let mut order = Vec::from_iter(0..chances.len());
-    order.sort_by(|&a, &b| chances[a].total_cmp(&chances[b]));
-    let (mut corrected, mut least) = (chances.to_vec(), 0.0f64);
-    for (rank, at) in order.into_iter().enumerate() {
-        least = least.max((chances[at] * (chances.len() - rank) as f64).min(1.0));
-        corrected[at] = least;
+/// Estimates the p-value from random swaps. The seed is fixed, so that a report is the same each time.
+fn sampled_p_value(pairs: &[Pair]) -> f64 {
+    const SIGN_BIT: u64 = 1 << 63;
+    let mut differences = Vec::from_iter(pairs.iter().map(Pair::difference));
+    differences.retain(|difference| *difference != 0.0);
+    let observed = differences.iter().sum::<f64>().abs();
+    let mut random = 1u64;
+    let mut at_least_as_large = 0;
+    for _ in 0..DRAWS {
+        let mut sum = 0.0;
+        for difference in &differences {
+            // This is Knuth's linear congruential generator, whose highest bit is its most random.
+            random = random
+                .wrapping_mul(6364136223846793005)
+                .wrapping_add(1442695040888963407);
+            sum += f64::from_bits(difference.to_bits() ^ (random & SIGN_BIT));
+        }
+        if sum.abs() >= observed - 1e-9 {
+            at_least_as_large += 1;
+        }
+    }
+    f64::from(at_least_as_large + 1) / f64::from(DRAWS + 1)
+}
+
+/// Applies Holm's correction for multiple tests. The values keep their order.
+pub fn holm(p_values: &[f64]) -> Vec<f64> {
+    let mut ascending = Vec::from_iter(0..p_values.len());
+    ascending.sort_by(|&a, &b| p_values[a].total_cmp(&p_values[b]));
+    let mut corrected = p_values.to_vec();
+    let mut largest = 0.0f64;
+    for (rank, index) in ascending.into_iter().enumerate() {
+        let scaled = p_values[index] * (p_values.len() - rank) as f64;
+        largest = largest.max(scaled.min(1.0));
+        corrected[index] = largest;
     }
     corrected
 }
@@ -171,14 +230,17 @@ mod tests {
         );
     }
 
-    fn pairs(counts: impl IntoIterator<Item = [usize; 4]>) -> Vec<(Share, Share)> {
+    fn pairs(counts: impl IntoIterator<Item = [usize; 4]>) -> Vec<Pair> {
         counts
             .into_iter()
-            .map(|[a, b, c, d]| (Share { hits: a, of: b }, Share { hits: c, of: d }))
+            .map(|[a, b, c, d]| Pair {
+                first: Share { hits: a, total: b },
+                second: Share { hits: c, total: d },
+            })
             .collect()
     }
 
-    fn binary(losses: usize, wins: usize, ties: usize) -> Vec<(Share, Share)> {
+    fn binary(losses: usize, wins: usize, ties: usize) -> Vec<Pair> {
         pairs([vec![[1, 1, 0, 1]; losses], vec![[0, 1, 1, 1]; wins], vec![[1; 4]; ties]].concat())
     }
 
@@ -206,9 +268,9 @@ mod tests {
     #[test]
     fn pass_at_k_is_the_hypergeometric_chance() {
         let found = [(5, 8, 2), (3, 200, 100), (1, 1000, 10), (0, 4, 4), (1, 4, 4)];
-        let found = found.map(|(hits, of, k)| Share { hits, of }.pass_at(k).unwrap());
+        let found = found.map(|(hits, total, k)| Share { hits, total }.pass_at(k).unwrap());
         assert_near(&found, &[0.8928571428571429, 0.8768844221105527, 0.01, 0.0, 1.0]);
-        assert_eq!(Share { hits: 1, of: 4 }.pass_at(5), None);
+        assert_eq!(Share { hits: 1, total: 4 }.pass_at(5), None);
     }
 
     #[test]
@@ -235,7 +297,7 @@ mod tests {
             [1, 4, 0, 3],
         ];
         assert_eq!(paired_test(&pairs(few)), (Test::PermutationExact, 0.21875));
-        assert!((sampled(&pairs(few)) - 0.21875).abs() < 0.005);
+        assert!((sampled_p_value(&pairs(few)) - 0.21875).abs() < 0.005);
         let (test, chance) = paired_test(&pairs(
             (0..12).map(|at| [30 + 3 * at, 89 + at, 40 + at * 17 % 31, 101 + at]),
         ));

@@ -148,7 +148,7 @@ impl Target {
         &self.gold
     }
 
-    pub fn judge(&self, patch: &str) -> (Footprint, Localised) {
+    pub fn compare(&self, patch: &str) -> (Footprint, Localised) {
         let own = Footprint::in_sources(patch, &self.sources);
         let has_function = |(file, wanted): &(String, Rc<Function>)| {
             let is_it = |found: &Function| match (found.line, wanted.line) {

@@ -112,8 +112,8 @@ fn the_source_tells_what_a_hunk_cannot() {
     assert_eq!(found(BASE, miscounted), ["second", "first"]);
     // What cannot be told is neither a hit nor a miss, unless the patch is elsewhere.
     let target = Target::new(&after_a_label, |_| None);
-    assert_eq!(target.judge(&patch(BASE, 6, 1, &[])).1.function, None);
-    assert_eq!(target.judge(&patch(BASE, 30, 1, &[])).1.function, Some(false));
+    assert_eq!(target.compare(&patch(BASE, 6, 1, &[])).1.function, None);
+    assert_eq!(target.compare(&patch(BASE, 30, 1, &[])).1.function, Some(false));
 }
 
 #[test]
@@ -165,7 +165,7 @@ fn overloads_differ_where_the_source_is_at_hand() {
     let base = "struct a {\n  int get() {\n    return 1;\n  }\n};\nstruct b {\n  int get() {\n    return 2;\n  }\n};\n";
     let target = Target::new(&patch(base, 3, 1, &[]), |_| Some(base.into()));
     assert_eq!(
-        [3, 8].map(|at| target.judge(&patch(base, at, 1, &["x"])).1.function),
+        [3, 8].map(|at| target.compare(&patch(base, at, 1, &["x"])).1.function),
         [Some(true), Some(false)]
     );
 }
@@ -189,7 +189,7 @@ fn only_golds_existing_code_is_the_target() {
             every_file,
             function,
             every_function,
-        } = target.judge(patch).1;
+        } = target.compare(patch).1;
         [file, every_file, function, every_function].map(|stage| u8::from(stage.unwrap()))
     };
     assert_eq!(stages(&to("NEWS.md")), [0, 0, 0, 0]);
@@ -198,7 +198,7 @@ fn only_golds_existing_code_is_the_target() {
     assert_eq!(stages(&(first.clone() + &to("lib.jq"))), [1, 1, 1, 0]);
     assert_eq!(stages(&(first + &second)), [1, 0, 1, 1]);
     assert_eq!((target.gold.size.lines, target.gold.size.files), (7, 4));
-    let only_documents = Target::new(&to("NEWS.md"), |_| None).judge(&to("NEWS.md")).1;
+    let only_documents = Target::new(&to("NEWS.md"), |_| None).compare(&to("NEWS.md")).1;
     assert_eq!((only_documents.file, only_documents.function), (Some(true), None));
 }
 
@@ -214,7 +214,7 @@ proptest! {
     ) {
         let (base, at) = (lines.join("\n") + "\n", at % lines.len());
         let patch = patch(&base, at + 1, removed.min(lines.len() - at), &["}"]);
-        let localised = Target::new(&patch, |_| has_source.then(|| base.clone())).judge(&patch).1;
+        let localised = Target::new(&patch, |_| has_source.then(|| base.clone())).compare(&patch).1;
         prop_assert_eq!(localised.every_file, Some(true));
         prop_assert_ne!(localised.every_function, Some(false));
     }

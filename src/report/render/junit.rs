@@ -1,10 +1,69 @@
-//! JUnit XML: a suite for each entry, and a case for each candidate. A fault of ours is an error, and not a failure.
+//! JUnit XML: a suite for each entry, and a case for each candidate. An `infra_error` is an error, not a failure.
 
 use crate::base::text::printable;
 use crate::report::analysis::{Analysis, Entry, FORMAT, Sample};
 
-/// XML has no way to write most control characters, so they are spelt out.
-fn escaped(text: &str) -> String {
+pub fn render(analysis: &Analysis) -> String {
+    let kind = Analysis::KIND;
+    let totals = total_attributes(analysis.candidates().map(|(_, sample)| sample));
+    let suites: String = analysis.entries.iter().map(test_suite).collect();
+    format!(
+        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<!-- {kind}, format {FORMAT} -->\n\
+         <testsuites name=\"proofbox\" {totals}>\n{suites}</testsuites>\n"
+    )
+}
+
+fn total_attributes<'s>(samples: impl Iterator<Item = &'s Sample>) -> String {
+    let samples = Vec::from_iter(samples);
+    let tests = samples.len();
+    let failures = samples.iter().filter(|sample| sample.resolved == Some(false)).count();
+    let errors = samples.iter().filter(|sample| !sample.has_verdict()).count();
+    let seconds = samples.iter().fold(0.0, |sum, sample| sum + sample.seconds);
+    format!(r#"tests="{tests}" failures="{failures}" errors="{errors}" time="{seconds:.3}""#)
+}
+
+fn test_suite(entry: &Entry) -> String {
+    let suite = escape(&entry.name);
+    let totals = total_attributes(entry.candidates.iter());
+    let mut text = format!("  <testsuite name=\"{suite}\" {totals}>\n");
+    for samples in entry.candidates.chunk_by(|a, b| a.instance_id == b.instance_id) {
+        for (sample, number) in samples.iter().zip(1..) {
+            // CI tracks a case by its name, so the number must not depend on other instances' candidates.
+            let mut name = escape(&sample.instance_id);
+            if samples.len() > 1 {
+                name += &format!(" [{number}]");
+            }
+            text += &test_case(&suite, &name, sample);
+        }
+    }
+    text + "  </testsuite>\n"
+}
+
+/// Returns one `testcase` element. `suite` and `name` must be escaped already.
+fn test_case(suite: &str, name: &str, sample: &Sample) -> String {
+    let attributes = format!(r#"classname="{suite}" name="{name}" time="{:.3}""#, sample.seconds);
+    let problem = match sample.resolved {
+        Some(true) => return format!("    <testcase {attributes}/>\n"),
+        Some(false) => problem_element("failure", sample),
+        None => problem_element("error", sample),
+    };
+    format!("    <testcase {attributes}>\n      {problem}\n    </testcase>\n")
+}
+
+fn problem_element(tag: &str, sample: &Sample) -> String {
+    let reason = escape(&sample.reason);
+    let mut lines = vec![reason.clone()];
+    lines.extend(sample.failed_tests.iter().map(|name| escape(name)));
+    let unnamed = sample.failed_count - sample.failed_tests.len();
+    if unnamed > 0 {
+        lines.push(format!("and {unnamed} more"));
+    }
+    let body = lines.join("\n");
+    format!(r#"<{tag} type="{}" message="{reason}">{body}</{tag}>"#, sample.outcome)
+}
+
+/// Escapes `text` for XML. XML cannot hold most control characters at all, so they are spelt out.
+fn escape(text: &str) -> String {
     let mut escaped = String::new();
     for c in printable(text).chars() {
         match c {
@@ -14,60 +73,4 @@ fn escaped(text: &str) -> String {
         }
     }
     escaped
-}
-
-fn totals<'s>(samples: impl Iterator<Item = &'s Sample>) -> String {
-    let samples = Vec::from_iter(samples);
-    let [failures, errors] = [Some(false), None].map(|kind| samples.iter().filter(|it| it.resolved == kind).count());
-    let seconds = samples.iter().fold(0.0, |sum, sample| sum + sample.seconds);
-    format!(
-        r#"tests="{}" failures="{failures}" errors="{errors}" time="{seconds:.3}""#,
-        samples.len()
-    )
-}
-
-pub fn render(analysis: &Analysis) -> String {
-    let (kind, all) = (Analysis::KIND, totals(analysis.candidates().map(|(_, sample)| sample)));
-    let suites: String = analysis.entries.iter().map(suite).collect();
-    format!(
-        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<!-- {kind}, format {FORMAT} -->\n\
-         <testsuites name=\"proofbox\" {all}>\n{suites}</testsuites>\n"
-    )
-}
-
-fn suite(entry: &Entry) -> String {
-    let suite = escaped(&entry.name);
-    let mut text = format!("  <testsuite name=\"{suite}\" {}>\n", totals(entry.candidates.iter()));
-    for samples in entry.candidates.chunk_by(|a, b| a.instance_id == b.instance_id) {
-        for (sample, number) in samples.iter().zip(1..) {
-            // CI follows a case by its name, which should not move with the other instances' candidates.
-            let number = if samples.len() > 1 {
-                format!(" [{number}]")
-            } else {
-                String::new()
-            };
-            let (name, seconds) = (escaped(&sample.instance_id), sample.seconds);
-            text += &format!(r#"    <testcase classname="{suite}" name="{name}{number}" time="{seconds:.3}""#);
-            text += &match sample.resolved {
-                Some(true) => "/>\n".into(),
-                Some(false) => complaint("failure", sample),
-                None => complaint("error", sample),
-            };
-        }
-    }
-    text + "  </testsuite>\n"
-}
-
-fn complaint(element: &str, sample: &Sample) -> String {
-    let mut lines = Vec::from_iter(
-        [&sample.reason]
-            .into_iter()
-            .chain(&sample.failed_tests)
-            .map(|line| escaped(line)),
-    );
-    if sample.failed_count > sample.failed_tests.len() {
-        lines.push(format!("and {} more", sample.failed_count - sample.failed_tests.len()));
-    }
-    let (outcome, reason, body) = (sample.outcome, &lines[0], lines.join("\n"));
-    format!(">\n      <{element} type=\"{outcome}\" message=\"{reason}\">{body}</{element}>\n    </testcase>\n")
 }

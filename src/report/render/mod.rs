@@ -1,6 +1,7 @@
-//! An analysis as text. Names, reasons, diffs and logs are untrusted, and each format keeps them from acting.
+//! Rendering an analysis. Names, reasons, diffs and logs are untrusted, so each format escapes them.
 
 mod junit;
+mod numbers;
 mod page;
 mod sheets;
 mod tables;
@@ -33,7 +34,7 @@ impl Format {
         }
     }
 
-    /// Unless rows and predictions have it too.
+    /// Returns the format's file extension, unless datasets and predictions may have the same one.
     pub fn extension(self) -> Option<&'static str> {
         match self {
             Self::Html => Some("html"),
@@ -44,8 +45,8 @@ impl Format {
         }
     }
 
-    /// Whether a file that begins so was rendered here.
-    pub fn is_start_of_own(self, start: &str) -> bool {
+    /// Returns whether a file that begins with `start` is a report in this format.
+    pub fn is_start_of_report(self, start: &str) -> bool {
         match self {
             Self::Candidates | Self::Figures => start.starts_with("format,entry,"),
             Self::Json => start

@@ -3,10 +3,10 @@
 use anyhow::Result;
 
 use crate::base::text::printable;
-use crate::report::analysis::{Analysis, Entry, Estimate, FORMAT, Rate, STAGES};
+use crate::report::analysis::{Analysis, Entry, Estimate, FORMAT, Rate, Row, STAGES, Sample};
 
-/// A spreadsheet would run a cell that begins like a formula.
-fn text(text: &str) -> String {
+/// Returns `text` on one line, quoted if it begins like a formula, which a spreadsheet would run.
+fn text_cell(text: &str) -> String {
     let text = printable(text).replace(['\n', '\t'], " ");
     if text.trim_start().starts_with(['=', '+', '-', '@']) {
         format!("'{text}")
@@ -15,146 +15,220 @@ fn text(text: &str) -> String {
     }
 }
 
-fn known(value: Option<impl ToString>) -> String {
+/// Returns an empty cell for what is unknown.
+fn optional_cell(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
-/// `columns` are parted by spaces.
-fn sheet(columns: &str, rows: impl IntoIterator<Item = Vec<String>>) -> Result<String> {
+/// A column's name, and how to make its cell for a candidate.
+type Column = (&'static str, fn(&Entry, &Sample) -> String);
+
+/// The columns before those of the funnel's stages.
+const LEADING_COLUMNS: [Column; 14] = [
+    ("format", |_, _| FORMAT.to_string()),
+    ("entry", |entry, _| text_cell(&entry.name)),
+    ("run_id", |entry, _| text_cell(&entry.run_id)),
+    ("model", |entry, _| text_cell(&entry.model)),
+    ("instance_id", |_, sample| text_cell(&sample.instance_id)),
+    ("id", |_, sample| text_cell(&sample.label().unwrap_or_default())),
+    ("project", |entry, sample| {
+        row_text(entry, sample, |row| row.repo.clone())
+    }),
+    ("version", |entry, sample| {
+        row_text(entry, sample, |row| row.version.clone())
+    }),
+    ("difficulty", |entry, sample| {
+        row_text(entry, sample, |row| row.values("difficulty").join("; "))
+    }),
+    ("issue_type", |entry, sample| {
+        row_text(entry, sample, |row| row.values("issue_type").join("; "))
+    }),
+    ("outcome", |_, sample| sample.outcome.to_string()),
+    ("flags", |_, sample| sample.flag_names()),
+    ("reason", |_, sample| text_cell(&sample.reason)),
+    ("index", |_, sample| sample.index.to_string()),
+];
+
+/// The columns after those of the funnel's stages.
+const TRAILING_COLUMNS: [Column; 8] = [
+    ("statement_words", |entry, sample| {
+        optional_cell(entry.row(sample).and_then(|row| row.statement_words))
+    }),
+    ("gold_lines", |entry, sample| {
+        optional_cell(entry.row(sample).and_then(|row| Some(row.gold_size?.lines)))
+    }),
+    ("gold_files", |entry, sample| {
+        optional_cell(entry.row(sample).and_then(|row| Some(row.gold_size?.files)))
+    }),
+    ("patch_lines", |_, sample| {
+        optional_cell(sample.size.map(|size| size.lines))
+    }),
+    ("patch_files", |_, sample| {
+        optional_cell(sample.size.map(|size| size.files))
+    }),
+    ("failed_count", |_, sample| sample.failed_count.to_string()),
+    ("cost", |_, sample| optional_cell(sample.cost)),
+    ("seconds", |_, sample| sample.seconds.to_string()),
+];
+
+fn row_text(entry: &Entry, sample: &Sample, text_of: fn(&Row) -> String) -> String {
+    text_cell(&entry.row(sample).map(text_of).unwrap_or_default())
+}
+
+/// Returns a sheet with a line for each candidate.
+pub fn candidates(analysis: &Analysis) -> Result<String> {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(["format"].into_iter().chain(columns.split_whitespace()))?;
-    rows.into_iter()
-        .try_for_each(|row| writer.write_record([FORMAT.to_string()].into_iter().chain(row)))?;
+    let mut heading = Vec::from(LEADING_COLUMNS.map(|(name, _)| name));
+    heading.extend(STAGES.map(|stage| stage.key));
+    heading.extend(TRAILING_COLUMNS.map(|(name, _)| name));
+    writer.write_record(heading)?;
+    for (entry, sample) in analysis.candidates() {
+        let mut cells = Vec::from(LEADING_COLUMNS.map(|(_, cell)| cell(entry, sample)));
+        cells.extend(STAGES.map(|stage| optional_cell((stage.is_reached)(sample))));
+        cells.extend(TRAILING_COLUMNS.map(|(_, cell)| cell(entry, sample)));
+        writer.write_record(cells)?;
+    }
     Ok(String::from_utf8(writer.into_inner()?)?)
 }
 
-pub fn candidates(analysis: &Analysis) -> Result<String> {
-    let stages = STAGES.map(|stage| stage.key).join(" ");
-    let columns = format!(
-        "entry run_id model instance_id id project version difficulty issue_type outcome flags reason index {stages} \
-         statement_words gold_lines gold_files patch_lines patch_files failed_count cost seconds"
-    );
-    let rows = analysis.candidates().map(|(entry, sample)| {
-        let row = entry.row(sample);
-        let [difficulty, kind] =
-            ["difficulty", "issue_type"].map(|name| known(row.map(|row| row.values(name).join("; "))));
-        let (project, version) = (known(row.map(|row| &row.repo)), known(row.map(|row| &row.version)));
-        let (id, outcome, flags) = (known(sample.label()), sample.outcome.to_string(), sample.flag_names());
-        let names = [
-            &entry.name,
-            &entry.run_id,
-            &entry.model,
-            &sample.instance_id,
-            &id,
-            &project,
-            &version,
-        ];
-        let texts = names
-            .into_iter()
-            .chain([&difficulty, &kind, &outcome, &flags, &sample.reason]);
-        let mut cells = Vec::from_iter(texts.map(|it| text(it)).chain([sample.index.to_string()]));
-        cells.extend(STAGES.map(|stage| known((stage.is_reached)(sample))));
-        cells.push(known(row.and_then(|row| row.statement_words)));
-        for size in [row.and_then(|row| row.gold_size), sample.size] {
-            cells.extend([known(size.map(|size| size.lines)), known(size.map(|size| size.files))]);
-        }
-        cells.extend([
-            sample.failed_count.to_string(),
-            known(sample.cost),
-            sample.seconds.to_string(),
-        ]);
-        cells
-    });
-    sheet(&columns, rows)
+/// The numbers on one line of the figures' sheet.
+#[derive(Clone, Copy, Default)]
+struct Numbers {
+    value: f64,
+    low: Option<f64>,
+    high: Option<f64>,
+    instances: Option<usize>,
+    candidates: Option<usize>,
 }
 
-pub fn figures(analysis: &Analysis) -> Result<String> {
-    let mut rows = Vec::new();
-    let mut add = |entry: &str, figure: &str, group: &str, numbers: [String; 5]| {
-        rows.push([entry, figure, group].map(text).into_iter().chain(numbers).collect());
-    };
-    let estimate = |it: &Estimate, candidates: Option<usize>| {
-        [
-            it.value.to_string(),
-            it.low.to_string(),
-            it.high.to_string(),
-            it.instances.to_string(),
-            known(candidates),
-        ]
-    };
-    let rate = |rate: &Rate| estimate(&rate.estimate, Some(rate.candidates));
-    let plain = |value: f64, instances: Option<usize>, candidates: Option<usize>| {
-        [
-            value.to_string(),
-            String::new(),
-            String::new(),
-            known(instances),
-            known(candidates),
-        ]
-    };
-    for Entry { name, figures, .. } in &analysis.entries {
-        figures
-            .resolved
-            .iter()
-            .for_each(|it| add(name, "resolved", "", rate(it)));
-        let official = &figures.official;
-        add(
-            name,
-            "official_resolved",
-            "",
-            plain(official.resolved as f64, Some(official.instances), None),
-        );
-        add(
-            name,
-            "not_submitted",
-            "",
-            plain(official.not_submitted as f64, Some(official.instances), None),
-        );
-        add(name, "faults", "", plain(figures.faults as f64, None, None));
-        for (outcome, &count) in &figures.outcomes {
-            add(name, "outcome", &outcome.to_string(), plain(count as f64, None, None));
+impl Numbers {
+    fn plain(value: f64) -> Self {
+        Self {
+            value,
+            ..Self::default()
         }
-        figures
-            .pass_at
-            .iter()
-            .for_each(|(k, it)| add(name, "pass_at", &k.to_string(), estimate(it, None)));
+    }
+
+    fn count(count: usize) -> Self {
+        Self::plain(count as f64)
+    }
+
+    fn estimate(estimate: &Estimate) -> Self {
+        Self {
+            value: estimate.value,
+            low: Some(estimate.low),
+            high: Some(estimate.high),
+            instances: Some(estimate.instances),
+            candidates: None,
+        }
+    }
+
+    fn rate(rate: &Rate) -> Self {
+        Self::estimate(&rate.estimate).with_candidates(rate.candidates)
+    }
+
+    fn with_instances(mut self, instances: usize) -> Self {
+        self.instances = Some(instances);
+        self
+    }
+
+    fn with_candidates(mut self, candidates: usize) -> Self {
+        self.candidates = Some(candidates);
+        self
+    }
+}
+
+#[derive(Default)]
+struct FigureSheet {
+    lines: Vec<[String; 9]>,
+}
+
+impl FigureSheet {
+    const HEADING: [&str; 9] = [
+        "format",
+        "entry",
+        "figure",
+        "group",
+        "value",
+        "low",
+        "high",
+        "instances",
+        "candidates",
+    ];
+
+    fn add(&mut self, entry: &str, figure: &str, group: &str, numbers: Numbers) {
+        self.lines.push([
+            FORMAT.to_string(),
+            text_cell(entry),
+            text_cell(figure),
+            text_cell(group),
+            numbers.value.to_string(),
+            optional_cell(numbers.low),
+            optional_cell(numbers.high),
+            optional_cell(numbers.instances),
+            optional_cell(numbers.candidates),
+        ]);
+    }
+
+    fn add_entry(&mut self, entry: &Entry) {
+        let figures = &entry.figures;
+        let mut add = |figure: &str, group: &str, numbers| self.add(&entry.name, figure, group, numbers);
+        if let Some(rate) = &figures.resolved {
+            add("resolved", "", Numbers::rate(rate));
+        }
+        let official = &figures.official;
+        let out_of_all = |count| Numbers::count(count).with_instances(official.instances);
+        add("official_resolved", "", out_of_all(official.resolved));
+        add("not_submitted", "", out_of_all(official.not_submitted));
+        add("faults", "", Numbers::count(figures.faults));
+        for (outcome, &count) in &figures.outcomes {
+            add("outcome", &outcome.to_string(), Numbers::count(count));
+        }
+        for (k, estimate) in &figures.pass_at {
+            add("pass_at", &k.to_string(), Numbers::estimate(estimate));
+        }
         for stage in STAGES {
-            figures.funnel[stage.key]
-                .iter()
-                .for_each(|it| add(name, "funnel", stage.key, rate(it)));
+            if let Some(rate) = &figures.funnel[stage.key] {
+                add("funnel", stage.key, Numbers::rate(rate));
+            }
         }
         if let Some(cost) = &figures.cost {
-            let costs = [("total", cost.total), ("per_candidate", cost.per_candidate)];
-            for (group, dollars) in costs
-                .into_iter()
-                .chain(cost.per_resolved.map(|it| ("per_resolved", it)))
-            {
-                add(name, "cost", group, plain(dollars, None, Some(cost.candidates)));
+            let dollars = |amount| Numbers::plain(amount).with_candidates(cost.candidates);
+            add("cost", "total", dollars(cost.total));
+            add("cost", "per_candidate", dollars(cost.per_candidate));
+            if let Some(amount) = cost.per_resolved {
+                add("cost", "per_resolved", dollars(amount));
             }
         }
     }
+}
+
+/// Returns a sheet with a line for each figure.
+pub fn figures(analysis: &Analysis) -> Result<String> {
+    let mut sheet = FigureSheet::default();
+    for entry in &analysis.entries {
+        sheet.add_entry(entry);
+    }
     for breakdown in &analysis.breakdowns {
+        let figure = format!("by_{}", breakdown.by);
         for group in &breakdown.groups {
-            group
-                .resolved
-                .iter()
-                .for_each(|(name, it)| add(name, &format!("by_{}", breakdown.by), &group.name, rate(it)));
+            for (entry, rate) in &group.resolved {
+                sheet.add(entry, &figure, &group.name, Numbers::rate(rate));
+            }
         }
     }
-    for it in &analysis.comparisons {
-        add(&it.second, "difference", &it.first, estimate(&it.difference, None));
-        add(
-            &it.second,
-            "p",
-            &it.first,
-            plain(it.p, Some(it.difference.instances), None),
-        );
-        add(
-            &it.second,
-            "p_holm",
-            &it.first,
-            plain(it.p_holm, Some(it.difference.instances), None),
-        );
+    for comparison in &analysis.comparisons {
+        let mut add = |figure, numbers| sheet.add(&comparison.second, figure, &comparison.first, numbers);
+        let p_value = |p| Numbers::plain(p).with_instances(comparison.difference.instances);
+        add("difference", Numbers::estimate(&comparison.difference));
+        add("p", p_value(comparison.p));
+        add("p_holm", p_value(comparison.p_holm));
     }
-    sheet("entry figure group value low high instances candidates", rows)
+
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(FigureSheet::HEADING)?;
+    for line in sheet.lines {
+        writer.write_record(line)?;
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?)
 }

@@ -2,33 +2,32 @@
 
 use super::tables::{self, Table};
 use crate::base::text::one_line;
-use crate::report::aligned;
 use crate::report::analysis::{Analysis, FORMAT};
+use crate::report::table::aligned;
 
 pub fn terminal(analysis: &Analysis) -> String {
-    let show = |Table { title, rows, caption }: &Table| {
-        let lines = aligned(rows) + caption;
-        lines
-            .lines()
-            .fold(format!("{title}\n"), |text, line| format!("{text}  {line}\n"))
-    };
-    Vec::from_iter(tables::all(analysis).iter().map(show)).join("\n")
+    let tables = Vec::from_iter(tables::all(analysis).iter().map(terminal_table));
+    tables.join("\n")
+}
+
+fn terminal_table(table: &Table) -> String {
+    let mut text = format!("{}\n", table.title);
+    for line in aligned(&table.rows).lines().chain(table.caption.lines()) {
+        text += &format!("  {line}\n");
+    }
+    text
 }
 
 pub fn markdown(analysis: &Analysis) -> String {
     let mut text = format!("<!-- {}, format {FORMAT} -->\n# proofbox report\n", Analysis::KIND);
     for note in &analysis.notes {
-        text += &format!("\n> {}.\n", escaped(&one_line(note, 1000)));
+        text += &format!("\n> {}.\n", escape_markdown(&one_line(note, 1000)));
     }
     for Table { title, rows, caption } in tables::all(analysis) {
-        let line = |row: &Vec<String>| {
-            row.iter()
-                .fold("|".to_owned(), |line, cell| line + " " + &escaped(cell) + " |")
-                + "\n"
-        };
-        let rule = "|---".repeat(rows[0].len());
-        text += &format!("\n## {}\n\n{}{rule}|\n", escaped(&title), line(&rows[0]));
-        text.extend(rows[1..].iter().map(line));
+        text += &format!("\n## {}\n\n", escape_markdown(&title));
+        text += &markdown_row(&rows[0]);
+        text += &format!("{}|\n", "|---".repeat(rows[0].len()));
+        text.extend(rows[1..].iter().map(|row| markdown_row(row)));
         if !caption.is_empty() {
             text += &format!("\n{caption}\n");
         }
@@ -36,15 +35,21 @@ pub fn markdown(analysis: &Analysis) -> String {
     text
 }
 
-/// Entities where a backslash is not enough in every renderer. Bare addresses would become links.
-fn escaped(line: &str) -> String {
+fn markdown_row(cells: &[String]) -> String {
+    let cells = Vec::from_iter(cells.iter().map(|cell| escape_markdown(cell)));
+    format!("| {} |\n", cells.join(" | "))
+}
+
+/// Escapes `line` so that it holds no markup, and no bare address that a renderer would turn into a link.
+fn escape_markdown(line: &str) -> String {
     let mut text = String::new();
-    for (at, c) in line.char_indices() {
-        let is_address =
-            line[at..].starts_with("://") || (c == '.' && line[..at].to_ascii_lowercase().ends_with("www"));
+    for (offset, c) in line.char_indices() {
+        let (before, rest) = line.split_at(offset);
+        let is_in_address = rest.starts_with("://") || (c == '.' && before.to_ascii_lowercase().ends_with("www"));
         match c {
+            // A backslash before these is not enough in every renderer.
             '<' | '>' | '&' | '|' | '\\' => text += &format!("&#{};", u32::from(c)),
-            _ if is_address || "`*_[]~#$".contains(c) => text.extend(['\\', c]),
+            _ if is_in_address || "`*_[]~#$".contains(c) => text.extend(['\\', c]),
             _ => text.push(c),
         }
     }
@@ -56,7 +61,7 @@ mod tests {
     #[test]
     fn markdown_stays_text() {
         assert_eq!(
-            super::escaped(r"<b>|\![a](http://www.x) `*_`"),
+            super::escape_markdown(r"<b>|\![a](http://www.x) `*_`"),
             r"&#60;b&#62;&#124;&#92;!\[a\](http\://www\.x) \`\*\_\`"
         );
     }

@@ -1,24 +1,26 @@
-//! The figures as bars, with every length in percent.
+//! The figures as bar charts, for the page's template. Every length is in percent.
 
 use std::collections::BTreeSet;
 
 use serde::Serialize;
 
 use crate::base::text::one_line;
-use crate::report::analysis::{Analysis, Entry, Estimate, Rate, STAGES};
-use crate::report::render::tables::{self, basis, interval, percent, side_by_side};
+use crate::grade::Outcome;
+use crate::report::analysis::{Analysis, Breakdown, Entry, Estimate, Rate, STAGES};
+use crate::report::render::numbers::{interval, percent, sample_size};
+use crate::report::render::tables::{self, side_by_side};
 
-const MOST_GROUPS: usize = 30;
+const MAX_GROUPS: usize = 30;
 
 #[derive(Serialize)]
 pub struct Charts {
-    /// The entries, whose positions give their colours.
+    /// The names of the entries. Their positions give them their colours.
     series: Vec<String>,
     resolved: Chart,
     funnel: Chart,
     pass_at: Chart,
     breakdowns: Vec<Chart>,
-    outcomes: BTreeSet<crate::grade::Outcome>,
+    outcomes: BTreeSet<Outcome>,
     stacks: Vec<Stack>,
 }
 
@@ -26,120 +28,143 @@ pub struct Charts {
 struct Chart {
     title: String,
     caption: String,
-    /// Each label with its bars.
-    groups: Vec<(String, Vec<Bar>)>,
+    groups: Vec<Group>,
+}
+
+/// A label with a bar for each entry.
+#[derive(Serialize)]
+struct Group {
+    label: String,
+    bars: Vec<Bar>,
 }
 
 #[derive(Serialize)]
 struct Bar {
     series: usize,
     length: String,
-    low: String,
-    span: String,
+    interval_start: String,
+    interval_length: String,
     value: String,
-    basis: String,
+    sample_size: String,
     interval: String,
 }
 
+/// One entry's outcomes, as a stacked bar.
 #[derive(Serialize)]
 struct Stack {
     name: String,
     /// Each outcome with its count.
-    parts: Vec<(String, usize)>,
+    parts: Vec<(Outcome, usize)>,
 }
 
-/// An estimate, and what it rests on.
-type Shown = Option<(Estimate, String)>;
-
-fn shown(rate: Option<&Rate>) -> Shown {
-    rate.map(|rate| (rate.estimate, basis(rate)))
-}
-
-fn group(label: &str, entries: &[Entry], of: impl Fn(&Entry) -> Shown) -> (String, Vec<Bar>) {
-    let bar = |(series, entry)| {
-        let (estimate, basis) = of(entry)?;
-        let Estimate { value, low, high, .. } = estimate;
-        let [length, low, span] = [value, low, high - low].map(|share| format!("{:.2}", 100.0 * share));
-        Some(Bar {
+impl Bar {
+    fn of_estimate(series: usize, estimate: &Estimate) -> Self {
+        let length = |share: f64| format!("{:.2}", 100.0 * share);
+        Self {
             series,
-            length,
-            low,
-            span,
-            value: percent(value),
-            basis,
-            interval: interval(&estimate),
-        })
-    };
-    (
-        one_line(label, 100),
-        entries.iter().enumerate().filter_map(bar).collect(),
-    )
+            length: length(estimate.value),
+            interval_start: length(estimate.low),
+            interval_length: length(estimate.high - estimate.low),
+            value: percent(estimate.value),
+            sample_size: format!("n={}", estimate.instances),
+            interval: interval(estimate),
+        }
+    }
+
+    fn of_rate(series: usize, rate: &Rate) -> Self {
+        Self {
+            sample_size: sample_size(rate),
+            ..Self::of_estimate(series, &rate.estimate)
+        }
+    }
 }
 
-fn chart(title: &str, caption: &str, groups: impl Iterator<Item = (String, Vec<Bar>)>) -> Chart {
-    let mut groups = Vec::from_iter(groups.filter(|(_, bars)| !bars.is_empty()));
-    let caption = match groups.len().saturating_sub(MOST_GROUPS) {
-        0 => caption.to_owned(),
-        more => format!("{caption} {more} more are in --analysis."),
-    };
-    groups.truncate(MOST_GROUPS);
-    Chart {
-        title: one_line(title, 100),
-        caption,
-        groups,
+impl Group {
+    fn new(label: &str, bars: impl IntoIterator<Item = Bar>) -> Self {
+        Self {
+            label: one_line(label, 100),
+            bars: bars.into_iter().collect(),
+        }
+    }
+
+    /// Returns a group with a bar for each entry that has a rate.
+    fn of_rates<'a>(label: &str, entries: &'a [Entry], rate_of: impl Fn(&'a Entry) -> Option<&'a Rate>) -> Self {
+        let bar = |(series, entry)| Some(Bar::of_rate(series, rate_of(entry)?));
+        Self::new(label, entries.iter().enumerate().filter_map(bar))
+    }
+}
+
+impl Chart {
+    fn new(title: &str, caption: &str, groups: impl Iterator<Item = Group>) -> Self {
+        let mut groups = Vec::from_iter(groups.filter(|group| !group.bars.is_empty()));
+        let caption = match groups.len().saturating_sub(MAX_GROUPS) {
+            0 => caption.to_owned(),
+            more => format!("{caption} {more} more are in --analysis."),
+        };
+        groups.truncate(MAX_GROUPS);
+        Self {
+            title: one_line(title, 100),
+            caption,
+            groups,
+        }
     }
 }
 
 pub fn all(analysis: &Analysis) -> Charts {
     let entries = side_by_side(analysis);
-    let resolved = entries.iter().map(|own| {
-        group(&own.name, entries, |entry| {
-            shown(entry.figures.resolved.as_ref()).filter(|_| entry.name == own.name)
-        })
-    });
-    let funnel = STAGES
-        .iter()
-        .map(|stage| group(stage.title, entries, |it| shown(it.figures.funnel[stage.key].as_ref())));
-    let pass_at = tables::ks(analysis).into_iter().map(|k| {
-        let of = |entry: &Entry| {
-            entry
-                .figures
-                .pass_at
-                .get(&k)
-                .map(|it| (*it, format!("n={}", it.instances)))
-        };
-        group(&format!("pass@{k}"), entries, of)
-    });
-    let breakdowns = analysis.breakdowns.iter().map(|breakdown| {
-        let groups = breakdown
-            .groups
-            .iter()
-            .map(|it| group(&it.name, entries, |entry| shown(it.resolved.get(&entry.name))));
-        chart(&format!("By {}", breakdown.title), "", groups)
-    });
-    let stack = |entry: &Entry| Stack {
-        name: one_line(&entry.name, 100),
-        parts: entry
-            .figures
-            .outcomes
-            .iter()
-            .map(|(outcome, count)| (outcome.to_string(), *count))
-            .collect(),
-    };
+    let stacks = Vec::from_iter(entries.iter().map(stack));
+    let parts = stacks.iter().flat_map(|stack| &stack.parts);
     Charts {
         series: entries.iter().map(|entry| one_line(&entry.name, 100)).collect(),
-        resolved: chart(
-            "Resolved rate",
-            "Lines are 95% intervals, and n counts instances.",
-            resolved,
-        ),
-        funnel: chart("Funnel", &tables::funnel_caption(analysis), funnel),
-        pass_at: chart("pass@k", tables::PASS_AT_CAPTION, pass_at),
-        breakdowns: breakdowns.collect(),
-        outcomes: entries
-            .iter()
-            .flat_map(|entry| entry.figures.outcomes.keys().copied())
-            .collect(),
-        stacks: entries.iter().map(stack).collect(),
+        resolved: resolved(entries),
+        funnel: funnel(analysis),
+        pass_at: pass_at(analysis),
+        breakdowns: Vec::from_iter(analysis.breakdowns.iter().map(|each| breakdown(each, entries))),
+        outcomes: parts.map(|(outcome, _)| *outcome).collect(),
+        stacks,
+    }
+}
+
+fn resolved(entries: &[Entry]) -> Chart {
+    let groups = entries.iter().enumerate().map(|(series, entry)| {
+        let bar = entry.figures.resolved.map(|rate| Bar::of_rate(series, &rate));
+        Group::new(&entry.name, bar)
+    });
+    Chart::new(
+        "Resolved rate",
+        "Lines are 95% intervals, and n counts instances.",
+        groups,
+    )
+}
+
+fn funnel(analysis: &Analysis) -> Chart {
+    let entries = side_by_side(analysis);
+    let groups = STAGES
+        .iter()
+        .map(|stage| Group::of_rates(stage.title, entries, |entry| entry.figures.funnel[stage.key].as_ref()));
+    Chart::new("Funnel", &tables::funnel_caption(analysis), groups)
+}
+
+fn pass_at(analysis: &Analysis) -> Chart {
+    let groups = tables::shown_ks(analysis).into_iter().map(|k| {
+        let entries = side_by_side(analysis).iter().enumerate();
+        let bars = entries.filter_map(|(series, entry)| Some(Bar::of_estimate(series, entry.figures.pass_at.get(&k)?)));
+        Group::new(&format!("pass@{k}"), bars)
+    });
+    Chart::new("pass@k", tables::PASS_AT_CAPTION, groups)
+}
+
+fn breakdown(breakdown: &Breakdown, entries: &[Entry]) -> Chart {
+    let groups = breakdown
+        .groups
+        .iter()
+        .map(|group| Group::of_rates(&group.name, entries, |entry| group.resolved.get(&entry.name)));
+    Chart::new(&format!("By {}", breakdown.title), "", groups)
+}
+
+fn stack(entry: &Entry) -> Stack {
+    Stack {
+        name: one_line(&entry.name, 100),
+        parts: entry.figures.outcomes.clone().into_iter().collect(),
     }
 }

@@ -1,6 +1,8 @@
-//! What a result opens to. It is compressed in chunks, which the page unpacks only when one is wanted.
+//! The diffs and the log that the page shows when a result is opened.
+//!
+//! They are compressed in chunks of about a megabyte, and the page unpacks a chunk only when it is needed.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 
 use anyhow::Result;
@@ -8,124 +10,168 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use memchr::memmem::find;
-use serde_json::{Map, Value, json};
+use memchr::memmem;
+use serde::Serialize;
 
 use super::excerpt;
 use crate::base::cancel;
 use crate::base::text::one_line;
 use crate::grade::Outcome;
-use crate::report::SavedLogs;
-use crate::report::analysis::{Entry, Kept, Sample, patch_of};
+use crate::report::analysis::{Entry, Sample, SavedFile, patch_of};
+use crate::report::files::SavedLogs;
 
-/// Of all chunks, as they stand in the page.
-pub const MOST_PACKED: usize = 20 << 20;
-/// Before compression: what the results share equally, and the least and the most that one log gets.
-const ALL_LOGS: usize = 80 << 20;
-const LOG_ROOM: (usize, usize) = (2 << 10, 128 << 10);
-const CHUNK: usize = 1 << 20;
-const BUILD_ERRORS: [&str; 4] = [": error", "fatal error", "undefined reference", ": *** "];
+/// The limit on all chunks together, after compression and Base64.
+const MAX_PACKED_SIZE: usize = 20 << 20;
+/// The results share this many bytes of logs equally, counted before compression.
+const TOTAL_LOG_SIZE: usize = 80 << 20;
+const MIN_LOG_SIZE: usize = 2 << 10;
+const MAX_LOG_SIZE: usize = 128 << 10;
+const CHUNK_SIZE: usize = 1 << 20;
+const BUILD_ERROR_MARKERS: [&str; 4] = [": error", "fatal error", "undefined reference", ": *** "];
+const TEST_FAILURE_MARKERS: [&str; 3] = ["fail", "[err", "not ok"];
 
 pub struct Packed {
-    /// Gzip, as Base64.
+    /// Each chunk is JSON, compressed with gzip and encoded as Base64.
     pub chunks: Vec<String>,
-    /// For each result; `None` if there was no room.
+    /// The number of the chunk that holds each result, or `None` if there was no room for it.
     pub chunk_of: Vec<Option<usize>>,
 }
 
+/// One result's details, as page.js reads them. `patch`, `gold` and `log` are positions in the chunk's texts.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Details<'a> {
+    patch: Option<usize>,
+    gold: Option<usize>,
+    log: Option<usize>,
+    log_name: Option<&'static str>,
+    reason: String,
+    functions: Vec<String>,
+    gold_functions: Vec<String>,
+    failed: &'a [String],
+    failed_count: usize,
+}
+
 #[derive(Default)]
-struct Chunk {
-    /// Each distinct text, with its number.
+struct Chunk<'a> {
+    /// Each distinct text with its number, so that a gold patch or a repeated log is stored once.
     texts: HashMap<String, usize>,
-    /// By their positions in the table.
-    results: Map<String, Value>,
+    /// The details of each result, by its position in the page's table.
+    details: BTreeMap<usize, Details<'a>>,
+    /// The size in bytes before compression.
     size: usize,
 }
 
-pub fn pack(results: &[(&Entry, &Sample)], mut room: usize) -> Result<Packed> {
+pub fn pack(results: &[(&Entry, &Sample)]) -> Result<Packed> {
     let mut packed = Packed {
         chunks: Vec::new(),
         chunk_of: vec![None; results.len()],
     };
-    let log_room = (ALL_LOGS / results.len().max(1)).clamp(LOG_ROOM.0, LOG_ROOM.1);
-    // The resolved ones are the first to go without. Neighbours share a pack of logs, and most of their text.
-    let mut order = Vec::from_iter(0..results.len());
-    order.sort_by_key(|&at| (results[at].1.outcome == Outcome::Resolved, &results[at].1.origin));
-    let (mut logs, mut chunk, mut first) = (SavedLogs::default(), Chunk::default(), 0);
-    for (done, &at) in order.iter().enumerate() {
-        cancel::check()?;
-        chunk.add(at, results[at], &mut logs, log_room);
-        if chunk.size >= CHUNK || done + 1 == order.len() {
-            let text = std::mem::take(&mut chunk).packed()?;
-            let Some(left) = room.checked_sub(text.len()) else {
-                break;
-            };
-            order[first..=done]
-                .iter()
-                .for_each(|&at| packed.chunk_of[at] = Some(packed.chunks.len()));
-            packed.chunks.push(text);
-            (room, first) = (left, done + 1);
+    let log_size = (TOTAL_LOG_SIZE / results.len().max(1)).clamp(MIN_LOG_SIZE, MAX_LOG_SIZE);
+    // Resolved results come last, so they are the first to be left out. Within each half, neighbours share a pack of
+    // logs and most of their text.
+    let mut order = Vec::from_iter(results.iter().enumerate());
+    order.sort_by_key(|(_, (_, sample))| (sample.outcome == Outcome::Resolved, &sample.origin));
+
+    let mut waiting = order.into_iter().peekable();
+    let mut logs = SavedLogs::default();
+    let mut packed_size = 0;
+    while waiting.peek().is_some() {
+        let mut chunk = Chunk::default();
+        while chunk.size < CHUNK_SIZE
+            && let Some((position, (entry, sample))) = waiting.next()
+        {
+            cancel::check()?;
+            let details = chunk.describe(entry, sample, &mut logs, log_size);
+            chunk.size += serde_json::to_vec(&details)?.len();
+            chunk.details.insert(position, details);
         }
+        let text = chunk.compress()?;
+        packed_size += text.len();
+        if packed_size > MAX_PACKED_SIZE {
+            break;
+        }
+        for &position in chunk.details.keys() {
+            packed.chunk_of[position] = Some(packed.chunks.len());
+        }
+        packed.chunks.push(text);
     }
     Ok(packed)
 }
 
-impl Chunk {
-    fn add(&mut self, at: usize, (entry, sample): (&Entry, &Sample), logs: &mut SavedLogs, log_room: usize) {
-        let (row, diff_room) = (entry.row(sample), 2 * log_room);
-        let diff = |text: &str| excerpt::of_diff(text, diff_room);
-        let mut log = |kept| Some((kept, sample.read(logs, kept).filter(|log| !log.is_empty())?));
-        let log = match sample.outcome {
-            Outcome::PatchFailed => log(Kept::SetUp).or_else(|| log(Kept::Output)),
-            _ => log(Kept::Output).or_else(|| log(Kept::SetUp)),
-        };
-        let names = |names: &[String]| Vec::from_iter(names.iter().map(|name| one_line(name, 200)));
-        let result = json!({
-            "patch": patch_of(sample, row, logs).map(|patch| self.number(diff(&patch))),
-            "gold": row.and_then(|row| row.gold.as_ref()).map(|gold| self.number(diff(gold))),
-            "log": log.as_ref().map(|(_, log)| self.number(excerpt::of_log(log, focus(sample, log), log_room))),
-            "logName": log.map(|(kept, _)| kept.names()[0]),
-            "reason": one_line(&sample.reason, 2000),
-            "functions": names(&sample.functions),
-            "goldFunctions": entry.gold_functions.get(&sample.instance_id).map(|it| names(it)).unwrap_or_default(),
-            "failed": sample.failed_tests,
-            "failedCount": sample.failed_count,
-        });
-        self.size += result.to_string().len();
-        self.results.insert(at.to_string(), result);
+impl<'a> Chunk<'a> {
+    /// Adds the diffs and the log of `sample` to the chunk's texts, and returns the details that refer to them.
+    fn describe(&mut self, entry: &Entry, sample: &'a Sample, logs: &mut SavedLogs, log_size: usize) -> Details<'a> {
+        let row = entry.row(sample);
+        let diff_size = 2 * log_size;
+        let patch = patch_of(sample, row, logs);
+        let gold = row.and_then(|row| row.gold.as_ref());
+        let log = most_useful_log(sample, logs);
+        let log_excerpt = log
+            .as_ref()
+            .map(|(_, log)| excerpt::of_log(log, first_failure(sample, log), log_size));
+        let gold_functions = entry.gold_functions.get(&sample.instance_id);
+        let shorten = |name: &String| one_line(name, 200);
+        Details {
+            patch: patch.map(|patch| self.add_text(excerpt::of_diff(&patch, diff_size))),
+            gold: gold.map(|gold| self.add_text(excerpt::of_diff(gold, diff_size))),
+            log: log_excerpt.map(|text| self.add_text(text)),
+            log_name: log.map(|(file, _)| file.name()),
+            reason: one_line(&sample.reason, 2000),
+            functions: sample.functions.iter().map(shorten).collect(),
+            gold_functions: gold_functions.into_iter().flatten().map(shorten).collect(),
+            failed: &sample.failed_tests,
+            failed_count: sample.failed_count,
+        }
     }
 
-    fn number(&mut self, text: String) -> usize {
-        let next = self.texts.len();
+    /// Adds `text` unless the chunk has it already, and returns its number.
+    fn add_text(&mut self, text: String) -> usize {
+        let next_number = self.texts.len();
         *self.texts.entry(text).or_insert_with_key(|text| {
             self.size += text.len();
-            next
+            next_number
         })
     }
 
-    fn packed(self) -> Result<String> {
-        let mut texts = Vec::from_iter(self.texts);
-        texts.sort_by_key(|(_, number)| *number);
-        let texts = Vec::from_iter(texts.into_iter().map(|(text, _)| text));
-        let mut packer = GzEncoder::new(Vec::new(), Compression::default());
-        packer.write_all(&serde_json::to_vec(&(texts, self.results))?)?;
-        Ok(BASE64_STANDARD.encode(packer.finish()?))
+    fn compress(&self) -> Result<String> {
+        let mut texts = vec![""; self.texts.len()];
+        for (text, &number) in &self.texts {
+            texts[number] = text;
+        }
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+        encoder.write_all(&serde_json::to_vec(&(texts, &self.details))?)?;
+        Ok(BASE64_STANDARD.encode(encoder.finish()?))
     }
 }
 
-/// Where the log first tells what went wrong.
-fn focus(sample: &Sample, log: &[u8]) -> Option<usize> {
-    if sample.outcome == Outcome::BuildFailed {
-        return BUILD_ERRORS.iter().find_map(|words| find(log, words.as_bytes()));
-    }
-    // A build may name a test long before it fails.
-    let mut mentions = memchr::memmem::find_iter(log, sample.failed_tests.first()?.as_bytes()).peekable();
-    let first = *mentions.peek()?;
-    let tells_of_failure = |at: &usize| {
-        let near = log[at.saturating_sub(40)..(at + 120).min(log.len())].to_ascii_lowercase();
-        ["fail", "[err", "not ok"]
-            .iter()
-            .any(|word| find(&near, word.as_bytes()).is_some())
+/// Returns the saved log that best explains the sample's outcome.
+fn most_useful_log(sample: &Sample, logs: &mut SavedLogs) -> Option<(SavedFile, Vec<u8>)> {
+    let preferred = match sample.outcome {
+        Outcome::PatchFailed => [SavedFile::SetupLog, SavedFile::TestOutput],
+        _ => [SavedFile::TestOutput, SavedFile::SetupLog],
     };
-    Some(mentions.take(1000).find(tells_of_failure).unwrap_or(first))
+    preferred.into_iter().find_map(|file| {
+        let log = sample.read(logs, file).filter(|log| !log.is_empty())?;
+        Some((file, log))
+    })
+}
+
+/// Returns the offset at which `log` first says what went wrong.
+fn first_failure(sample: &Sample, log: &[u8]) -> Option<usize> {
+    if sample.outcome == Outcome::BuildFailed {
+        return BUILD_ERROR_MARKERS
+            .iter()
+            .find_map(|marker| memmem::find(log, marker.as_bytes()));
+    }
+    // A build may name a test long before it fails, so a mention next to a word like "fail" is preferred.
+    let test = sample.failed_tests.first()?;
+    let mentions = Vec::from_iter(memmem::find_iter(log, test.as_bytes()).take(1000));
+    let is_near_marker = |offset: &&usize| {
+        let nearby = log[offset.saturating_sub(40)..(*offset + 120).min(log.len())].to_ascii_lowercase();
+        TEST_FAILURE_MARKERS
+            .iter()
+            .any(|marker| memmem::find(&nearby, marker.as_bytes()).is_some())
+    };
+    mentions.iter().find(is_near_marker).or(mentions.first()).copied()
 }

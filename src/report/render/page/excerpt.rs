@@ -1,65 +1,76 @@
-//! Shortening a diff or a log, and saying so where it is cut.
+//! Shortening a diff or a log, with a marker wherever something is left out.
+
+use std::ops::Range;
 
 use crate::base::text::printable;
 use crate::testlog::plain_text;
 
-fn gap(bytes: usize) -> String {
+/// A cut moves back by at most this many bytes to reach the start of a line.
+const MAX_CUT_SHIFT: usize = 200;
+
+fn gap_marker(bytes: usize) -> String {
     format!("[proofbox: {bytes} bytes are left out here]\n")
 }
 
-/// The nearest start of a line within a few hundred bytes before `at`.
-fn line_start(bytes: &[u8], at: usize) -> usize {
-    let from = at.saturating_sub(200);
-    memchr::memrchr(b'\n', &bytes[from..at]).map_or(if from == 0 { 0 } else { at }, |newline| from + newline + 1)
+/// Returns the start of the line that holds `offset`, or `offset` itself if that is too far back.
+fn cut_point(bytes: &[u8], offset: usize) -> usize {
+    let earliest = offset.saturating_sub(MAX_CUT_SHIFT);
+    match memchr::memrchr(b'\n', &bytes[earliest..offset]) {
+        Some(newline) => earliest + newline + 1,
+        None if earliest == 0 => 0,
+        None => offset,
+    }
 }
 
 fn readable(text: &str) -> String {
     printable(&text.replace("\r\n", "\n"))
 }
 
-/// Its first `room` bytes.
-pub fn of_diff(diff: &str, room: usize) -> String {
-    if diff.len() <= room {
+/// Returns at most the first `size` bytes of `diff`.
+pub fn of_diff(diff: &str, size: usize) -> String {
+    if diff.len() <= size {
         return readable(diff);
     }
-    let end = line_start(diff.as_bytes(), room);
-    format!(
-        "{}\n{}",
-        readable(String::from_utf8_lossy(&diff.as_bytes()[..end]).trim_end()),
-        gap(diff.len() - end)
-    )
+    let end = cut_point(diff.as_bytes(), size);
+    let start = String::from_utf8_lossy(&diff.as_bytes()[..end]);
+    format!("{}\n{}", readable(start.trim_end()), gap_marker(diff.len() - end))
 }
 
-/// About `room` bytes: the start, the end, and what surrounds the byte at `focus`.
-pub fn of_log(log: &[u8], focus: Option<usize>, room: usize) -> String {
-    if log.len() <= room {
+/// Returns about `size` bytes of `log`: its start, its end, and what surrounds the byte at `focus`.
+pub fn of_log(log: &[u8], focus: Option<usize>, size: usize) -> String {
+    if log.len() <= size {
         return readable(&plain_text(log));
     }
-    let around = focus.map(|focus| focus.saturating_sub(room / 8)..(focus + room / 4).min(log.len()));
-    let tail = room * 7 / 8 - around.as_ref().map_or(0, |around| around.len());
-    let mut parts = Vec::from_iter([0..room / 8, log.len() - tail..log.len()].into_iter().chain(around));
-    parts.sort_by_key(|part| part.start);
-    let (mut text, mut shown) = (String::new(), 0);
-    for part in parts {
-        let start = line_start(log, part.start).max(shown);
+    let mut text = String::new();
+    let mut shown_up_to = 0;
+    for part in parts_to_show(log.len(), focus, size) {
+        let start = cut_point(log, part.start).max(shown_up_to);
         let end = if part.end == log.len() {
             part.end
         } else {
-            line_start(log, part.end)
-        }
-        .max(start);
-        if start > shown {
-            text += if text.is_empty() || text.ends_with('\n') {
-                ""
-            } else {
-                "\n"
-            };
-            text += &gap(start - shown);
+            cut_point(log, part.end).max(start)
+        };
+        if start > shown_up_to {
+            if !text.is_empty() && !text.ends_with('\n') {
+                text.push('\n');
+            }
+            text += &gap_marker(start - shown_up_to);
         }
         text += &readable(&plain_text(&log[start..end]));
-        shown = end;
+        shown_up_to = end;
     }
     text
+}
+
+/// Divides `size` among the head, the focus and the tail of a log. The parts are in order, and may overlap.
+fn parts_to_show(log_length: usize, focus: Option<usize>, size: usize) -> Vec<Range<usize>> {
+    let head = 0..size / 8;
+    let middle = focus.map(|focus| focus.saturating_sub(size / 8)..(focus + size / 4).min(log_length));
+    let tail_length = size * 7 / 8 - middle.as_ref().map_or(0, Range::len);
+    let mut parts = vec![head, log_length - tail_length..log_length];
+    parts.extend(middle);
+    parts.sort_by_key(|part| part.start);
+    parts
 }
 
 #[cfg(test)]
@@ -79,7 +90,7 @@ mod tests {
             let text = of_log(log.as_bytes(), log.find('!'), 2000);
             prop_assert!(text.contains('!') && text.ends_with('$') && text.len() < 2600);
             let gaps = Vec::from_iter(text.lines().filter_map(|line| line.split(' ').nth(1)?.parse::<usize>().ok()));
-            let shown = text.len() - gaps.iter().map(|bytes| gap(*bytes).len()).sum::<usize>();
+            let shown = text.len() - gaps.iter().map(|bytes| gap_marker(*bytes).len()).sum::<usize>();
             // A line that is cut gains a newline.
             let counted = shown + gaps.iter().sum::<usize>();
             prop_assert!((log.len()..=log.len() + gaps.len()).contains(&counted));

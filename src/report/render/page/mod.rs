@@ -1,4 +1,4 @@
-//! One HTML page that needs nothing else. The figures are markup; a script draws the results from data in the page.
+//! One self-contained HTML page. The figures are plain markup, and a script draws the results from data in the page.
 
 mod charts;
 mod details;
@@ -19,40 +19,38 @@ use crate::base::text::one_line;
 use crate::report::analysis::{Analysis, Entry, FORMAT, Sample};
 
 const SCRIPT: &str = include_str!("page.js");
-const MOST_RESULTS: usize = 50_000;
+const MAX_RESULTS: usize = 50_000;
 
 pub fn render(analysis: &Analysis) -> Result<String> {
-    let (mut results, mut notes) = (Vec::from_iter(analysis.candidates()), analysis.notes.clone());
-    let total = results.len();
-    if total > MOST_RESULTS {
-        // Evenly, so that every model and instance has its share.
-        results = (0..MOST_RESULTS).map(|at| results[at * total / MOST_RESULTS]).collect();
+    let mut notes = analysis.notes.clone();
+    let total = analysis.candidates().count();
+    let results = listed_results(analysis);
+    if results.len() < total {
         notes.push(format!(
-            "The figures are of all {total} results, and the table lists {MOST_RESULTS}; --csv has them all"
+            "The figures are of all {total} results, and the table lists {MAX_RESULTS}; --csv has them all"
         ));
     }
-    results.sort_by_key(|(_, sample)| &sample.instance_id);
-    let details = details::pack(&results, details::MOST_PACKED)?;
-    if let left_out @ 1.. = details.chunk_of.iter().filter(|chunk| chunk.is_none()).count() {
+    let details = details::pack(&results)?;
+    let without_details = details.chunk_of.iter().filter(|chunk| chunk.is_none()).count();
+    if without_details > 0 {
         notes.push(format!(
-            "To bound this page, {left_out} results have no diff or log here; `proofbox logs` prints them"
+            "To bound this page, {without_details} results have no diff or log here; `proofbox logs` prints them"
         ));
     }
-    let rows = Vec::from_iter(
-        results
-            .iter()
-            .zip(&details.chunk_of)
-            .map(|(&(entry, sample), &chunk)| row(entry, sample, chunk)),
-    );
-    let runs = Vec::from_iter(BTreeSet::from_iter(
-        analysis.entries.iter().map(|entry| entry.run_id.as_str()),
-    ));
+
+    let rows: Vec<_> = results
+        .iter()
+        .zip(&details.chunk_of)
+        .map(|(&(entry, sample), &chunk)| table_row(entry, sample, chunk))
+        .collect();
+    let run_ids = BTreeSet::from_iter(analysis.entries.iter().map(|entry| entry.run_id.as_str()));
+    let instances = BTreeSet::from_iter(analysis.candidates().map(|(_, sample)| &sample.instance_id));
     let context = json!({
         "kind": Analysis::KIND,
         "format": FORMAT,
-        "title": one_line(&runs.join(", "), 100),
+        "title": one_line(&Vec::from_iter(run_ids).join(", "), 100),
         "total": total,
-        "instances": BTreeSet::from_iter(analysis.candidates().map(|(_, sample)| &sample.instance_id)).len(),
+        "instances": instances.len(),
         "notes": notes,
         "tables": {
             "resolved": tables::resolved(analysis),
@@ -61,7 +59,7 @@ pub fn render(analysis: &Analysis) -> Result<String> {
             "faults": tables::faults(analysis),
         },
         "charts": charts::all(analysis),
-        // Nothing in a script element can end it, or begin a comment, without this character.
+        // Without a `<`, text in a script element can neither end the element nor begin a comment.
         "rows": serde_json::to_string(&rows)?.replace('<', "\\u003c"),
         "chunks": details.chunks,
         "style": include_str!("page.css"),
@@ -70,12 +68,26 @@ pub fn render(analysis: &Analysis) -> Result<String> {
     });
     let mut templates = Environment::new();
     templates.set_undefined_behavior(UndefinedBehavior::Strict);
-    // The name turns escaping on.
+    // The `.html` in the name turns automatic escaping on.
     Ok(templates.render_named_str("page.html", include_str!("page.html"), Serde(context))? + "\n")
 }
 
-/// In the order of the script's `FIELDS`.
-fn row(entry: &Entry, sample: &Sample, chunk: Option<usize>) -> serde_json::Value {
+/// Returns the results for the page's table, sorted by instance.
+fn listed_results(analysis: &Analysis) -> Vec<(&Entry, &Sample)> {
+    let mut results = Vec::from_iter(analysis.candidates());
+    let total = results.len();
+    if total > MAX_RESULTS {
+        // They are picked at even steps, so that every model and instance has its share.
+        results = (0..MAX_RESULTS)
+            .map(|step| results[step * total / MAX_RESULTS])
+            .collect();
+    }
+    results.sort_by_key(|(_, sample)| &sample.instance_id);
+    results
+}
+
+/// Returns one result's values, in the order of `FIELDS` in page.js. An array is much smaller than an object.
+fn table_row(entry: &Entry, sample: &Sample, chunk: Option<usize>) -> serde_json::Value {
     json!([
         one_line(&sample.instance_id, 120),
         one_line(&entry.name, 120),

@@ -1,10 +1,28 @@
-// The table of results, and what each opens to. All text reaches the page as text nodes, never as markup.
+// Draws the table of results, and the dialog that shows one result.
+// All text reaches the page as text nodes and never as markup, because patches and logs are untrusted.
 "use strict";
 
-const FIELDS = ["instance", "entry", "index", "id", "outcome", "file", "function", "applied", "compiled", "lines",
-  "cost", "reason", "flags", "chunk"];
-const PAGE = 100;
-const STAGES = {
+// The values of a row, in the order in which `table_row` in mod.rs writes them.
+const FIELDS = [
+  "instance",
+  "entry",
+  "index",
+  "id",
+  "outcome",
+  "file",
+  "function",
+  "applied",
+  "compiled",
+  "lines",
+  "cost",
+  "reason",
+  "flags",
+  "chunk",
+];
+const ROWS_PER_PAGE = 100;
+
+// A stage is null where it is unknown, so "not reached" is tested with `=== false`.
+const STAGE_FILTERS = {
   "Missed gold's files": (row) => row.file === false,
   "Right file, wrong function": (row) => row.file && row.function === false,
   "Right function, unresolved": (row) => row.function && !["resolved", "infra_error"].includes(row.outcome),
@@ -14,140 +32,309 @@ const STAGES = {
   "Compiled, unresolved": (row) => row.compiled && row.outcome !== "resolved",
   Flagged: (row) => row.flags !== "",
 };
-const GAP = ["gap", /^\[proofbox: \d+ bytes are left out here\]$/];
-const DIFF_LINES = [GAP, ["file", /^(diff |--- |\+\+\+ )/], ["hunk", /^@@/], ["added", /^\+/], ["removed", /^-/]];
-const LOG_LINES = [GAP, ["trouble", /: error|fatal error|undefined reference|^FAIL|^not ok|^\[err\]|: \*\*\* |FAILED/]];
 
-const byId = (id) => document.getElementById(id);
+// A line gets the class of the first style whose pattern it matches.
+const GAP_STYLE = { className: "gap", pattern: /^\[proofbox: \d+ bytes are left out here\]$/ };
+const DIFF_STYLES = [
+  GAP_STYLE,
+  { className: "file", pattern: /^(diff |--- |\+\+\+ )/ },
+  { className: "hunk", pattern: /^@@/ },
+  { className: "added", pattern: /^\+/ },
+  { className: "removed", pattern: /^-/ },
+];
+const LOG_STYLES = [
+  GAP_STYLE,
+  { className: "trouble", pattern: /: error|fatal error|undefined reference|^FAIL|^not ok|^\[err\]|: \*\*\* |FAILED/ },
+];
 
-function make(tag, className, ...children) {
+function byId(id) {
+  return document.getElementById(id);
+}
+
+function createElement(tag, className, ...children) {
   const element = document.createElement(tag);
-  if (className) element.className = className;
+  if (className) {
+    element.className = className;
+  }
   element.append(...children);
   return element;
 }
 
-const all = JSON.parse(byId("data").textContent).map((values, position) => {
-  const row = { position };
-  FIELDS.forEach((field, at) => (row[field] = values[at]));
-  return row;
-});
+// The table.
 
-const mark = (value) => (value === null ? "" : make("span", value ? "yes" : "no", value ? "✓" : "✗"));
-const outcome = (row) => make("span", `outcome ${row.outcome}`, row.outcome);
-const flags = (row) => row.flags.split(" ").filter(Boolean).map((flag) => make("span", "flag", flag));
-const COLUMNS = [
-  ["instance", "instance", (row) => make("button", "", row.instance)],
-  ["entry", "model"],
-  ["index", "#"],
-  ["id", "id"],
-  ["outcome", "outcome", outcome],
-  ...["file", "function", "applied", "compiled"].map((field) => [field, field, (row) => mark(row[field])]),
-  ["lines", "lines"],
-  ["cost", "cost", (row) => (row.cost === null ? "" : `$${row.cost.toFixed(row.cost < 1 ? 4 : 2)}`)],
-  ["reason", "reason", (row) => make("span", "", ...flags(row), row.reason)],
-].filter(([field]) => all.some((row) => row[field] !== null));
+function readRows() {
+  return JSON.parse(byId("data").textContent).map((values, position) => {
+    const row = Object.fromEntries(FIELDS.map((field, index) => [field, values[index]]));
+    row.position = position;
+    row.searchText = [row.instance, row.entry, row.id, row.reason, row.flags].join(" ").toLowerCase();
+    return row;
+  });
+}
 
-const view = { rows: all, first: 0, field: "position", sign: 1, opened: 0 };
+function checkMark(value) {
+  if (value === null) {
+    return "";
+  }
+  return value ? createElement("span", "yes", "✓") : createElement("span", "no", "✗");
+}
 
-function choose() {
+function outcomeLabel(row) {
+  return createElement("span", `outcome ${row.outcome}`, row.outcome);
+}
+
+function flagNames(row) {
+  return row.flags.split(" ").filter(Boolean);
+}
+
+function flagLabels(row) {
+  return flagNames(row).map((flag) => createElement("span", "flag", flag));
+}
+
+function formatCost(cost) {
+  return cost === null ? "" : `$${cost.toFixed(cost < 1 ? 4 : 2)}`;
+}
+
+const allRows = readRows();
+
+// A column without `render` shows its field as it is. A column that is unknown in every row is left out.
+const columns = [
+  { field: "instance", title: "instance", render: (row) => createElement("button", "", row.instance) },
+  { field: "entry", title: "model" },
+  { field: "index", title: "#" },
+  { field: "id", title: "id" },
+  { field: "outcome", title: "outcome", render: outcomeLabel },
+  { field: "file", title: "file", render: (row) => checkMark(row.file) },
+  { field: "function", title: "function", render: (row) => checkMark(row.function) },
+  { field: "applied", title: "applied", render: (row) => checkMark(row.applied) },
+  { field: "compiled", title: "compiled", render: (row) => checkMark(row.compiled) },
+  { field: "lines", title: "lines" },
+  { field: "cost", title: "cost", render: (row) => formatCost(row.cost) },
+  { field: "reason", title: "reason", render: (row) => createElement("span", "", ...flagLabels(row), row.reason) },
+].filter((column) => allRows.some((row) => row[column.field] !== null));
+
+const view = {
+  // The rows that pass the filters, in sorted order.
+  rows: allRows,
+  firstShown: 0,
+  opened: 0,
+  sortField: "position",
+  isAscending: true,
+};
+
+// Returns a function that tells whether a row passes the filters as they are set now.
+function currentFilter() {
   const words = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
-  const [entry, kind, stage] = ["entry", "outcome", "stage"].map((id) => byId(id).value);
-  const text = (row) => (row.text ??= [row.instance, row.entry, row.id, row.reason, row.flags].join(" ").toLowerCase());
-  const fits = (row) =>
-    (!entry || row.entry === entry) && (!kind || row.outcome === kind) && (!stage || STAGES[stage](row)) &&
-    words.every((word) => text(row).includes(word));
-  const order = ({ [view.field]: a }, { [view.field]: b }) => (a === null) - (b === null) || view.sign * ((a > b) - (a < b));
-  view.rows = all.filter(fits).sort(order);
-  draw(0);
+  const entry = byId("entry").value;
+  const outcome = byId("outcome").value;
+  const stage = byId("stage").value;
+  return (row) =>
+    (!entry || row.entry === entry) &&
+    (!outcome || row.outcome === outcome) &&
+    (!stage || STAGE_FILTERS[stage](row)) &&
+    words.every((word) => row.searchText.includes(word));
 }
 
-function draw(first) {
-  const shown = view.rows.slice(first, first + PAGE);
-  const line = (row, at) => {
-    const cells = COLUMNS.map(([field, , show]) => make("td", "", show ? show(row) : (row[field] ?? "")));
-    return Object.assign(make("tr", "", ...cells), { onclick: () => open(first + at) });
-  };
-  view.first = first;
-  byId("rows").replaceChildren(...shown.map(line));
-  byId("count").textContent = shown.length ? `${first + 1} to ${first + shown.length} of ${view.rows.length}` : "none fits";
+// Unknown values go last in both directions.
+function compareRows(firstRow, secondRow) {
+  const first = firstRow[view.sortField];
+  const second = secondRow[view.sortField];
+  if (first === second) {
+    return 0;
+  }
+  if (first === null || second === null) {
+    return first === null ? 1 : -1;
+  }
+  const order = first < second ? -1 : 1;
+  return view.isAscending ? order : -order;
+}
+
+function filterAndSort() {
+  view.rows = allRows.filter(currentFilter()).sort(compareRows);
+  drawPage(0);
+}
+
+function sortBy(field, heading) {
+  view.isAscending = view.sortField === field ? !view.isAscending : true;
+  view.sortField = field;
+  for (const other of byId("heading").children) {
+    other.removeAttribute("aria-sort");
+  }
+  heading.setAttribute("aria-sort", view.isAscending ? "ascending" : "descending");
+  filterAndSort();
+}
+
+function tableRow(row, index) {
+  const content = (column) => (column.render ? column.render(row) : (row[column.field] ?? ""));
+  const element = createElement("tr", "", ...columns.map((column) => createElement("td", "", content(column))));
+  element.onclick = () => openResult(index);
+  return element;
+}
+
+function drawPage(first) {
+  const total = view.rows.length;
+  const shown = view.rows.slice(first, first + ROWS_PER_PAGE);
+  view.firstShown = first;
+  byId("rows").replaceChildren(...shown.map((row, offset) => tableRow(row, first + offset)));
+  byId("count").textContent = total > 0 ? `${first + 1} to ${first + shown.length} of ${total}` : "none fits";
   byId("previous").disabled = first === 0;
-  byId("next").disabled = first + PAGE >= view.rows.length;
+  byId("next").disabled = first + ROWS_PER_PAGE >= total;
 }
 
-async function unpack(chunk) {
-  const bytes = Uint8Array.from(atob(byId(`chunk-${chunk}`).textContent), (letter) => letter.charCodeAt(0));
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+// The dialog.
+
+// Returns the chunk's texts, and the details of its results by position. details.rs packs them.
+async function unpackChunk(number) {
+  const bytes = Uint8Array.from(atob(byId(`chunk-${number}`).textContent), (letter) => letter.charCodeAt(0));
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+  return new Response(stream).json();
 }
 
-// Neighbouring lines of one kind share an element, since a log may have tens of thousands.
-function listing(id, title, remark, text, kinds, otherwise) {
-  const heading = make("h3", "", title, make("small", "", remark));
-  if (!text) return Object.assign(make("div", "", heading, make("p", "caption", otherwise)), { id });
+// Neighbouring lines of one style share an element, since a log may have tens of thousands of lines.
+function highlight(text, styles) {
   const runs = [];
   for (const line of text.replace(/\n$/, "").split("\n")) {
-    const kind = kinds.find(([, pattern]) => pattern.test(line))?.[0] ?? "";
-    if (runs.at(-1)?.kind === kind) runs.at(-1).text += `${line}\n`;
-    else runs.push({ kind, text: `${line}\n` });
+    const className = styles.find((style) => style.pattern.test(line))?.className ?? "";
+    if (runs.at(-1)?.className !== className) {
+      runs.push({ className, text: "" });
+    }
+    runs.at(-1).text += `${line}\n`;
   }
-  const block = make("pre", "");
-  runs.forEach((run) => block.append(make("span", run.kind, run.text)));
-  return Object.assign(make("div", "", heading, block), { id });
+  const block = createElement("pre", "");
+  for (const run of runs) {
+    block.append(createElement("span", run.className, run.text));
+  }
+  return block;
 }
 
-async function describe(row) {
-  const verdict = (reason) => make("p", "", outcome(row), ...flags(row), reason);
-  if (row.chunk === null) {
-    return [verdict(row.reason), make("p", "caption", `There was no room for more. See proofbox logs --index ${row.index}.`)];
+function textSection({ id, title, subtitle = "", text, styles = [], ifEmpty }) {
+  const heading = createElement("h3", "", title, createElement("small", "", subtitle));
+  const body = text ? highlight(text, styles) : createElement("p", "caption", ifEmpty);
+  const section = createElement("div", "", heading, body);
+  section.id = id;
+  return section;
+}
+
+function verdictLine(row, reason) {
+  return createElement("p", "", outcomeLabel(row), ...flagLabels(row), reason);
+}
+
+function diffSections(details, texts) {
+  const patch = textSection({
+    id: "patch",
+    title: "Patch",
+    subtitle: details.functions.join(", "),
+    text: texts[details.patch],
+    styles: DIFF_STYLES,
+    ifEmpty: details.patch === null ? "The patch was not kept." : "The patch is empty.",
+  });
+  const gold = textSection({
+    id: "gold",
+    title: "Gold",
+    subtitle: details.goldFunctions.join(", "),
+    text: texts[details.gold],
+    styles: DIFF_STYLES,
+    ifEmpty: "Gold is not at hand.",
+  });
+  return createElement("div", "diffs", patch, gold);
+}
+
+function failedTestsSection(details) {
+  const lines = [...details.failed];
+  const unnamed = details.failedCount - details.failed.length;
+  if (unnamed > 0) {
+    lines.push(`and ${unnamed} more`);
   }
-  const [texts, { [row.position]: it }] = await unpack(row.chunk);
-  const more = it.failedCount > it.failed.length ? [`and ${it.failedCount - it.failed.length} more`] : [];
-  const noPatch = it.patch === null ? "The patch was not kept." : "The patch is empty.";
-  const whole = it.logName ? `proofbox logs --index ${row.index} --file ${it.logName}` : "";
+  return textSection({ id: "failed", title: "Failed tests", text: lines.join("\n"), ifEmpty: "None." });
+}
+
+function logSection(row, details, texts) {
+  return textSection({
+    id: "log",
+    title: "Log",
+    subtitle: details.logName ? `proofbox logs --index ${row.index} --file ${details.logName}` : "",
+    text: texts[details.log],
+    styles: LOG_STYLES,
+    ifEmpty: "No log was kept.",
+  });
+}
+
+// Returns the elements of the dialog's body.
+async function describe(row) {
+  if (row.chunk === null) {
+    const hint = `There was no room for more. See proofbox logs --index ${row.index}.`;
+    return [verdictLine(row, row.reason), createElement("p", "caption", hint)];
+  }
+  const [texts, detailsByPosition] = await unpackChunk(row.chunk);
+  const details = detailsByPosition[row.position];
   return [
-    verdict(it.reason),
-    make("div", "diffs",
-      listing("patch", "Patch", it.functions.join(", "), texts[it.patch], DIFF_LINES, noPatch),
-      listing("gold", "Gold", it.goldFunctions.join(", "), texts[it.gold], DIFF_LINES, "Gold is not at hand.")),
-    listing("failed", "Failed tests", "", [...it.failed, ...more].join("\n"), [], "None."),
-    listing("log", "Log", whole, texts[it.log], LOG_LINES, "No log was kept."),
+    verdictLine(row, details.reason),
+    diffSections(details, texts),
+    failedTestsSection(details),
+    logSection(row, details, texts),
   ];
 }
 
-async function open(at) {
-  const row = view.rows[at];
-  view.opened = at;
-  const parts = await describe(row).catch((error) => [make("p", "note", `This browser cannot unpack it: ${error}`)]);
-  // Another was asked for meanwhile.
-  if (view.opened !== at) return;
-  byId("details-title").textContent = `${row.instance} · ${row.entry} · #${row.index}`;
-  byId("details-body").replaceChildren(...parts);
-  byId("earlier").disabled = at === 0;
-  byId("later").disabled = at + 1 === view.rows.length;
-  if (!byId("details").open) byId("details").showModal();
+function scrollLogToFailure() {
   const log = document.querySelector("#log pre");
-  const trouble = log?.querySelector(".trouble");
-  if (log) log.scrollTop = trouble ? trouble.offsetTop - log.offsetTop - 60 : log.scrollHeight;
+  if (!log) {
+    return;
+  }
+  const failure = log.querySelector(".trouble");
+  log.scrollTop = failure ? failure.offsetTop - log.offsetTop - 60 : log.scrollHeight;
 }
 
-for (const [field, title] of COLUMNS) {
-  const heading = make("th", "", make("button", "", title));
-  heading.onclick = () => {
-    Object.assign(view, { field, sign: view.field === field ? -view.sign : 1 });
-    [...byId("heading").children].forEach((other) => other.removeAttribute("aria-sort"));
-    heading.setAttribute("aria-sort", view.sign > 0 ? "ascending" : "descending");
-    choose();
-  };
-  byId("heading").append(heading);
+async function openResult(index) {
+  const row = view.rows[index];
+  if (!row) {
+    return;
+  }
+  view.opened = index;
+  const body = await describe(row).catch((error) => [
+    createElement("p", "note", `This browser cannot unpack it: ${error}`),
+  ]);
+  // The reader may have opened another result while this one was being unpacked.
+  if (view.opened !== index) {
+    return;
+  }
+  byId("details-title").textContent = `${row.instance} · ${row.entry} · #${row.index}`;
+  byId("details-body").replaceChildren(...body);
+  byId("earlier").disabled = index === 0;
+  byId("later").disabled = index + 1 === view.rows.length;
+  if (!byId("details").open) {
+    byId("details").showModal();
+  }
+  scrollLogToFailure();
 }
-const distinct = (field) => [...new Set(all.map((row) => row[field]))].sort();
-for (const [id, names] of [["entry", distinct("entry")], ["outcome", distinct("outcome")], ["stage", Object.keys(STAGES)]]) {
-  names.forEach((name) => byId(id).append(new Option(name, name)));
+
+// Start-up.
+
+function addHeadings() {
+  for (const column of columns) {
+    const heading = createElement("th", "", createElement("button", "", column.title));
+    heading.onclick = () => sortBy(column.field, heading);
+    byId("heading").append(heading);
+  }
 }
-["search", "entry", "outcome", "stage"].forEach((id) => (byId(id).oninput = choose));
-byId("previous").onclick = () => draw(view.first - PAGE);
-byId("next").onclick = () => draw(view.first + PAGE);
-byId("earlier").onclick = () => view.opened > 0 && open(view.opened - 1);
-byId("later").onclick = () => view.opened + 1 < view.rows.length && open(view.opened + 1);
+
+function distinct(values) {
+  return [...new Set(values)].sort();
+}
+
+function addMenu(id, choices) {
+  for (const choice of choices) {
+    byId(id).append(new Option(choice, choice));
+  }
+  byId(id).oninput = filterAndSort;
+}
+
+addHeadings();
+addMenu("entry", distinct(allRows.map((row) => row.entry)));
+addMenu("outcome", distinct(allRows.map((row) => row.outcome)));
+addMenu("stage", Object.keys(STAGE_FILTERS));
+byId("search").oninput = filterAndSort;
+byId("previous").onclick = () => drawPage(view.firstShown - ROWS_PER_PAGE);
+byId("next").onclick = () => drawPage(view.firstShown + ROWS_PER_PAGE);
+byId("earlier").onclick = () => openResult(view.opened - 1);
+byId("later").onclick = () => openResult(view.opened + 1);
 byId("close").onclick = () => byId("details").close();
-choose();
+filterAndSort();
