@@ -8,7 +8,7 @@ pub mod validate;
 
 pub use project::{Project, Trial, best_parser};
 
-/// Of an object.
+/// Returns the fields of `row`, which must be a JSON object.
 fn columns(row: serde_json::Value) -> crate::dataset::Columns {
     let serde_json::Value::Object(columns) = row else {
         unreachable!("a row is written as an object")

@@ -1,4 +1,4 @@
-//! One commit of a project, wherever the user has it, and a recipe tried on it.
+//! One commit of a project, from a folder or a repository, and trying a recipe on it.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::build_files::has_a_build_file;
 use crate::base::error::bad_input;
-use crate::base::notice;
+use crate::base::{notice, text};
 use crate::dataset::{Candidate, Dialect, Instance, Patch, is_repo};
 use crate::grade::{Choices, Graded, Grader, Manner, Occasion, Outcome, Plan, Task, Verdict};
 use crate::rootfs::Builder;
@@ -16,80 +16,68 @@ use crate::store::{Store, TemporaryDirectory};
 use crate::testlog::{Parser, TestStatus};
 
 pub struct Project {
-    /// `owner/name`, where that is known.
+    /// The repository's `owner/name`, if that is known.
     pub repo: Option<String>,
     pub commit: String,
     pub version: String,
     git: Git,
     repos: Repos,
-    /// Holds the repository that was made of a plain folder.
+    /// A plain folder is committed to a repository here.
     _staging: TemporaryDirectory,
 }
 
 impl Project {
-    /// `name` is a folder, with or without git, or else `owner/name` among `clones` or on the forge.
+    /// Opens `revision` of a project.
+    ///
+    /// `name` is a folder, with or without git, or else the `owner/name` of a repository in `clones` or on GitHub.
     pub fn open(store: &Store, name: &str, clones: Option<PathBuf>, revision: &str) -> Result<Self> {
-        let (folder, staging) = (Path::new(name), store.temporary_directory()?);
-        let is_named = is_repo(name) && (clones.is_some() || !folder.exists());
-        let (repos, mut revision) = (Repos::new(clones)?, revision.to_owned());
-        let git = match Git::at(&std::path::absolute(folder)?) {
-            _ if is_named => repos.whole(store, name)?,
-            Some(git) => git,
-            None if has_a_build_file(|file| folder.join(file).is_file()) => {
-                revision = source::commit_release(folder, staging.path(), "files")?;
-                Git {
-                    dir: staging.path().to_owned(),
-                }
+        let folder = Path::new(name);
+        let is_repo_name = is_repo(name) && (clones.is_some() || !folder.exists());
+        let staging = store.temporary_directory()?;
+        let repos = Repos::new(clones)?;
+        let mut revision = revision.to_owned();
+        let git = if is_repo_name {
+            repos.whole(store, name)?
+        } else if let Some(git) = Git::at(&std::path::absolute(folder)?) {
+            git
+        } else if has_a_build_file(|file| folder.join(file).is_file()) {
+            revision = source::commit_release(folder, staging.path(), "files")?;
+            Git {
+                dir: staging.path().to_owned(),
             }
-            None => {
-                return Err(bad_input!(
-                    "{name}: is not the top of a project; give that folder, or owner/name"
-                ));
-            }
+        } else {
+            return Err(bad_input!(
+                "{name}: is not the top of a project; give that folder, or owner/name"
+            ));
         };
-        let found = git.lines(&[
-            "rev-parse",
-            "--verify",
-            "--quiet",
-            "--end-of-options",
-            &format!("{revision}^{{commit}}"),
-        ]);
-        let commit = found
-            .map_err(|_| bad_input!("{name}: has no commit {revision}; check --commit"))?
-            .concat();
+
+        let commit = commit_id(&git, &revision);
+        let commit = commit.ok_or_else(|| bad_input!("{name}: has no commit {revision}; check --commit"))?;
         let history = History::read(&git, &[&commit])?;
-        let version = history
-            .position(&commit)
-            .map(|at| history.version(at))
-            .unwrap_or_default()
-            .to_owned();
-        let origin = || {
-            let url = git.lines(&["config", "remote.origin.url"]).ok()?.concat();
-            source::submodule_repo("", &url)
-                .ok()
-                .filter(|repo| url.contains(':') && is_repo(repo))
-        };
-        let repo = if is_named { Some(name.to_owned()) } else { origin() };
-        let common = git.lines(&["rev-parse", "--git-common-dir"])?.concat();
-        let repos = repos.preferring(&std::path::absolute(common)?);
+        let version = history.position(&commit).map(|position| history.version(position));
+        let git_directory = git.lines(&["rev-parse", "--git-common-dir"])?.concat();
         Ok(Self {
-            repo,
+            repo: if is_repo_name {
+                Some(name.to_owned())
+            } else {
+                origin_repo(&git)
+            },
             commit,
-            version,
+            version: version.unwrap_or_default().to_owned(),
             git,
-            repos,
+            repos: repos.preferring(&std::path::absolute(git_directory)?),
             _staging: staging,
         })
     }
 
-    /// A file of the commit; empty if there is none.
+    /// Returns the text of one of the commit's files, or an empty string if there is no such file.
     pub fn read(&self, file: &str) -> String {
-        let bytes = self
-            .git
-            .output(&["cat-file", "blob", &format!("{}:{file}", self.commit)], &[]);
-        String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
+        let object = format!("{}:{file}", self.commit);
+        let bytes = self.git.output(&["cat-file", "blob", &object], &[]);
+        text::decode(&bytes.unwrap_or_default()).into_owned()
     }
 
+    /// Returns the paths of all the commit's files.
     pub fn files(&self) -> Result<Vec<String>> {
         let names = self
             .git
@@ -100,7 +88,7 @@ impl Project {
             .collect())
     }
 
-    /// Builds and tests from scratch, with the first of the recipes.
+    /// Builds and tests the commit from scratch, with the first recipe in `choices`.
     pub fn try_out(&self, builder: &Builder, choices: &Choices, dialect: Dialect) -> Result<Trial> {
         let repo = choices.recipes[0]
             .repo()
@@ -108,7 +96,8 @@ impl Project {
             .filter(|repo| is_repo(repo));
         let instance = Instance::unlisted(repo.unwrap_or("local/project"), &self.commit, &self.version, dialect);
         let plan = Plan::new(&instance, choices)?.map_err(|why| bad_input!("{why}"))?;
-        let (parser, rootfs) = (plan.parser.clone(), plan.rootfs.name.clone());
+        let parser = plan.parser.clone();
+        let rootfs = &plan.rootfs.name;
         notice::say(format!("building and testing {} in {rootfs}", &self.commit[..12]));
         let grader = Grader::new(
             builder,
@@ -139,6 +128,22 @@ impl Project {
     }
 }
 
+fn commit_id(git: &Git, revision: &str) -> Option<String> {
+    let commit = format!("{revision}^{{commit}}");
+    let lines = git.lines(&["rev-parse", "--verify", "--quiet", "--end-of-options", &commit]);
+    Some(lines.ok()?.concat())
+}
+
+/// Returns the `owner/name` that a clone was made from, unless it was made from a local path.
+fn origin_repo(git: &Git) -> Option<String> {
+    let address = git.lines(&["config", "remote.origin.url"]).ok()?.concat();
+    if !address.contains(':') {
+        return None;
+    }
+    source::submodule_repo("", &address).ok().filter(|repo| is_repo(repo))
+}
+
+/// One build and test run of a project with a recipe.
 pub struct Trial {
     pub verdict: Verdict,
     pub log: Vec<u8>,
@@ -146,37 +151,35 @@ pub struct Trial {
 }
 
 impl Trial {
-    /// `None` unless the tests ran to their end.
+    /// Returns what the test command printed, if it ran to its end.
     pub fn test_output(&self) -> Option<&[u8]> {
         self.verdict.test_step.map(|step| &self.log[step.start..step.end])
     }
 
+    /// Returns each name that several tests share, with their number.
     pub fn duplicates(&self) -> BTreeMap<String, usize> {
         self.parser.duplicates(self.test_output().unwrap_or_default())
     }
 
     pub fn passes(&self) -> usize {
-        self.verdict
-            .tests
-            .values()
-            .filter(|status| **status == TestStatus::Passed)
-            .count()
+        count_passes(&self.verdict.tests)
     }
 }
 
-/// The general parser that finds the most passes in `output`, if any finds one.
+fn count_passes(tests: &BTreeMap<String, TestStatus>) -> usize {
+    tests.values().filter(|status| **status == TestStatus::Passed).count()
+}
+
+/// Returns the general-purpose parser that finds the most passing tests in `output`, if any finds one.
 pub fn best_parser(output: &[u8]) -> Option<Parser> {
-    let passes = |parser: &Parser| {
-        parser
-            .parse(output, true, "")
-            .tests
-            .values()
-            .filter(|it| **it == TestStatus::Passed)
-            .count()
-    };
-    let general = Parser::guessable().map(|parser| (passes(&parser), parser));
-    general
-        .filter(|(count, _)| *count > 0)
-        .min_by_key(|(count, _)| std::cmp::Reverse(*count))
-        .map(|(_, parser)| parser)
+    let mut best = None;
+    let mut most_passes = 0;
+    for parser in Parser::guessable() {
+        let passes = count_passes(&parser.parse(output, true, "").tests);
+        if passes > most_passes {
+            most_passes = passes;
+            best = Some(parser);
+        }
+    }
+    best
 }

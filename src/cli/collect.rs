@@ -1,6 +1,6 @@
 //! `proofbox collect`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::json;
@@ -11,7 +11,7 @@ use crate::author::collect::{Funnel, Request, collect};
 use crate::base::download;
 use crate::base::error::bad_input;
 use crate::dataset::{RowWriter, is_repo};
-use crate::recipe::Recipe;
+use crate::recipe::{Recipe, TestPaths};
 use crate::report::aligned;
 use crate::source::Repos;
 use crate::store::Store;
@@ -51,67 +51,80 @@ pub struct Arguments {
 }
 
 pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
-    let (repo, is_offline) = (arguments.repo.trim().trim_end_matches('/'), download::is_forbidden());
+    let repo = arguments.repo.trim().trim_end_matches('/');
     if !is_repo(repo) {
         return Err(bad_input!(
             "{repo:?} should be written owner/name; a clone's folder goes in --repos"
         ));
     }
+    let is_offline = download::is_forbidden();
     if arguments.all_commits && !is_offline {
         return Err(bad_input!("--all-commits reads only the history; add --offline"));
     }
-    let own = arguments.recipe.as_deref().map(Recipe::load).transpose()?;
-    if let Some(recipe) = own.as_ref().filter(|recipe| !recipe.covers(repo)) {
-        return Err(bad_input!(
-            "{}: its `repos` do not name {repo}; add it there",
-            recipe.origin
-        ));
-    }
-    let recipe = own
-        .into_iter()
-        .chain(Recipe::shipped()?)
-        .find(|recipe| recipe.covers(repo));
+    let test_paths = test_paths(repo, arguments.recipe.as_deref())?;
     check_not_among(&arguments.out_file, &arguments.recipe)?;
+
     let mut out = RowWriter::create(&arguments.out_file)?;
     let mut progress = arguments.out_file.clone().into_os_string();
     progress.push(".progress");
     let request = Request {
         repo,
         git: &Repos::new(arguments.repos)?.whole(store, repo)?,
-        test_paths: &recipe.map(|recipe| recipe.test_paths).unwrap_or_default(),
+        test_paths: &test_paths,
         all_refs: arguments.all_refs,
         all_commits: arguments.all_commits,
         limit: arguments.limit.unwrap_or(usize::MAX),
         is_verbose: arguments.verbose,
-        progress: (!is_offline).then_some(progress.as_ref()),
+        progress: if is_offline { None } else { Some(progress.as_ref()) },
     };
     let funnel = collect(store, &request, &mut out)?;
     out.finish()?;
-    request.progress.map(fs_err::remove_file).transpose()?;
-    let (considered, Funnel { dropped, collected, .. }) = (funnel.considered(), &funnel);
-    print(&match arguments.json {
-        true => {
-            format!(
-                "{}\n",
-                json!({"format": 1, "considered": considered, "dropped": dropped, "collected": collected})
-            )
-        }
-        false => table(&funnel, is_offline) + &format!("wrote {collected} rows to {}\n", arguments.out_file.display()),
-    })?;
+    if let Some(progress) = request.progress {
+        fs_err::remove_file(progress)?;
+    }
+
+    if arguments.json {
+        let counts = json!({
+            "format": 1,
+            "considered": funnel.considered(),
+            "dropped": funnel.dropped,
+            "collected": funnel.collected,
+        });
+        print(&format!("{counts}\n"))?;
+    } else {
+        let table = table(&funnel, is_offline);
+        let out_file = arguments.out_file.display();
+        print(&format!("{table}wrote {} rows to {out_file}\n", funnel.collected))?;
+    }
     Ok(0)
 }
 
+/// Returns the test paths of the user's recipe, or else of the shipped recipe for `repo`, or else the default ones.
+fn test_paths(repo: &str, recipe_file: Option<&Path>) -> Result<TestPaths> {
+    let Some(recipe_file) = recipe_file else {
+        let shipped = Recipe::shipped()?.into_iter().find(|recipe| recipe.covers(repo));
+        return Ok(shipped.map(|recipe| recipe.test_paths).unwrap_or_default());
+    };
+    let recipe = Recipe::load(recipe_file)?;
+    if !recipe.covers(repo) {
+        return Err(bad_input!(
+            "{}: its `repos` do not name {repo}; add it there",
+            recipe.origin
+        ));
+    }
+    Ok(recipe.test_paths)
+}
+
 fn table(funnel: &Funnel, is_offline: bool) -> String {
+    let unit = if is_offline { "commits" } else { "pull requests" };
     let mut left = funnel.considered();
-    let start = [
-        String::new(),
-        left.to_string(),
-        if is_offline { "commits" } else { "pull requests" }.to_owned(),
+    let mut rows = vec![
+        ["dropped", "left", "why"].map(String::from).to_vec(),
+        vec![String::new(), left.to_string(), unit.to_owned()],
     ];
-    let mut rows = vec![["dropped", "left", "why"].map(String::from).to_vec(), start.to_vec()];
     for (filter, count) in &funnel.dropped {
         left -= count;
-        rows.push(vec![count.to_string(), left.to_string(), filter.why().to_owned()]);
+        rows.push(vec![count.to_string(), left.to_string(), filter.reason().to_owned()]);
     }
     aligned(&rows)
 }

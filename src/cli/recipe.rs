@@ -14,14 +14,17 @@ use crate::author::detect::Detector;
 use crate::author::{Project, Trial, best_parser};
 use crate::base::error::bad_input;
 use crate::base::notice;
-use crate::base::text::{one_line, replace_file};
+use crate::base::text::{decoder, one_line, replace_file};
 use crate::dataset::{Dialect, Instance};
 use crate::grade::{Choices, Outcome, regrade};
-use crate::recipe::{self, Recipe, parser_name, parser_named};
+use crate::recipe::{self, Recipe, Settings};
 use crate::store::Store;
 use crate::testlog::{self, Parser, TestStatus};
 
-const LARGEST_LOG: u64 = 256 << 20;
+const MAX_LOG_SIZE: u64 = 256 << 20;
+const MAX_DUPLICATES_SHOWN: usize = 20;
+/// This many lines of a failed trial's log are shown.
+const TAIL_LINES: usize = 20;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -106,7 +109,8 @@ pub fn main(store: &Store, command: Command) -> Result<u8> {
     }
 }
 
-fn check_folder_of(file: &Path) -> Result<()> {
+/// Fails if `file` could not be written, so that the user learns of it before a long build.
+fn check_writable(file: &Path) -> Result<()> {
     if file.is_dir() || !std::path::absolute(file)?.parent().is_some_and(Path::is_dir) {
         return Err(bad_input!(
             "{}: cannot be written; name a file in a folder that exists",
@@ -116,187 +120,194 @@ fn check_folder_of(file: &Path) -> Result<()> {
     Ok(())
 }
 
-fn init(
-    store: &Store,
-    Init {
-        project,
-        out_file: output,
-        force,
-        trial: flags,
-    }: Init,
-) -> Result<u8> {
-    if output.exists() && !force {
-        return Err(bad_input!("{}: exists; give another -o, or --force", output.display()));
+impl TrialFlags {
+    fn open_project(&self, store: &Store, name: &str) -> Result<Project> {
+        if let Some(log) = &self.log {
+            check_writable(log)?;
+        }
+        Project::open(store, name, self.repos.clone(), &self.commit)
     }
-    flags
-        .log
-        .iter()
-        .chain([&output])
-        .try_for_each(|file| check_folder_of(file))?;
-    let project = Project::open(store, &project, flags.repos.clone(), &flags.commit)?;
-    let (builder, folder) = (flags.build.builder(store, &[])?, store.temporary_directory()?);
+}
+
+/// Returns the settings that `recipe` gives a row which none of its variants is for.
+fn default_settings(recipe: &Recipe) -> Settings {
+    recipe.settings_for(&Instance::unlisted("", "", "", Dialect::SweBenchC))
+}
+
+fn init(store: &Store, arguments: Init) -> Result<u8> {
+    let out_file = &arguments.out_file;
+    let flags = &arguments.trial;
+    if out_file.exists() && !arguments.force {
+        return Err(bad_input!(
+            "{}: exists; give another -o, or --force",
+            out_file.display()
+        ));
+    }
+    check_writable(out_file)?;
+    let project = flags.open_project(store, &arguments.project)?;
+    let builder = flags.build.builder(store, &[])?;
+    let folder = store.temporary_directory()?;
     let draft = folder.path().join("recipe.toml");
     let (guess, trial) = Detector::new(&builder, &project, flags.limits.chosen(), &draft).detect()?;
+
     let outcome = if trial.passes() > 0 {
         summary(&trial.verdict)
     } else {
         format!("UNFINISHED: {}", trial.verdict.reason)
     };
-    replace_file(
-        &output,
-        guess
-            .text(&project, &format!("At {}: {outcome}.", &project.commit[..12]))
-            .as_bytes(),
-    )?;
-    // This locks its packages beside it.
-    let recipe = Recipe::load(&output)?;
-    let settings = recipe.settings_for(&Instance::unlisted("", "", "", Dialect::SweBenchC));
-    builder.build(&recipe.rootfs(&settings, None)?)?;
+    let comment = format!("At {}: {outcome}.", &project.commit[..12]);
+    replace_file(out_file, guess.to_toml(&project, &comment).as_bytes())?;
+    // Building the recipe's rootfs writes the lock file beside it.
+    let recipe = Recipe::load(out_file)?;
+    builder.build(&recipe.rootfs(&default_settings(&recipe), None)?)?;
     notice::say(format!(
         "wrote {}, for {} on {}",
-        output.display(),
+        out_file.display(),
         guess.system.name,
         guess.rootfs
     ));
-    conclude(&trial, &flags)
+    report_trial(&trial, flags)
 }
 
-fn check(
-    store: &Store,
-    Check {
-        recipe,
-        project,
-        dialect,
-        trial: flags,
-    }: Check,
-) -> Result<u8> {
-    let recipe = Recipe::load(&recipe)?;
-    flags.log.iter().try_for_each(|file| check_folder_of(file))?;
-    let name = project
-        .as_deref()
-        .or(recipe.repo().filter(|_| flags.repos.is_some()))
-        .unwrap_or(".");
-    let project = Project::open(store, name, flags.repos.clone(), &flags.commit)?;
+fn check(store: &Store, arguments: Check) -> Result<u8> {
+    let flags = &arguments.trial;
+    let recipe = Recipe::load(&arguments.recipe)?;
+    let name = match &arguments.project {
+        Some(name) => name,
+        None if flags.repos.is_some() => recipe.repo().unwrap_or("."),
+        None => ".",
+    };
+    let project = flags.open_project(store, name)?;
+    let builder = flags.build.builder(store, &[])?;
     let choices = Choices::only(recipe, flags.limits.chosen());
-    conclude(
-        &project.try_out(&flags.build.builder(store, &[])?, &choices, dialect)?,
-        &flags,
-    )
+    let trial = project.try_out(&builder, &choices, arguments.dialect)?;
+    report_trial(&trial, flags)
 }
 
-/// Tests that fail are no fault of a recipe's, as long as it builds and some pass.
-fn conclude(trial: &Trial, flags: &TrialFlags) -> Result<u8> {
-    let (verdict, duplicates) = (&trial.verdict, trial.duplicates());
+/// Prints the tests of `trial`, and returns the exit status.
+fn report_trial(trial: &Trial, flags: &TrialFlags) -> Result<u8> {
+    let verdict = &trial.verdict;
+    if let Some(file) = &flags.log {
+        fs_err::write(file, &trial.log)?;
+    }
+    let duplicates = trial.duplicates();
+    warn_of_duplicates(&duplicates);
+    // Failing tests are not the recipe's fault, as long as the project builds and some tests pass.
     let works = trial.passes() > 0 && matches!(verdict.outcome, Outcome::Resolved | Outcome::TestsFailed);
-    flags.log.iter().try_for_each(|file| fs_err::write(file, &trial.log))?;
-    warn_of(&duplicates);
     if !works {
-        let text = testlog::plain_text(&trial.log);
-        let last = Vec::from_iter(text.lines().rev().take(20).map(|line| one_line(line, 200)));
-        let last: String = last.iter().rev().map(|line| format!("\n  {line}")).collect();
         notice::say(format!(
-            "the recipe does not work: {}\nIts log, which --log saves, ends:{last}",
-            verdict.reason
+            "the recipe does not work: {}\nIts log, which --log saves, ends:{}",
+            verdict.reason,
+            indented_tail(&trial.log)
         ));
     }
-    let result = json!({
-        "format": 1,
-        "works": works,
-        "reason": (verdict.outcome != Outcome::Resolved).then_some(&verdict.reason),
-        "parser": trial.parser,
-        "tests": verdict.tests,
-        "cases": verdict.cases,
-        "duplicates": duplicates,
-    });
-    print(&if flags.json {
-        format!("{result}\n")
+    if flags.json {
+        let result = json!({
+            "format": 1,
+            "works": works,
+            "reason": if verdict.outcome == Outcome::Resolved { None } else { Some(&verdict.reason) },
+            "parser": trial.parser,
+            "tests": verdict.tests,
+            "cases": verdict.cases,
+            "duplicates": duplicates,
+        });
+        print(&format!("{result}\n"))?;
     } else {
-        listing(&verdict.tests) + &summary(verdict) + "\n"
-    })?;
+        print(&format!("{}{}\n", list_tests(&verdict.tests), summary(verdict)))?;
+    }
     Ok(if works { 0 } else { SOME_NOT_DONE })
 }
 
-fn listing(tests: &BTreeMap<String, TestStatus>) -> String {
-    let line = |(name, status): (&String, _)| {
-        format!(
-            "{:8} {}\n",
-            json!(status).as_str().unwrap_or_default(),
-            one_line(name, 300)
-        )
-    };
-    tests.iter().map(line).collect()
+/// Returns the last lines of `log`, each after a newline and an indent.
+fn indented_tail(log: &[u8]) -> String {
+    let text = testlog::plain_text(log);
+    let reversed = Vec::from_iter(text.lines().rev().take(TAIL_LINES));
+    let lines = reversed.into_iter().rev();
+    lines.map(|line| format!("\n  {}", one_line(line, 200))).collect()
 }
 
-fn warn_of(duplicates: &BTreeMap<String, usize>) {
-    for (name, count) in duplicates.iter().take(20) {
+fn list_tests(tests: &BTreeMap<String, TestStatus>) -> String {
+    let mut text = String::new();
+    for (name, status) in tests {
+        let status = json!(status);
+        text += &format!("{:8} {}\n", status.as_str().unwrap_or_default(), one_line(name, 300));
+    }
+    text
+}
+
+fn warn_of_duplicates(duplicates: &BTreeMap<String, usize>) {
+    for (name, count) in duplicates.iter().take(MAX_DUPLICATES_SHOWN) {
         notice::say(format!(
             "warning: duplicate name: {count} tests are `{}`, and count as one",
             one_line(name, 200)
         ));
     }
-    if duplicates.len() > 20 {
-        notice::say(format!(
-            "warning: {} more names are duplicates; --json lists them",
-            duplicates.len() - 20
-        ));
+    let more = duplicates.len().saturating_sub(MAX_DUPLICATES_SHOWN);
+    if more > 0 {
+        notice::say(format!("warning: {more} more names are duplicates; --json lists them"));
     }
 }
 
 fn read_log(path: &Path) -> Result<Vec<u8>> {
-    let (name, mut log) = (path.display(), Vec::new());
+    let name = path.display();
     let source = if path == Path::new("-") {
         Path::new("/dev/stdin")
     } else {
         path
     };
-    let read = std::fs::File::open(source).and_then(|file| file.take(LARGEST_LOG + 1).read_to_end(&mut log));
-    read.map_err(|error| bad_input!("{name}: {error}; give what a test command printed"))?;
-    match &log[..] {
-        _ if log.len() as u64 > LARGEST_LOG => Err(bad_input!("{name}: is over 256M, the limit; give a part of it")),
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Err(bad_input!("{name}: is UTF-16; save it as UTF-8")),
-        [0xef, 0xbb, 0xbf, rest @ ..] => Ok(rest.to_vec()),
-        _ => Ok(log),
+    let mut log = Vec::new();
+    std::fs::File::open(source)
+        .and_then(|file| decoder(file).take(MAX_LOG_SIZE + 1).read_to_end(&mut log))
+        .map_err(|error| bad_input!("{name}: {error}; give what a test command printed"))?;
+    if log.len() as u64 > MAX_LOG_SIZE {
+        return Err(bad_input!("{name}: is over 256M, the limit; give a part of it"));
     }
+    Ok(log)
 }
 
+/// Returns the parser that `--recipe` or `--parser` names, if either is given.
 fn chosen_parser(arguments: &Parse) -> Result<Option<Parser>> {
     if let Some(path) = &arguments.recipe {
-        let parser = Recipe::load(path)?
-            .settings_for(&Instance::unlisted("", "", "", Dialect::SweBenchC))
-            .parser;
-        return parser
-            .map(Some)
-            .ok_or_else(|| bad_input!("{}: its [defaults] have no `parser`; add one", path.display()));
+        return match default_settings(&Recipe::load(path)?).parser {
+            Some(parser) => Ok(Some(parser)),
+            None => Err(bad_input!(
+                "{}: its [defaults] have no `parser`; add one",
+                path.display()
+            )),
+        };
     }
-    let Some(name) = &arguments.parser else { return Ok(None) };
-    let known = || Vec::from_iter(Parser::all().map(|parser| parser.name())).join(", ");
-    let parser = parser_named(&name.trim().to_ascii_lowercase());
-    parser
-        .map(Some)
-        .ok_or_else(|| bad_input!("there is no parser {name:?}; give one of: {}", known()))
+    let Some(name) = &arguments.parser else {
+        return Ok(None);
+    };
+    let Some(parser) = Parser::named(&name.trim().to_ascii_lowercase()) else {
+        let known = Vec::from_iter(Parser::all().map(|parser| parser.name())).join(", ");
+        return Err(bad_input!("there is no parser {name:?}; give one of: {known}"));
+    };
+    Ok(Some(parser))
 }
 
 fn parse(arguments: Parse) -> Result<u8> {
-    let (chosen, log) = (chosen_parser(&arguments)?, read_log(&arguments.log)?);
+    let chosen = chosen_parser(&arguments)?;
     if chosen.as_ref().is_some_and(Parser::is_exit_status) {
         return Err(bad_input!("exit-status reads no log; choose another parser"));
     }
+    let log = read_log(&arguments.log)?;
     let output = regrade::between_markers(&log).map_or(&log[..], |tests| &log[tests]);
     let parser = chosen
         .or_else(|| best_parser(output))
         .unwrap_or(Parser::builtin("automake"));
-    let (tests, duplicates) = (parser.parse(output, true, "").tests, parser.duplicates(output));
-    warn_of(&duplicates);
+    let tests = parser.parse(output, true, "").tests;
+    let duplicates = parser.duplicates(output);
+    warn_of_duplicates(&duplicates);
     if tests.is_empty() {
         notice::say("found no test; try another --parser, or patterns of your own in a --recipe");
     }
-    print(&match arguments.json {
-        true => format!(
-            "{}\n",
-            json!({"format": 1, "parser": parser, "tests": tests, "duplicates": duplicates})
-        ),
-        false if tests.is_empty() => String::new(),
-        false => listing(&tests) + &format!("{} tests, read by the parser {}\n", tests.len(), parser_name(&parser)),
-    })?;
+    if arguments.json {
+        let result = json!({"format": 1, "parser": parser, "tests": tests, "duplicates": duplicates});
+        print(&format!("{result}\n"))?;
+    } else if !tests.is_empty() {
+        let total = format!("{} tests, read by the parser {}", tests.len(), parser.name());
+        print(&format!("{}{total}\n", list_tests(&tests)))?;
+    }
     Ok(if tests.is_empty() { SOME_NOT_DONE } else { 0 })
 }

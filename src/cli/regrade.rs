@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::benchmark::{Benchmark, DatasetFlags, GradingFlags};
-use super::report::{Arguments, Context};
+use super::report::{Context, SourceFlags};
 use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::base::text::file_name;
@@ -88,13 +88,13 @@ fn plan_of<'t>(task: &'t Task) -> Result<&'t Plan<'t>> {
 
 pub fn from_journal(
     store: &Store,
-    arguments: &Arguments,
+    flags: &Flags,
+    source: &SourceFlags,
     merged: &Merged,
     mut context: Context,
     mut count: impl FnMut(&Record, Origin) -> Result<()>,
 ) -> Result<Context> {
-    let flags = &arguments.regrading;
-    let (benchmark, dataset) = flags.load(store, arguments.dataset(&context.dataset), context.is_strict)?;
+    let (benchmark, dataset) = flags.load(store, source.dataset(&context.dataset), context.is_strict)?;
     context.dataset = DatasetFlags {
         repos: context.dataset.repos,
         ..dataset
@@ -138,21 +138,19 @@ struct Found {
 
 pub fn from_folders(
     store: &Store,
-    arguments: &Arguments,
+    flags: &Flags,
+    source: &SourceFlags,
     mut count: impl FnMut(&Record, Origin) -> Result<()>,
 ) -> Result<Context> {
-    let (flags, out) = (&arguments.regrading, arguments.run.outs[0].clone());
+    let out = source.run.outs[0].clone();
     let (run_id, directories) = match flags.workdir {
-        Some(_) => (
-            arguments.run.run_ids.first().cloned().unwrap_or("run".into()),
-            Vec::new(),
-        ),
-        None => arguments.run.locate()?,
+        Some(_) => (source.run.run_ids.first().cloned().unwrap_or("run".into()), Vec::new()),
+        None => source.run.locate()?,
     };
     let noted = directories.first().map(|it| run_metadata(it)).unwrap_or_default();
-    let (benchmark, dataset) = flags.load(store, arguments.dataset(&noted), false)?;
+    let (benchmark, dataset) = flags.load(store, source.dataset(&noted), false)?;
     let (tasks, instances) = (benchmark.tasks()?, &benchmark.dataset.instances);
-    let (report_dir, workdir) = (arguments.report_dir.clone(), flags.workdir.clone());
+    let (report_dir, workdir) = (source.report_dir.clone(), flags.workdir.clone());
     let layout = Layout {
         out,
         run_id,

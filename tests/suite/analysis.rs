@@ -18,7 +18,7 @@ pub fn register(suite: &mut Suite) {
         figures_count_instances_and_set_faults_apart,
         runs_are_compared_and_shards_are_not,
         what_is_gone_is_said_and_no_input_is_replaced,
-        a_cost_reaches_the_record,
+        a_cost_reaches_the_result,
     );
     tests!(suite, has_program("python3", "Python is not installed"); users_text_stays_text);
     page::register(suite);
@@ -76,7 +76,9 @@ impl Bench {
     /// Each candidate is a model, an instance's number and a patch. It costs a dollar for each letter of the patch's name.
     fn eval(&self, candidates: &[(&str, usize, &str)], flags: &str) -> Ran {
         let line = |(model, number, patch): &(&str, usize, &str)| {
-            let (id, cost, patch) = (format!("calc-{number}"), patch.len(), &self.patches[patch]);
+            let id = format!("calc-{number}");
+            let cost = patch.len();
+            let patch = &self.patches[patch];
             format!(
                 "{}\n",
                 json!({"instance_id": id, "model_name_or_path": model, "model_patch": patch, "cost": cost})
@@ -98,7 +100,7 @@ impl Bench {
     }
 }
 
-/// What `pointer` leads to in each of a list.
+/// Returns what `pointer` leads to in each item of a list.
 fn each(list: &Value, pointer: &str) -> Value {
     list.as_array()
         .unwrap()
@@ -135,7 +137,8 @@ fn figures_count_instances_and_set_faults_apart() {
         )
         .expect(1);
     let analysis = bench.analysis("--by labels", 1);
-    assert_eq!((&analysis["format"], &analysis["notes"]), (&json!(1), &json!([])));
+    assert_eq!(analysis["format"], 1);
+    assert_eq!(analysis["notes"], json!([]));
     let many = &analysis["entries"][0];
     let stage = |pointer| each(&many["candidates"], pointer);
     assert_eq!(
@@ -151,10 +154,8 @@ fn figures_count_instances_and_set_faults_apart() {
     assert_eq!(stage("/compiled"), json!([true, true, false, true, false, false, null]));
 
     // A quarter of one instance and none of another, and not one in six or seven.
-    assert_eq!(
-        (&many["resolved"]["value"], &many["resolved"]["instances"]),
-        (&json!(0.125), &json!(2))
-    );
+    assert_eq!(many["resolved"]["value"], 0.125);
+    assert_eq!(many["resolved"]["instances"], 2);
     assert_eq!(
         many["official"],
         json!({"resolved": 0, "instances": 5, "not_submitted": 2})
@@ -163,14 +164,11 @@ fn figures_count_instances_and_set_faults_apart() {
         ["localised_file", "localised_function", "applied", "compiled"].map(|key| &many["funnel"][key]["value"]);
     assert_eq!(funnel, [0.625, 0.5, 0.5, 0.375]);
     let pass_at = |key| ["1", "2", "4"].map(|k| many["pass_at"][k][key].as_f64().unwrap());
-    assert_eq!(
-        (pass_at("value"), pass_at("instances")),
-        ([0.125, 0.25, 1.0], [2.0, 2.0, 1.0])
-    );
-    assert_eq!(
-        (&many["faults"], &many["cost"]["total"], &many["cost"]["per_resolved"]),
-        (&json!(1), &json!(41.0), &json!(36.0))
-    );
+    assert_eq!(pass_at("value"), [0.125, 0.25, 1.0]);
+    assert_eq!(pass_at("instances"), [2.0, 2.0, 1.0]);
+    assert_eq!(many["faults"], 1);
+    assert_eq!(many["cost"]["total"], 41.0);
+    assert_eq!(many["cost"]["per_resolved"], 36.0);
 
     assert_eq!(
         each(breakdown(&analysis, "difficulty"), "/name"),
@@ -194,10 +192,9 @@ fn figures_count_instances_and_set_faults_apart() {
     );
     assert!(breakdown(&analysis, "issue_type").is_null());
     let pair = &analysis["comparisons"][0];
-    assert_eq!(
-        (&pair["second"], &pair["difference"]["value"], &pair["p"]),
-        (&json!("one"), &json!(0.875), &json!(0.5))
-    );
+    assert_eq!(pair["second"], "one");
+    assert_eq!(pair["difference"]["value"], 0.875);
+    assert_eq!(pair["p"], 0.5);
 
     let ran = bench
         .run("report -k 3,9 --figures figures.csv")
@@ -250,10 +247,9 @@ fn runs_are_compared_and_shards_are_not() {
         assert_eq!(each(&analysis["entries"], "/name"), names);
         assert_eq!(each(&analysis["entries"], "/resolved/hits"), json!([0, 4]));
         let pair = &analysis["comparisons"][0];
-        assert_eq!(
-            (&pair["test"], &pair["second_better"], &pair["p"]),
-            (&json!("mcnemar_exact"), &json!(4), &json!(0.125))
-        );
+        assert_eq!(pair["test"], "mcnemar_exact");
+        assert_eq!(pair["second_better"], 4);
+        assert_eq!(pair["p"], 0.125);
     }
     assert!(!bench.place().path("a1/m.run.json").exists());
     assert_eq!(bench.run("report a1 a2 b --json").expect(0).records().len(), 8);
@@ -291,13 +287,8 @@ fn what_is_gone_is_said_and_no_input_is_replaced() {
     let shows = |flags: &str, function: Value, note: &str| {
         let analysis = bench.analysis(flags, 0);
         let entry = &analysis["entries"][0];
-        assert_eq!(
-            (
-                &entry["resolved"]["value"],
-                &entry["funnel"]["localised_function"]["value"]
-            ),
-            (&json!(0.5), &function)
-        );
+        assert_eq!(entry["resolved"]["value"], 0.5);
+        assert_eq!(entry["funnel"]["localised_function"]["value"], function);
         let notes = analysis["notes"].to_string();
         assert!(notes.contains(note), "{notes}");
     };
@@ -349,13 +340,11 @@ fn what_is_gone_is_said_and_no_input_is_replaced() {
     place.host("rm -r files/logs/*/run/writers files/logs/*/run/journal");
     let analysis = bench.analysis("files --regrade -d moved.jsonl --recipe recipe.toml --repos clones", 0);
     let candidate = &analysis["entries"][0]["candidates"][0];
-    assert_eq!(
-        (&candidate["localised"]["file"], &candidate["compiled"]),
-        (&json!(true), &json!(false))
-    );
+    assert_eq!(candidate["localised"]["file"], true);
+    assert_eq!(candidate["compiled"], false);
 }
 
-fn a_cost_reaches_the_record() {
+fn a_cost_reaches_the_result() {
     let bench = Bench::new();
     let place = bench.place();
     let prediction = |cost: Value| json!({"model_name_or_path": "m", "model_patch": "", "cost": cost});
@@ -395,7 +384,8 @@ fn a_cost_reaches_the_record() {
 
 fn users_text_stays_text() {
     let bench = Bench::new();
-    let (model, shown) = ("=1+1|<b>\"&\x1b[2J\u{ffff}\n]]>", r#"=1+1|<b>"&\u{1b}[2J"#);
+    let model = "=1+1|<b>\"&\x1b[2J\u{ffff}\n]]>";
+    let shown = r#"=1+1|<b>"&\u{1b}[2J"#;
     bench
         .eval(&[(model, 0, "hostile"), (model, 0, "right"), (model, 4, "right")], "")
         .expect(1);

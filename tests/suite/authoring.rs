@@ -103,14 +103,16 @@ fn init_moves_on_to_a_compiler_that_builds() {
     }
 }
 
-/// Every block of it that is marked `sh`.
+/// Runs every `sh` block of the tutorial, and looks for every line of its `text` blocks in the output.
 fn the_tutorial_runs_as_written() {
-    let (place, tutorial) = (Place::new(), include_str!("../../docs/tutorial.md"));
+    let place = Place::new();
+    let tutorial = include_str!("../../docs/tutorial.md");
     let blocks = tutorial
         .split("```sh\n")
         .skip(1)
         .map(|block| block.split("```").next().unwrap());
-    let (store, scratch) = (place.store.display(), place.scratch.display());
+    let store = place.store.display();
+    let scratch = place.scratch.display();
     let script = format!(
         "export PROOFBOX_STORE='{store}' PROOFBOX_SCRATCH='{scratch}'; checkout='{CHECKOUT}'\nproofbox() {{ '{}' \"$@\"; }}\n{}",
         BINARY.display(),
@@ -121,7 +123,9 @@ fn the_tutorial_runs_as_written() {
         .split("```text\n")
         .skip(1)
         .flat_map(|block| block.split("```").next().unwrap().lines());
-    shown.for_each(|line| assert!(printed.contains(line), "{line:?} is not in:\n{printed}"));
+    for line in shown {
+        assert!(printed.contains(line), "{line:?} is not in:\n{printed}");
+    }
     assert!(printed.ends_with("2 of 2 resolved\n"), "{printed}");
 }
 
@@ -135,6 +139,17 @@ fn parse_warns_of_duplicates() {
     assert_eq!(
         ran.stdout,
         "passed   \\u{1b}]0;b\nfailed   a\n2 tests, read by the parser tap\n"
+    );
+    // PowerShell saves a command's output like this.
+    let utf16 = place
+        .read("log")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect::<Vec<u8>>();
+    place.write("utf16-log", utf16);
+    assert_eq!(
+        place.run(&["recipe", "parse", "utf16-log"]).expect(0).stdout,
+        ran.stdout
     );
     place
         .run(&["recipe", "parse", "log", "--parser", "Meson"])

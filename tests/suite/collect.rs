@@ -83,11 +83,9 @@ fn merges_and_squashes_are_collected_and_the_rest_is_counted() {
         "statement_source": "commit_message", "hints_text": "", "problem_statement_tokens": 12,
         "lines_edited": 6, "files_edited": 2, "files_added": 1, "files_removed": 0,
     });
-    expected
-        .as_object()
-        .unwrap()
-        .iter()
-        .for_each(|(key, value)| assert_eq!(found[2][key], *value, "{key}"));
+    for (key, value) in expected.as_object().unwrap() {
+        assert_eq!(found[2][key], *value, "{key}");
+    }
 
     place
         .run(&["eval", "rows.jsonl", "--gold", "--repos", "repos"])
@@ -128,11 +126,12 @@ fn both_patches_rebuild_a_commit_whatever_its_files() {
     ));
     collect(&place, &["-v"]).expect(0).saying("3: changes a submodule");
     let found = rows(&place, "rows.jsonl");
-    assert_eq!((found.len(), &found[0]["lines_edited"]), (2, &json!(53)));
+    assert_eq!(found.len(), 2);
+    assert_eq!(found[0]["lines_edited"], 53);
     for (row, result) in found.iter().zip(["HEAD~1", "HEAD~2"]) {
-        ["patch", "test_patch"]
-            .iter()
-            .for_each(|key| place.write(key, row[key].as_str().unwrap()));
+        for key in ["patch", "test_patch"] {
+            place.write(key, row[key].as_str().unwrap());
+        }
         let trees = place.host(&format!(
             "cd repos/acme/calc; export GIT_INDEX_FILE=$PWD/../index; git read-tree {}
             git apply --cached ../../../test_patch; git apply --cached ../../../patch; git write-tree; git rev-parse {result}^{{tree}}",

@@ -17,10 +17,13 @@ pub fn register(suite: &mut Suite) {
         pull_requests_become_rows_with_their_issues,
         rate_limits_are_waited_out,
         a_broken_run_resumes_without_asking_again,
+        a_relative_link_leads_to_the_next_page,
+        a_link_to_another_server_or_an_old_page_is_not_followed,
+        a_mistyped_api_address_is_refused,
     );
 }
 
-/// Its pages hold two items.
+/// A clone, and a stand-in for GitHub whose pages hold two items each.
 struct Forge {
     place: Place,
     server: Server,
@@ -44,7 +47,7 @@ fn api(place: &Place) -> HashMap<String, Value> {
     let commits = |messages: &[&str]| -> Value {
         messages
             .iter()
-            .map(|it| json!({"commit": {"message": it, "author": {"date": day(10)}}}))
+            .map(|message| json!({"commit": {"message": message, "author": {"date": day(10)}}}))
             .collect()
     };
     let comment =
@@ -86,7 +89,14 @@ fn api(place: &Place) -> HashMap<String, Value> {
         .collect()
 }
 
-fn answer(api: &HashMap<String, Value>, request: &Request) -> Reply {
+/// Writes the address of a page for a `Link` header, given the request and the page's number.
+type Linker = Box<dyn Fn(&Request, usize) -> String + Send>;
+
+fn absolute_link(request: &Request, page: usize) -> String {
+    format!("http://{}{}?page={page}", request.header("host").unwrap(), request.path)
+}
+
+fn answer(api: &HashMap<String, Value>, request: &Request, link: &Linker) -> Reply {
     let page = request
         .query
         .split('&')
@@ -99,26 +109,23 @@ fn answer(api: &HashMap<String, Value>, request: &Request) -> Reply {
         None => Reply::new(404, r#"{"message": "Not Found"}"#),
         Some(Value::Array(all)) => {
             let reply = Reply::new(200, json!(all.chunks(2).nth(page - 1)).to_string());
-            let link = |page, kind| {
-                format!(
-                    "<http://{}{}?page={page}>; rel=\"{kind}\"",
-                    request.header("host").unwrap(),
-                    request.path
-                )
-            };
-            let next = (all.len() > 2 * page).then(|| link(page + 1, "next"));
-            reply.with(
-                "Link",
-                &Vec::from_iter([link(1, "first")].into_iter().chain(next)).join(", "),
-            )
+            let mut links = format!(r#"<{}>; rel="first""#, link(request, 1));
+            if all.len() > 2 * page {
+                links += &format!(r#", <{}>; rel="next""#, link(request, page + 1));
+            }
+            reply.with("Link", &links)
         }
         Some(object) => Reply::new(200, object.to_string()),
     }
 }
 
 impl Forge {
-    /// `meddle` may change the answer to each request, counted from 1.
-    fn start(mut meddle: impl FnMut(usize, Reply) -> Reply + Send + 'static) -> Self {
+    /// Starts the server. `alter` gets the number of each request, from 1, and may change the answer to it.
+    fn start(alter: impl FnMut(usize, Reply) -> Reply + Send + 'static) -> Self {
+        Self::with_links(Box::new(absolute_link), alter)
+    }
+
+    fn with_links(link: Linker, mut alter: impl FnMut(usize, Reply) -> Reply + Send + 'static) -> Self {
         let place = Place::new();
         place.host(&format!(
             "{HISTORY}change 'Squashed (#11)' calc.c tests/a.sh
@@ -126,21 +133,26 @@ impl Forge {
             git merge -q --no-ff topic -m 'Merge pull request #12 from x/topic'
             change 'First half' tests/a.sh; change 'Second half' calc.c; change Unlinked calc.c tests/a.sh"
         ));
-        let (api, mut count) = (api(&place), 0);
+        let api = api(&place);
+        let mut count = 0;
         let server = Server::answering(move |request| {
             count += 1;
-            meddle(count, answer(&api, request))
+            alter(count, answer(&api, request, &link))
         });
         Self { place, server }
     }
 
     fn collect(&self, token: &str) -> Ran {
+        self.collect_from(&self.server.url, token)
+    }
+
+    fn collect_from(&self, api_url: &str, token: &str) -> Ran {
         let mut command =
             self.place
                 .command(&["collect", "acme/calc", "--repos", "repos", "-o", "rows.jsonl", "--json"]);
         Ran::of(
             command
-                .env("GITHUB_API_URL", &self.server.url)
+                .env("GITHUB_API_URL", api_url)
                 .env("GITHUB_TOKEN", token)
                 .env("NO_PROXY", "127.0.0.1"),
         )
@@ -172,26 +184,27 @@ fn pull_requests_become_rows_with_their_issues() {
         "problem_statement": "Sums are wrong\n2 + 3\nNo body\n\n", "hints_text": "early\nalso early\n",
         "issue_numbers": ["1", "2"], "statement_source": "issue", "created_at": day(12),
     });
-    expected
-        .as_object()
-        .unwrap()
-        .iter()
-        .for_each(|(key, value)| assert_eq!(found[2][key], *value, "{key}"));
+    for (key, value) in expected.as_object().unwrap() {
+        assert_eq!(found[2][key], *value, "{key}");
+    }
     assert!(
         forge
             .server
             .take_whole_requests()
             .iter()
-            .all(|it| it.header("x-github-api-version").is_some())
+            .all(|request| request.header("x-github-api-version").is_some())
     );
 }
 
 fn rate_limits_are_waited_out() {
-    let (early, mut not_before) = (Arc::new(Mutex::new(Vec::new())), UNIX_EPOCH);
+    let early = Arc::new(Mutex::new(Vec::new()));
+    let mut not_before = UNIX_EPOCH;
     let too_early = early.clone();
     let forge = Forge::start(move |count, reply| {
         let now = SystemTime::now();
-        too_early.lock().unwrap().extend((now < not_before).then_some(count));
+        if now < not_before {
+            too_early.lock().unwrap().push(count);
+        }
         let reset = now.duration_since(UNIX_EPOCH).unwrap().as_secs() + 1;
         let spent = |reply: Reply| {
             reply
@@ -223,10 +236,8 @@ fn rate_limits_are_waited_out() {
             .count(),
         3
     );
-    assert_eq!(
-        (rows(&forge.place, "rows.jsonl").len(), early.lock().unwrap().len()),
-        (3, 0)
-    );
+    assert_eq!(rows(&forge.place, "rows.jsonl").len(), 3);
+    assert_eq!(*early.lock().unwrap(), [0; 0], "these requests came too early");
 }
 
 fn a_broken_run_resumes_without_asking_again() {
@@ -248,7 +259,7 @@ fn a_broken_run_resumes_without_asking_again() {
                 .server
                 .take_whole_requests()
                 .into_iter()
-                .map(|it| (it.path, it.query)),
+                .map(|request| (request.path, request.query)),
         )
     };
     // What was not found is asked for again.
@@ -259,4 +270,58 @@ fn a_broken_run_resumes_without_asking_again() {
     assert!(!forge.place.path("rows.jsonl.progress").exists());
     forge.collect("secret").expect(0);
     assert_eq!(forge.place.read("rows.jsonl"), resumed);
+}
+
+fn a_relative_link_leads_to_the_next_page() {
+    let links: [Linker; 3] = [
+        Box::new(|_, page| format!("?page={page}")),
+        Box::new(|request, page| format!("{}?page={page}#top", request.path)),
+        // `/repos/acme/calc/pulls` links to `../calc/pulls`.
+        Box::new(|request, page| {
+            let segments = Vec::from_iter(request.path.split('/'));
+            format!("../{}?page={page}", segments[segments.len() - 2..].join("/"))
+        }),
+    ];
+    for link in links {
+        let forge = Forge::with_links(link, |_, reply| reply);
+        // The server answers 401 to any request without the token.
+        forge.collect("secret").expect(0);
+        let found = rows(&forge.place, "rows.jsonl");
+        assert_eq!(
+            column(&found, "instance_id"),
+            ["acme__calc-13", "acme__calc-12", "acme__calc-11"]
+        );
+        assert_eq!(found[2]["hints_text"], "early\nalso early\n");
+    }
+}
+
+fn a_link_to_another_server_or_an_old_page_is_not_followed() {
+    let other = Server::answering(|_| Reply::new(200, "[]"));
+    let other_host = other.url.strip_prefix("http://").unwrap();
+    for (template, words) in [
+        ("http://OTHER/pulls?page=2", "on another server"),
+        ("//OTHER/pulls?page=2", "on another server"),
+        // What precedes the `@` is a login, however much it looks like the API's own address.
+        ("http://OWN@OTHER/pulls?page=2", "on another server"),
+        (r"http://OTHER\@OWN/pulls?page=2", "on another server"),
+        ("#again", "was read already"),
+        ("../calc/pulls?page=1", "was read already"),
+    ] {
+        let template = template.replace("OTHER", other_host);
+        let link = move |request: &Request, _| template.replace("OWN", request.header("host").unwrap());
+        let forge = Forge::with_links(Box::new(link), |_, reply| reply);
+        forge.collect("secret").expect(1).saying(words);
+        assert!(!forge.place.path("rows.jsonl").exists());
+    }
+    assert_eq!(other.take_requests(), [""; 0]);
+}
+
+fn a_mistyped_api_address_is_refused() {
+    let forge = Forge::start(|_, reply| reply);
+    let without_scheme = forge.server.url.strip_prefix("http://").unwrap();
+    forge
+        .collect_from(without_scheme, "secret")
+        .expect(2)
+        .saying("GITHUB_API_URL is not an http or https address");
+    assert_eq!(forge.server.take_requests(), [""; 0]);
 }

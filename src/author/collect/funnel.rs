@@ -1,4 +1,4 @@
-//! How many changes fell at each of `collect`'s filters.
+//! How many changes each of `collect`'s filters dropped.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,10 @@ use serde::Serialize;
 
 use crate::base::notice;
 
-/// In the order in which they are applied.
+/// A value that has passed the filters so far, or the filter that dropped it.
+pub type Filtered<T> = Result<T, Filter>;
+
+/// The reasons to drop a change, in the order in which they are checked.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Filter {
@@ -25,7 +28,7 @@ pub enum Filter {
 }
 
 impl Filter {
-    pub fn why(self) -> &'static str {
+    pub fn reason(self) -> &'static str {
         match self {
             Self::NotMerged => "not merged",
             Self::NotInHistory => "not on the clone's branch; fetch it, or try --all-refs",
@@ -43,19 +46,26 @@ impl Filter {
     }
 }
 
-#[derive(Default, Serialize)]
 pub struct Funnel {
     pub dropped: BTreeMap<Filter, usize>,
     pub collected: usize,
-    #[serde(skip)]
-    pub is_verbose: bool,
+    is_verbose: bool,
 }
 
 impl Funnel {
-    pub fn drop(&mut self, name: &str, filter: Filter) {
+    pub fn new(is_verbose: bool) -> Self {
+        Self {
+            dropped: BTreeMap::new(),
+            collected: 0,
+            is_verbose,
+        }
+    }
+
+    /// Counts the change called `name` as dropped by `filter`.
+    pub fn reject(&mut self, name: &str, filter: Filter) {
         *self.dropped.entry(filter).or_default() += 1;
         if self.is_verbose {
-            notice::say(format!("{name}: {}", filter.why()));
+            notice::say(format!("{name}: {}", filter.reason()));
         }
     }
 

@@ -1,205 +1,236 @@
-//! GitHub's REST API: paging, rate limits, and a file of the answers so far, from which a run resumes.
+//! A client for GitHub's REST API that follows its pages and waits out its rate limits.
 
-use std::collections::HashMap;
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use url::Url;
 
-use crate::base::download::{self, Answer, Downloader, is_same_origin, without_login};
+use super::saved_pages::{SavedPage, SavedPages};
+use crate::base::download::{self, Answer, Downloader, without_login};
 use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::base::text::one_line;
 use crate::base::units::show_duration;
 
-const FORMAT: u32 = 1;
 const DEFAULT_API: &str = "https://api.github.com";
 const HEADERS: &[(&str, &str)] = &[
     ("Accept", "application/vnd.github+json"),
     ("X-GitHub-Api-Version", "2022-11-28"),
 ];
-const LARGEST_PAGE: u64 = 64 << 20;
-/// In a row. GitHub may ban a client that keeps asking.
-const MOST_REFUSALS: u32 = 5;
-/// The primary limit is counted by the hour.
-const LONGEST_WAIT: u64 = 3700;
+const MAX_PAGE_SIZE: u64 = 64 << 20;
+/// GitHub may ban a client that keeps asking after it was refused.
+const MAX_REFUSALS_IN_A_ROW: u32 = 5;
+/// The primary rate limit is reset every hour.
+const MAX_WAIT_SECONDS: u64 = 3700;
 
 pub struct GitHub {
     downloader: Downloader,
-    /// The repository's address in the API.
-    root: String,
+    /// The root of the API. The token is sent only to its scheme, host and port.
+    api: Url,
+    repo: String,
     has_token: bool,
-    /// When the last answer said that no request is left, how long that lasts.
+    /// How long to wait before the next request, if the last answer said that a rate limit is reached.
     pause: Option<Duration>,
-    known: HashMap<String, Page>,
-    progress: PathBuf,
+    saved: SavedPages,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Page {
-    format: u32,
-    url: String,
-    next: Option<String>,
-    /// Only the fields that are read. Null for what is gone or hidden.
-    body: Value,
+pub struct Page<T> {
+    pub body: T,
+    pub next: Option<Url>,
 }
 
 impl GitHub {
+    /// Creates a client for `repo` that saves its answers in the file `progress`, and reuses those that are there.
     pub fn open(repo: &str, progress: &Path) -> Result<Self> {
-        let variable = |name| {
-            std::env::var(name)
-                .ok()
-                .map(|it| it.trim().to_owned())
-                .filter(|it| !it.is_empty())
-        };
-        let api = variable("GITHUB_API_URL").unwrap_or_else(|| DEFAULT_API.into());
+        let api = api_root()?;
         let token = variable("GITHUB_TOKEN").or_else(|| variable("GH_TOKEN"));
-        let saved = std::fs::read(progress).unwrap_or_default();
-        let pages = saved
-            .split(|&byte| byte == b'\n')
-            .filter_map(|line| serde_json::from_slice::<Page>(line).ok());
-        let known: HashMap<_, _> = pages
-            .filter(|it| it.format == FORMAT)
-            .map(|it| (it.url.clone(), it))
-            .collect();
-        if !known.is_empty() {
-            notice::say(format!(
-                "resuming: {} answers are in {}",
-                known.len(),
-                progress.display()
-            ));
-        }
         Ok(Self {
             has_token: token.is_some(),
-            downloader: Downloader::new(None).with_token(&api, token).with_headers(HEADERS),
-            root: format!("{}/repos/{repo}", api.trim_end_matches('/')),
+            downloader: Downloader::new(None)
+                .with_token(api.as_str(), token)
+                .with_headers(HEADERS),
+            api,
+            repo: repo.to_owned(),
             pause: None,
-            known,
-            progress: progress.to_owned(),
+            saved: SavedPages::load(progress),
         })
     }
 
-    pub fn url(&self, path: &str) -> String {
-        format!("{}/{path}", self.root)
+    /// Returns the address of `path` below the repository.
+    pub fn url(&self, path: &str, query: Option<&str>) -> Url {
+        let root = self.api.path().trim_end_matches('/');
+        let mut url = self.api.clone();
+        url.set_path(&format!("{root}/repos/{}/{path}", self.repo));
+        url.set_query(query);
+        url
     }
 
-    /// What is at `url`, unless it is gone or hidden, and the address of the next page.
-    pub fn page<T: Serialize + DeserializeOwned>(&mut self, url: &str) -> Result<(Option<T>, Option<String>)> {
-        let key = without_login(url);
-        if !self.known.contains_key(&key) {
-            let answer = self.ask(url)?;
-            let body = (answer.status() == 200)
-                .then(|| serde_json::from_slice::<T>(answer.body()))
-                .transpose();
-            let body = serde_json::to_value(body.with_context(|| format!("{key}: is not what GitHub's API gives"))?)?;
-            let next = answer.header("link").and_then(next_page).map(str::to_owned);
-            let is_onward = |next: &String| is_same_origin(next, &key) && *next != key;
-            ensure!(
-                next.iter().all(|it| is_onward(it) && !self.known.contains_key(it)),
-                "{key}: its next page is amiss"
-            );
-            let page = Page {
-                format: FORMAT,
-                url: key.clone(),
-                next,
-                body,
-            };
-            // What is hidden may be seen with the next run's token.
-            if !page.body.is_null() {
-                // The newline ends a line that a kill has torn.
-                let mut file = fs_err::OpenOptions::new()
-                    .append(true)
-                    .create(true)
-                    .open(&self.progress)?;
-                file.write_all(format!("\n{}", serde_json::to_string(&page)?).as_bytes())?;
-            }
-            self.known.insert(key.clone(), page);
+    /// Returns the page at `url`, or `None` if GitHub has no such page or hides it.
+    pub fn page<T: Serialize + DeserializeOwned>(&mut self, url: &Url) -> Result<Option<Page<T>>> {
+        let shown = without_login(url.as_str());
+        let saved = match self.saved.get(&shown) {
+            Some(saved) => saved,
+            None => self.fetch::<T>(url)?,
+        };
+        if saved.body.is_null() {
+            return Ok(None);
         }
-        let page = &self.known[&key];
-        Ok((Deserialize::deserialize(&page.body)?, page.next.clone()))
+        Ok(Some(Page {
+            body: T::deserialize(&saved.body)?,
+            next: saved.next.as_deref().map(Url::parse).transpose()?,
+        }))
     }
 
+    /// Returns the items on all pages of the list at `path`.
     pub fn list<T: Serialize + DeserializeOwned>(&mut self, path: &str) -> Result<Vec<T>> {
-        let (mut all, mut url) = (Vec::new(), Some(self.url(&format!("{path}?per_page=100"))));
-        while let Some(own) = url {
-            let (items, next) = self.page::<Vec<T>>(&own)?;
-            all.extend(items.unwrap_or_default());
-            url = next;
+        let mut items = Vec::new();
+        let mut next = Some(self.url(path, Some("per_page=100")));
+        while let Some(url) = next
+            && let Some(page) = self.page::<Vec<T>>(&url)?
+        {
+            items.extend(page.body);
+            next = page.next;
         }
-        Ok(all)
+        Ok(items)
     }
 
-    fn ask(&mut self, url: &str) -> Result<Answer> {
-        let shown = without_login(url);
-        for refusals in 0..MOST_REFUSALS {
-            if let Some(pause) = self.pause.take() {
-                let cure = if self.has_token {
-                    ""
-                } else {
-                    "; a GITHUB_TOKEN raises it"
-                };
-                notice::say(format!(
-                    "waiting {} for GitHub's rate limit{cure}",
-                    show_duration(pause)
-                ));
-                download::sleep(pause)?;
-            }
-            let answer = self.downloader.ask(url, LARGEST_PAGE)?;
-            self.pause = wait(&answer, refusals);
-            match answer.status() {
+    /// Requests `url`, and saves those fields of the answer that `T` has.
+    fn fetch<T: Serialize + DeserializeOwned>(&mut self, url: &Url) -> Result<&SavedPage> {
+        let shown = without_login(url.as_str());
+        let answer = self.request(url)?;
+        if answer.status() != 200 {
+            return self.saved.add(&shown, Value::Null, None);
+        }
+        let body: T = serde_json::from_slice(answer.body())
+            .with_context(|| format!("{shown}: is not what GitHub's API gives"))?;
+        let next = match answer.header("link").and_then(next_link) {
+            Some(link) => Some(self.resolve_next_page(url, link).context(shown.clone())?),
+            None => None,
+        };
+        self.saved.add(&shown, serde_json::to_value(body)?, next)
+    }
+
+    /// Resolves `link` against the address of the current page, and checks that it leads to a new page of the API.
+    fn resolve_next_page(&self, current: &Url, link: &str) -> Result<String> {
+        let mut next = current.join(link).context("its next page has no valid address")?;
+        next.set_fragment(None);
+        let shown = without_login(next.as_str());
+        ensure!(
+            next.origin() == self.api.origin(),
+            "its next page is on another server, {}; check GITHUB_API_URL",
+            one_line(&shown, 200)
+        );
+        ensure!(
+            shown != without_login(current.as_str()) && self.saved.get(&shown).is_none(),
+            "its next page is one that was read already, so the list would never end"
+        );
+        Ok(shown)
+    }
+
+    /// Requests `url`, waiting out rate limits. The answer has the status 200, 404 or 410.
+    fn request(&mut self, url: &Url) -> Result<Answer> {
+        let shown = without_login(url.as_str());
+        for refusals in 0..MAX_REFUSALS_IN_A_ROW {
+            self.wait_for_rate_limit()?;
+            let answer = self.downloader.ask(url.as_str(), MAX_PAGE_SIZE)?;
+            let status = answer.status();
+            tracing::debug!("{shown}: HTTP {status}");
+            self.pause = seconds_to_wait(&answer, refusals).map(|wait| Duration::from_secs(wait.min(MAX_WAIT_SECONDS)));
+            match status {
                 200 | 404 | 410 => return Ok(answer),
-                403 | 429 if self.pause.is_some() => {}
-                status @ (401 | 403) => {
-                    return Err(bad_input!(
-                        "{shown}: HTTP {status}: {}; check GITHUB_TOKEN",
-                        message(&answer)
-                    ));
+                403 | 429 if self.pause.is_some() => continue,
+                401 | 403 => {
+                    let message = error_message(&answer);
+                    return Err(bad_input!("{shown}: HTTP {status}: {message}; check GITHUB_TOKEN"));
                 }
-                status => bail!("{shown}: HTTP {status}: {}", message(&answer)),
+                _ => bail!("{shown}: HTTP {status}: {}", error_message(&answer)),
             }
         }
         bail!("{shown}: still over GitHub's rate limit; run the same command later, and it resumes")
     }
+
+    fn wait_for_rate_limit(&mut self) -> Result<()> {
+        if let Some(pause) = self.pause.take() {
+            let hint = if self.has_token {
+                ""
+            } else {
+                "; a GITHUB_TOKEN raises it"
+            };
+            notice::say(format!(
+                "waiting {} for GitHub's rate limit{hint}",
+                show_duration(pause)
+            ));
+            download::sleep(pause)?;
+        }
+        Ok(())
+    }
 }
 
-fn message(answer: &Answer) -> String {
+/// Returns the value of an environment variable, unless it is unset or blank.
+fn variable(name: &str) -> Option<String> {
+    let value = std::env::var(name).ok()?;
+    Some(value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+fn api_root() -> Result<Url> {
+    let address = variable("GITHUB_API_URL").unwrap_or_else(|| DEFAULT_API.into());
+    match Url::parse(&address) {
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
+        // The value is not quoted, since it may hold a password.
+        _ => Err(bad_input!(
+            "GITHUB_API_URL is not an http or https address; write it like {DEFAULT_API}"
+        )),
+    }
+}
+
+fn error_message(answer: &Answer) -> String {
     let body: Value = serde_json::from_slice(answer.body()).unwrap_or_default();
     one_line(body["message"].as_str().unwrap_or_default(), 200)
 }
 
-/// How long GitHub's rules say to ask nothing after this answer.
-fn wait(answer: &Answer, earlier_refusals: u32) -> Option<Duration> {
-    let number = |name| answer.header(name)?.parse::<u64>().ok();
-    let until_reset = || {
-        // By the server's clock, since ours may be off.
-        let now = answer
-            .header("date")
-            .and_then(|date| httpdate::parse_http_date(date).ok());
-        let now = now
-            .unwrap_or_else(SystemTime::now)
-            .duration_since(SystemTime::UNIX_EPOCH)
-            .ok()?
-            .as_secs();
-        Some(number("x-ratelimit-reset")?.saturating_sub(now).saturating_add(1))
-    };
-    let is_secondary = || match answer.status() {
-        403 => message(answer).to_lowercase().contains("rate limit"),
+/// Returns how long GitHub's documentation says to send no request after this answer.
+fn seconds_to_wait(answer: &Answer, earlier_refusals: u32) -> Option<u64> {
+    let number = |header| answer.header(header)?.parse::<u64>().ok();
+    if answer.status() != 200
+        && let Some(seconds) = number("retry-after")
+    {
+        return Some(seconds);
+    }
+    if number("x-ratelimit-remaining") == Some(0)
+        && let Some(reset) = number("x-ratelimit-reset")
+    {
+        return Some(reset.saturating_sub(server_time(answer)).saturating_add(1));
+    }
+    let is_secondary_limit = match answer.status() {
+        403 => error_message(answer).to_lowercase().contains("rate limit"),
         status => status == 429,
     };
-    let seconds = (number("retry-after").filter(|_| answer.status() != 200))
-        .or_else(|| until_reset().filter(|_| number("x-ratelimit-remaining") == Some(0)))
-        .or_else(|| is_secondary().then_some(60 << earlier_refusals))?;
-    Some(Duration::from_secs(seconds.min(LONGEST_WAIT)))
+    if is_secondary_limit {
+        Some(60 << earlier_refusals)
+    } else {
+        None
+    }
 }
 
-/// From `<https://…&page=2>; rel="next", <https://…&page=9>; rel="last"`.
-fn next_page(links: &str) -> Option<&str> {
-    let mut links = links.split('<').filter_map(|link| link.split_once('>'));
-    links
-        .find(|(_, parameters)| parameters.contains("rel=\"next\""))
-        .map(|(url, _)| url)
+/// Returns the time of `answer` in seconds since 1970. The server's clock is preferred, since this host's may be off.
+fn server_time(answer: &Answer) -> u64 {
+    let date = answer
+        .header("date")
+        .and_then(|date| httpdate::parse_http_date(date).ok());
+    let since_1970 = date
+        .unwrap_or_else(SystemTime::now)
+        .duration_since(SystemTime::UNIX_EPOCH);
+    since_1970.unwrap_or_default().as_secs()
+}
+
+/// Returns the next page's address, which may be relative, from a header such as
+/// `<https://…&page=2>; rel="next", <https://…&page=9>; rel="last"`.
+fn next_link(header: &str) -> Option<&str> {
+    let mut links = header.split('<').filter_map(|link| link.split_once('>'));
+    let (address, _) = links.find(|(_, parameters)| parameters.contains("rel=\"next\""))?;
+    Some(address)
 }

@@ -1,24 +1,27 @@
-//! Rows from a repository's merged changes, by GitHub's word or by its history alone.
+//! Making rows from a repository's merged changes, which are found through GitHub's API or in the history alone.
 
 mod change;
+mod differ;
 mod funnel;
 mod github;
 mod landed;
 mod pulls;
+mod saved_pages;
 mod statement;
 
 use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::Result;
-use change::{Change, Differ};
-use funnel::Filter;
+use change::Change;
+use differ::{CommitPair, Differ};
 pub use funnel::Funnel;
+use funnel::{Filter, Filtered};
 use github::GitHub;
 use landed::Landed;
 use pulls::{Pull, Pulls};
 use serde_json::json;
-use statement::{Closings, Statement};
+use statement::{ClosingKeywords, Statement};
 
 use crate::base::error::bad_input;
 use crate::base::notice;
@@ -27,9 +30,13 @@ use crate::recipe::TestPaths;
 use crate::source::{Git, History};
 use crate::store::Store;
 
-/// Their patches are in memory together.
-const CHANGES_AT_ONCE: usize = 200;
-const LARGEST_STATEMENT: usize = 256 << 10;
+/// The patches of this many changes are in memory at once.
+const BATCH_SIZE: usize = 200;
+const MAX_STATEMENT_SIZE: usize = 256 << 10;
+const EVERY_REF: [&str; 3] = ["--exclude=refs/stash", "--exclude=refs/notes/*", "--all"];
+/// With the open pull requests included and the newest first, a change on GitHub while the pages are being read can
+/// repeat a pull request, but never hide one.
+const ALL_PULLS_QUERY: &str = "state=all&sort=created&direction=desc&per_page=100";
 
 pub struct Request<'a> {
     pub repo: &'a str,
@@ -39,68 +46,51 @@ pub struct Request<'a> {
     pub all_commits: bool,
     pub limit: usize,
     pub is_verbose: bool,
-    /// Where GitHub's answers are kept until the end. Without it, only the history is read.
+    /// The file in which GitHub's answers are saved for resuming. Without one, only the history is read.
     pub progress: Option<&'a Path>,
 }
 
 struct Collector<'a> {
     request: &'a Request<'a>,
     history: &'a History,
+    keywords: &'a ClosingKeywords,
     differ: Differ<'a>,
     funnel: Funnel,
     out: &'a mut RowWriter,
 }
 
-/// Writes the rows to `out`, newest first.
+/// Writes the rows to `out`, newest first, and returns how many changes each filter dropped.
 pub fn collect(store: &Store, request: &Request, out: &mut RowWriter) -> Result<Funnel> {
-    let Request { repo, git, .. } = *request;
-    let tips = tips(request)?;
-    let history = History::read(git, if request.all_refs { &EVERY_REF } else { &["HEAD"] })?;
-    let (folder, closings) = (store.temporary_directory()?, Closings::of(repo));
-    let funnel = Funnel {
-        is_verbose: request.is_verbose,
-        ..Funnel::default()
-    };
-    let differ = Differ::new(git, request.test_paths, folder.path())?;
+    let tips = branch_tips(request)?;
+    let history = History::read(request.git, if request.all_refs { &EVERY_REF } else { &["HEAD"] })?;
+    let folder = store.temporary_directory()?;
     let mut collector = Collector {
         request,
         history: &history,
-        differ,
-        funnel,
+        keywords: &ClosingKeywords::new(request.repo),
+        differ: Differ::new(request.git, request.test_paths, folder.path())?,
+        funnel: Funnel::new(request.is_verbose),
         out,
     };
     match request.progress {
-        Some(progress) => collector.ask_github(Pulls::new(GitHub::open(repo, progress)?, &history, &closings))?,
-        None => {
-            let tips: Vec<usize> = tips.iter().filter_map(|id| history.position(id)).collect();
-            let landed = landed::in_history(&history, &tips, request.all_commits, &mut collector.funnel);
-            for some in landed.chunks(CHANGES_AT_ONCE) {
-                collector.add(some, |at| {
-                    Ok(Ok(Statement::of_commit(&history.commits[some[at].result], &closings)))
-                })?;
-            }
-        }
+        Some(progress) => collector.collect_from_github(GitHub::open(request.repo, progress)?)?,
+        None => collector.collect_from_history(&tips)?,
     }
     Ok(collector.funnel)
 }
 
-const EVERY_REF: [&str; 3] = ["--exclude=refs/stash", "--exclude=refs/notes/*", "--all"];
-
-/// The default branch's first.
-fn tips(
-    Request {
-        git, repo, all_refs, ..
-    }: &Request,
-) -> Result<Vec<String>> {
-    let mut tips = git
-        .lines(&["rev-parse", "--verify", "--quiet", "HEAD^{commit}"])
-        .unwrap_or_default();
-    if *all_refs {
+/// Returns the last commit of each branch to look at, beginning with the default branch.
+fn branch_tips(request: &Request) -> Result<Vec<String>> {
+    let git = request.git;
+    let head = git.lines(&["rev-parse", "--verify", "--quiet", "HEAD^{commit}"]);
+    let mut tips = head.unwrap_or_default();
+    if request.all_refs {
         tips.extend(git.lines(&[&["rev-list", "--no-walk"], &EVERY_REF[..]].concat())?);
     }
     if tips.is_empty() {
         return Err(bad_input!(
-            "the clone of {repo} has no commit at HEAD; check out a branch, or try --all-refs"
+            "the clone of {} has no commit at HEAD; check out a branch, or try --all-refs",
+            request.repo
         ));
     }
     Ok(tips)
@@ -111,61 +101,82 @@ impl Collector<'_> {
         self.funnel.collected >= self.request.limit
     }
 
-    fn ask_github(&mut self, mut pulls: Pulls) -> Result<()> {
-        // In this order and with the open ones, a change on GitHub meanwhile can only repeat a pull request, never hide one.
-        let mut url = Some(
-            pulls
-                .github
-                .url("pulls?state=all&sort=created&direction=desc&per_page=100"),
-        );
-        let (mut seen, mut results, repo) = (HashSet::new(), HashSet::new(), self.request.repo);
-        while let Some(own) = url.filter(|_| !self.is_full()) {
-            let (page, next) = pulls.github.page::<Vec<Pull>>(&own)?;
-            let page = page.ok_or_else(|| {
+    fn collect_from_history(&mut self, tips: &[String]) -> Result<()> {
+        let history = self.history;
+        let keywords = self.keywords;
+        let tips: Vec<usize> = tips.iter().filter_map(|id| history.position(id)).collect();
+        let landed = landed::in_history(history, &tips, self.request.all_commits, &mut self.funnel);
+        for batch in landed.chunks(BATCH_SIZE) {
+            self.add_rows(batch, |index| {
+                let commit = &history.commits[batch[index].head];
+                Ok(Ok(Statement::of_commit(commit, keywords)))
+            })?;
+        }
+        Ok(())
+    }
+
+    fn collect_from_github(&mut self, github: GitHub) -> Result<()> {
+        let mut next_page = Some(github.url("pulls", Some(ALL_PULLS_QUERY)));
+        let mut pulls = Pulls::new(github, self.history, self.keywords);
+        let mut seen_numbers = HashSet::new();
+        let mut seen_heads = HashSet::new();
+        while let Some(url) = next_page
+            && !self.is_full()
+        {
+            let page = pulls.github.page::<Vec<Pull>>(&url)?.ok_or_else(|| {
+                let repo = self.request.repo;
                 bad_input!("GitHub shows no repository {repo}; check the name, set GITHUB_TOKEN, or use --offline")
             })?;
-            let (mut merged, mut landed) = (Vec::new(), Vec::new());
-            for pull in page.into_iter().filter(|pull| seen.insert(pull.number)) {
-                match pulls
-                    .landed(&pull)?
-                    .and_then(|it| results.insert(it.result).then_some(it).ok_or(Filter::Duplicate))
-                {
-                    Ok(found) => {
-                        landed.push(found);
+            let mut merged = Vec::new();
+            let mut landed = Vec::new();
+            for pull in page.body {
+                if !seen_numbers.insert(pull.number) {
+                    continue;
+                }
+                let name = pull.number.to_string();
+                match pulls.find_in_history(&pull)? {
+                    Err(filter) => self.funnel.reject(&name, filter),
+                    Ok(change) if seen_heads.contains(&change.head) => self.funnel.reject(&name, Filter::Duplicate),
+                    Ok(change) => {
+                        seen_heads.insert(change.head);
+                        landed.push(change);
                         merged.push(pull);
                     }
-                    Err(filter) => self.funnel.drop(&pull.number.to_string(), filter),
                 }
             }
-            self.add(&landed, |at| pulls.statement(&merged[at]))?;
+            self.add_rows(&landed, |index| pulls.statement(&merged[index]))?;
             notice::say(format!(
                 "{} rows from {} pull requests",
                 self.funnel.collected,
                 self.funnel.considered()
             ));
-            url = next;
+            next_page = page.next;
         }
         Ok(())
     }
 
-    /// `statement` is asked only about changes whose diffs qualify, since it may cost requests.
-    fn add(
+    /// Writes a row for each of `landed` that passes the filters, until the limit is reached.
+    ///
+    /// `statement_of` takes an index into `landed`. It may cost requests, so it is called only if the diff qualifies.
+    fn add_rows(
         &mut self,
         landed: &[Landed],
-        mut statement: impl FnMut(usize) -> Result<Result<Statement, Filter>>,
+        mut statement_of: impl FnMut(usize) -> Result<Filtered<Statement>>,
     ) -> Result<()> {
-        let id = |commit: usize| self.history.commits[commit].id.as_str();
-        let pairs: Vec<_> = landed
-            .iter()
-            .filter(|_| !self.is_full())
-            .map(|it| (id(it.result), id(it.base)))
-            .collect();
-        for (at, change) in self.differ.changes(&pairs)?.into_iter().enumerate() {
+        if self.is_full() {
+            return Ok(());
+        }
+        let commits = &self.history.commits;
+        let pairs = Vec::from_iter(landed.iter().map(|change| CommitPair {
+            base: &commits[change.base].id,
+            head: &commits[change.head].id,
+        }));
+        for (index, change) in self.differ.changes(&pairs)?.into_iter().enumerate() {
             if self.is_full() {
                 break;
             }
             let row = match change {
-                Ok(change) => statement(at)?.and_then(|statement| self.row(&landed[at], change, statement)),
+                Ok(change) => statement_of(index)?.and_then(|statement| self.row(&landed[index], change, statement)),
                 Err(filter) => Err(filter),
             };
             match row {
@@ -173,18 +184,21 @@ impl Collector<'_> {
                     self.funnel.collected += 1;
                     self.out.add(row)?;
                 }
-                Err(filter) => self.funnel.drop(&landed[at].name(self.history), filter),
+                Err(filter) => self.funnel.reject(&landed[index].name(self.history), filter),
             }
         }
         Ok(())
     }
 
-    fn row(&self, landed: &Landed, change: Change, statement: Statement) -> Result<Columns, Filter> {
-        let (repo, base) = (self.request.repo, &self.history.commits[landed.base].id);
-        if statement.problem_statement.len() > LARGEST_STATEMENT {
+    fn row(&self, landed: &Landed, change: Change, statement: Statement) -> Filtered<Columns> {
+        if statement.problem_statement.len() > MAX_STATEMENT_SIZE {
             return Err(Filter::TooLarge);
         }
-        let identity = json!({
+        let repo = self.request.repo;
+        let base = &self.history.commits[landed.base].id;
+        let tokens = tiktoken_rs::cl100k_base_singleton().encode_ordinary(&statement.problem_statement);
+        // The statement's columns go between these two groups in the row.
+        let leading = json!({
             "instance_id": format!("{}-{}", repo.replace('/', "__"), landed.name(self.history)),
             "repo": repo,
             "pull_number": landed.number,
@@ -193,7 +207,7 @@ impl Collector<'_> {
             "patch": change.fix,
             "test_patch": change.tests,
         });
-        let rest = json!({
+        let trailing = json!({
             "environment_setup_commit": base,
             "FAIL_TO_PASS": [],
             "PASS_TO_PASS": [],
@@ -202,13 +216,11 @@ impl Collector<'_> {
             "files_edited": change.files_edited,
             "files_added": change.files_added,
             "files_removed": change.files_removed,
-            "problem_statement_tokens": tiktoken_rs::cl100k_base_singleton().encode_ordinary(&statement.problem_statement).len(),
+            "problem_statement_tokens": tokens.len(),
             "validated": false,
             "proofbox_format": ROW_FORMAT,
         });
-        Ok([identity, json!(statement), rest]
-            .into_iter()
-            .flat_map(super::columns)
-            .collect())
+        let groups = [leading, json!(statement), trailing];
+        Ok(groups.into_iter().flat_map(super::columns).collect())
     }
 }

@@ -1,5 +1,6 @@
 //! What a row says about its problem, from issues or from a commit's message.
 
+use std::collections::HashSet;
 use std::sync::LazyLock;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -9,7 +10,7 @@ use serde::Serialize;
 use crate::source::Commit;
 
 /// The last second that RFC 3339 can write.
-const END_OF_TIME: u64 = 253_402_300_799;
+const MAX_TIMESTAMP: u64 = 253_402_300_799;
 
 #[derive(Serialize)]
 pub struct Issue {
@@ -25,16 +26,16 @@ pub struct Statement {
     hints_text: String,
     issue_numbers: Vec<String>,
     created_at: String,
-    /// These three are Multi-SWE-bench's.
+    // Multi-SWE-bench's format needs the remaining fields.
     title: String,
     body: String,
     resolved_issues: Vec<Issue>,
 }
 
 impl Statement {
-    /// `None` without any.
-    pub fn of_issues(issues: Vec<Issue>, hints: String, title: &str, body: String, created_at: &str) -> Option<Self> {
-        (!issues.is_empty()).then(|| Self {
+    /// Makes a statement from the issues that a pull request closed. The last three arguments are the pull request's.
+    pub fn of_issues(issues: Vec<Issue>, hints: String, title: &str, body: String, created_at: &str) -> Self {
+        Self {
             problem_statement: issues
                 .iter()
                 .map(|issue| format!("{}\n{}\n", issue.title, issue.body))
@@ -46,21 +47,18 @@ impl Statement {
             title: title.to_owned(),
             body,
             resolved_issues: issues,
-        })
+        }
     }
 
-    pub fn of_commit(commit: &Commit, closings: &Closings) -> Self {
+    pub fn of_commit(commit: &Commit, keywords: &ClosingKeywords) -> Self {
         let (title, body) = commit.message.split_once('\n').unwrap_or((&commit.message, ""));
-        let time = UNIX_EPOCH + Duration::from_secs(commit.time.min(END_OF_TIME));
+        let closed_issues = keywords.closed_issues([&commit.message]);
+        let time = UNIX_EPOCH + Duration::from_secs(commit.time.min(MAX_TIMESTAMP));
         Self {
             problem_statement: format!("{}\n", commit.message),
             statement_source: "commit_message",
             hints_text: String::new(),
-            issue_numbers: closings
-                .in_texts([&commit.message])
-                .iter()
-                .map(u64::to_string)
-                .collect(),
+            issue_numbers: closed_issues.iter().map(u64::to_string).collect(),
             created_at: humantime::format_rfc3339_seconds(time).to_string(),
             title: title.trim().to_owned(),
             body: body.trim().to_owned(),
@@ -69,31 +67,31 @@ impl Statement {
     }
 }
 
-/// Finds GitHub's closing keywords, where they point at an issue of one repository.
-pub struct Closings(Regex);
+/// Finds phrases such as "Fixes #7" that make GitHub close an issue of one repository.
+pub struct ClosingKeywords(Regex);
 
-impl Closings {
-    pub fn of(repo: &str) -> Self {
+impl ClosingKeywords {
+    pub fn new(repo: &str) -> Self {
         let repo = regex::escape(repo);
-        let issue = format!(r"(?:(?:{repo})?#|gh-|https?://[^/\s]+/{repo}/issues/)([0-9]+)\b");
-        Self(
-            Regex::new(&format!(
-                r"(?i-u)\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?)(?::\s*|\s+)(?u){issue}"
-            ))
-            .unwrap(),
-        )
+        let keyword = r"(?i-u)\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?)(?::\s*|\s+)";
+        let issue = format!(r"(?u)(?:(?:{repo})?#|gh-|https?://[^/\s]+/{repo}/issues/)([0-9]+)\b");
+        Self(Regex::new(&format!("{keyword}{issue}")).unwrap())
     }
 
-    /// Each once, in the order of mention. A template's comment is no mention.
-    pub fn in_texts<'t>(&self, texts: impl IntoIterator<Item = &'t String>) -> Vec<u64> {
+    /// Returns the numbers of the issues that `texts` close, each once, in the order in which they are mentioned.
+    pub fn closed_issues<'t>(&self, texts: impl IntoIterator<Item = &'t String>) -> Vec<u64> {
+        // Templates for pull requests often have an example such as "Fixes #123" in a comment.
         static COMMENT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?s)<!--.*?(?:-->|\z)").unwrap());
-        let (mut numbers, mut seen) = (Vec::new(), std::collections::HashSet::new());
-        for text in texts.into_iter().map(|text| COMMENT.replace_all(text, " ")) {
-            let found = self
-                .0
-                .captures_iter(&text)
-                .filter_map(|found| found[1].parse::<u64>().ok());
-            numbers.extend(found.filter(|&number| seen.insert(number)));
+        let mut numbers = Vec::new();
+        let mut seen = HashSet::new();
+        for text in texts {
+            for groups in self.0.captures_iter(&COMMENT.replace_all(text, " ")) {
+                if let Ok(number) = groups[1].parse::<u64>()
+                    && seen.insert(number)
+                {
+                    numbers.push(number);
+                }
+            }
         }
         numbers
     }
@@ -106,7 +104,7 @@ mod tests {
         let text = "Fixes #1, CLOSES: #2, resolved A/b.c#3; fix https://forge.test/a/b.c/issues/4 and fixes #1.\n\
             See #5. Prefixes #6. Fixes x/y#7, fixes a/bxc#8. <!-- fixes #9 --> Fixed #10x, fixed GH-11";
         assert_eq!(
-            super::Closings::of("a/b.c").in_texts([&text.to_owned()]),
+            super::ClosingKeywords::new("a/b.c").closed_issues([&text.to_owned()]),
             [1, 2, 3, 4, 11]
         );
     }

@@ -1,93 +1,85 @@
-//! One guess at a project's recipe, and its text.
+//! One guess at a project's recipe, and the text of its file.
 
 use std::collections::BTreeMap;
 
-use super::systems::System;
+use super::systems::BuildSystem;
 use crate::author::Project;
 use crate::base::text::one_line;
-use crate::recipe::parser_name;
 
 #[derive(Clone)]
 pub struct Guess {
-    pub system: System,
+    pub system: BuildSystem,
     pub rootfs: &'static str,
-    /// Packages that a build was seen to lack, each with what it lacked.
-    pub added: BTreeMap<String, String>,
-}
-
-fn quoted(text: &str) -> String {
-    toml::Value::from(text).to_string()
+    /// The packages that were added after a failure, each with the name of what was missing.
+    pub added_packages: BTreeMap<String, String>,
 }
 
 impl Guess {
     pub fn has_package(&self, name: &str) -> bool {
-        self.system.packages.contains(name) || self.added.contains_key(name)
+        self.system.packages.contains(name) || self.added_packages.contains_key(name)
     }
 
-    /// `outcome` is a sentence on how it did.
-    pub fn text(&self, project: &Project, outcome: &str) -> String {
-        let System {
-            name,
-            packages,
-            build,
-            test_build,
-            test,
-            parser,
-        } = &self.system;
+    /// Returns the recipe as TOML. `outcome` is a sentence on how it did, which goes into a comment.
+    pub fn to_toml(&self, project: &Project, outcome: &str) -> String {
         let repos = match &project.repo {
-            Some(repo) => format!("repos = [{}]", quoted(repo)),
+            Some(repo) => format!("repos = [{}]", quote(repo)),
             None => "# Without this, the recipe is for every row.\n# repos = [\"owner/name\"]".to_owned(),
         };
-        let known = packages.iter().map(|package| format!("    {},\n", quoted(package)));
-        let added = self
-            .added
-            .iter()
-            .map(|(it, need)| format!("    {}, # {}\n", quoted(it), one_line(need, 80)));
-        let packages: String = known.chain(added).collect();
-        let packages = if packages.is_empty() {
-            packages
-        } else {
-            format!("\n{packages}")
-        };
-        let build: String = build
-            .iter()
-            .map(|command| format!("    {},\n", quoted(command)))
-            .collect();
-        let test_build = test_build.map_or(String::new(), |command| {
-            format!(
-                "# Compiles the tests without running them, so that this is reused too.\ntest_build = [{}]\n",
-                quoted(command)
-            )
-        });
-        let parser = match parser {
-            _ if parser.is_exit_status() => format!(
-                "# No parser knows its output, so all of it is one test. For more, give patterns:\n\
-                 # parser = {{ passed = '^ok (.+)', failed = '^not ok (.+)' }}\n\
-                 parser = \"exit-status\"\ntest_name = {}",
-                quoted(&test.replace(" -k", ""))
-            ),
-            _ => {
-                format!(
-                    "# `proofbox recipe parse LOG` previews the names.\nparser = {}",
-                    quoted(&parser_name(parser))
-                )
-            }
-        };
         format!(
-            "# Written by `proofbox recipe init`, for {name}. After an edit, run `proofbox recipe check` on it.\n\
-             # {outcome}\n\
-             format = 1\n{repos}\n\
-             # The files that `collect` puts in the test patch, if the usual names miss some.\n\
-             # test_paths = [\"tests/\", \"**/*_test.c\"]\n\n\
-             [defaults]\nrootfs = {rootfs}\n\
-             # From Debian. Their versions are locked in the .lock file beside this one.\npackages = [{packages}]\n\
-             # Each runs in a new shell at the top of the checkout, with no network.\nbuild = [\n{build}]\n\
-             {test_build}test = {test}\n{parser}\n\n\
-             # Other versions may need other settings. The first variant that fits a row overrides the defaults.\n\
-             # [[variant]]\n# when = {{ before = \"v1.0\" }}\n# rootfs = \"bullseye-gcc10\"\n",
+            include_str!("recipe.toml.in"),
+            system = self.system.name,
             outcome = one_line(outcome, 300),
-            rootfs = quoted(self.rootfs),
-            test = quoted(test),
+            repos = repos,
+            rootfs = quote(self.rootfs),
+            packages = self.packages_array(),
+            build = array(self.system.build.iter().map(|command| quote(command) + ",")),
+            test_build = self.test_build_setting(),
+            test = quote(&self.system.test),
+            parser = self.parser_settings(),
         )
+    }
+
+    fn packages_array(&self) -> String {
+        let mut lines = Vec::from_iter(self.system.packages.iter().map(|package| quote(package) + ","));
+        for (package, missing) in &self.added_packages {
+            lines.push(format!("{}, # {}", quote(package), one_line(missing, 80)));
+        }
+        array(lines)
+    }
+
+    fn test_build_setting(&self) -> String {
+        let Some(command) = self.system.test_build else {
+            return String::new();
+        };
+        let comment = "# Compiles the tests without running them, so that this is reused too.";
+        format!("{comment}\ntest_build = [{}]\n", quote(command))
+    }
+
+    fn parser_settings(&self) -> String {
+        let parser = quote(self.system.parser.name());
+        if !self.system.parser.is_exit_status() {
+            return format!("# `proofbox recipe parse LOG` previews the names.\nparser = {parser}");
+        }
+        let test_name = quote(&self.system.test.replace(" -k", ""));
+        format!(
+            "# No parser knows its output, so all of it is one test. For more, give patterns:\n\
+             # parser = {{ passed = '^ok (.+)', failed = '^not ok (.+)' }}\n\
+             parser = {parser}\n\
+             test_name = {test_name}"
+        )
+    }
+}
+
+fn quote(text: &str) -> String {
+    toml::Value::from(text).to_string()
+}
+
+/// Returns a TOML array that holds `lines`, each of which brings its own comma.
+fn array(lines: impl IntoIterator<Item = String>) -> String {
+    let body: String = lines.into_iter().map(|line| format!("    {line}\n")).collect();
+    if body.is_empty() {
+        "[]".into()
+    } else {
+        format!("[\n{body}]")
     }
 }

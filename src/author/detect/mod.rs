@@ -1,4 +1,4 @@
-//! Finding a recipe by trial: each build system, with the packages that its errors ask for, on each compiler.
+//! Finding a recipe by trial: each build system, on each compiler, with the packages that its errors ask for.
 
 mod guess;
 mod needs;
@@ -21,107 +21,128 @@ use crate::rootfs::{self, Builder, Contents, Rootfs};
 use crate::sandbox::ChosenLimits;
 use crate::testlog::{self, Parser, TestStatus};
 
-/// Of adding packages, for one build system and compiler.
-const MOST_ROUNDS: usize = 12;
+/// Packages are added at most this many times for one build system and compiler.
+const MAX_ROUNDS: usize = 12;
+/// Each look-up goes through every file of a Debian release, so one failure gets only so many.
+const MAX_NEEDS_PER_ROUND: usize = 50;
 
 pub struct Detector<'a> {
     builder: &'a Builder<'a>,
     project: &'a Project,
     limits: ChosenLimits,
-    /// Where each guess is written, and locked.
-    file: &'a Path,
-    /// By suite.
+    /// Each guess is written to this file, and its lock beside it.
+    draft: &'a Path,
+    /// The index of files to packages, for each Debian suite that was needed so far.
     contents: BTreeMap<String, Contents>,
 }
 
-/// How far a guess got.
+/// How far a guess got, from worst to best.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Merit {
+enum Progress {
     DoesNotBuild,
     PassesNoTest,
-    HasOneStatus,
-    NamesTests,
+    PassesByExitStatus,
+    PassesNamedTests,
 }
 
-fn merit(trial: &Trial) -> Merit {
-    match trial.passes() {
-        _ if trial.verdict.outcome == Outcome::BuildFailed => Merit::DoesNotBuild,
-        0 => Merit::PassesNoTest,
-        _ if trial.parser.is_exit_status() => Merit::HasOneStatus,
-        _ => Merit::NamesTests,
+impl Progress {
+    fn of(trial: &Trial) -> Self {
+        if trial.verdict.outcome == Outcome::BuildFailed {
+            Self::DoesNotBuild
+        } else if trial.passes() == 0 {
+            Self::PassesNoTest
+        } else if trial.parser.is_exit_status() {
+            Self::PassesByExitStatus
+        } else {
+            Self::PassesNamedTests
+        }
     }
 }
 
 impl<'a> Detector<'a> {
-    pub fn new(builder: &'a Builder<'a>, project: &'a Project, limits: ChosenLimits, file: &'a Path) -> Self {
+    pub fn new(builder: &'a Builder<'a>, project: &'a Project, limits: ChosenLimits, draft: &'a Path) -> Self {
         Self {
             builder,
             project,
             limits,
-            file,
+            draft,
             contents: BTreeMap::new(),
         }
     }
 
-    /// The first guess that names tests, or else the one that got furthest.
+    /// Returns the first guess under which named tests pass, or else the one that got furthest.
     pub fn detect(mut self) -> Result<(Guess, Trial)> {
-        let others = rootfs::shipped_names().filter(|name| *name != rootfs::DEFAULT);
-        let compilers: Vec<&str> = [rootfs::DEFAULT].into_iter().chain(others).collect();
+        let mut toolchains = vec![rootfs::DEFAULT];
+        toolchains.extend(rootfs::shipped_names().filter(|name| *name != rootfs::DEFAULT));
         let mut best: Option<(Guess, Trial)> = None;
         for system in systems::of(self.project, &self.project.files()?) {
             notice::say(format!("trying {}", system.name));
-            for &rootfs in &compilers {
-                let (guess, trial) = self.refine(Guess {
+            for &rootfs in &toolchains {
+                let mut guess = Guess {
                     system: system.clone(),
                     rootfs,
-                    added: BTreeMap::new(),
-                })?;
-                let (reached, is_silent) = (
-                    merit(&trial),
-                    trial.verdict.test_step.is_some_and(|it| it.exit_status == 0),
-                );
-                if reached == Merit::NamesTests {
+                    added_packages: BTreeMap::new(),
+                };
+                let trial = self.try_with_missing_packages(&mut guess)?;
+                let trial = self.choose_parser(&mut guess, trial)?;
+                let progress = Progress::of(&trial);
+                if progress == Progress::PassesNamedTests {
                     return Ok((guess, trial));
                 }
-                if best.as_ref().is_none_or(|(_, best)| merit(best) < reached) {
+                let has_succeeded = trial.verdict.test_step.is_some_and(|step| step.exit_status == 0);
+                if best.as_ref().is_none_or(|(_, best)| Progress::of(best) < progress) {
                     best = Some((guess, trial));
                 }
-                // Another compiler can only mend what fails.
-                if is_silent {
+                // Another compiler can help only where a command failed.
+                if has_succeeded {
                     break;
                 }
             }
         }
         best.ok_or_else(|| {
-            bad_input!("the commit has no meson.build, configure.ac, CMakeLists.txt or Makefile at its top; write a recipe by hand")
+            bad_input!(
+                "the commit has no meson.build, configure.ac, CMakeLists.txt or Makefile at its top; \
+                 write a recipe by hand"
+            )
         })
     }
 
-    fn refine(&mut self, mut guess: Guess) -> Result<(Guess, Trial)> {
-        let mut trial = self.try_out(&guess)?;
-        for _ in 0..MOST_ROUNDS {
-            if !self.add_packages(&mut guess, &trial)? {
+    /// Tries `guess`, and tries it again for as long as its failures name packages to add.
+    fn try_with_missing_packages(&mut self, guess: &mut Guess) -> Result<Trial> {
+        let mut trial = self.try_out(guess)?;
+        for _ in 0..MAX_ROUNDS {
+            if !self.add_missing_packages(guess, &trial)? {
                 break;
             }
-            trial = self.try_out(&guess)?;
+            trial = self.try_out(guess)?;
         }
-        let output = trial
-            .test_output()
-            .filter(|_| trial.passes() == 0 || trial.parser.is_exit_status());
-        if let Some((parser, output)) = output.and_then(|output| Some((best_parser(output)?, output))) {
+        Ok(trial)
+    }
+
+    /// Replaces the build system's usual parser if it named no passing test, and returns the trial with the new one.
+    fn choose_parser(&self, guess: &mut Guess, mut trial: Trial) -> Result<Trial> {
+        if trial.passes() > 0 && !trial.parser.is_exit_status() {
+            return Ok(trial);
+        }
+        if let Some(output) = trial.test_output()
+            && let Some(parser) = best_parser(output)
+        {
             trial.verdict.tests = parser.parse(output, true, "").tests;
-            (guess.system.parser, trial.parser) = (parser.clone(), parser);
+            guess.system.parser = parser.clone();
+            trial.parser = parser;
         } else if trial.verdict.tests.is_empty() && guess.system.parser == Parser::builtin("automake") {
-            // Without automake's harness, `make check` is any make target.
+            // The project does not use automake's test harness, so `make check` has only its exit status.
             guess.system.parser = Parser::builtin("exit-status");
-            trial = if output.is_some() { self.try_out(&guess)? } else { trial };
+            if trial.test_output().is_some() {
+                return self.try_out(guess);
+            }
         }
-        Ok((guess, trial))
+        Ok(trial)
     }
 
     fn try_out(&self, guess: &Guess) -> Result<Trial> {
-        fs_err::write(self.file, guess.text(self.project, ""))?;
-        let choices = Choices::only(Recipe::load(self.file)?, self.limits);
+        fs_err::write(self.draft, guess.to_toml(self.project, ""))?;
+        let choices = Choices::only(Recipe::load(self.draft)?, self.limits);
         let trial = self.project.try_out(self.builder, &choices, Dialect::SweBenchC)?;
         if trial.verdict.outcome != Outcome::Resolved {
             notice::say(&trial.verdict.reason);
@@ -129,35 +150,47 @@ impl<'a> Detector<'a> {
         Ok(trial)
     }
 
-    /// Whether there were any to add.
-    fn add_packages(&mut self, guess: &mut Guess, trial: &Trial) -> Result<bool> {
-        let has_failure = trial.verdict.tests.values().any(|status| *status == TestStatus::Failed);
-        let log = testlog::plain_text(&trial.log);
-        // The build ends with the command that failed.
-        let begun = guess
-            .system
-            .build
-            .iter()
-            .filter_map(|command| log.rfind(&format!("+ {command}\n")))
-            .max();
-        let output = match (trial.verdict.outcome, trial.test_output()) {
-            (Outcome::BuildFailed, _) => log[begun.unwrap_or(0)..].to_owned(),
-            (outcome, Some(tests)) if has_failure || outcome == Outcome::TestsFailed => testlog::plain_text(tests),
-            _ => return Ok(false),
+    /// Adds the packages that provide what `trial` lacked, and returns whether there were any.
+    fn add_missing_packages(&mut self, guess: &mut Guess, trial: &Trial) -> Result<bool> {
+        let Some(output) = output_of_failed_command(guess, trial) else {
+            return Ok(false);
         };
-        let (before, suite) = (guess.added.len(), Rootfs::load(guess.rootfs, Path::new(""))?.suite);
-        for need in needs::in_output(&output).into_iter().take(50) {
+        let suite = Rootfs::load(guess.rootfs, Path::new(""))?.suite;
+        let mut has_added = false;
+        for need in needs::in_output(&output).into_iter().take(MAX_NEEDS_PER_ROUND) {
             let contents = match self.contents.entry(suite.clone()) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(place) => {
-                    place.insert(Contents::fetch(&self.builder.archive, self.builder.store, &suite)?)
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => {
+                    entry.insert(Contents::fetch(&self.builder.archive, self.builder.store, &suite)?)
                 }
             };
-            if let Some(package) = need.package(contents).filter(|package| !guess.has_package(package)) {
+            let package = need.package(contents);
+            tracing::debug!("the output asks for {need:?}, which {suite} has in {package:?}");
+            if let Some(package) = package
+                && !guess.has_package(package)
+            {
                 notice::say(format!("adding {package}, for {}", need.name));
-                guess.added.insert(package.to_owned(), need.name);
+                guess.added_packages.insert(package.to_owned(), need.name);
+                has_added = true;
             }
         }
-        Ok(guess.added.len() > before)
+        Ok(has_added)
     }
+}
+
+/// Returns what the build command or the test command printed, if it failed.
+fn output_of_failed_command(guess: &Guess, trial: &Trial) -> Option<String> {
+    let verdict = &trial.verdict;
+    if verdict.outcome == Outcome::BuildFailed {
+        // The log echoes each command, and the last one that was started is the one that failed.
+        let log = testlog::plain_text(&trial.log);
+        let echo_of = |command| log.rfind(&format!("+ {command}\n"));
+        let start = guess.system.build.iter().filter_map(echo_of).max();
+        return Some(log[start.unwrap_or(0)..].to_owned());
+    }
+    let has_failed_test = verdict.tests.values().any(|status| *status == TestStatus::Failed);
+    if has_failed_test || verdict.outcome == Outcome::TestsFailed {
+        return trial.test_output().map(testlog::plain_text);
+    }
+    None
 }

@@ -1,4 +1,4 @@
-//! What a failed command says that it lacks, and the package that has it.
+//! What a failed command says is missing, and which Debian package provides it.
 
 use std::sync::LazyLock;
 
@@ -11,7 +11,7 @@ enum Kind {
     Header,
     Program,
     Library,
-    /// Known to pkg-config or CMake.
+    /// A pkg-config module or a CMake package.
     Module,
 }
 
@@ -21,7 +21,8 @@ pub struct Need {
     pub name: String,
 }
 
-const COMPLAINTS: [(Kind, &str); 16] = [
+/// `NAME` stands for the name of what is missing.
+const ERROR_MESSAGES: [(Kind, &str); 16] = [
     (Kind::Header, r"fatal error: (NAME): No such file"),
     (Kind::Header, r"ERROR: .*[Hh]eader '(NAME)' not"),
     (Kind::Program, r"(?:^|: )(NAME): (?:command )?not found$"),
@@ -38,7 +39,7 @@ const COMPLAINTS: [(Kind, &str); 16] = [
     (Kind::Module, r"Package '(NAME)', required by"),
     (Kind::Module, r"^Package (NAME) was not found"),
     (Kind::Module, r#"ERROR: Dependency "(NAME)" not found"#),
-    // Indented under `CMake Error`. What is optional follows `--`.
+    // CMake indents these under `CMake Error`. For an optional package, the line begins with `--` instead.
     (Kind::Module, r"^  Could NOT find (NAME)"),
     (
         Kind::Module,
@@ -46,37 +47,51 @@ const COMPLAINTS: [(Kind, &str); 16] = [
     ),
     (Kind::Module, r#"^  By not providing "Find(NAME)\.cmake""#),
 ];
-/// Configure words its errors freely, but the check that failed comes just before.
-const LAST_CHECKS: [(Kind, &str); 3] = [
+/// A configure script may word its error in any way, but the line before it is the check that failed.
+const FAILED_CHECKS: [(Kind, &str); 3] = [
     (Kind::Header, r"^checking (?:for )?(NAME\.h)\b.* no$"),
     (Kind::Library, r"^checking for .* in -l(NAME)\.\.\. no$"),
     (Kind::Program, r"^checking for (NAME)\.\.\. no$"),
 ];
 
-fn compiled(patterns: &[(Kind, &str)]) -> Vec<(Kind, Regex)> {
-    patterns
-        .iter()
-        .map(|(kind, pattern)| (*kind, Regex::new(&pattern.replace("NAME", r"[\w./+-]+")).unwrap()))
-        .collect()
-}
+const PROGRAM_FOLDERS: [&str; 4] = ["usr/bin/", "bin/", "usr/sbin/", "sbin/"];
+const HEADER_FOLDERS: [&str; 2] = ["usr/include/", "usr/include/x86_64-linux-gnu/"];
+const LIBRARY_FOLDERS: [&str; 1] = ["usr/lib/x86_64-linux-gnu/"];
 
-/// Each once.
-pub fn in_output(output: &str) -> Vec<Need> {
-    static PATTERNS: LazyLock<[Vec<(Kind, Regex)>; 2]> =
-        LazyLock::new(|| [&COMPLAINTS[..], &LAST_CHECKS].map(compiled));
-    let need = |patterns: &[(Kind, Regex)], line: &str| {
-        patterns.iter().find_map(|(kind, regex)| {
+/// Regular expressions whose first group is the name of something that is missing.
+struct Patterns(Vec<(Kind, Regex)>);
+
+impl Patterns {
+    fn compile(patterns: &[(Kind, &str)]) -> Self {
+        let compile = |pattern: &str| Regex::new(&pattern.replace("NAME", r"[\w./+-]+")).unwrap();
+        Self(
+            patterns
+                .iter()
+                .map(|(kind, pattern)| (*kind, compile(pattern)))
+                .collect(),
+        )
+    }
+
+    fn need_in(&self, line: &str) -> Option<Need> {
+        self.0.iter().find_map(|(kind, regex)| {
             Some(Need {
                 kind: *kind,
                 name: regex.captures(line)?[1].to_owned(),
             })
         })
-    };
-    let before_the_error = output
-        .split_once("\nconfigure: error:")
-        .and_then(|(before, _)| before.lines().next_back());
-    let mut needs: Vec<Need> = output.lines().filter_map(|line| need(&PATTERNS[0], line)).collect();
-    needs.extend(before_the_error.and_then(|line| need(&PATTERNS[1], line)));
+    }
+}
+
+/// Returns everything that `output` says is missing, without duplicates.
+pub fn in_output(output: &str) -> Vec<Need> {
+    static ERRORS: LazyLock<Patterns> = LazyLock::new(|| Patterns::compile(&ERROR_MESSAGES));
+    static CHECKS: LazyLock<Patterns> = LazyLock::new(|| Patterns::compile(&FAILED_CHECKS));
+    let mut needs: Vec<Need> = output.lines().filter_map(|line| ERRORS.need_in(line)).collect();
+    if let Some((before_error, _)) = output.split_once("\nconfigure: error:")
+        && let Some(last_check) = before_error.lines().next_back()
+    {
+        needs.extend(CHECKS.need_in(last_check));
+    }
     if output.contains("pkg-config script could not be found") {
         needs.push(Need {
             kind: Kind::Program,
@@ -89,41 +104,54 @@ pub fn in_output(output: &str) -> Vec<Need> {
 }
 
 impl Need {
+    /// Returns the Debian package that provides what is missing.
     pub fn package<'c>(&self, contents: &'c Contents) -> Option<&'c str> {
-        let (name, lower) = (self.name.as_str(), self.name.to_ascii_lowercase());
-        let named = |files: &[String]| {
-            let is_one = |file: &str| files.iter().any(|wanted| wanted.eq_ignore_ascii_case(file));
-            contents.provider(|path| path.rsplit('/').next().is_some_and(is_one))
-        };
-        let at = |folders: &[&str], file: &str| {
-            contents.provider(|path| path.strip_suffix(file).is_some_and(|folder| folders.contains(&folder)))
-        };
-        let program = |name: &str| {
-            at(
-                &["usr/bin/", "bin/", "usr/sbin/", "sbin/"],
-                name.trim_start_matches("/usr/bin/"),
-            )
-        };
-        let library = |name: &str| at(&["usr/lib/x86_64-linux-gnu/"], &format!("lib{name}.so"));
+        // Different packages hold this program in different releases, but every release has one with this name.
+        if ["pkg-config", "pkgconfig"].contains(&self.name.to_ascii_lowercase().as_str()) {
+            return Some("pkg-config");
+        }
         match self.kind {
-            // Its own name stands for it in every release, whichever package has the file.
-            _ if ["pkg-config", "pkgconfig"].contains(&lower.as_str()) => Some("pkg-config"),
-            Kind::Header => at(&["usr/include/", "usr/include/x86_64-linux-gnu/"], name).or_else(|| {
-                let below = format!("/{name}");
-                contents.provider(|path| path.starts_with("usr/include/") && path.ends_with(&below))
-            }),
-            Kind::Program => program(name),
-            Kind::Library => library(name),
-            Kind::Module => named(&[
-                format!("{name}.pc"),
-                format!("{name}Config.cmake"),
-                format!("{name}-config.cmake"),
-            ])
-            .or_else(|| named(&[format!("lib{name}.pc")]))
-            .or_else(|| library(lower.trim_start_matches("lib")))
-            .or_else(|| program(&lower)),
+            Kind::Header => header_package(contents, &self.name),
+            Kind::Program => program_package(contents, &self.name),
+            Kind::Library => library_package(contents, &self.name),
+            Kind::Module => module_package(contents, &self.name),
         }
     }
+}
+
+fn header_package<'c>(contents: &'c Contents, name: &str) -> Option<&'c str> {
+    package_with_file_in(contents, &HEADER_FOLDERS, name).or_else(|| {
+        let suffix = format!("/{name}");
+        contents.provider(|path| path.starts_with("usr/include/") && path.ends_with(&suffix))
+    })
+}
+
+fn program_package<'c>(contents: &'c Contents, name: &str) -> Option<&'c str> {
+    package_with_file_in(contents, &PROGRAM_FOLDERS, name.trim_start_matches("/usr/bin/"))
+}
+
+fn library_package<'c>(contents: &'c Contents, name: &str) -> Option<&'c str> {
+    package_with_file_in(contents, &LIBRARY_FOLDERS, &format!("lib{name}.so"))
+}
+
+/// Looks for the module's own description, and then for a library or a program of that name.
+fn module_package<'c>(contents: &'c Contents, name: &str) -> Option<&'c str> {
+    let descriptions = [".pc", "Config.cmake", "-config.cmake"].map(|suffix| format!("{name}{suffix}"));
+    let lowercase = name.to_ascii_lowercase();
+    package_with_file_named(contents, &descriptions)
+        .or_else(|| package_with_file_named(contents, &[format!("lib{name}.pc")]))
+        .or_else(|| library_package(contents, lowercase.trim_start_matches("lib")))
+        .or_else(|| program_package(contents, &lowercase))
+}
+
+fn package_with_file_in<'c>(contents: &'c Contents, folders: &[&str], file: &str) -> Option<&'c str> {
+    contents.provider(|path| path.strip_suffix(file).is_some_and(|folder| folders.contains(&folder)))
+}
+
+/// Returns a package that has a file with one of `names` in any folder, ignoring case.
+fn package_with_file_named<'c>(contents: &'c Contents, names: &[String]) -> Option<&'c str> {
+    let is_wanted = |file: &str| names.iter().any(|name| name.eq_ignore_ascii_case(file));
+    contents.provider(|path| path.rsplit('/').next().is_some_and(is_wanted))
 }
 
 #[cfg(test)]
@@ -163,7 +191,7 @@ mod tests {
         ] {
             let found = super::in_output(output);
             assert_eq!(
-                Vec::from_iter(found.iter().map(|it| (it.kind, &*it.name))),
+                Vec::from_iter(found.iter().map(|need| (need.kind, &*need.name))),
                 Vec::from_iter(expected),
                 "{output}"
             );

@@ -8,10 +8,22 @@ use crate::author::Project;
 use crate::author::build_files::{AUTOCONF, MAKEFILES};
 use crate::testlog::Parser;
 
-const MAKE: &str = "make -j$(nproc)";
+/// An option with one of these words in its name is not the one that turns the ordinary tests on.
+const SPECIAL_TEST_WORDS: [&str; 14] = [
+    "fuzz", "valgrind", "install", "disable", "without", "exclude", "omit", "skip", "no_", "no-", "long", "network",
+    "perf", "bench",
+];
+/// Prefixes of autoconf macros, and the packages that define them.
+///
+/// They are installed beforehand, because the error for an unknown macro often does not name it.
+const MACRO_PACKAGES: [(&str, &[&str]); 3] = [
+    ("PKG_", &["pkg-config"]),
+    ("AX_", &["autoconf-archive"]),
+    ("AM_GNU_GETTEXT", &["autopoint", "gettext"]),
+];
 
 #[derive(Clone)]
-pub struct System {
+pub struct BuildSystem {
     pub name: &'static str,
     pub packages: BTreeSet<String>,
     pub build: Vec<String>,
@@ -20,176 +32,181 @@ pub struct System {
     pub parser: Parser,
 }
 
-impl System {
-    fn new(name: &'static str, build: &[&str], test: &str, parser: Parser) -> Self {
-        let build = build.iter().map(|command| command.trim_end().to_owned()).collect();
-        Self {
-            name,
-            packages: BTreeSet::new(),
-            build,
-            test_build: None,
-            test: test.to_owned(),
-            parser,
-        }
+/// Returns the build systems that `files` belong to, in the order in which to try them.
+///
+/// Where a project has several, the earlier one is usually the one that its authors use on Linux.
+pub fn of(project: &Project, files: &[String]) -> Vec<BuildSystem> {
+    let has = |name: &str| files.iter().any(|file| file == name);
+    let autoconf_input = AUTOCONF.into_iter().find(|name| has(name));
+    let has_handwritten_configure = has("configure") && autoconf_input.is_none();
+    let mut systems = Vec::new();
+    if has("meson.build") {
+        systems.push(meson(project));
     }
+    if let Some(input) = autoconf_input {
+        systems.push(autotools(project, input, has("Makefile.am")));
+    }
+    if has("CMakeLists.txt") {
+        systems.push(cmake(project));
+    }
+    if has_handwritten_configure || MAKEFILES.into_iter().any(has) {
+        systems.push(make(project, files, has_handwritten_configure));
+    }
+    systems
 }
 
-/// In the order to try them. Where a project has several, the earlier is as a rule the one that is used on Linux.
-pub fn of(project: &Project, files: &[String]) -> Vec<System> {
-    let has = |name: &&str| files.iter().any(|file| file == name);
-    let autoconf = AUTOCONF.into_iter().find(has);
-    let is_configured = has(&"configure") && autoconf.is_none();
-    let systems = [
-        has(&"meson.build").then(|| meson(project)),
-        autoconf.map(|file| autotools(project, file, has(&"Makefile.am"))),
-        has(&"CMakeLists.txt").then(|| cmake(project)),
-        (MAKEFILES.iter().any(has) || is_configured).then(|| make(project, is_configured, files)),
-    ];
-    systems.into_iter().flatten().collect()
+fn regex(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("the patterns in this file are valid")
 }
 
-/// The first group of each match.
-fn found<'t>(pattern: &str, text: &'t str) -> Vec<&'t str> {
-    let regex = Regex::new(pattern).expect("the pattern is ours");
-    regex
+/// Returns the first group of each match of `pattern` in `text`.
+fn captures<'t>(pattern: &str, text: &'t str) -> Vec<&'t str> {
+    regex(pattern)
         .captures_iter(text)
         .filter_map(|groups| Some(groups.get(1)?.as_str()))
         .collect()
 }
 
-/// An option that turns the ordinary tests on, and not some special ones.
-fn is_for_tests(option: &str) -> bool {
+/// Returns whether a build option with this name turns the ordinary tests on.
+fn enables_tests(option: &str) -> bool {
     let option = option.to_ascii_lowercase();
-    let is_special = [
-        "fuzz", "valgrind", "install", "disable", "without", "exclude", "omit", "skip", "no_", "no-", "long",
-        "network", "perf", "bench",
-    ];
-    let last = option.rsplit(['_', '-']).next().unwrap_or_default();
-    ["test", "tests", "testing", "unittests"].contains(&last) && !is_special.iter().any(|word| option.contains(word))
+    let last_word = option.rsplit(['_', '-']).next().unwrap_or_default();
+    let is_special = SPECIAL_TEST_WORDS.iter().any(|word| option.contains(word));
+    ["test", "tests", "testing", "unittests"].contains(&last_word) && !is_special
 }
 
-fn meson(project: &Project) -> System {
-    let declared = project.read("meson_options.txt") + &project.read("meson.options");
-    let option = |text: &str| {
-        let name = found(r"^\s*'([\w-]+)'", text).pop().filter(|name| is_for_tests(name))?;
-        let value = if found(r"type\s*:\s*'(boolean|feature)'", text).pop()? == "boolean" {
-            "true"
-        } else {
-            "enabled"
-        };
-        Some(format!(" -D{name}={value}"))
-    };
-    let set_up = format!(
-        "meson setup _build{}",
-        declared.split("option(").filter_map(option).collect::<String>()
-    );
-    let test = "meson test -C _build --print-errorlogs --timeout-multiplier 10";
-    let packages = ["meson", "ninja-build", "pkg-config"].map(String::from).into();
-    System {
-        packages,
-        ..System::new(
-            "Meson",
-            &[&set_up, "ninja -C _build -j$(nproc)"],
-            test,
-            Parser::builtin("meson"),
-        )
+fn meson(project: &Project) -> BuildSystem {
+    let declarations = project.read("meson_options.txt") + &project.read("meson.options");
+    let options: String = declarations.split("option(").filter_map(meson_test_option).collect();
+    BuildSystem {
+        name: "Meson",
+        packages: ["meson", "ninja-build", "pkg-config"].map(String::from).into(),
+        build: vec![
+            format!("meson setup _build{options}"),
+            "ninja -C _build -j$(nproc)".into(),
+        ],
+        test_build: None,
+        test: "meson test -C _build --print-errorlogs --timeout-multiplier 10".into(),
+        parser: Parser::builtin("meson"),
     }
 }
 
-fn autotools(project: &Project, file: &str, has_automake: bool) -> System {
-    let source = project.read(file);
-    let options = found(r"AC_ARG_ENABLE\(\s*\[?([\w-]+)", &source)
+/// Returns the flag that turns an option on, given the arguments of its `option()`, if it is an option for tests.
+fn meson_test_option(arguments: &str) -> Option<String> {
+    let name = captures(r"^\s*'([\w-]+)'", arguments).pop()?;
+    if !enables_tests(name) {
+        return None;
+    }
+    let value = match captures(r"type\s*:\s*'(boolean|feature)'", arguments).pop()? {
+        "boolean" => "true",
+        _ => "enabled",
+    };
+    Some(format!(" -D{name}={value}"))
+}
+
+fn autotools(project: &Project, input: &str, has_automake: bool) -> BuildSystem {
+    let source = project.read(input);
+    let options: String = captures(r"AC_ARG_ENABLE\(\s*\[?([\w-]+)", &source)
         .into_iter()
-        .filter(|name| is_for_tests(name));
-    let configure = format!(
-        "./configure{}",
-        options.map(|name| format!(" --enable-{name}")).collect::<String>()
-    );
+        .filter(|name| enables_tests(name))
+        .map(|name| format!(" --enable-{name}"))
+        .collect();
+    let mut packages = BTreeSet::new();
+    for (prefix, providers) in MACRO_PACKAGES {
+        if regex(&format!(r"(?m)^[^#\n]*\b{prefix}")).is_match(&source) {
+            packages.extend(providers.iter().map(|package| (*package).to_owned()));
+        }
+    }
     let target = if has_automake {
         "check"
     } else {
         test_target(&project.read("Makefile.in")).unwrap_or("check")
     };
-    let build = ["autoreconf -fi", &configure, MAKE];
-    let mut system = System::new(
-        "autotools",
-        &build,
-        &format!("make -k {target}"),
-        Parser::builtin("automake"),
-    );
-    system.test_build = has_automake.then_some("make -k check TESTS=");
-    // Autoconf leaves a macro that it does not know in the script, where the error no longer names it.
-    let macros = [
-        ("PKG_", "pkg-config"),
-        ("AX_", "autoconf-archive"),
-        ("AM_GNU_GETTEXT", "autopoint gettext"),
-    ];
-    let used = macros
+    BuildSystem {
+        name: "autotools",
+        packages,
+        build: vec![
+            "autoreconf -fi".into(),
+            format!("./configure{options}"),
+            "make -j$(nproc)".into(),
+        ],
+        test_build: if has_automake {
+            Some("make -k check TESTS=")
+        } else {
+            None
+        },
+        test: format!("make -k {target}"),
+        parser: Parser::builtin("automake"),
+    }
+}
+
+fn cmake(project: &Project) -> BuildSystem {
+    let source = project.read("CMakeLists.txt") + &project.read("DefineOptions.cmake");
+    let declared = captures(r"(?i)\b(?:cmake_dependent_)?option\s*\(\s*(\w+)", &source);
+    let options: String = BTreeSet::from_iter(declared)
         .into_iter()
-        .filter(|(name, _)| !found(&format!(r"(?m)^[^#\n]*\b({name})"), &source).is_empty());
-    system
-        .packages
-        .extend(used.flat_map(|(_, packages)| packages.split(' ')).map(String::from));
-    system
+        .filter(|name| enables_tests(name))
+        .map(|name| format!(" -D{name}=ON"))
+        .collect();
+    BuildSystem {
+        name: "CMake",
+        packages: BTreeSet::new(),
+        build: vec![
+            format!("cmake -S . -B _build{options}"),
+            "cmake --build _build -j$(nproc)".into(),
+        ],
+        test_build: None,
+        test: "cd _build && ctest --output-on-failure".into(),
+        parser: Parser::builtin("ctest"),
+    }
 }
 
-fn cmake(project: &Project) -> System {
-    let source = ["CMakeLists.txt", "DefineOptions.cmake"]
-        .map(|file| project.read(file))
-        .concat();
-    let declared = found(r"(?i)\b(?:cmake_dependent_)?option\s*\(\s*(\w+)", &source);
-    let options: BTreeSet<_> = declared.into_iter().filter(|name| is_for_tests(name)).collect();
-    let configure = format!(
-        "cmake -S . -B _build{}",
-        options.iter().map(|name| format!(" -D{name}=ON")).collect::<String>()
-    );
-    let build = [configure.as_str(), "cmake --build _build -j$(nproc)"];
-    System::new(
-        "CMake",
-        &build,
-        "cd _build && ctest --output-on-failure",
-        Parser::builtin("ctest"),
-    )
+fn make(project: &Project, files: &[String], has_configure: bool) -> BuildSystem {
+    let mut build = Vec::new();
+    if has_configure {
+        build.push("./configure".into());
+    }
+    build.push("make".into());
+    BuildSystem {
+        name: "make",
+        packages: BTreeSet::new(),
+        build,
+        test_build: None,
+        test: make_test_command(project, files),
+        parser: Parser::builtin("exit-status"),
+    }
 }
 
-fn make(project: &Project, is_configured: bool, files: &[String]) -> System {
-    let rules = |folder: &str| {
-        let names = MAKEFILES
-            .iter()
-            .chain(&["Makefile.in"])
-            .map(|name| format!("{folder}{name}"));
+/// Returns the command for a test target of the top Makefile, or else for the Makefile of a folder of tests.
+fn make_test_command(project: &Project, files: &[String]) -> String {
+    let rules_in = |folder: &str| -> String {
+        let names = MAKEFILES.into_iter().chain(["Makefile.in"]);
         names
-            .filter(|name| files.contains(name))
-            .map(|name| project.read(&name))
-            .collect::<String>()
+            .map(|name| format!("{folder}{name}"))
+            .filter(|path| files.contains(path))
+            .map(|path| project.read(&path))
+            .collect()
     };
-    let in_a_folder = |folder: &&str| {
-        let rules = Some(rules(&format!("{folder}/"))).filter(|rules| !rules.is_empty())?;
-        Some(
-            format!("make -k -C {folder} {}", test_target(&rules).unwrap_or_default())
-                .trim_end()
-                .to_owned(),
-        )
-    };
-    let test = (test_target(&rules("")).map(|target| format!("make -k {target}")))
-        .or_else(|| ["tests", "test"].iter().find_map(in_a_folder))
-        .unwrap_or_else(|| "make -k test".into());
-    let build = ["./configure", "make"];
-    System::new(
-        "make",
-        &build[usize::from(!is_configured)..],
-        &test,
-        Parser::builtin("exit-status"),
-    )
+    if let Some(target) = test_target(&rules_in("")) {
+        return format!("make -k {target}");
+    }
+    for folder in ["tests", "test"] {
+        let rules = rules_in(&format!("{folder}/"));
+        if !rules.is_empty() {
+            return match test_target(&rules) {
+                Some(target) => format!("make -k -C {folder} {target}"),
+                None => format!("make -k -C {folder}"),
+            };
+        }
+    }
+    "make -k test".into()
 }
 
-fn test_target(rules: &str) -> Option<&'static str> {
+/// Returns the first of the usual test targets that a Makefile has a rule for.
+fn test_target(makefile: &str) -> Option<&'static str> {
     let has_rule = |target: &&str| {
-        !found(
-            &format!(r"(?m)^(?:[\w-]+ +)*({target})(?: +[\w-]+)* *:(?:[^=]|$)"),
-            rules,
-        )
-        .is_empty()
+        // One rule may have several targets, and `:=` is an assignment.
+        regex(&format!(r"(?m)^(?:[\w-]+ +)*{target}(?: +[\w-]+)* *:(?:[^=]|$)")).is_match(makefile)
     };
     ["check", "test", "tests"].into_iter().find(has_rule)
 }

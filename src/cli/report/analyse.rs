@@ -1,12 +1,14 @@
-//! Gathering what an analysis needs besides the results: the rows, and the repositories that are at hand.
+//! Gathering what an analysis needs besides the results: the rows, and any local repositories.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use super::{Arguments, Counted};
+use super::context::Context;
+use super::source::SourceFlags;
 use crate::base::digest::Digest;
 use crate::base::error::bad_input;
 use crate::base::text::one_line;
@@ -14,7 +16,8 @@ use crate::base::{cancel, download};
 use crate::cli::benchmark::DatasetFlags;
 use crate::cli::flags::at_least;
 use crate::dataset::read_drafts;
-use crate::report::analysis::{Analysis, Options, Row, Rows, Run};
+use crate::report::Tally;
+use crate::report::analysis::{Analysis, Options, Row, Rows, Run, Sample};
 use crate::source::Repos;
 use crate::store::Store;
 
@@ -36,92 +39,104 @@ pub struct Flags {
     repos: Option<PathBuf>,
 }
 
+/// A run whose results have all been read.
+pub struct LoadedRun {
+    pub context: Context,
+    pub tally: Tally,
+    pub samples: Vec<Sample>,
+}
+
 impl Flags {
+    /// Fails if `--repos` is not a folder of clones.
     pub fn check(&self) -> Result<()> {
         Repos::new(self.repos.clone()).map(drop)
     }
+
+    pub fn analyse(
+        &self,
+        store: &Store,
+        source: &SourceFlags,
+        is_regrading: bool,
+        loaded: Vec<LoadedRun>,
+    ) -> Result<Analysis> {
+        // A regrading has read `--dataset` already, so it is in the store.
+        let needs_named_dataset = !source.datasets.is_empty() && !is_regrading;
+        // The store's copy of a Hugging Face dataset is the one that the run read, and this host may be offline.
+        if !needs_named_dataset {
+            download::forbid();
+        }
+        let mut rows_by_dataset = HashMap::<Digest, Rc<Rows>>::new();
+        let mut notes = Vec::new();
+        let mut runs = Vec::new();
+        for LoadedRun { context, samples, .. } in loaded {
+            let dataset = source.dataset(&context.dataset);
+            let rows = match rows_by_dataset.entry(Digest::of_json(&dataset)) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => match read_rows(store, &dataset, &self.by) {
+                    Ok(rows) => entry.insert(Rc::new(rows)),
+                    Err(error) if needs_named_dataset || cancel::signal().is_some() => return Err(error),
+                    Err(error) => {
+                        notes.push(unreadable_rows_note(&error));
+                        entry.insert(Rc::default())
+                    }
+                },
+            };
+            runs.push(Run {
+                id: context.layout.run_id,
+                folder: context.layout.out,
+                is_strict: context.is_strict,
+                instance_count: context.roster.instances.len(),
+                clones: self.repos.clone().or(dataset.repos),
+                rows: Rc::clone(rows),
+                samples,
+            });
+        }
+        self.check_columns(&runs)?;
+
+        download::forbid();
+        let options = Options {
+            ks: &self.k,
+            columns: &self.by,
+            baseline: self.baseline.as_deref(),
+        };
+        Analysis::new(store, runs, &options, notes)
+    }
+
+    /// Fails if `--by` names a column in which no row has a value.
+    fn check_columns(&self, runs: &[Run]) -> Result<()> {
+        for column in &self.by {
+            let mut rows = runs.iter().flat_map(|run| run.rows.values());
+            if rows.all(|row| row.values(column).is_empty()) {
+                return Err(bad_input!(
+                    "--by {column}: no row has a value in such a column; check its name, or give --dataset"
+                ));
+            }
+        }
+        Ok(())
+    }
 }
 
-pub fn analyse(store: &Store, arguments: &Arguments, counted: Vec<Counted>) -> Result<Analysis> {
-    // A regrading has read and accepted its rows already.
-    let (flags, is_named) = (
-        &arguments.analysis,
-        !arguments.datasets.is_empty() && !arguments.regrading.regrade,
-    );
-    // What the store has of a Hugging Face dataset is what the run read, and a merge may be on an offline node.
-    if !is_named {
-        download::forbid();
-    }
-    let (mut known, mut notes, mut runs) = (HashMap::new(), Vec::new(), Vec::new());
-    for Counted { context, samples, .. } in counted {
-        let dataset = arguments.dataset(&context.dataset);
-        let key = Digest::of_json(&dataset);
-        let rows = match known
-            .get(&key)
-            .cloned()
-            .map_or_else(|| read_rows(store, &dataset, &flags.by), Ok)
-        {
-            Ok(rows) => rows,
-            Err(error) if is_named || cancel::signal().is_some() => return Err(error),
-            Err(error) => {
-                notes.push(format!(
-                    "The rows cannot be read, so nothing is compared with gold or broken down by them; \
-                     name them with --dataset ({})",
-                    one_line(&format!("{error:#}"), 300)
-                ));
-                Rc::default()
-            }
-        };
-        known.insert(key, Rc::clone(&rows));
-        runs.push(Run {
-            id: context.layout.run_id,
-            folder: context.layout.out,
-            is_strict: context.is_strict,
-            instance_count: context.roster.instances.len(),
-            clones: flags.repos.clone().or(dataset.repos),
-            rows,
-            samples,
-        });
-    }
-    let rows = || runs.iter().flat_map(|run| run.rows.values());
-    if let Some(column) = flags
-        .by
-        .iter()
-        .find(|column| rows().all(|row| row.values(column).is_empty()))
-    {
-        return Err(bad_input!(
-            "--by {column}: no row has a value in such a column; check its name, or give --dataset"
-        ));
-    }
-    download::forbid();
-    Analysis::new(
-        store,
-        runs,
-        &Options {
-            ks: &flags.k,
-            columns: &flags.by,
-            baseline: flags.baseline.as_deref(),
-        },
-        notes,
+fn unreadable_rows_note(error: &anyhow::Error) -> String {
+    format!(
+        "The rows cannot be read, so nothing is compared with gold or broken down by them; \
+         name them with --dataset ({})",
+        one_line(&format!("{error:#}"), 300)
     )
 }
 
-fn read_rows(store: &Store, dataset: &DatasetFlags, columns: &[String]) -> Result<Rc<Rows>> {
+fn read_rows(store: &Store, dataset: &DatasetFlags, columns: &[String]) -> Result<Rows> {
     for path in &dataset.datasets {
-        ensure!(
-            !path.is_absolute() || path.exists(),
-            bad_input!("{}: is not there", path.display())
-        );
-        // A pipe that the run drained would be waited on for ever.
-        ensure!(
-            !path.exists() || path.is_file() || path.is_dir(),
-            bad_input!("{}: is no file", path.display())
-        );
+        if path.is_absolute() && !path.exists() {
+            return Err(bad_input!("{}: is not there", path.display()));
+        }
+        // Reading a pipe that the run has drained would block for ever.
+        if path.exists() && !path.is_file() && !path.is_dir() {
+            return Err(bad_input!("{}: is no file", path.display()));
+        }
     }
-    let drafts = read_drafts(store, &dataset.query())?.into_iter();
-    Ok(Rc::new(
-        drafts
-            .map(|draft| (draft.instance.id.clone(), Row::new(draft, columns)))
-            .collect(),
-    ))
+    let drafts = read_drafts(store, &dataset.query())?;
+    let rows = drafts
+        .into_iter()
+        .map(|draft| (draft.instance.id.clone(), Row::new(draft, columns)));
+    Ok(rows.collect())
 }

@@ -41,112 +41,121 @@ fn is_stdout(path: &Path) -> bool {
     path == Path::new("-") || path == Path::new("/dev/stdout")
 }
 
+/// One file that the user asked for.
+struct Output<'a> {
+    flag: &'static str,
+    format: Format,
+    path: &'a Path,
+}
+
 impl Flags {
-    fn wanted(&self) -> impl Iterator<Item = (&'static str, Format, &Path)> {
-        [
+    fn outputs(&self) -> impl Iterator<Item = Output<'_>> {
+        let flags = [
             ("--html", Format::Html, &self.html),
             ("--markdown", Format::Markdown, &self.markdown),
             ("--analysis", Format::Json, &self.analysis),
             ("--csv", Format::Candidates, &self.csv),
             ("--figures", Format::Figures, &self.figures),
             ("--junit", Format::Junit, &self.junit),
-        ]
-        .into_iter()
-        .filter_map(|(flag, format, path)| Some((flag, format, path.as_deref()?)))
+        ];
+        flags.into_iter().filter_map(|(flag, format, path)| {
+            let path = path.as_deref()?;
+            Some(Output { flag, format, path })
+        })
     }
 
     pub fn is_empty(&self) -> bool {
-        self.wanted().next().is_none()
+        self.outputs().next().is_none()
     }
 
     pub fn takes_stdout(&self) -> bool {
-        self.wanted().any(|(.., path)| is_stdout(path))
+        self.outputs().any(|output| is_stdout(output.path))
     }
 
-    /// `inputs` are files and folders.
+    /// Fails if an output cannot be written, goes where another does, or would replace a file in `inputs`.
     pub fn check(&self, inputs: &[PathBuf], mut is_stdout_taken: bool) -> Result<()> {
         let mut targets = BTreeSet::new();
-        for (flag, format, path) in self.wanted() {
-            let is_taken = match is_stdout(path) {
-                true => std::mem::replace(&mut is_stdout_taken, true),
-                false => !targets.insert(target(flag, format, path, inputs)?),
+        for output in self.outputs() {
+            let is_taken = if is_stdout(output.path) {
+                std::mem::replace(&mut is_stdout_taken, true)
+            } else {
+                !targets.insert(output.checked_target(inputs)?)
             };
             if is_taken {
-                return Err(bad_input!(
-                    "{flag} {}: another flag writes there; give each its own file",
-                    path.display()
-                ));
+                return Err(output.refusal("another flag writes there; give each its own file"));
             }
         }
         Ok(())
     }
 
     pub fn write(&self, analysis: &Analysis, inputs: &[PathBuf]) -> Result<()> {
-        for (flag, format, path) in self.wanted() {
-            let text = format.render(analysis)?;
-            if is_stdout(path) {
+        for output in self.outputs() {
+            let text = output.format.render(analysis)?;
+            if is_stdout(output.path) {
                 print(&text)?;
                 continue;
             }
-            // Once more, since the final reports have been written meanwhile.
-            match target(flag, format, path, inputs)? {
-                stream if stream.exists() && !stream.is_file() => fs_err::write(stream, text)?,
-                file => replace_file(&file, text.as_bytes())?,
+            // The target is checked again, because the final reports have been written since the first check.
+            let target = output.checked_target(inputs)?;
+            if is_stream(&target) {
+                fs_err::write(target, text)?;
+            } else {
+                replace_file(&target, text.as_bytes())?;
             }
-            notice::say(format!("report: {}", path.display()));
+            notice::say(format!("report: {}", output.path.display()));
         }
         Ok(())
     }
 }
 
-/// Where `path` leads, if it may be written.
-fn target(flag: &str, format: Format, path: &Path, inputs: &[PathBuf]) -> Result<PathBuf> {
-    let refuse = |why: &str| Err(bad_input!("{flag} {}: {why}", path.display()));
-    if path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") {
-        return refuse("is a folder; name a file");
+impl Output<'_> {
+    fn refusal(&self, reason: &str) -> anyhow::Error {
+        bad_input!("{} {}: {reason}", self.flag, self.path.display())
     }
-    if path.exists() && !path.is_file() {
-        return Ok(path.to_owned());
+
+    /// Returns the file that the path leads to, or an error if it must not be written.
+    fn checked_target(&self, inputs: &[PathBuf]) -> Result<PathBuf> {
+        let path = self.path;
+        if path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") {
+            return Err(self.refusal("is a folder; name a file"));
+        }
+        if is_stream(path) {
+            return Ok(path.to_owned());
+        }
+        let target = resolve(path).ok_or_else(|| self.refusal("its folder does not exist; make it first"))?;
+        let mut start = Vec::new();
+        if target.exists() {
+            fs_err::File::open(&target)?.take(1000).read_to_end(&mut start)?;
+        }
+        if start.is_empty() || self.format.is_start_of_report(&String::from_utf8_lossy(&start)) {
+            return Ok(target);
+        }
+        let mut inputs = inputs.iter().filter_map(|input| input.canonicalize().ok());
+        if inputs.any(|input| target.starts_with(input)) {
+            return Err(self.refusal("is among the run's rows or logs; choose another name"));
+        }
+        // A run does not record where its predictions were, but they never have the extension of a report.
+        match (target.extension(), self.format.extension()) {
+            (Some(found), Some(expected)) if found.eq_ignore_ascii_case(expected) => Ok(target),
+            _ => Err(self.refusal("holds something other than such a report; choose another name, or remove it")),
+        }
     }
-    let in_its_folder = || {
-        Some(
-            std::path::absolute(path)
-                .ok()?
-                .parent()?
-                .canonicalize()
-                .ok()?
-                .join(path.file_name()?),
-        )
-    };
-    let Some(target) = path
-        .canonicalize()
-        .ok()
-        .or_else(in_its_folder)
-        .filter(|it| it.parent().is_some_and(Path::is_dir))
-    else {
-        return refuse("its folder does not exist; make it first");
-    };
-    let mut start = Vec::new();
-    if target.exists() {
-        fs_err::File::open(&target)?.take(1000).read_to_end(&mut start)?;
+}
+
+/// Returns whether `path`, which is not a folder, is a pipe or a device.
+fn is_stream(path: &Path) -> bool {
+    path.exists() && !path.is_file()
+}
+
+/// Returns `path` without symbolic links. The file itself need not exist, but its folder must.
+fn resolve(path: &Path) -> Option<PathBuf> {
+    if let Ok(existing) = path.canonicalize() {
+        return Some(existing);
     }
-    if start.is_empty() || format.is_start_of_report(&String::from_utf8_lossy(&start)) {
-        return Ok(target);
+    let folder = std::path::absolute(path).ok()?.parent()?.canonicalize().ok()?;
+    if folder.is_dir() {
+        Some(folder.join(path.file_name()?))
+    } else {
+        None
     }
-    if inputs
-        .iter()
-        .filter_map(|input| input.canonicalize().ok())
-        .any(|input| target.starts_with(input))
-    {
-        return refuse("is among the run's rows or logs; choose another name");
-    }
-    // A run does not note where its predictions were, but they never have these extensions.
-    let extension = target.extension().unwrap_or_default();
-    if !format
-        .extension()
-        .is_some_and(|own| extension.eq_ignore_ascii_case(own))
-    {
-        return refuse("holds something other than such a report; choose another name, or remove it");
-    }
-    Ok(target)
 }

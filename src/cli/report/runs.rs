@@ -1,4 +1,4 @@
-//! Which runs a command line means: its folders may hold the shards of one, or several to compare.
+//! Finding the runs that a command line names. Its folders may hold the shards of one run, or several runs to compare.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde::Deserialize;
 
-use super::Context;
+use super::context::Context;
 use crate::base::digest::Digest;
 use crate::base::error::bad_input;
 use crate::base::notice;
@@ -31,89 +31,123 @@ pub fn without_manifest(folder: &Path) -> anyhow::Error {
     )
 }
 
+/// A whole run that proofbox graded.
+pub struct RecordedRun {
+    pub journal: Merged,
+    pub context: Context,
+}
+
+/// One OUT_DIR, and the ids of the runs in it.
+struct OutFolder<'a> {
+    path: &'a Path,
+    run_ids: BTreeSet<String>,
+}
+
 impl RunFlags {
-    /// The one run's id, and its directory in each OUT_DIR that has it.
+    /// Returns the id of the only chosen run, and its directory in each OUT_DIR that has a part of it.
     pub fn locate(&self) -> Result<(String, Vec<PathBuf>)> {
         let mut runs = self.locate_all()?;
         if runs.len() > 1 {
-            return Err(choose(&self.outs[0], runs.iter().map(|(id, _)| id)));
+            return Err(ask_for_run_id(&self.outs[0], runs.iter().map(|(id, _)| id)));
         }
         Ok(runs.remove(0))
     }
 
-    /// At least one, in the order of the command line.
+    /// Returns the id and the directories of each chosen run, in the order of the command line. There is at least one.
     fn locate_all(&self) -> Result<Vec<(String, Vec<PathBuf>)>> {
+        let folders = self.out_folders()?;
+        let ids = self.chosen_ids(&folders)?;
+        for folder in &folders {
+            if !ids.iter().any(|id| folder.run_ids.contains(id)) {
+                notice::say(format!(
+                    "{}: has no run called {}, and is left out",
+                    folder.path.display(),
+                    ids.join(" or ")
+                ));
+            }
+        }
+        let mut runs = Vec::new();
+        for id in ids {
+            let holders = folders.iter().filter(|folder| folder.run_ids.contains(&id));
+            let directories = holders.map(|folder| run_directory(folder.path, &id)).collect();
+            runs.push((id, directories));
+        }
+        Ok(runs)
+    }
+
+    /// Reads each OUT_DIR once, even if it is named twice.
+    fn out_folders(&self) -> Result<Vec<OutFolder<'_>>> {
         let mut seen = BTreeSet::new();
-        let distinct = self
-            .outs
-            .iter()
-            .filter(|out| seen.insert(out.canonicalize().unwrap_or(out.to_path_buf())));
-        let outs = distinct
-            .map(|out| Ok((out, ids_in(out)?)))
-            .collect::<Result<Vec<_>>>()?;
+        let mut folders = Vec::new();
+        for path in &self.outs {
+            if seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())) {
+                let run_ids = run_ids_in(path)?;
+                folders.push(OutFolder { path, run_ids });
+            }
+        }
+        Ok(folders)
+    }
+
+    /// Returns the ids that `--run-id` gives, or else that of the only run in each folder, without duplicates.
+    fn chosen_ids(&self, folders: &[OutFolder]) -> Result<Vec<String>> {
         let mut ids: Vec<String> = self.run_ids.iter().map(|id| file_name(id)).collect();
         if ids.is_empty() {
-            if let Some((out, own)) = outs.iter().find(|(_, own)| own.len() > 1) {
-                return Err(choose(out, own));
+            for folder in folders {
+                if folder.run_ids.len() > 1 {
+                    return Err(ask_for_run_id(folder.path, &folder.run_ids));
+                }
+                ids.extend(folder.run_ids.first().cloned());
             }
-            ids.extend(outs.iter().flat_map(|(_, own)| own).cloned());
         }
-        let all: BTreeSet<&String> = outs.iter().flat_map(|(_, own)| own).collect();
-        if ids.is_empty() || ids.iter().any(|id| !all.contains(id)) {
-            return Err(choose(&self.outs[0], all));
-        }
-        for (out, _) in outs.iter().filter(|(_, own)| !ids.iter().any(|id| own.contains(id))) {
-            notice::say(format!(
-                "{}: has no run called {}, and is left out",
-                out.display(),
-                ids.join(" or ")
-            ));
+        let known: BTreeSet<&String> = folders.iter().flat_map(|folder| &folder.run_ids).collect();
+        if ids.is_empty() || ids.iter().any(|id| !known.contains(id)) {
+            return Err(ask_for_run_id(&self.outs[0], known));
         }
         let mut seen = BTreeSet::new();
         ids.retain(|id| seen.insert(id.clone()));
-        let directories = |id: &String| {
-            outs.iter()
-                .filter(|(_, own)| own.contains(id))
-                .map(|(out, _)| out.join(Layout::RUNS).join(id))
-                .collect()
-        };
-        Ok(ids.iter().map(|id| (id.clone(), directories(id))).collect())
+        Ok(ids)
     }
 
-    /// Every whole run, in the order of the command line, each with the first OUT_DIR that has a part of it.
-    /// Empty if the only run has no manifest.
-    pub(super) fn recorded(&self, input: Option<Digest>) -> Result<Vec<(Merged, Context)>> {
-        let (located, mut runs) = (self.locate_all()?, Vec::new());
+    /// Returns every whole run, in the order of the command line. There are none if the only run has no manifest.
+    ///
+    /// A run's reports go to the first OUT_DIR that has a part of it.
+    pub(super) fn recorded(&self, input: Option<Digest>) -> Result<Vec<RecordedRun>> {
+        let located = self.locate_all()?;
+        let mut runs = Vec::new();
         for (id, directories) in &located {
-            let found = Merged::find_all(directories, input)?;
-            if found.is_empty() && located.len() > 1 {
+            let journals = Merged::find_all(directories, input)?;
+            if journals.is_empty() && located.len() > 1 {
                 return Err(without_manifest(&directories[0]));
             }
-            for merged in found {
-                let has_a_part = |out: &PathBuf| merged.directories().any(|it| *it == out.join(Layout::RUNS).join(id));
+            for journal in journals {
+                let has_a_part = |out: &PathBuf| journal.directories().any(|part| *part == run_directory(out, id));
                 let position = self.outs.iter().position(has_a_part).unwrap_or(0);
-                let mut context = Context::deserialize(merged.context())?;
+                let mut context = Context::deserialize(journal.context())?;
                 context.layout.out = self.outs[position].clone();
-                runs.push((position, merged, context));
+                runs.push((position, RecordedRun { journal, context }));
             }
         }
-        runs.sort_by_key(|(position, ..)| *position);
-        Ok(runs.into_iter().map(|(_, merged, context)| (merged, context)).collect())
+        runs.sort_by_key(|(position, _)| *position);
+        Ok(runs.into_iter().map(|(_, run)| run).collect())
     }
 }
 
-fn ids_in(out: &Path) -> Result<BTreeSet<String>> {
+fn run_directory(out: &Path, id: &str) -> PathBuf {
+    out.join(Layout::RUNS).join(id)
+}
+
+fn run_ids_in(out: &Path) -> Result<BTreeSet<String>> {
     let folder = out.join(Layout::RUNS);
     let entries = std::fs::read_dir(&folder)
         .map_err(|error| bad_input!("{}: {error}; give the folder that was eval's --out", folder.display()))?;
     Ok(entries
         .flatten()
-        .filter(|it| it.path().is_dir())
-        .filter_map(|it| it.file_name().into_string().ok())
+        .filter(|entry| entry.path().is_dir())
+        .filter_map(|entry| entry.file_name().into_string().ok())
         .collect())
 }
 
-fn choose<'a>(out: &Path, ids: impl IntoIterator<Item = &'a String>) -> anyhow::Error {
+fn ask_for_run_id<'a>(out: &Path, ids: impl IntoIterator<Item = &'a String>) -> anyhow::Error {
     let ids = Vec::from_iter(ids.into_iter().map(String::as_str)).join(", ");
     bad_input!("{}: choose one of its runs with --run-id: {ids}", out.display())
 }

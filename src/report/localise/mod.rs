@@ -1,9 +1,11 @@
-//! Whether a patch changes the files and functions that gold does. See docs/reports.md.
+//! Whether a patch changes the files and functions that the gold patch changes. See docs/reports.md.
 
+mod declarator;
 mod hunk;
 mod outline;
 #[cfg(test)]
 mod tests;
+mod tokens;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -14,20 +16,22 @@ use outline::Function;
 use regex::Regex;
 use serde::Serialize;
 
-use crate::dataset::diff::{self, Edit};
+use crate::dataset::diff;
 
 const C_EXTENSIONS: [&str; 11] = ["c", "h", "cc", "cpp", "cxx", "hh", "hpp", "hxx", "inc", "inl", "ipp"];
-/// Of one patch, by name.
-const MOST_FUNCTIONS_LISTED: usize = 40;
+/// At most this many of one patch's functions are listed by name.
+const MAX_FUNCTIONS_LISTED: usize = 40;
 
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Size {
-    /// Added and removed.
+    /// The number of lines added, plus the number removed.
     pub lines: usize,
     pub files: usize,
 }
 
-/// `None` where gold has no such place, or the patch's cannot be told.
+/// Whether a patch changes one, or all, of the gold patch's files and functions.
+///
+/// A value is `None` if the gold patch changes no such place, or if the patch's own function cannot be determined.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Localised {
     pub file: Option<bool>,
@@ -36,111 +40,129 @@ pub struct Localised {
     pub every_function: Option<bool>,
 }
 
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct ChangedFunction {
+    file: String,
+    function: Rc<Function>,
+}
+
 /// What a patch changes.
 pub struct Footprint {
     pub size: Size,
     files: BTreeSet<String>,
     new_files: BTreeSet<String>,
-    /// With their files.
-    functions: BTreeSet<(String, Rc<Function>)>,
+    functions: BTreeSet<ChangedFunction>,
 }
 
-/// The places that gold changes, with their text at the base where that is at hand.
+/// The places that the gold patch changes, and which a candidate is expected to find.
 pub struct Target {
     files: BTreeSet<String>,
+    /// The C files among `files` as the base commit has them, as far as they could be read.
     sources: BTreeMap<String, Source>,
     gold: Footprint,
-    /// Some file's functions were told from the hunks alone.
+    /// Whether some file could not be read, so that its functions were guessed from the hunks alone.
     pub lacks_a_source: bool,
 }
 
 fn is_c(path: &str) -> bool {
     path.rsplit_once('.')
-        .is_some_and(|(_, extension)| C_EXTENSIONS.contains(&&*extension.to_ascii_lowercase()))
+        .is_some_and(|(_, extension)| C_EXTENSIONS.contains(&extension.to_ascii_lowercase().as_str()))
 }
 
-/// Documentation, tests and the like, which a fix brings along and which hold no bug.
+/// Returns whether `path` is documentation, a test or the like. A fix often changes these, but the bug is not in them.
 fn is_incidental(path: &str) -> bool {
     static INCIDENTAL: LazyLock<Regex> = LazyLock::new(|| {
         let folders = r"(^|/)(docs?|man|tests?|testing|examples?|\.github)/";
         let names = r"(^|/)((?i:changelog)|CHANGES|NEWS|README|AUTHORS|COPYING|LICENSE|\.git)[^/]*$";
-        Regex::new(&format!(
-            r"{folders}|{names}|\.(md|rst|adoc|html|txt|[1-9]|[1-9]\.prebuilt)$"
-        ))
-        .unwrap()
+        let extensions = r"\.(md|rst|adoc|html|txt|[1-9]|[1-9]\.prebuilt)$";
+        Regex::new(&format!("{folders}|{names}|{extensions}")).unwrap()
     });
     INCIDENTAL.is_match(path) && !path.ends_with("CMakeLists.txt")
 }
 
 impl Footprint {
-    /// By the hunks alone.
+    /// Returns what `patch` changes, judging by its hunks alone.
     pub fn of(patch: &str) -> Self {
         Self::in_sources(patch, &BTreeMap::new())
     }
 
     fn in_sources(patch: &str, sources: &BTreeMap<String, Source>) -> Self {
-        let edits = diff::edits(patch);
-        let named = diff::touched_files(patch)
+        let mut files: BTreeSet<String> = diff::touched_files(patch)
             .into_iter()
-            .map(|name| name.to_string_lossy().into_owned());
-        let files: BTreeSet<String> = named.chain(edits.iter().map(|edit| edit.path.clone())).collect();
-        let lines = edits.iter().flat_map(|edit| &edit.hunks).flat_map(|hunk| &hunk.lines);
+            .map(|name| name.to_string_lossy().into_owned())
+            .collect();
+        let mut new_files = BTreeSet::new();
         let mut functions = BTreeSet::new();
-        for Edit { path, hunks, .. } in edits.iter().filter(|edit| !edit.is_new && is_c(&edit.path)) {
-            let changed = hunks.iter().flat_map(|hunk| changed_functions(hunk, sources.get(path)));
-            functions.extend(changed.map(|function| (path.clone(), function)));
+        let mut lines = 0;
+        for edit in diff::edits(patch) {
+            let hunk_lines = edit.hunks.iter().flat_map(|hunk| &hunk.lines);
+            lines += hunk_lines.filter(|(sign, _)| *sign != b' ').count();
+            if edit.is_new {
+                new_files.insert(edit.path.clone());
+            } else if is_c(&edit.path) {
+                let source = sources.get(&edit.path);
+                for function in edit.hunks.iter().flat_map(|hunk| changed_functions(hunk, source)) {
+                    let file = edit.path.clone();
+                    functions.insert(ChangedFunction { file, function });
+                }
+            }
+            files.insert(edit.path);
         }
         Self {
             size: Size {
-                lines: lines.filter(|(sign, _)| *sign != b' ').count(),
+                lines,
                 files: files.len(),
             },
-            new_files: edits
-                .iter()
-                .filter(|edit| edit.is_new)
-                .map(|edit| edit.path.clone())
-                .collect(),
             files,
+            new_files,
             functions,
         }
     }
 
-    /// As `file:function`, with `?` for one that cannot be told.
+    /// Returns the changed functions as `file:function`, with `?` for a name that cannot be determined.
     pub fn function_names(&self) -> Vec<String> {
-        let name =
-            |(file, it): &(String, Rc<Function>)| format!("{file}:{}", if it.name.is_empty() { "?" } else { &it.name });
-        let mut names: Vec<String> = self.functions.iter().take(MOST_FUNCTIONS_LISTED).map(name).collect();
+        let name = |ChangedFunction { file, function }: &ChangedFunction| {
+            format!("{file}:{}", function.name.as_deref().unwrap_or("?"))
+        };
+        let mut names: Vec<String> = self.functions.iter().take(MAX_FUNCTIONS_LISTED).map(name).collect();
         names.dedup();
         names
+    }
+
+    /// Returns whether the patch changes `wanted`, or `None` if that cannot be determined.
+    fn changes(&self, wanted: &ChangedFunction) -> Option<bool> {
+        let in_file = self.functions.iter().filter(|changed| changed.file == wanted.file);
+        let matches = Vec::from_iter(in_file.map(|changed| changed.function.is_same_as(&wanted.function)));
+        if matches.is_empty() { Some(false) } else { any(&matches) }
     }
 }
 
 impl Target {
-    /// `read` gives a file of the base commit.
-    pub fn new(gold: &str, mut read: impl FnMut(&str) -> Option<String>) -> Self {
+    /// Finds the places that `gold` changes. `read_base_file` returns a file of the base commit, if it can.
+    pub fn new(gold: &str, mut read_base_file: impl FnMut(&str) -> Option<String>) -> Self {
         let Footprint {
             mut files, new_files, ..
         } = Footprint::of(gold);
-        // Nobody could guess a new file's name.
-        let narrowings: [&dyn Fn(&String) -> bool; 2] =
-            [&|file| !is_incidental(file), &|file| !new_files.contains(file)];
-        for keeps in narrowings {
-            if files.iter().any(keeps) {
-                files.retain(keeps);
+        retain_unless_none_is_left(&mut files, |file| !is_incidental(file));
+        // No candidate could guess the name of a new file.
+        retain_unless_none_is_left(&mut files, |file| !new_files.contains(file));
+
+        let mut sources = BTreeMap::new();
+        let mut lacks_a_source = false;
+        for file in files.difference(&new_files).filter(|file| is_c(file)) {
+            if let Some(text) = read_base_file(file) {
+                sources.insert(file.clone(), Source::new(&text));
+            } else {
+                lacks_a_source = true;
             }
         }
-        let wanted = Vec::from_iter(files.iter().filter(|file| is_c(file) && !new_files.contains(*file)));
-        let sources: BTreeMap<_, _> = wanted
-            .iter()
-            .filter_map(|&file| Some((file.clone(), Source::new(&read(file)?))))
-            .collect();
         let mut gold = Footprint::in_sources(gold, &sources);
-        gold.functions.retain(|(file, _)| files.contains(file));
+        gold.functions.retain(|changed| files.contains(&changed.file));
         Self {
-            lacks_a_source: sources.len() < wanted.len(),
             files,
             sources,
             gold,
+            lacks_a_source,
         }
     }
 
@@ -148,41 +170,45 @@ impl Target {
         &self.gold
     }
 
+    /// Returns what `patch` changes, and how that compares with the gold patch.
     pub fn compare(&self, patch: &str) -> (Footprint, Localised) {
-        let own = Footprint::in_sources(patch, &self.sources);
-        let has_function = |(file, wanted): &(String, Rc<Function>)| {
-            let is_it = |found: &Function| match (found.line, wanted.line) {
-                (Some(found), Some(wanted)) => Some(found == wanted),
-                _ if found.name.is_empty() || wanted.name.is_empty() => None,
-                _ => Some(found.name == wanted.name),
-            };
-            settle(
-                true,
-                own.functions
-                    .iter()
-                    .filter(|(own, _)| own == file)
-                    .map(|(_, found)| is_it(found)),
-            )
-        };
-        let files = Vec::from_iter(self.files.iter().map(|file| Some(own.files.contains(file))));
-        let functions = Vec::from_iter(self.gold.functions.iter().map(has_function));
-        let any = |hits: &[Option<bool>]| settle(true, hits.iter().copied()).filter(|_| !hits.is_empty());
-        let all = |hits: &[Option<bool>]| settle(false, hits.iter().copied()).filter(|_| !hits.is_empty());
+        let footprint = Footprint::in_sources(patch, &self.sources);
+        let file_hits = Vec::from_iter(self.files.iter().map(|file| Some(footprint.files.contains(file))));
+        let function_hits = Vec::from_iter(self.gold.functions.iter().map(|wanted| footprint.changes(wanted)));
         let localised = Localised {
-            file: any(&files),
-            every_file: all(&files),
-            function: any(&functions),
-            every_function: all(&functions),
+            file: any(&file_hits),
+            every_file: all(&file_hits),
+            function: any(&function_hits),
+            every_function: all(&function_hits),
         };
-        (own, localised)
+        (footprint, localised)
     }
 }
 
-/// `deciding` if any answer is; else unknown if any is; else the opposite.
-fn settle(deciding: bool, answers: impl Iterator<Item = Option<bool>>) -> Option<bool> {
-    let answers = Vec::from_iter(answers);
-    [Some(deciding), None]
-        .into_iter()
-        .find(|answer| answers.contains(answer))
-        .unwrap_or(Some(!deciding))
+fn retain_unless_none_is_left(files: &mut BTreeSet<String>, is_kept: impl Fn(&String) -> bool) {
+    if files.iter().any(&is_kept) {
+        files.retain(is_kept);
+    }
+}
+
+/// Returns whether any answer is true, or `None` if there are no answers or it depends on an unknown one.
+fn any(answers: &[Option<bool>]) -> Option<bool> {
+    if answers.contains(&Some(true)) {
+        Some(true)
+    } else if answers.is_empty() || answers.contains(&None) {
+        None
+    } else {
+        Some(false)
+    }
+}
+
+/// Returns whether every answer is true, or `None` if there are no answers or it depends on an unknown one.
+fn all(answers: &[Option<bool>]) -> Option<bool> {
+    if answers.contains(&Some(false)) {
+        Some(false)
+    } else if answers.is_empty() || answers.contains(&None) {
+        None
+    } else {
+        Some(true)
+    }
 }

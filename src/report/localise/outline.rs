@@ -1,251 +1,212 @@
-//! Which function each line of C or C++ is in, told from braces and declarators. Nothing is preprocessed.
+//! Which function each line of C or C++ is in, judging by braces and declarators. Nothing is preprocessed.
 
 use std::rc::Rc;
-use std::sync::LazyLock;
 
-use regex::Regex;
+use super::declarator::declared_name;
+use super::tokens::{Tokenizer, is_word};
 
-/// Words that take brackets and name no function.
-const NOT_NAMES: &str = "__attribute__ __attribute __declspec __asm__ asm alignas _Alignas decltype typeof __typeof__ \
-    noexcept throw requires sizeof explicit if for while switch catch return void int char";
-const AGGREGATES: [&str; 5] = ["struct", "class", "union", "enum", "namespace"];
-/// Bounds the work on text that is not C.
-const LONGEST_DECLARATION: usize = 1000;
+/// This bounds the work on text that is not C.
+const MAX_DECLARATION_TOKENS: usize = 1000;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Function {
-    pub name: String,
-    /// Where it begins, if the whole file was read. It tells overloads apart.
+    /// It is `None` if a hunk is inside some function, but does not show which.
+    pub name: Option<String>,
+    /// The line on which it begins, if the whole file was read. This tells overloads apart.
     pub line: Option<usize>,
 }
 
+impl Function {
+    /// Returns whether `other`, from the same file, is this function, or `None` if that cannot be determined.
+    pub fn is_same_as(&self, other: &Self) -> Option<bool> {
+        match (self.line, other.line) {
+            (Some(line), Some(other_line)) => Some(line == other_line),
+            _ => Some(self.name.as_ref()? == other.name.as_ref()?),
+        }
+    }
+}
+
+/// The function that a line belongs to, if any.
 pub type Owner = Option<Rc<Function>>;
+
+/// A function's name, and the line on which its declaration begins.
+#[derive(Clone)]
+struct Declared {
+    name: String,
+    line: usize,
+}
 
 #[derive(Clone, Default)]
 struct State<'t> {
-    /// The tokens of the declaration under way, and the line of the first.
+    /// The tokens of the declaration that is being read.
     declaration: Vec<&'t str>,
-    start: usize,
-    brackets: usize,
-    /// Of a function's body or an initialiser. Classes and namespaces are looked through.
-    braces: usize,
+    declaration_line: usize,
+    /// How many brackets are open inside the declaration.
+    bracket_depth: usize,
+    /// How many braces of a function's body or of an initialiser are open. Classes and namespaces do not count.
+    brace_depth: usize,
     function: Owner,
-    /// The last declarator, for a body that follows old-style parameters.
-    earlier: Option<(String, usize)>,
+    /// The last function declared. In old-style C, its parameters' declarations come between it and its body.
+    last_declared: Option<Declared>,
 }
 
-/// One owner for each of `lines`, which begin outside any function.
+/// An `#if` that has not been closed yet.
+struct Conditional<'t> {
+    state_before: State<'t>,
+    /// Whether the current branch is that of `#if 0`, which may hold any text.
+    is_disabled: bool,
+}
+
+/// Returns the owner of each of `lines`, the first of which must be outside any function.
 pub fn outline(lines: &[&str], is_whole_file: bool) -> Vec<Owner> {
-    let (mut owners, mut state) = (vec![None; lines.len()], State::default());
-    let (mut conditions, mut in_comment, mut in_directive) = (Vec::new(), false, false);
-    let function = |name, line| {
+    let owner = |declared: Declared| {
         Some(Rc::new(Function {
-            name,
-            line: is_whole_file.then_some(line),
+            name: Some(declared.name),
+            line: if is_whole_file { Some(declared.line) } else { None },
         }))
     };
+    let mut owners = vec![None; lines.len()];
+    let mut state = State::default();
+    let mut tokenizer = Tokenizer::default();
+    let mut conditionals = Vec::new();
+    let mut continues_directive = false;
     for (number, line) in lines.iter().enumerate() {
         owners[number].clone_from(&state.function);
-        let tokens = tokens(line, &mut in_comment);
-        if in_directive || tokens.first() == Some(&"#") {
-            // Each branch starts as the first did, so that a brace that both open counts once.
-            match tokens[..] {
-                _ if in_directive => {}
-                [_, "if" | "ifdef" | "ifndef", ..] => conditions.push((state.clone(), tokens[2..] == ["0"])),
-                [_, "else" | "elif", ..] => {
-                    if let Some((before, is_dead)) = conditions.last_mut() {
-                        (state, *is_dead) = (before.clone(), false);
-                    }
-                }
-                [_, "endif", ..] => {
-                    state = conditions
-                        .pop()
-                        .filter(|(_, is_dead)| *is_dead)
-                        .map_or(state, |(before, _)| before)
-                }
-                _ => {}
+        let tokens = tokenizer.tokens(line);
+        if continues_directive || tokens.first() == Some(&"#") {
+            if !continues_directive {
+                state.follow_directive(&tokens[1..], &mut conditionals);
             }
-            in_directive = line.trim_end().ends_with('\\');
+            continues_directive = line.trim_end().ends_with('\\');
             continue;
         }
-        // A macro that stands alone has no semicolon.
-        if line.trim().is_empty() && state.braces + state.brackets == 0 && !state.declaration.contains(&"=") {
-            state.end_declaration();
+        if line.trim().is_empty() {
+            state.read_blank_line();
         }
         for token in tokens {
-            if let Some((name, start)) = state.take(token, number) {
-                state.function = function(name, start);
-                owners[start..=number].fill(state.function.clone());
+            if let Some(declared) = state.read_token(token, number) {
+                let first_line = declared.line;
+                state.function = owner(declared);
+                owners[first_line..=number].fill(state.function.clone());
             }
         }
     }
-    // A hunk may end before the body begins.
-    if let Some(name) = declared_name(&state.declaration).filter(|_| !is_whole_file && state.braces == 0) {
-        owners[state.start..].fill(function(name, state.start));
+    // A hunk may end after a function's declarator and before its body.
+    if !is_whole_file
+        && state.brace_depth == 0
+        && let Some(declared) = state.declared()
+    {
+        owners[state.declaration_line..].fill(owner(declared));
     }
     owners
 }
 
 impl<'t> State<'t> {
-    /// Returns the name and the first line of a function whose body `token` opens.
-    fn take(&mut self, token: &'t str, line: usize) -> Option<(String, usize)> {
-        match (token, self.braces, self.brackets) {
-            ("}", 1, _) => *self = Self::default(),
-            ("}", 2.., _) => self.braces -= 1,
-            ("{", 1.., _) => self.braces += 1,
-            (_, 1.., _) => {}
-            ("{", _, 0) if !self.initialises_a_member() => return self.open(),
-            ("}", _, 0) => *self = Self::default(),
-            (";", ..) => self.end_declaration(),
-            (":", ..) if matches!(self.declaration[..], ["public" | "protected" | "private"]) => self.end_declaration(),
-            _ => {
-                match token {
-                    "(" | "{" => self.brackets += 1,
-                    ")" | "}" => self.brackets = self.brackets.saturating_sub(1),
-                    _ => {}
-                }
-                if self.declaration.is_empty() {
-                    self.start = line;
-                }
-                if self.declaration.len() < LONGEST_DECLARATION {
-                    self.declaration.push(token);
+    /// Starts each branch of an `#if` from the same state, so that a brace which both branches open counts once.
+    fn follow_directive(&mut self, words: &[&str], conditionals: &mut Vec<Conditional<'t>>) {
+        match words {
+            ["if" | "ifdef" | "ifndef", condition @ ..] => conditionals.push(Conditional {
+                state_before: self.clone(),
+                is_disabled: condition == ["0"],
+            }),
+            ["else" | "elif", ..] => {
+                if let Some(conditional) = conditionals.last_mut() {
+                    *self = conditional.state_before.clone();
+                    conditional.is_disabled = false;
                 }
             }
+            ["endif", ..] => {
+                if let Some(conditional) = conditionals.pop()
+                    && conditional.is_disabled
+                {
+                    *self = conditional.state_before;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Ends a declaration at the top level, because a macro that stands alone has no semicolon after it.
+    fn read_blank_line(&mut self) {
+        if self.brace_depth == 0 && self.bracket_depth == 0 && !self.declaration.contains(&"=") {
+            self.end_declaration();
+        }
+    }
+
+    /// Reads one token, and returns the function whose body it opens, if it does.
+    fn read_token(&mut self, token: &'t str, line: usize) -> Option<Declared> {
+        if self.brace_depth > 0 {
+            match token {
+                "}" if self.brace_depth == 1 => *self = Self::default(),
+                "}" => self.brace_depth -= 1,
+                "{" => self.brace_depth += 1,
+                _ => {}
+            }
+            return None;
+        }
+        match token {
+            "{" if self.bracket_depth == 0 && !self.is_at_member_initialiser() => return self.open_block(),
+            // This closes a class or a namespace.
+            "}" if self.bracket_depth == 0 => *self = Self::default(),
+            ";" => self.end_declaration(),
+            ":" if matches!(self.declaration[..], ["public" | "protected" | "private"]) => self.end_declaration(),
+            _ => self.add_to_declaration(token, line),
         }
         None
     }
 
+    fn add_to_declaration(&mut self, token: &'t str, line: usize) {
+        match token {
+            "(" | "{" => self.bracket_depth += 1,
+            ")" | "}" => self.bracket_depth = self.bracket_depth.saturating_sub(1),
+            _ => {}
+        }
+        if self.declaration.is_empty() {
+            self.declaration_line = line;
+        }
+        if self.declaration.len() < MAX_DECLARATION_TOKENS {
+            self.declaration.push(token);
+        }
+    }
+
+    /// Returns the function that the current declaration declares, if any.
+    fn declared(&self) -> Option<Declared> {
+        Some(Declared {
+            name: declared_name(&self.declaration)?,
+            line: self.declaration_line,
+        })
+    }
+
     fn end_declaration(&mut self) {
-        if let Some(name) = declared_name(&self.declaration) {
-            self.earlier = Some((name, self.start));
+        if let Some(declared) = self.declared() {
+            self.last_declared = Some(declared);
         }
         self.declaration.clear();
-        self.brackets = 0;
+        self.bracket_depth = 0;
     }
 
-    /// As in `point() : x{0}`.
-    fn initialises_a_member(&self) -> bool {
-        self.declaration
+    /// Returns whether a brace here would initialise a member, as in `point() : x{0}`.
+    fn is_at_member_initialiser(&self) -> bool {
+        let follows_a_name = self
+            .declaration
             .last()
-            .is_some_and(|last| is_word(last) || *last == ">")
-            && self
-                .declaration
-                .windows(2)
-                .any(|pair| matches!(pair, [")" | "noexcept", ":"]))
-            && declared_name(&self.declaration).is_some()
+            .is_some_and(|last| is_word(last) || *last == ">");
+        let begins_initialisers = |pair: &[&str]| matches!(pair, [")" | "noexcept", ":"]);
+        follows_a_name && self.declaration.windows(2).any(begins_initialisers) && self.declared().is_some()
     }
 
-    fn open(&mut self) -> Option<(String, usize)> {
-        let Self {
-            declaration,
-            start,
-            earlier,
-            ..
-        } = std::mem::take(self);
-        let found = if declaration.is_empty() {
-            earlier
+    /// Enters the block that follows the current declaration, and returns the function whose body it is, if any.
+    fn open_block(&mut self) -> Option<Declared> {
+        let function = if self.declaration.is_empty() {
+            self.last_declared.take()
         } else {
-            declared_name(&declaration).zip(Some(start))
+            self.declared()
         };
-        self.braces = usize::from(found.is_some() || declaration.last() == Some(&"="));
-        found
-    }
-}
-
-/// The function whose definition `line` may begin.
-pub fn name_in(line: &str) -> Option<String> {
-    let tokens = tokens(line, &mut false);
-    let end = tokens.iter().position(|token| *token == "{").unwrap_or(tokens.len());
-    declared_name(&tokens[..end]).filter(|_| !matches!(tokens.last(), Some(&";" | &"}")))
-}
-
-/// The function that the tokens before a brace define.
-fn declared_name(tokens: &[&str]) -> Option<String> {
-    let (mut names, mut is_aggregate, mut at) = (Vec::<String>::new(), false, 0);
-    while let Some(&token) = tokens.get(at) {
-        let before = at.checked_sub(1).map_or("", |before| tokens[before]);
-        match token {
-            "<" if is_word(before) => {
-                at = closing(tokens, at);
-                // A specialisation.
-                names.extend((tokens.get(at + 1) == Some(&"(")).then(|| before.into()));
-            }
-            "operator" => {
-                let length = tokens.get(at + 2..)?.iter().position(|token| *token == "(")?;
-                return Some(format!("operator {}", tokens[at + 1..at + 2 + length].concat()));
-            }
-            "(" => {
-                let end = closing(tokens, at);
-                let inner = &tokens[at + 1..end];
-                match inner {
-                    // `void (*handler(int))(int)`, `WRAPPED(name)(int)` and `(name)(int)`.
-                    ["*", name, "(", ..] => names.push((*name).into()),
-                    [name] if tokens.get(end + 1) == Some(&"(") => names.push((*name).into()),
-                    _ if is_word(before) && !NOT_NAMES.split(' ').any(|word| word == before) => {
-                        let is_destructor = at >= 2 && tokens[at - 2] == "~";
-                        names.push(format!("{}{before}", if is_destructor { "~" } else { "" }));
-                    }
-                    _ => {}
-                }
-                at = end;
-            }
-            "=" => return None,
-            ":" | "->" => break,
-            _ if AGGREGATES.contains(&token) => is_aggregate = true,
-            _ => {}
+        let is_initialiser = self.declaration.last() == Some(&"=");
+        *self = Self::default();
+        if function.is_some() || is_initialiser {
+            self.brace_depth = 1;
         }
-        at += 1;
-    }
-    // `struct ALIGNED(8) name`, and not `struct name *make(void)`.
-    let ends_in_a_word = tokens.get(at.wrapping_sub(1)).is_some_and(|last| is_word(last));
-    let name = names.iter().rfind(|name| name.contains(char::is_lowercase));
-    name.or(names.last().filter(|_| !(is_aggregate && ends_in_a_word)))
-        .cloned()
-}
-
-/// Where the bracket at `open` is closed, or the end.
-fn closing(tokens: &[&str], open: usize) -> usize {
-    let (mut round, mut angle) = (0, 0);
-    let closes = |token: &&str| {
-        match *token {
-            "(" => round += 1,
-            ")" => round -= 1,
-            "<" if round == 0 => angle += 1,
-            ">" if round == 0 => angle -= 1,
-            _ => {}
-        }
-        round <= 0 && angle <= 0
-    };
-    tokens[open..]
-        .iter()
-        .position(closes)
-        .map_or(tokens.len(), |length| open + length)
-}
-
-pub fn is_word(token: &str) -> bool {
-    token.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-}
-
-/// Without comments. A literal is one token, and ends with its line.
-fn tokens<'t>(mut line: &'t str, in_comment: &mut bool) -> Vec<&'t str> {
-    static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"//|/\*|::|->|"(?:[^"\\]|\\.)*"?|'(?:[^'\\]|\\.)*'|[0-9][0-9A-Za-z_']*|[0-9A-Za-z_]+|\S"#).unwrap()
-    });
-    let mut tokens = Vec::new();
-    loop {
-        if *in_comment {
-            let Some((_, rest)) = line.split_once("*/") else {
-                return tokens;
-            };
-            (line, *in_comment) = (rest, false);
-        }
-        let Some(found) = TOKEN.find(line).filter(|found| found.as_str() != "//") else {
-            return tokens;
-        };
-        match found.as_str() {
-            "/*" => *in_comment = true,
-            token => tokens.push(token),
-        }
-        line = &line[found.end()..];
+        function
     }
 }

@@ -36,14 +36,16 @@ int table[] = {
 };
 ";
 
-/// As git would draw it: `removed` lines from line `at` give way to `added`.
+/// Returns the diff that git would give if `added` replaced `removed` lines, starting at line `at`.
 fn patch(base: &str, at: usize, removed: usize, added: &[&str]) -> String {
     let lines = Vec::from_iter(base.lines());
-    let (from, at) = (at.saturating_sub(4), at - 1);
+    let from = at.saturating_sub(4);
+    let at = at - 1;
     let to = (at + removed + 3).min(lines.len());
-    let heading = lines[..from].iter().rfind(|line| outline::is_word(line)).unwrap_or(&"");
+    let heading = lines[..from].iter().rfind(|line| tokens::is_word(line)).unwrap_or(&"");
     let signed = |sign: char, lines: &[&str]| lines.iter().map(|line| format!("{sign}{line}\n")).collect::<String>();
-    let (old, new) = (to - from, to - from - removed + added.len());
+    let old = to - from;
+    let new = old - removed + added.len();
     format!(
         "--- a/f.c\n+++ b/f.c\n@@ -{0},{old} +{0},{new} @@ {heading}\n",
         from + 1
@@ -53,7 +55,7 @@ fn patch(base: &str, at: usize, removed: usize, added: &[&str]) -> String {
         + &signed(' ', &lines[at + removed..to])
 }
 
-/// By the source, and by the hunks alone.
+/// Returns the functions that `patch` changes, as found with the source and as found from the hunks alone.
 fn found(base: &str, patch: &str) -> [String; 2] {
     let names = |source: Option<&str>| Target::new(patch, |_| source.map(Into::into)).gold.function_names();
     [Some(base), None].map(|source| names(source).join(" ").replace("f.c:", ""))
@@ -155,7 +157,12 @@ fn declarators_of_many_shapes_are_named() {
         ),
     ] {
         let owners = outline(&Vec::from_iter(text.lines()), true);
-        let names = Vec::from_iter(owners.iter().map(|owner| owner.as_ref().map_or("-", |it| &it.name)));
+        let names = Vec::from_iter(
+            owners
+                .iter()
+                .map(|owner| owner.as_ref()?.name.as_deref())
+                .map(|name| name.unwrap_or("-")),
+        );
         assert_eq!(names.join(" "), expected, "{text}");
     }
 }
@@ -173,7 +180,8 @@ fn overloads_differ_where_the_source_is_at_hand() {
 #[test]
 fn only_golds_existing_code_is_the_target() {
     let to = |file: &str| format!("--- a/{file}\n+++ b/{file}\n@@ -1 +1 @@\n-a\n+b\n");
-    let (first, second) = (patch(BASE, 6, 1, &[]), patch(BASE, 22, 1, &[]));
+    let first = patch(BASE, 6, 1, &[]);
+    let second = patch(BASE, 22, 1, &[]);
     let gold = [
         &first,
         &second,
@@ -212,7 +220,8 @@ proptest! {
         removed in 0..3usize,
         has_source: bool,
     ) {
-        let (base, at) = (lines.join("\n") + "\n", at % lines.len());
+        let base = lines.join("\n") + "\n";
+        let at = at % lines.len();
         let patch = patch(&base, at + 1, removed.min(lines.len() - at), &["}"]);
         let localised = Target::new(&patch, |_| has_source.then(|| base.clone())).compare(&patch).1;
         prop_assert_eq!(localised.every_file, Some(true));

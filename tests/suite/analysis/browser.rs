@@ -39,7 +39,9 @@ impl Browser {
         command
             .arg("--host-resolver-rules=MAP * ~NOTFOUND")
             .arg(format!("--user-data-dir={}", home.path().display()));
-        command.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
+        if rustix::process::geteuid().is_root() {
+            command.arg("--no-sandbox");
+        }
         command.envs(["HOME", "TMPDIR"].map(|name| (name, home.path())));
         let mut child = command
             .stdin(Stdio::piped())
@@ -47,7 +49,8 @@ impl Browser {
             .process_group(0)
             .spawn()
             .unwrap();
-        let (output, (sender, messages)) = (BufReader::new(child.stdout.take().unwrap()), channel());
+        let output = BufReader::new(child.stdout.take().unwrap());
+        let (sender, messages) = channel();
         std::thread::spawn(move || {
             let messages = output
                 .split(0)
@@ -151,7 +154,7 @@ impl Browser {
         ));
     }
 
-    /// Exceptions, what the page's policy blocked, and requests for anything but the pages that were opened.
+    /// Returns exceptions, what the page's policy blocked, and requests for anything but the pages that were opened.
     pub fn complaints(&self) -> Vec<&Value> {
         let is_complaint = |event: &&Value| match event["method"].as_str().unwrap_or_default() {
             "Runtime.exceptionThrown" => true,

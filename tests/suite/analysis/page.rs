@@ -50,10 +50,8 @@ fn hostile_text_is_shown_among_few_results_or_many() {
     assert_eq!(browser.text("#count"), "1 to 1 of 1");
     browser.click("#rows tr");
     browser.wait_for("document.querySelector('dialog').open");
-    let (log, whole) = (
-        browser.text("#log pre"),
-        place.read(&format!("{RUN}/plain/calc-1/test_output.txt")),
-    );
+    let log = browser.text("#log pre");
+    let whole = place.read(&format!("{RUN}/plain/calc-1/test_output.txt"));
     assert!(
         log.len() < whole.len() / 2 && log.contains("bytes are left out here]"),
         "{} of {}",
@@ -73,11 +71,13 @@ fn hostile_text_is_shown_among_few_results_or_many() {
 
     // The first two results, as if each had been graded 5,000 times.
     let only_file = |folder: &str| place.host(&format!("ls {RUN}/{folder}/*")).trim().to_owned();
-    let (journal, manifest) = (only_file("journal"), only_file("writers"));
+    let journal = only_file("journal");
+    let manifest = only_file("writers");
     let mut records = bench.run("report --json").expect(0).records();
-    records
-        .iter_mut()
-        .for_each(|record| (record["index"], record["isolation"]) = (json!("INDEX"), json!(null)));
+    for record in &mut records {
+        record["index"] = json!("INDEX");
+        record["isolation"] = json!(null);
+    }
     let lines = Vec::from_iter(records.iter().map(|record| format!("{record}\n")));
     place.write(
         &journal,
@@ -101,10 +101,8 @@ fn hostile_text_is_shown_among_few_results_or_many() {
     (0..2).for_each(|_| browser.click("#heading th:nth-child(3)"));
     browser.click("#rows tr");
     browser.wait_for("document.querySelector('dialog').open");
-    assert_eq!(
-        (&*browser.text("#count"), &*browser.text("#details-title")),
-        ("1 to 100 of 5000", "calc-0 · plain · #9999")
-    );
+    assert_eq!(browser.text("#count"), "1 to 100 of 5000");
+    assert_eq!(browser.text("#details-title"), "calc-0 · plain · #9999");
     assert!(browser.text("#log").contains("PASS: adds"));
     browser.enter("#search", "no such words");
     assert_eq!(browser.text("#count"), "none fits");
