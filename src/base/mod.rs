@@ -1,5 +1,6 @@
 //! Small tools that know nothing of sandboxes or benchmarks.
 
+pub mod backoff;
 pub mod cancel;
 pub mod digest;
 pub mod download;

@@ -1,6 +1,6 @@
 //! Getting an instance's image before its turn comes.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use super::{Digests, Grader, Inputs, Occasion, Plan, Task};
 use crate::dataset::Candidate;
@@ -29,12 +29,12 @@ impl<'a> Grader<'a> {
             return None;
         }
         // A stand-in that cannot be prepared, so that only a stored result can answer.
-        let (inputs, trial) = (
+        let (inputs, mut trial) = (
             Inputs { rootfs, sources: None },
             Task::new(task.instance, Ok(plan.clone())),
         );
         trial.inputs.get_or_make(|| Ok(inputs.clone())).ok()?;
-        let _ = trial.prepared.get_or_make(|| bail!("it has no stored result"));
+        trial.prepared = crate::base::parallel::Once::refusing("it has no stored result");
         let mut digests = Digests {
             rootfs: None,
             recipe: None,

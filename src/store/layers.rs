@@ -39,14 +39,14 @@ impl fmt::Display for Vanished {
 impl std::error::Error for Vanished {}
 
 pub fn has_vanished(error: &anyhow::Error) -> bool {
-    error.is::<Vanished>()
+    crate::base::error::find::<Vanished>(error).is_some()
 }
 
 /// Repeats `work` when a layer that it had found turns out to be gone, so that it gets made again.
 pub fn again_if_vanished<T>(work: impl Fn() -> Result<T>) -> Result<T> {
     for _ in 0..4 {
         match work() {
-            Err(error) if error.is::<Vanished>() => notice::say(format!("{}; making it again", error.root_cause())),
+            Err(error) if has_vanished(&error) => notice::say(format!("{}; making it again", error.root_cause())),
             other => return other,
         }
     }
@@ -75,27 +75,22 @@ impl Store {
 
     /// Runs `work` while no other thread does so for the same `subject`.
     pub fn in_turn<T>(&self, subject: Digest, work: impl FnOnce() -> T) -> T {
-        let turn = self.turns.of(subject);
-        let _turn = turn.lock().unwrap();
-        work()
+        self.turns.take(subject, |_| work())
     }
 
     /// The layer for `key`, for which `make` writes a tar stream if there is none yet. The first published wins.
     pub fn layer(&self, kind: Kind, key: Digest, make: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Digest> {
-        let turn = self.turns.of(key);
-        let mut failure = turn.lock().unwrap();
-        if let Some(layer) = self.find_layer(kind, key) {
-            return Ok(layer);
-        }
-        if let Some(why) = failure.recent() {
-            bail!("{why}");
-        }
-        let layer = self.add_layer(make).inspect_err(|error| {
-            if !error.is::<Vanished>() {
-                failure.record(format!("{error:#}"));
+        self.turns.take(key, |backoff| {
+            if let Some(layer) = self.find_layer(kind, key) {
+                return Ok(layer);
             }
-        })?;
-        self.name_layer(kind, key, layer)
+            let added = backoff.attempt(|| match self.add_layer(make) {
+                // The caller makes the missing layer and comes back at once, so this does not count as a failure.
+                Err(error) if has_vanished(&error) => Ok(Err(error)),
+                other => other.map(Ok),
+            })?;
+            self.name_layer(kind, key, added?)
+        })
     }
 
     /// Points `key` at `layer` unless it leads to another already, and returns the one that it leads to.
@@ -149,9 +144,10 @@ impl Store {
         if is_whole(&home) {
             return Ok(home.join(FILES));
         }
-        let turn = self.turns.of(digest);
-        let _turn = turn.lock().unwrap();
-        if !is_whole(&home) {
+        self.in_turn(digest, || {
+            if is_whole(&home) {
+                return anyhow::Ok(());
+            }
             let staged = self.temporary_directory()?;
             // Another process may have finished it since; only a damaged one is moved aside.
             if home.exists() && !is_whole(&home) {
@@ -164,7 +160,8 @@ impl Store {
             {
                 return Err(error.into());
             }
-        }
+            Ok(())
+        })?;
         Ok(home.join(FILES))
     }
 

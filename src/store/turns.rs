@@ -1,39 +1,32 @@
-//! One thread at a time makes or unpacks each thing; a failure to make it is kept a while for the others.
+//! Lets one thread at a time make or unpack each thing, and remembers its recent failures for the others.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex, PoisonError};
 
+use crate::base::backoff::Backoff;
 use crate::base::digest::Digest;
 
-/// A process that lives for days should not remember that a disk was once full.
-const FAILURE_LASTS: Duration = Duration::from_secs(600);
+#[derive(Default)]
+pub struct Turns(Mutex<HashMap<Digest, Arc<Turn>>>);
 
 #[derive(Default)]
-pub struct Turns(Mutex<HashMap<Digest, Arc<Mutex<Failure>>>>);
-
-#[derive(Default)]
-pub struct Failure(Option<(Instant, String)>);
-
-impl Failure {
-    pub fn record(&mut self, why: String) {
-        self.0 = Some((Instant::now(), why));
-    }
-
-    pub fn recent(&self) -> Option<&str> {
-        self.0
-            .as_ref()
-            .filter(|(when, _)| when.elapsed() < FAILURE_LASTS)
-            .map(|(_, why)| why.as_str())
-    }
+struct Turn {
+    lock: Mutex<()>,
+    backoff: Backoff,
 }
 
 impl Turns {
-    pub fn of(&self, subject: Digest) -> Arc<Mutex<Failure>> {
+    /// Runs `work` while no other thread does so for the same `subject`.
+    pub fn take<T>(&self, subject: Digest, work: impl FnOnce(&Backoff) -> T) -> T {
+        let turn = self.turn_for(subject);
+        // One job's panic must not fail every later job with the same subject.
+        let _lock = turn.lock.lock().unwrap_or_else(PoisonError::into_inner);
+        work(&turn.backoff)
+    }
+
+    fn turn_for(&self, subject: Digest) -> Arc<Turn> {
         let mut turns = self.0.lock().unwrap();
-        turns.retain(|_, turn| {
-            Arc::strong_count(turn) > 1 || turn.lock().is_ok_and(|failure| failure.recent().is_some())
-        });
+        turns.retain(|_, turn| Arc::strong_count(turn) > 1 || turn.backoff.has_recent_failure());
         turns.entry(subject).or_default().clone()
     }
 }
@@ -45,11 +38,14 @@ mod tests {
     #[test]
     fn only_turns_in_use_and_failures_are_remembered() {
         let turns = Turns::default();
-        let taken = turns.of(Digest::of("taken"));
-        turns.of(Digest::of("failed")).lock().unwrap().record("why".into());
-        (0..100).for_each(|number| drop(turns.of(Digest::of_json(&number))));
-        assert!(Arc::ptr_eq(&taken, &turns.of(Digest::of("taken"))));
-        assert_eq!(turns.of(Digest::of("failed")).lock().unwrap().recent(), Some("why"));
+        let taken = turns.turn_for(Digest::of("taken"));
+        let failed: anyhow::Result<()> = turns.take(Digest::of("failed"), |it| it.attempt(|| anyhow::bail!("why")));
+        assert!(failed.is_err());
+        for number in 0..100 {
+            turns.take(Digest::of_json(&number), |_| ());
+        }
+        assert!(Arc::ptr_eq(&taken, &turns.turn_for(Digest::of("taken"))));
+        assert!(turns.take(Digest::of("failed"), Backoff::has_recent_failure));
         assert_eq!(turns.0.lock().unwrap().len(), 2);
     }
 }

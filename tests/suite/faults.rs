@@ -1,14 +1,18 @@
 //! Full disks, damaged files, and races on a store whose locks do not work.
 
+use std::io::Write;
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
 
 use crate::project::Benchmark::SweBenchC;
-use crate::project::{FIX, Project, column};
+use crate::project::{FIX, Project, RECIPE, column};
+use crate::score::{arguments, candidate};
+use crate::server::{Reply, Server};
 use crate::store::{hex, names, with_toolchain};
-use crate::support::{Background, HOME, Place, Ran, has_program, slow};
+use crate::support::{Background, HOME, Place, Ran, eventually, has_program, slow};
 use crate::{Suite, tests};
 
 /// What `flock` answers: ENOLCK, as on NFS with no lock manager; or success to all, as other nodes see a local lock.
@@ -19,6 +23,8 @@ pub fn register(suite: &mut Suite) {
         eight_processes_and_a_collection_race_without_locks,
         without_locks_only_a_killed_runs_scratch_is_cleared,
         damage_is_found_and_never_a_verdict,
+        one_failed_download_affects_one_candidate,
+        an_outage_is_not_retried_for_each_candidate_and_needs_no_restart,
     );
     tests!(suite, has_program("unshare", "no unshare"); a_full_store, a_full_scratch, a_full_out_folder);
 }
@@ -147,7 +153,7 @@ fn without_locks_only_a_killed_runs_scratch_is_cleared() {
         let pid = killed.child.id();
         assert!(is_there(&place, pid));
         drop(killed);
-        crate::support::eventually("the killed run is cleared away", || {
+        eventually("the killed run is cleared away", || {
             Ran::of(&mut without_locks(&mut place, answer, &["run", "--", "true"])).expect(0);
             !is_there(&place, pid)
         });
@@ -211,6 +217,75 @@ fn damage_is_found_and_never_a_verdict() {
     assert_eq!(names(&place.store.join("layers")).len(), 1);
     assert_eq!(stored(&grade("verified")), 1);
     place.run(&["store", "verify"]).expect(0).saying(": 0 damaged");
+}
+
+/// A running `proofbox score` whose recipe downloads a file from a server of the test's own.
+struct ScorerWithDownload {
+    process: Background,
+    server: Server,
+    /// How many more requests the server refuses.
+    refusals: Arc<AtomicUsize>,
+}
+
+impl ScorerWithDownload {
+    fn start(project: &Project, refusals: usize) -> Self {
+        let refusals = Arc::new(AtomicUsize::new(refusals));
+        let left = refusals.clone();
+        let server = Server::answering(move |_| {
+            match left.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1)) {
+                Ok(_) => Reply::new(404, ""),
+                Err(_) => Reply::new(200, "data"),
+            }
+        });
+        // The folder's name makes the address new to the shared store.
+        let folder = project.place.outside("");
+        let url = format!("{}/{}/data", server.url, folder.file_name().unwrap().display());
+        let recipe = format!("{RECIPE}downloads = [{{ url = '{url}' }}]");
+        project.place.write("recipe.toml", recipe);
+        let mut command = project.place.command(&arguments(project, "score", &["-j", "2"]));
+        Self {
+            process: Background::start(command.env("no_proxy", "127.0.0.1")),
+            server,
+            refusals,
+        }
+    }
+
+    /// Sends all `patches` at once, and returns their outcomes in alphabetical order.
+    fn outcomes(&mut self, patches: &[String]) -> Vec<String> {
+        let lines: String = patches
+            .iter()
+            .map(|patch| format!("{}\n", candidate("id", patch)))
+            .collect();
+        let mut input = self.process.child.stdin.as_ref().unwrap();
+        input.write_all(lines.as_bytes()).unwrap();
+        let mut outcomes = Vec::new();
+        for _ in patches {
+            let result: Value = serde_json::from_str(&self.process.line()).unwrap();
+            outcomes.push(result["outcome"].as_str().unwrap().to_owned());
+        }
+        outcomes.sort();
+        outcomes
+    }
+}
+
+fn one_failed_download_affects_one_candidate() {
+    let project = Project::new();
+    let fixes = [1, 2, 3].map(|number| project.patch(&format!("{FIX}; echo '// {number}' >> calc.c")));
+    let mut scorer = ScorerWithDownload::start(&project, 1);
+    assert_eq!(scorer.outcomes(&fixes), ["infra_error", "resolved", "resolved"]);
+}
+
+fn an_outage_is_not_retried_for_each_candidate_and_needs_no_restart() {
+    let project = Project::new();
+    let mut scorer = ScorerWithDownload::start(&project, usize::MAX);
+    let patches: Vec<String> = (0..100).map(|number| format!("patch {number}")).collect();
+    assert_eq!(scorer.outcomes(&patches), ["infra_error"; 100]);
+    let tries = scorer.server.take_requests().len();
+    assert!((2..20).contains(&tries), "{tries}");
+
+    scorer.refusals.store(0, Ordering::SeqCst);
+    let fix = [project.patch(FIX)];
+    eventually("the download is tried again", || scorer.outcomes(&fix) == ["resolved"]);
 }
 
 /// Runs `script` where `../disk` is a small file system. In it, `grade ID FLAGS...` grades two patches into the files

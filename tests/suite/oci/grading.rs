@@ -138,7 +138,8 @@ fn more_images_than_fit_are_graded_within_the_limit() {
         column(&through(&registry, &place, &eval).expect(1).records(), "outcome"),
         column(&records, "outcome")
     );
-    assert_eq!(registry.take_requests(), ["/v2/own/i12/manifests/latest"]);
+    // The missing image is asked for ahead of time, and once more by its candidate.
+    assert_eq!(registry.take_requests(), ["/v2/own/i12/manifests/latest"; 2]);
     // Another patch has them back.
     let guess = |number| json!({"instance_id": format!("i{number}"), "model_name_or_path": "m", "model_patch": BASE.fix.replace("a + b", "b + a")});
     place.write("patches.json", json!([guess(1), guess(2)]).to_string());
