@@ -5,6 +5,7 @@
 //! 1 and starts commands. Neither is loaded from the root filesystem, so both start whatever C library that has.
 
 mod cgroup;
+mod changes;
 mod diagnose;
 pub mod host;
 mod init;
@@ -14,9 +15,12 @@ mod spec;
 mod supervisor;
 mod switchboard;
 mod sys;
+#[cfg(test)]
+mod tests;
 mod vm;
 mod wire;
 
+pub use changes::{Change, ChangeKind, ChangeQuery, Changes};
 pub use diagnose::SetupError;
 pub use observer as trace;
 pub use spec::*;

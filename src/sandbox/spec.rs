@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::notice;
 use crate::base::units::show_size;
+use crate::sandbox::ChangeQuery;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Spec {
@@ -135,6 +136,9 @@ pub struct Command {
     pub environment: Vec<(OsString, OsString)>,
     pub streams: Streams,
     pub observe: Option<Observe>,
+    /// Each time that the command's top process stops itself (`kill -STOP $$`), the changes so far go to
+    /// [`crate::sandbox::Session::checkpoint`], and the process is continued.
+    pub checkpoint: Option<ChangeQuery>,
 }
 
 impl Command {
@@ -152,6 +156,7 @@ impl Command {
             environment: environment.map(|(name, value)| (name.into(), value.into())).into(),
             streams: Streams::Merged,
             observe: None,
+            checkpoint: None,
         }
     }
 

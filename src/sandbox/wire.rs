@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::sandbox::diagnose::SetupError;
 use crate::sandbox::supervisor::namespaces::Plan;
-use crate::sandbox::{Command, Observed, Report, Status, Stream, Strikes};
+use crate::sandbox::{ChangeQuery, Command, Observed, Report, Status, Stream, Strikes};
 use crate::tree::Times;
 
 /// The most bytes sent at once. It is well under a socket's buffer, so that sending one chunk never blocks.
@@ -24,6 +24,8 @@ pub enum ToKeeper {
     Ask {
         looks_first: bool,
     },
+    /// The answer is chunks of JSON, then `Listed`.
+    ListChanges(ChangeQuery),
     Stop,
 }
 
@@ -33,6 +35,8 @@ pub enum FromKeeper {
     Ready,
     Failed(SetupError),
     Struck(Strikes),
+    Chunk,
+    Listed(Result<(), String>),
     Ended(Result<Report, String>),
 }
 
@@ -45,6 +49,8 @@ pub enum ToInit {
     /// Bytes for the command's input; none means its end. The next may be sent after `InputTaken`.
     Input,
     Signal(i32),
+    /// Continues a command after a `Checkpoint`.
+    Resume,
     Resize {
         rows: u16,
         columns: u16,
@@ -68,7 +74,12 @@ pub enum ToInit {
 pub enum FromInit {
     Output(Stream),
     InputTaken,
-    Exited { status: Status, observed: Option<Observed> },
+    /// The command has stopped itself, and all its output so far has been sent.
+    Checkpoint,
+    Exited {
+        status: Status,
+        observed: Option<Observed>,
+    },
     Chunk,
     Done(Result<(), String>),
 }

@@ -38,6 +38,7 @@ pub struct Running {
     input: Option<File>,
     outputs: Vec<(Stream, File)>,
     is_terminal: bool,
+    has_checkpoints: bool,
     /// Closes when the observer is done, after carrying its result.
     observer: Option<PipeReader>,
 }
@@ -62,7 +63,7 @@ impl Launcher {
     pub fn tidy(&mut self, mut reaped: impl FnMut(Waited)) {
         let mut buffer = [0; 16384];
         let _ = self.child_events.read(&mut buffer);
-        while let Some(waited) = sys::wait(-1, libc::WNOHANG) {
+        while let Some(waited) = sys::wait(-1, libc::WNOHANG | libc::WUNTRACED) {
             if waited.status().is_none() {
                 // It asked its parent to trace it, and would wait for us for ever.
                 observer::let_go(waited.pid);
@@ -90,6 +91,7 @@ impl Launcher {
         });
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
         running.pid = forked?;
+        running.has_checkpoints = command.checkpoint.is_some();
         if let Some(observe) = &command.observe {
             let (result, result_writer) = io::pipe()?;
             let observing = sys::fork(|| {
@@ -190,6 +192,7 @@ fn open_streams(streams: Streams, has_input: bool) -> io::Result<(Running, [Owne
         input: None,
         outputs: Vec::new(),
         is_terminal: false,
+        has_checkpoints: false,
         observer: None,
     };
     let ours = |fd: OwnedFd| rustix::fs::fcntl_setfl(&fd, OFlags::NONBLOCK).map(|()| File::from(fd));
@@ -245,6 +248,22 @@ fn read_available(mut stream: &File, buffer: &mut [u8]) -> Option<usize> {
     }
 }
 
+/// Returns whether a stopped process is known not to be in a call that sends a signal, as it is if it stopped itself.
+fn was_stopped_by_another(pid: i32) -> bool {
+    // A borrowed /proc numbers processes as the host does.
+    if !std::fs::read_link("/proc/self").is_ok_and(|own| own == Path::new("1")) {
+        return false;
+    }
+    let Ok(threads) = std::fs::read_dir(format!("/proc/{pid}/task")) else {
+        return false;
+    };
+    threads.flatten().all(|thread| {
+        let call = std::fs::read_to_string(thread.path().join("syscall")).unwrap_or_default();
+        let number = call.split(' ').next().and_then(|number| number.parse().ok());
+        number.is_some_and(|number| ![libc::SYS_kill, libc::SYS_tkill, libc::SYS_tgkill].contains(&number))
+    })
+}
+
 impl Running {
     /// Returns when the command's own process has ended. What it left in the background lives on.
     pub fn relay(mut self, launcher: &mut Launcher, supervisor: &UnixStream) -> io::Result<()> {
@@ -291,7 +310,17 @@ impl Running {
                 }
             }
             if ready[chores..].contains(&true) {
-                launcher.tidy(|waited| status = status.or(waited.status().filter(|_| waited.pid == self.pid)));
+                let mut has_stopped = false;
+                launcher.tidy(|waited| {
+                    if waited.pid == self.pid {
+                        status = status.or(waited.status());
+                        has_stopped = status.is_none() && libc::WSTOPSIG(waited.raw) == libc::SIGSTOP;
+                    }
+                });
+                if has_stopped && self.has_checkpoints && !was_stopped_by_another(self.pid) {
+                    self.flush(&mut buffer, supervisor)?;
+                    wire::send(supervisor, &FromInit::Checkpoint, &[])?;
+                }
             }
             if ready[0] {
                 self.obey(
@@ -300,16 +329,10 @@ impl Running {
                 );
             }
         }
-        for (stream, pipe) in self.outputs {
-            let mut left = LAST_BYTES;
-            while left > 0
-                && let Some(count @ 1..) = read_available(&pipe, &mut buffer)
-            {
-                wire::send(supervisor, &FromInit::Output(stream), &buffer[..count])?;
-                left = left.saturating_sub(count);
-            }
-            launcher.abandoned.push(pipe);
-        }
+        self.flush(&mut buffer, supervisor)?;
+        launcher
+            .abandoned
+            .extend(self.outputs.into_iter().map(|(_, pipe)| pipe));
         let died = |_| Observed::Failed("the observer died".into());
         let observed = was_observed.then(|| serde_json::from_slice(&observer_said).unwrap_or_else(died));
         wire::send(
@@ -322,6 +345,20 @@ impl Running {
         )
     }
 
+    /// Sends on the output that is waiting in the pipes.
+    fn flush(&self, buffer: &mut [u8], supervisor: &UnixStream) -> io::Result<()> {
+        for (stream, pipe) in &self.outputs {
+            let mut left = LAST_BYTES;
+            while left > 0
+                && let Some(count @ 1..) = read_available(pipe, buffer)
+            {
+                wire::send(supervisor, &FromInit::Output(*stream), &buffer[..count])?;
+                left = left.saturating_sub(count);
+            }
+        }
+        Ok(())
+    }
+
     fn obey(&mut self, (request, bytes): (ToInit, Vec<u8>), pending: &mut Vec<u8>) {
         match request {
             ToInit::Input if bytes.is_empty() => self.input = None,
@@ -332,6 +369,7 @@ impl Running {
                     .is_some_and(|pid| rustix::process::getpgid(Some(pid)) == Ok(pid));
                 sys::kill(if has_group { -self.pid } else { self.pid }, signal);
             }
+            ToInit::Resume => sys::kill(self.pid, libc::SIGCONT),
             ToInit::Resize { rows, columns } => self.input.iter().for_each(|terminal| resize(terminal, rows, columns)),
             _ => {}
         }

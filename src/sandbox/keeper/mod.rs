@@ -2,21 +2,25 @@
 //!
 //! It stays outside the pid namespace and the job's cgroups, where the workload can neither see nor starve it.
 
+mod diff;
 pub mod disk_use;
 pub mod process_use;
 pub mod watchdog;
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::sandbox::diagnose::{During, SetupError, Stage};
+use crate::sandbox::keeper::diff::Trees;
 use crate::sandbox::keeper::watchdog::Watchdog;
 use crate::sandbox::observer::Observer;
 use crate::sandbox::supervisor::namespaces::Plan;
-use crate::sandbox::wire::{self, FromKeeper, ToKeeper};
-use crate::sandbox::{Interference, Limit, Network, Report, Strikes, init, init::mounts, init::shared_init, sys};
+use crate::sandbox::wire::{self, CHUNK, ChunkWriter, FromKeeper, ToKeeper};
+use crate::sandbox::{
+    ChangeQuery, Interference, Limit, Network, Report, Strikes, init, init::mounts, init::shared_init, sys,
+};
 use crate::tree;
 
 /// How long init gets to kill the other processes of a shared sandbox, before it is killed along with them.
@@ -52,11 +56,16 @@ fn serve(observer: Observer, ahead: Option<Network>) -> io::Result<()> {
     let job = tree::open_root(&plan.job)?;
     match start(&plan, early, &supervisor, for_init, observer) {
         Err(error) => wire::send(&supervisor, &FromKeeper::Failed(error), &[]),
-        Ok((init, watchdog)) => {
+        Ok((init, watchdog, trees)) => {
             wire::send(&supervisor, &FromKeeper::Ready, &[])?;
             mounts::remove_volatile_marks(&plan, &job);
-            let report = watch(init, watchdog, &supervisor).map_err(|error| error.to_string());
-            wire::send(&supervisor, &FromKeeper::Ended(report), &[])
+            let report = watch(init, watchdog, &trees, &supervisor).map_err(|error| error.to_string());
+            wire::send(&supervisor, &FromKeeper::Ended(report), &[])?;
+            // The supervisor may not know yet that the sandbox has ended.
+            while let Some((ToKeeper::ListChanges(query), _)) = wire::receive(&supervisor)? {
+                send_changes(&trees, &query, &supervisor, &mut || Ok(()))?;
+            }
+            Ok(())
         }
     }
 }
@@ -89,10 +98,11 @@ fn start(
     supervisor: &UnixStream,
     channel: UnixStream,
     observer: Observer,
-) -> Result<(Init, Watchdog), SetupError> {
+) -> Result<(Init, Watchdog, Trees), SetupError> {
     // Opened first: the kernel judges a move between cgroups by the credentials of whoever opened the file.
     let entrances = plan.groups.open_entrances().doing("open the job's cgroup")?;
     let mut watchdog = Watchdog::new(plan).doing("watch the job's directory and cgroup")?;
+    let trees = Trees::open(plan).doing("open the job's layers")?;
     early.unwrap_or_else(|| make_first_namespaces(plan.owner, plan.options.network, supervisor))?;
     // Only now, so that the watchdog's descriptors do not lead into the sandbox's mounts.
     unshare("mnt", libc::CLONE_NEWNS)?;
@@ -107,7 +117,7 @@ fn start(
     let died = || io::Error::other("it was killed; is --memory large enough?");
     outcome.ok_or_else(died).doing("start init")?.0?;
     watchdog.start(pid).doing("watch the sandbox's processes")?;
-    Ok((init, watchdog))
+    Ok((init, watchdog, trees))
 }
 
 /// One at a time, so that a failure names the kind.
@@ -146,15 +156,50 @@ fn enter_user_namespace(owner: Option<u32>, supervisor: &UnixStream) -> Result<(
     std::fs::write("/proc/self/gid_map", format!("0 {gid} 1")).during(Stage::IdMap)
 }
 
+fn send_changes(
+    trees: &Trees,
+    query: &ChangeQuery,
+    supervisor: &UnixStream,
+    tick: &mut dyn FnMut() -> io::Result<()>,
+) -> io::Result<()> {
+    let listed = trees.changes(query, tick);
+    if let Ok(changes) = &listed {
+        let mut out = BufWriter::with_capacity(CHUNK, ChunkWriter(supervisor, FromKeeper::Chunk));
+        serde_json::to_writer(&mut out, changes)?;
+        out.flush()?;
+    }
+    let outcome = listed.map(drop).map_err(|error| error.to_string());
+    wire::send(supervisor, &FromKeeper::Listed(outcome), &[])
+}
+
 /// Runs until a limit is broken, init dies, or the supervisor says stop or is gone.
-fn watch(mut init: Init, mut watchdog: Watchdog, supervisor: &UnixStream) -> io::Result<Report> {
+fn watch(mut init: Init, mut watchdog: Watchdog, trees: &Trees, supervisor: &UnixStream) -> io::Result<Report> {
     let init_died = loop {
         let ready = sys::poll(
             &[sys::readable(supervisor), sys::readable(&init.lifeline)],
             Some(watchdog.pause()),
         )?;
-        if ready[0] && !ready[1] && matches!(wire::receive(supervisor)?, Some((ToKeeper::Share, _))) {
-            break watch_shared(&init.lifeline, &mut watchdog, supervisor)?;
+        if ready[0] && !ready[1] {
+            match wire::receive(supervisor)? {
+                Some((ToKeeper::Share, _)) => break watch_shared(&init.lifeline, &mut watchdog, supervisor)?,
+                Some((ToKeeper::ListChanges(query), _)) => {
+                    let mut next_look = Instant::now() + watchdog.pause();
+                    send_changes(trees, &query, supervisor, &mut || {
+                        if init.pid.is_some() && Instant::now() >= next_look {
+                            if watchdog.look(false)? {
+                                init.kill();
+                            }
+                            next_look = Instant::now() + watchdog.pause();
+                        }
+                        Ok(())
+                    })?;
+                    if watchdog.look(false)? {
+                        break false;
+                    }
+                    continue;
+                }
+                _ => {}
+            }
         }
         // The last look comes before the kill, while leftover processes can still be counted.
         if watchdog.look(ready[0] || ready[1])? || ready[0] || ready[1] {

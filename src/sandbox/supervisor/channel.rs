@@ -11,7 +11,7 @@ use rustix::event::PollFlags;
 
 use crate::base::cancel;
 use crate::sandbox::wire::{self, CHUNK, FromInit, ToInit};
-use crate::sandbox::{Command, Exit, Status, Stream, sys};
+use crate::sandbox::{ChangeQuery, Changes, Command, Exit, Status, Stream, sys};
 
 /// How long the processes of an abandoned command get to die before we stop waiting for word of it.
 const DYING_TAKES: Duration = Duration::from_secs(10);
@@ -44,6 +44,9 @@ pub trait Session {
     fn controls(&mut self) -> Vec<Control> {
         Vec::new()
     }
+
+    /// Takes the changes at a [`Command::checkpoint`], after all output that was printed before it.
+    fn checkpoint(&mut self, _changes: Changes) {}
 }
 
 pub enum Control {
@@ -78,7 +81,19 @@ impl Channel {
     }
 
     /// Runs a command until its own process ends. An error is a fault of ours, never the command's.
-    pub fn exec(&mut self, command: &Command, mut input: Input, session: &mut impl Session) -> Result<Exit> {
+    pub fn exec(&mut self, command: &Command, input: Input, session: &mut impl Session) -> Result<Exit> {
+        self.exec_with_checkpoints(command, input, session, |_| {
+            bail!("a shared sandbox has no checkpoints")
+        })
+    }
+
+    pub(super) fn exec_with_checkpoints(
+        &mut self,
+        command: &Command,
+        mut input: Input,
+        session: &mut impl Session,
+        mut list_changes: impl FnMut(&ChangeQuery) -> Result<Changes>,
+    ) -> Result<Exit> {
         let mut may_send = !matches!(input, Input::Nothing);
         self.send(
             &ToInit::Exec {
@@ -120,6 +135,12 @@ impl Channel {
                     self.ended |= self.printed_too_much();
                 }
                 Some((FromInit::InputTaken, _)) => may_send = true,
+                Some((FromInit::Checkpoint, _)) => {
+                    if let Some(query) = &command.checkpoint {
+                        session.checkpoint(list_changes(query)?);
+                    }
+                    self.send(&ToInit::Resume, &[])?;
+                }
                 Some((FromInit::Exited { status, observed }, _)) => return Ok(Exit { status, observed }),
                 Some((FromInit::Done(Err(why)), _)) => bail!("cannot start a command in the sandbox: {why}"),
                 Some(_) => bail!("the sandbox answered out of turn"),

@@ -4,13 +4,14 @@ use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 
 use crate::base::cancel;
+use crate::sandbox::supervisor::keeper_link::KeeperLink;
 use crate::sandbox::wire::{self, CHUNK, ChunkReader, ChunkWriter, FromKeeper, ToInit, ToKeeper};
 use crate::sandbox::{
-    Backend, Channel, Command, Exit, Input, Interference, Isolation, Limit, Limits, Report, Session, Shared, Spec,
-    host, keeper::disk_use, supervisor::namespaces, vm,
+    Backend, ChangeQuery, Changes, Channel, Command, Exit, Input, Interference, Isolation, Limit, Limits, Report,
+    Session, Shared, Spec, host, keeper::disk_use, supervisor::namespaces, vm,
 };
 use crate::tree::Times;
 
@@ -24,7 +25,7 @@ pub struct Connection {
 
 /// Dropping it kills every process in it and removes all that it wrote.
 pub struct Sandbox {
-    keeper: UnixStream,
+    keeper: KeeperLink,
     init: Channel,
     isolation: Isolation,
     /// After the two sockets, whose closing it waits for.
@@ -60,7 +61,7 @@ impl Sandbox {
         ) = (launch(spec)?, spec.scratch.clone());
         let init = Channel::new(init, spec.limits.output, None);
         Ok(Self {
-            keeper,
+            keeper: KeeperLink::new(keeper),
             init,
             isolation,
             resources,
@@ -76,19 +77,27 @@ impl Sandbox {
 
     /// Runs a command until its own process ends. An error is a fault of ours, never the command's.
     pub fn exec(&mut self, command: &Command, input: Input, session: &mut impl Session) -> Result<Exit> {
-        self.init.exec(command, input, session)
+        self.init
+            .exec_with_checkpoints(command, input, session, |query| self.keeper.changes(query))
+    }
+
+    /// Returns the files that differ from the layers, leaving out /proc, /dev, /sys, /tmp, /run and mounts.
+    ///
+    /// It kills nothing, and still works after a limit has ended the sandbox.
+    pub fn changes(&mut self, query: &ChangeQuery) -> Result<Changes> {
+        self.keeper.changes(query)
     }
 
     /// From now on it runs many commands at once. A connection to one of `ports` of its loopback goes to `on_call`.
     pub fn share(mut self, ports: Vec<u16>, on_call: impl Fn(u16, UnixStream) + Send + 'static) -> Result<Shared> {
         // The keeper first: until it knows, any word from init would tell it that init has died.
-        wire::send(&self.keeper, &ToKeeper::Share, &[])?;
-        let Some((FromKeeper::Ready, _)) = wire::receive(&self.keeper)? else {
+        wire::send(&self.keeper.socket, &ToKeeper::Share, &[])?;
+        let Some((FromKeeper::Ready, _)) = wire::receive(&self.keeper.socket)? else {
             bail!("the sandbox has ended")
         };
         self.init.send(&ToInit::Share { ports }, &[])?;
         self.init.expect_done()?;
-        Shared::start(self.resources, [self.init.socket, self.keeper], on_call)
+        Shared::start(self.resources, [self.init.socket, self.keeper.socket], on_call)
     }
 
     /// Unpacks at the sandbox's root the tar stream that `write` produces.
@@ -124,16 +133,8 @@ impl Sandbox {
     }
 
     /// Ends the sandbox and returns the evidence. A limit may turn out to have been broken even if every command ended.
-    pub fn finish(self) -> Result<Report> {
-        // A keeper that has found a limit broken has reported already, and no longer listens.
-        let _ = wire::send(&self.keeper, &ToKeeper::Stop, &[]);
-        let mut report = match wire::receive(&self.keeper)? {
-            Some((FromKeeper::Ended(report), _)) => report.map_err(|why| anyhow!("cannot watch the sandbox: {why}"))?,
-            _ => Report {
-                interference: Some(Interference::Killed),
-                ..Report::default()
-            },
-        };
+    pub fn finish(mut self) -> Result<Report> {
+        let mut report = self.keeper.stop()?;
         report.peak.output = self.init.printed;
         if self.init.printed_too_much() {
             report.breach = Some(Limit::Output);

@@ -4,6 +4,7 @@ pub mod channel;
 pub mod cpus;
 pub mod handle;
 pub mod job_dir;
+pub mod keeper_link;
 pub mod keeper_process;
 pub mod namespaces;
 pub mod shared;

@@ -31,6 +31,8 @@ static OVERLAY_FAILS: AtomicBool = AtomicBool::new(false);
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Plan {
     pub job: PathBuf,
+    /// The lowest comes first.
+    pub layers: Vec<PathBuf>,
     pub root: Source,
     pub mounts: Vec<(Source, PathBuf)>,
     pub limits: Limits,
@@ -165,6 +167,7 @@ fn try_launch(spec: &Spec, overlays: Overlays) -> Result<Connection> {
     let shares_network = spec.options.network == Network::Host;
     let plan = Plan {
         job: job.path.clone(),
+        layers: spec.layers.clone(),
         root,
         mounts,
         limits: Limits {

@@ -1,0 +1,81 @@
+//! The supervisor's end of its socket to the keeper.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+
+use anyhow::{Result, anyhow, bail};
+use rustix::event::PollFlags;
+
+use crate::base::cancel;
+use crate::sandbox::wire::{self, FromKeeper, ToKeeper};
+use crate::sandbox::{ChangeQuery, Changes, Interference, Report, sys};
+
+pub struct KeeperLink {
+    pub socket: UnixStream,
+    /// The keeper sends its report as soon as the sandbox ends, so it can arrive ahead of any answer.
+    report: Option<Result<Report, String>>,
+}
+
+impl KeeperLink {
+    pub fn new(socket: UnixStream) -> Self {
+        Self { socket, report: None }
+    }
+
+    pub fn changes(&mut self, query: &ChangeQuery) -> Result<Changes> {
+        // If the keeper is gone, reading finds that too.
+        let _ = wire::send(&self.socket, &ToKeeper::ListChanges(query.clone()), &[]);
+        let mut json = Vec::new();
+        loop {
+            self.wait()?;
+            match wire::receive(&self.socket)? {
+                Some((FromKeeper::Chunk, bytes)) => json.extend(bytes),
+                Some((FromKeeper::Listed(Ok(())), _)) => return Ok(serde_json::from_slice(&json)?),
+                Some((FromKeeper::Listed(Err(why)), _)) => bail!("cannot list the sandbox's changes: {why}"),
+                Some((FromKeeper::Ended(report), _)) => self.report = Some(report),
+                Some(_) => bail!("the sandbox's keeper answered out of turn"),
+                None => break,
+            }
+        }
+        // Something killed the keeper, and the report must say so even if the sandbox had ended before.
+        self.report = None;
+        Ok(Changes {
+            is_truncated: true,
+            ..Changes::default()
+        })
+    }
+
+    /// Waits until the keeper has something to say. Fails on Ctrl-C or if the job is cancelled.
+    fn wait(&self) -> io::Result<()> {
+        loop {
+            let ready = cancel::interruptible(|stops| {
+                let fds = [Some(self.socket.as_fd()), stops[0], stops[1]];
+                sys::poll(&fds.map(|fd| (fd, PollFlags::IN)), None)
+            })?;
+            if ready[0] {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Ends the sandbox if it still runs, and returns the keeper's report.
+    pub fn stop(&mut self) -> Result<Report> {
+        let _ = wire::send(&self.socket, &ToKeeper::Stop, &[]);
+        loop {
+            if let Some(report) = self.report.take() {
+                return report.map_err(|why| anyhow!("cannot watch the sandbox: {why}"));
+            }
+            match wire::receive(&self.socket)? {
+                Some((FromKeeper::Ended(report), _)) => self.report = Some(report),
+                // This is the rest of an answer that a cancelled job did not wait for.
+                Some(_) => {}
+                None => {
+                    return Ok(Report {
+                        interference: Some(Interference::Killed),
+                        ..Report::default()
+                    });
+                }
+            }
+        }
+    }
+}
