@@ -1,6 +1,6 @@
-//! The journal: result records as they finish, one file for each writer, so that a killed run loses none.
+//! The journal holds results as they finish, in one file for each writer, so that a killed run loses none.
 //!
-//! Beside each lies its manifest, which says what the writer set out to do and whether it got to the end.
+//! A writer is one process. Its manifest says what it set out to do and whether it got to the end.
 
 use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, Write};
@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::Shard;
+use super::shard::Shard;
 use crate::base::digest::Digest;
 use crate::base::error::bad_input;
 use crate::base::text::replace_file;
@@ -19,7 +20,7 @@ use crate::store::writer_name;
 
 const FORMAT: u32 = 1;
 /// At most this much work is repeated after the loss of a node.
-const FLUSH_EVERY: Duration = Duration::from_secs(5);
+const SYNC_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
@@ -29,40 +30,56 @@ pub struct Manifest {
     /// The unfinished writers whose work this one goes on with, oldest first.
     pub resumes: Vec<String>,
     pub is_finished: bool,
+    /// The writer is `score` or `serve`, so it has no set number of candidates, and its journal counts as it stands.
+    #[serde(default)]
+    pub is_stream: bool,
     /// What the command line needs to report on the run later.
-    pub context: serde_json::Value,
+    pub context: Value,
 }
 
+/// The work that a writer sets out to do.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Assignment {
-    /// Of the whole run's candidates, instances and choices; the same for each of its shards.
+    /// A hash of the whole run's candidates, instances and options. It is the same for each of the run's shards.
     pub input: Digest,
     pub shard: Shard,
-    /// How many are this shard's.
+    /// How many candidates this shard has.
     pub candidates: usize,
 }
 
 impl Manifest {
-    /// Oldest first.
+    fn new(assignment: Assignment, context: Value) -> Self {
+        Self {
+            format: FORMAT,
+            writer: writer_name().to_owned(),
+            assignment,
+            resumes: Vec::new(),
+            is_finished: false,
+            is_stream: false,
+            context,
+        }
+    }
+
+    /// Returns the manifests of a run, oldest first.
     pub fn all_in(run_directory: &Path) -> Result<Vec<Self>> {
         let mut manifests = Vec::new();
         for path in files_in(&run_directory.join("writers"), "json") {
-            let text = fs_err::read(&path)?;
-            match serde_json::from_slice::<serde_json::Value>(&text)
-                .ok()
-                .and_then(|value| value["format"].as_u64())
+            // A damaged manifest is skipped. Its journal is then not resumed, and its shard is reported as missing.
+            let Ok(json) = serde_json::from_slice::<Value>(&fs_err::read(&path)?) else {
+                tracing::debug!(path = %path.display(), "skipping a manifest that is not JSON");
+                continue;
+            };
+            if let Some(format) = json["format"].as_u64()
+                && format > FORMAT.into()
             {
-                Some(format) if format > FORMAT.into() => {
-                    return Err(bad_input!("{}: has format {format}; upgrade proofbox", path.display()));
-                }
-                // Without its manifest a journal is not resumed, and a shard is reported as missing.
-                _ => manifests.extend(serde_json::from_slice(&text).ok()),
+                return Err(bad_input!("{}: has format {format}; upgrade proofbox", path.display()));
             }
+            manifests.extend(serde_json::from_value(json).ok());
         }
         Ok(manifests)
     }
 
-    /// The writers whose journals hold this one's results, newest first.
+    /// Returns the writers whose journals hold this one's results, newest first.
     pub fn chain(&self) -> Vec<String> {
         self.resumes.iter().chain([&self.writer]).rev().cloned().collect()
     }
@@ -74,12 +91,12 @@ impl Manifest {
 }
 
 fn files_in(folder: &Path, extension: &str) -> BTreeSet<PathBuf> {
-    let paths = std::fs::read_dir(folder)
-        .into_iter()
+    let Ok(entries) = std::fs::read_dir(folder) else {
+        return BTreeSet::new();
+    };
+    entries
         .flatten()
-        .flatten()
-        .map(|entry| entry.path());
-    paths
+        .map(|entry| entry.path())
         .filter(|path| path.extension().is_some_and(|found| found == extension))
         .collect()
 }
@@ -88,17 +105,14 @@ fn journal_path(run_directory: &Path, writer: &str) -> PathBuf {
     run_directory.join(format!("journal/{writer}.jsonl"))
 }
 
-/// Every writer that has a journal here, newest first.
+/// Returns every writer that has a journal here, newest first.
 pub fn writers(run_directory: &Path) -> Vec<String> {
     let name = |path: PathBuf| Some(path.file_stem()?.to_str()?.to_owned());
-    files_in(&run_directory.join("journal"), "jsonl")
-        .into_iter()
-        .rev()
-        .filter_map(name)
-        .collect()
+    let journals = files_in(&run_directory.join("journal"), "jsonl");
+    journals.into_iter().rev().filter_map(name).collect()
 }
 
-/// Calls `each` with the record of every candidate, once: that of the first of `writers` that has a whole one.
+/// Calls `each` once for every candidate, with the first of `writers` that has a whole result for it, and that result.
 pub fn read(run_directory: &Path, writers: &[String], mut each: impl FnMut(&str, Record) -> Result<()>) -> Result<()> {
     let mut seen = BTreeSet::new();
     for writer in writers {
@@ -107,8 +121,10 @@ pub fn read(run_directory: &Path, writers: &[String], mut each: impl FnMut(&str,
             other => other?,
         };
         for line in BufReader::new(file).split(b'\n') {
-            if let Some(record) = Record::from_line(&line?).filter(|record| seen.insert(record.index)) {
-                each(writer, record)?;
+            if let Some(result) = Record::from_line(&line?)
+                && seen.insert(result.index)
+            {
+                each(writer, result)?;
             }
         }
     }
@@ -119,58 +135,68 @@ pub struct Journal {
     run_directory: PathBuf,
     manifest: Manifest,
     file: fs_err::File,
-    flushed: Instant,
+    synced_at: Instant,
 }
 
 impl Journal {
-    /// Goes on from any writers of the same assignment that never finished. A finished run is begun anew.
-    pub fn open(run_directory: &Path, assignment: Assignment, context: serde_json::Value) -> Result<Self> {
+    /// Starts a journal that goes on from any unfinished writers of the same assignment. A finished run is begun anew.
+    pub fn open(run_directory: &Path, assignment: Assignment, context: Value) -> Result<Self> {
         let mut earlier = Manifest::all_in(run_directory)?;
         earlier.retain(|manifest| manifest.assignment == assignment);
-        let closed: BTreeSet<String> = earlier
+        let finished: BTreeSet<String> = earlier
             .iter()
             .filter(|manifest| manifest.is_finished)
             .flat_map(Manifest::chain)
             .collect();
-        let resumes = earlier
-            .into_iter()
-            .map(|manifest| manifest.writer)
-            .filter(|writer| !closed.contains(writer));
-        let writer = writer_name().to_owned();
-        let manifest = Manifest {
-            format: FORMAT,
-            writer,
-            assignment,
-            resumes: resumes.collect(),
-            is_finished: false,
-            context,
+        let mut manifest = Manifest::new(assignment, context);
+        manifest.resumes = earlier.into_iter().map(|manifest| manifest.writer).collect();
+        manifest.resumes.retain(|writer| !finished.contains(writer));
+        Self::create(run_directory, manifest)
+    }
+
+    /// Starts the journal of a stream. All the streams with one `input` in a directory make up one run.
+    pub fn open_stream(run_directory: &Path, input: Digest, context: Value) -> Result<Self> {
+        let assignment = Assignment {
+            input,
+            shard: Shard::WHOLE,
+            candidates: 0,
         };
-        let create = || {
-            ["journal", "writers"]
-                .iter()
-                .try_for_each(|folder| fs_err::create_dir_all(run_directory.join(folder)))?;
+        let mut manifest = Manifest::new(assignment, context);
+        manifest.is_stream = true;
+        Self::create(run_directory, manifest)
+    }
+
+    fn create(run_directory: &Path, manifest: Manifest) -> Result<Self> {
+        let create_files = || {
+            fs_err::create_dir_all(run_directory.join("journal"))?;
+            fs_err::create_dir_all(run_directory.join("writers"))?;
             manifest.save(run_directory)?;
             fs_err::File::create_new(journal_path(run_directory, &manifest.writer))
         };
-        let file = create().map_err(|error| bad_input!("{error}; choose another --out"))?;
+        let file = create_files().map_err(|error| bad_input!("{error}; choose another --out"))?;
+        tracing::debug!(path = %file.path().display(), resumes = ?manifest.resumes, "started a journal");
         Ok(Self {
             run_directory: run_directory.to_owned(),
             manifest,
             file,
-            flushed: Instant::now(),
+            synced_at: Instant::now(),
         })
     }
 
-    /// The results that earlier writers left.
+    /// Calls `each` with the results that earlier writers left.
     pub fn resume(&self, mut each: impl FnMut(Record) -> Result<()>) -> Result<()> {
-        read(&self.run_directory, &self.manifest.chain(), |_, record| each(record))
+        read(&self.run_directory, &self.manifest.chain(), |_, result| each(result))
     }
 
-    pub fn append(&mut self, record: &Record) -> io::Result<()> {
-        self.file.write_all(record.to_line().as_bytes())?;
-        if self.flushed.elapsed() > FLUSH_EVERY {
+    pub fn append(&mut self, result: &Record) -> io::Result<()> {
+        self.append_line(&result.to_line())
+    }
+
+    pub(super) fn append_line(&mut self, line: &str) -> io::Result<()> {
+        self.file.write_all(line.as_bytes())?;
+        if self.synced_at.elapsed() > SYNC_INTERVAL {
             self.file.sync_data()?;
-            self.flushed = Instant::now();
+            self.synced_at = Instant::now();
         }
         Ok(())
     }

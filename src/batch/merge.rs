@@ -1,140 +1,123 @@
-//! Finding the results of a whole run among the journals of its shards, wherever they were written.
+//! Finds the results of a whole run among the journals of its shards, wherever they were written.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::journal::{self, Manifest};
+use super::journal::{self, Assignment, Manifest};
+use super::shard::Shard;
 use crate::base::digest::Digest;
 use crate::base::notice;
 use crate::base::text::one_line;
 use crate::grade::Record;
 
-/// The writer that stands for each shard, with its run directory.
-pub struct Merged(Vec<(PathBuf, Manifest)>);
+/// One whole run. It has a writer for each shard or, if it is a stream, for each time that the stream was started.
+pub struct Merged {
+    writers: Vec<Writer>,
+}
+
+struct Writer {
+    run_directory: PathBuf,
+    manifest: Manifest,
+}
 
 impl Merged {
-    /// The run that was started last, of those with this `input` if one is given; then each whole run in the
-    /// directories that have no part in it. Empty if there is no manifest. Fails if the first lacks a shard.
+    /// Returns the run that was started last, of those with this `input` if one is given, and then each whole run in
+    /// the directories that have no part in it.
+    ///
+    /// The list is empty if there is no manifest. It is an error if the first run lacks a shard.
     pub fn find_all(run_directories: &[PathBuf], input: Option<Digest>) -> Result<Vec<Self>> {
-        let (mut found, mut unused, mut earlier) = (Vec::new(), run_directories.to_vec(), BTreeSet::new());
-        let why = loop {
-            match Self::find(&unused, input, &mut earlier) {
+        let mut runs = Vec::new();
+        let mut unused = run_directories.to_vec();
+        let mut other_inputs = BTreeSet::new();
+        let why_unused = loop {
+            match Self::find_latest(&unused, input, &mut other_inputs) {
                 Ok(Some(run)) => {
                     unused.retain(|directory| !run.directories().any(|own| own == directory));
-                    found.push(run);
+                    runs.push(run);
                 }
-                Ok(None) if found.is_empty() => return Ok(found),
+                Ok(None) if runs.is_empty() => return Ok(runs),
                 Ok(None) => break "it has no manifest".to_owned(),
-                Err(error) if found.is_empty() => {
-                    earlier.into_iter().for_each(name_earlier_run);
+                Err(error) if runs.is_empty() => {
+                    mention_earlier_runs(&other_inputs);
                     return Err(error);
                 }
                 Err(error) => break format!("{error:#}"),
             }
         };
-        let is_left = |input: &Digest| found.iter().all(|run| run.0[0].1.assignment.input != *input);
-        earlier.into_iter().filter(is_left).for_each(name_earlier_run);
-        for directory in unused.iter().map(|directory| directory.display()) {
+        for run in &runs {
+            other_inputs.remove(&run.writers[0].assignment().input);
+        }
+        mention_earlier_runs(&other_inputs);
+        for directory in unused {
+            let directory = directory.display();
             notice::say(format!(
-                "{directory}: has no part of a whole run, and is left out ({why})"
+                "{directory}: has no part of a whole run, and is left out ({why_unused})"
             ));
         }
-        Ok(found)
+        Ok(runs)
     }
 
-    /// Adds the inputs of other sharded runs to `earlier`.
-    fn find(
+    /// Returns the run that was started last. Adds the inputs of other sharded runs and streams to `other_inputs`.
+    fn find_latest(
         run_directories: &[PathBuf],
         input: Option<Digest>,
-        earlier: &mut BTreeSet<Digest>,
+        other_inputs: &mut BTreeSet<Digest>,
     ) -> Result<Option<Self>> {
-        let mut all = Vec::new();
-        for directory in run_directories {
-            all.extend(
-                Manifest::all_in(directory)?
-                    .into_iter()
-                    .map(|manifest| (directory.clone(), manifest)),
-            );
-        }
-        all.sort_by(|(_, a), (_, b)| a.writer.cmp(&b.writer));
-        let assignments = || all.iter().map(|(_, manifest)| manifest.assignment);
-        let latest = match (
-            assignments().rfind(|it| input.is_none_or(|input| it.input == input)),
-            input,
-        ) {
-            (Some(latest), _) => latest,
-            (None, None) => return Ok(None),
-            (None, Some(input)) => bail!("no shard was run with the input {input}; were its files changed meanwhile?"),
+        let mut writers = Writer::all_in(run_directories)?;
+        let is_wanted = |writer: &&Writer| input.is_none_or(|input| writer.assignment().input == input);
+        let Some(latest) = writers.iter().rfind(is_wanted) else {
+            if let Some(input) = input {
+                bail!("no shard was run with the input {input}; were its files changed meanwhile?");
+            }
+            return Ok(None);
         };
-        let others = assignments().filter(|it| it.shard.of > 1 && it.input != latest.input && input.is_none());
-        earlier.extend(others.map(|it| it.input));
-        let (of, mut shards) = (latest.shard.of, BTreeMap::<usize, Vec<_>>::new());
-        for found in all {
-            shards.entry(found.1.assignment.shard.number).or_default().push(found);
-        }
-        let (mut standing, mut lacking) = (Vec::new(), Vec::new());
-        for number in 1..=of {
-            let (ours, foreign): (Vec<_>, Vec<_>) =
-                shards
-                    .remove(&number)
-                    .into_iter()
-                    .flatten()
-                    .partition(|(_, Manifest { assignment, .. })| {
-                        (assignment.input, assignment.shard.of) == (latest.input, of)
-                    });
-            let (was_begun, is_cut_off) = (!ours.is_empty(), ours.last().is_some_and(|(_, it)| !it.is_finished));
-            let mut finished: Vec<_> = ours.into_iter().filter(|(_, manifest)| manifest.is_finished).collect();
-            match finished.pop() {
-                Some(last) => {
-                    if let Some(earlier) = finished.last().filter(|_| of > 1) {
-                        compare(earlier, &last)?;
-                    }
-                    if is_cut_off {
-                        notice::say(format!(
-                            "shard {number}/{of} was begun again and not finished; its earlier run counts"
-                        ));
-                    }
-                    standing.push(last);
-                }
-                None if was_begun => lacking.push(format!("shard {number}/{of} is unfinished")),
-                None if foreign.is_empty() => lacking.push(format!("shard {number}/{of} is missing")),
-                None => lacking.push(format!(
-                    "shard {number}/{of} is missing (one was run with other input, flags or N)"
-                )),
+        let run = latest.assignment();
+        for writer in writers.iter().filter(is_wanted) {
+            let has_parts = writer.manifest.is_stream || writer.assignment().shard.of > 1;
+            if has_parts && writer.assignment().input != run.input {
+                other_inputs.insert(writer.assignment().input);
             }
         }
-        if !lacking.is_empty() {
-            let (count, list) = (lacking.len(), one_line(&lacking.join(", "), 2000));
-            bail!(
-                "{count} of {of} shards have no whole result: {list}. Give their eval commands again, or submit --only"
-            );
+        if latest.manifest.is_stream {
+            writers.retain(|writer| writer.assignment().input == run.input);
+        } else {
+            writers = one_for_each_shard(writers, run)?;
         }
-        Ok(Some(Self(standing)))
+        Ok(Some(Self { writers }))
     }
 
-    /// The run directory of each shard.
+    /// Returns the run directory of each writer.
     pub fn directories(&self) -> impl Iterator<Item = &PathBuf> {
-        self.0.iter().map(|(directory, _)| directory)
+        self.writers.iter().map(|writer| &writer.run_directory)
     }
 
-    /// What the command line left in the manifests.
+    /// Returns what the command line left in the manifests.
     pub fn context(&self) -> &serde_json::Value {
-        &self.0[0].1.context
+        &self.writers[0].manifest.context
     }
 
-    /// Calls `each` with every candidate's run directory, writer and record. Fails if a journal has lost one.
+    /// Calls `each` with every candidate's run directory, writer and result. Fails if a journal has lost a result.
     pub fn read(&self, mut each: impl FnMut(&Path, &str, Record) -> Result<()>) -> Result<()> {
-        for (directory, manifest) in &self.0 {
+        // Each start of a stream counts from 0, so its results are numbered on from those of the start before.
+        let mut next_index = 0;
+        for Writer {
+            run_directory,
+            manifest,
+        } in &self.writers
+        {
+            let first_index = if manifest.is_stream { next_index } else { 0 };
             let mut count = 0;
-            journal::read(directory, &manifest.chain(), |writer, record| {
+            journal::read(run_directory, &manifest.chain(), |writer, mut result| {
                 count += 1;
-                each(directory, writer, record)
+                result.index += first_index;
+                next_index = next_index.max(result.index + 1);
+                each(run_directory, writer, result)
             })?;
-            let journal::Assignment { shard, candidates, .. } = manifest.assignment;
-            if count != candidates {
-                let folder = directory.join("journal");
+            let Assignment { shard, candidates, .. } = manifest.assignment;
+            if !manifest.is_stream && count != candidates {
+                let folder = run_directory.join("journal");
                 bail!(
                     "{}: has {count} of the {candidates} results of shard {shard}; run it again",
                     folder.display()
@@ -145,29 +128,105 @@ impl Merged {
     }
 }
 
-fn name_earlier_run(input: Digest) {
-    notice::say(format!(
-        "an earlier run has this id too; merge its shards with --input {input}"
-    ));
+impl Writer {
+    /// Returns the writers of all these directories, oldest first.
+    fn all_in(run_directories: &[PathBuf]) -> Result<Vec<Self>> {
+        let mut writers = Vec::new();
+        for run_directory in run_directories {
+            for manifest in Manifest::all_in(run_directory)? {
+                let run_directory = run_directory.clone();
+                writers.push(Self {
+                    run_directory,
+                    manifest,
+                });
+            }
+        }
+        writers.sort_by(|a, b| a.manifest.writer.cmp(&b.manifest.writer));
+        Ok(writers)
+    }
+
+    fn assignment(&self) -> Assignment {
+        self.manifest.assignment
+    }
 }
 
-fn compare(earlier: &(PathBuf, Manifest), later: &(PathBuf, Manifest)) -> Result<()> {
-    let outcomes = |(directory, manifest): &(PathBuf, Manifest)| {
-        let mut outcomes = BTreeMap::new();
-        journal::read(directory, &manifest.chain(), |_, record| {
-            outcomes.insert(record.index, record.verdict.outcome);
-            Ok(())
-        })?;
-        anyhow::Ok(outcomes)
+/// Returns the last finished writer of each of `run`'s shards. It is an error if a shard has none.
+fn one_for_each_shard(writers: Vec<Writer>, run: Assignment) -> Result<Vec<Writer>> {
+    let of = run.shard.of;
+    let mut by_shard: BTreeMap<usize, Vec<Writer>> = BTreeMap::new();
+    for writer in writers {
+        by_shard
+            .entry(writer.assignment().shard.number)
+            .or_default()
+            .push(writer);
+    }
+    let mut chosen = Vec::new();
+    let mut lacking = Vec::new();
+    for number in 1..=of {
+        let shard = Shard { number, of };
+        let is_ours = |writer: &Writer| writer.assignment().input == run.input && writer.assignment().shard == shard;
+        let (ours, foreign): (Vec<_>, Vec<_>) = by_shard.remove(&number).into_iter().flatten().partition(is_ours);
+        let was_begun = !ours.is_empty();
+        match last_finished(ours, shard)? {
+            Some(writer) => chosen.push(writer),
+            None if was_begun => lacking.push(format!("shard {shard} is unfinished")),
+            None if foreign.is_empty() => lacking.push(format!("shard {shard} is missing")),
+            None => lacking.push(format!(
+                "shard {shard} is missing (one was run with other input, flags or N)"
+            )),
+        }
+    }
+    if !lacking.is_empty() {
+        let count = lacking.len();
+        let list = one_line(&lacking.join(", "), 2000);
+        bail!("{count} of {of} shards have no whole result: {list}. Give their eval commands again, or submit --only");
+    }
+    Ok(chosen)
+}
+
+/// Returns the last of one shard's writers to have finished, and tells the user of others that it overrules.
+fn last_finished(mut writers: Vec<Writer>, shard: Shard) -> Result<Option<Writer>> {
+    let was_begun_again = writers.last().is_some_and(|writer| !writer.manifest.is_finished);
+    writers.retain(|writer| writer.manifest.is_finished);
+    let Some(last) = writers.pop() else {
+        return Ok(None);
     };
-    let (first, second) = (outcomes(earlier)?, outcomes(later)?);
-    let differing = second
-        .iter()
-        .filter(|(index, outcome)| first.get(index) != Some(outcome))
-        .count();
-    let shard = later.1.assignment.shard;
-    notice::say(format!(
-        "shard {shard} is doubled, and {differing} of its outcomes differ; only the later run counts"
-    ));
-    Ok(())
+    if shard.of > 1
+        && let Some(earlier) = writers.last()
+    {
+        let differing = count_differing_outcomes(earlier, &last)?;
+        notice::say(format!(
+            "shard {shard} is doubled, and {differing} of its outcomes differ; only the later run counts"
+        ));
+    }
+    if was_begun_again {
+        notice::say(format!(
+            "shard {shard} was begun again and not finished; its earlier run counts"
+        ));
+    }
+    Ok(Some(last))
+}
+
+fn count_differing_outcomes(earlier: &Writer, later: &Writer) -> Result<usize> {
+    let mut outcomes = BTreeMap::new();
+    journal::read(&earlier.run_directory, &earlier.manifest.chain(), |_, result| {
+        outcomes.insert(result.index, result.verdict.outcome);
+        Ok(())
+    })?;
+    let mut differing = 0;
+    journal::read(&later.run_directory, &later.manifest.chain(), |_, result| {
+        if outcomes.get(&result.index) != Some(&result.verdict.outcome) {
+            differing += 1;
+        }
+        Ok(())
+    })?;
+    Ok(differing)
+}
+
+fn mention_earlier_runs(inputs: &BTreeSet<Digest>) {
+    for input in inputs {
+        notice::say(format!(
+            "an earlier run has this id too; merge its shards with --input {input}"
+        ));
+    }
 }

@@ -21,6 +21,7 @@ mod report;
 mod rootfs;
 mod run;
 mod score;
+mod scoring;
 mod serve;
 mod signals;
 mod store;

@@ -22,4 +22,5 @@ pub use instance::{Dialect, Expected, Instance, ROW_FORMAT, Stage, is_repo};
 pub use patch::Patch;
 pub use predictions::{Candidate, Prediction, Predictions, gold, read_predictions};
 pub use query::{Dataset, Query, Selection, read};
+pub use rows::{Row, from_line as row_from_line};
 pub use writer::{Columns, RowWriter};

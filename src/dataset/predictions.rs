@@ -68,12 +68,7 @@ pub struct Predictions {
 }
 
 impl Prediction {
-    /// One JSON object. An error begins with `place`.
-    pub fn from_line(place: &str, bytes: &[u8]) -> Result<Self> {
-        Self::from_row(&rows::from_line(place, bytes)?)
-    }
-
-    fn from_row(row: &Row) -> Result<Self> {
+    pub fn from_row(row: &Row) -> Result<Self> {
         // A table that joins both kinds of prediction has both columns, with a gap in one.
         let keys = ["model_patch", "fix_patch"];
         let key = keys

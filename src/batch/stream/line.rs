@@ -1,160 +1,205 @@
-//! One line of a caller's input: a candidate, good or bad, or a request to cancel.
+//! Parses one line of a caller's input: a candidate, good or bad, or a request to cancel.
 
-use std::io::{self, BufRead, Read};
-use std::mem::take;
+use std::io::{self, BufRead, BufReader, Read};
 
-use serde::Deserialize;
 use serde_json::Value;
 
-use super::answer::{Label, Refusal};
+use super::answer::{CallerKeys, Refusal, RefusalKind};
+use crate::base::text;
 use crate::base::units::show_size;
-use crate::dataset::{Candidate, Prediction};
+use crate::dataset::{self, Candidate, Prediction, Row};
+
+/// A caller who asks for a longer `log_tail` gets this much, which keeps every result line bounded.
+const LONGEST_LOG_TAIL: u64 = 256 << 10;
+/// The keys whose values are copied into the result, and the most JSON that each may hold.
+const ECHOED_KEYS: [&str; 3] = ["id", "instance_id", "model_name_or_path"];
+const LONGEST_ECHO: u64 = 16 << 10;
 
 pub enum Line {
-    Entry(Box<Entry>),
-    Cancel(Value),
+    Request(Box<Request>),
+    Cancel(Cancellation),
 }
 
-/// What is owed a record.
-pub struct Entry {
+/// Which candidates a caller no longer wants.
+pub enum Cancellation {
+    Id(Value),
+    Index(usize),
+}
+
+/// A line that is owed a result.
+pub struct Request {
+    /// The length of the line, which stands for the memory that it takes.
     pub bytes: usize,
-    pub(super) label: Label,
-    pub(super) work: Result<Candidate, (Refusal, String)>,
+    pub(super) keys: CallerKeys,
+    /// How many bytes of the failing step's log the caller wants. With 0, the result has no `log_tail`.
+    pub(super) log_tail: usize,
+    pub(super) candidate: Result<Candidate, Refusal>,
 }
 
-/// What can be told of a line that is no good as a prediction.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Envelope {
-    #[serde(deserialize_with = "present")]
-    cancel: Option<Value>,
-    id: Option<Value>,
-    instance_id: Value,
-    model_name_or_path: Value,
-}
-
-fn present<'de, D: serde::Deserializer<'de>>(value: D) -> Result<Option<Value>, D::Error> {
-    Value::deserialize(value).map(Some)
-}
-
-/// Where the instance of a name is among the tasks.
-type Position = dyn Fn(&str) -> Option<usize> + Send + Sync;
+/// Returns the position among the tasks of the instance with this name.
+type FindInstance = dyn Fn(&str) -> Option<usize> + Send + Sync;
 
 pub struct Parser {
-    position: Box<Position>,
-    longest_line: u64,
+    pub find_instance: Box<FindInstance>,
+    pub longest_line: u64,
+    /// Applies to the lines that have no `log_tail` of their own.
+    pub log_tail: u64,
 }
 
 impl Parser {
-    pub fn new(position: Box<Position>, longest_line: u64) -> Self {
-        Self { position, longest_line }
-    }
-
-    /// The lines that are not blank. Of one that is too long, no more than the limit is ever held.
-    pub fn read(&self, mut input: impl BufRead) -> impl Iterator<Item = io::Result<Line>> {
-        let (mut number, mut index) = (0, 0);
-        let mut next = move || loop {
-            let mut text = Vec::new();
-            // Room for a carriage return and a newline.
-            let length = input
-                .by_ref()
-                .take(self.longest_line + 2)
-                .read_until(b'\n', &mut text)? as u64;
-            if length == 0 {
-                return Ok(None);
-            }
-            number += 1;
-            let is_cut = length == self.longest_line + 2 && !text.ends_with(b"\n");
-            let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).trim_ascii();
-            let place = format!("line {number}");
-            let line = match (is_cut, text) {
-                (true, _) => input.skip_until(b'\n').map(|_| self.too_large(&place, index))?,
-                (false, []) => continue,
-                (false, text) => self.parse(&place, index, text),
-            };
-            index += usize::from(matches!(line, Line::Entry(_)));
-            return Ok(Some(line));
+    /// Returns the lines of `input` that are not blank. No more than the limit is ever held of one that is too long.
+    pub fn read(&self, input: impl Read) -> impl Iterator<Item = io::Result<Line>> {
+        let mut lines = Lines {
+            parser: self,
+            input: BufReader::new(text::decoder(input)),
+            line_number: 0,
+            index: 0,
         };
-        std::iter::from_fn(move || next().transpose())
+        std::iter::from_fn(move || lines.next().transpose())
     }
 
-    pub fn parse(&self, place: &str, index: usize, text: &[u8]) -> Line {
-        if text.len() as u64 > self.longest_line {
+    /// Parses one JSON object. `place` names it in messages, and `index` goes into its result.
+    pub fn parse(&self, place: &str, index: usize, json: &[u8]) -> Line {
+        if json.len() as u64 > self.longest_line {
             return self.too_large(place, index);
         }
-        let (label, work) = match Prediction::from_line(place, text) {
-            Ok(mut prediction) => {
-                let (name, model) = (prediction.instance_id.clone(), Some(take(&mut prediction.model)));
-                let (id, cost) = (prediction.id.take(), prediction.cost.take());
-                let label = Label {
-                    index,
-                    id,
-                    instance_id: Some(name.clone()),
-                    model,
-                    cost,
-                };
-                let unknown = || {
-                    (
-                        Refusal::UnknownInstance,
-                        format!("{place}: {name} is not among the instances loaded"),
-                    )
-                };
-                (
-                    label,
-                    (self.position)(&name)
-                        .map(|at| prediction.into_candidate(index, at))
-                        .ok_or_else(unknown),
-                )
-            }
-            Err(error) => {
-                // A list would fill the fields in their order.
-                let envelope = text
-                    .starts_with(b"{")
-                    .then(|| serde_json::from_slice(text).ok())
-                    .flatten();
-                let Envelope {
-                    cancel,
-                    id,
-                    instance_id,
-                    model_name_or_path,
-                } = envelope.unwrap_or_default();
-                if let Some(id) = cancel.filter(|_| instance_id.is_null()) {
-                    return Line::Cancel(id);
-                }
-                let [instance_id, model] = [instance_id, model_name_or_path].map(|text| text.as_str().map(Into::into));
-                (
-                    Label {
-                        index,
-                        id,
-                        instance_id,
-                        model,
-                        cost: None,
-                    },
-                    Err((Refusal::BadLine, format!("{error:#}"))),
-                )
-            }
+        let row = match dataset::row_from_line(place, json) {
+            Ok(row) => row,
+            Err(error) => return self.unreadable(index, bad_line(&error)),
         };
-        Line::Entry(Box::new(Entry {
-            bytes: text.len(),
-            label,
-            work,
+        if let Some(cancellation) = cancellation_in(&row) {
+            return Line::Cancel(cancellation);
+        }
+        let mut keys = echoed_keys(&row, index);
+        let (asked, candidate) = match row.optional("log_tail", "a number of bytes") {
+            Ok(asked) => (asked, self.read_candidate(&row, &mut keys)),
+            Err(error) => (None, Err(bad_line(&error))),
+        };
+        Line::Request(Box::new(Request {
+            bytes: json.len(),
+            keys,
+            log_tail: self.log_tail_length(asked),
+            candidate,
         }))
+    }
+
+    /// Returns the candidate in `row`, and completes `keys` with what the prediction says.
+    fn read_candidate(&self, row: &Row, keys: &mut CallerKeys) -> Result<Candidate, Refusal> {
+        if let Some(key) = ECHOED_KEYS.iter().find(|key| is_too_long_to_echo(row, key)) {
+            let limit = show_size(LONGEST_ECHO);
+            return Err(bad_line(&row.error(format!("`{key}` is over {limit}; shorten it"))));
+        }
+        let prediction = Prediction::from_row(row).map_err(|error| bad_line(&error))?;
+        keys.instance_id = Some(prediction.instance_id.clone());
+        keys.model = Some(prediction.model.clone());
+        keys.cost = prediction.cost;
+        let Some(instance) = (self.find_instance)(&prediction.instance_id) else {
+            let reason = format!(
+                "{}: {} is not among the instances loaded",
+                row.place, prediction.instance_id
+            );
+            return Err(Refusal::new(RefusalKind::UnknownInstance, reason));
+        };
+        Ok(prediction.into_candidate(keys.index, instance))
+    }
+
+    fn log_tail_length(&self, asked: Option<u64>) -> usize {
+        asked.unwrap_or(self.log_tail).min(LONGEST_LOG_TAIL) as usize
     }
 
     fn too_large(&self, place: &str, index: usize) -> Line {
-        let reason = format!(
-            "{place}: is over {}, the limit; raise it with --max-line",
-            show_size(self.longest_line)
-        );
-        let label = Label {
-            index,
-            ..Label::default()
-        };
-        Line::Entry(Box::new(Entry {
+        let limit = show_size(self.longest_line);
+        let reason = format!("{place}: is over {limit}, the limit; raise it with --max-line");
+        self.unreadable(index, Refusal::new(RefusalKind::TooLarge, reason))
+    }
+
+    /// Returns the request for a line of which nothing is known but its position.
+    fn unreadable(&self, index: usize, refusal: Refusal) -> Line {
+        Line::Request(Box::new(Request {
             bytes: 0,
-            label,
-            work: Err((Refusal::TooLarge, reason)),
+            keys: CallerKeys {
+                index,
+                ..CallerKeys::default()
+            },
+            log_tail: self.log_tail_length(None),
+            candidate: Err(refusal),
         }))
+    }
+}
+
+fn bad_line(error: &anyhow::Error) -> Refusal {
+    Refusal::new(RefusalKind::BadLine, format!("{error:#}"))
+}
+
+fn cancellation_in(row: &Row) -> Option<Cancellation> {
+    if row.has("instance_id") {
+        return None;
+    }
+    if let Some(id) = row.fields.get("cancel") {
+        return Some(Cancellation::Id(id.clone()));
+    }
+    let index = row.fields.get("cancel_index")?.as_u64()?;
+    Some(Cancellation::Index(index as usize))
+}
+
+fn is_too_long_to_echo(row: &Row, key: &str) -> bool {
+    let length = row.fields.get(key).map_or(0, |value| value.to_string().len());
+    length as u64 > LONGEST_ECHO
+}
+
+/// Returns what a caller can recognise its line by, even if the line is no good as a prediction.
+fn echoed_keys(row: &Row, index: usize) -> CallerKeys {
+    let [id, instance_id, model] = ECHOED_KEYS.map(|key| {
+        if is_too_long_to_echo(row, key) {
+            None
+        } else {
+            row.fields.get(key)
+        }
+    });
+    CallerKeys {
+        index,
+        id: id.cloned(),
+        instance_id: instance_id.and_then(Value::as_str).map(String::from),
+        model: model.and_then(Value::as_str).map(String::from),
+        cost: None,
+    }
+}
+
+struct Lines<'p, R> {
+    parser: &'p Parser,
+    input: R,
+    /// Counts every line, from 1.
+    line_number: usize,
+    /// Counts the lines that get a result, from 0.
+    index: usize,
+}
+
+impl<R: BufRead> Lines<'_, R> {
+    fn next(&mut self) -> io::Result<Option<Line>> {
+        // The limit leaves out the carriage return and the newline.
+        let most_bytes = self.parser.longest_line.saturating_add(2);
+        loop {
+            let mut bytes = Vec::new();
+            let length = self.input.by_ref().take(most_bytes).read_until(b'\n', &mut bytes)?;
+            if length == 0 {
+                return Ok(None);
+            }
+            self.line_number += 1;
+            let place = format!("line {}", self.line_number);
+            let is_cut_off = length as u64 == most_bytes && !bytes.ends_with(b"\n");
+            let line = if is_cut_off {
+                self.input.skip_until(b'\n')?;
+                self.parser.too_large(&place, self.index)
+            } else if bytes.trim_ascii().is_empty() {
+                continue;
+            } else {
+                self.parser.parse(&place, self.index, bytes.trim_ascii())
+            };
+            if matches!(line, Line::Request(_)) {
+                self.index += 1;
+            }
+            return Ok(Some(line));
+        }
     }
 }
 
@@ -166,25 +211,44 @@ mod tests {
 
     const GOOD: &str = r#"{"instance_id":"a","model_name_or_path":"m","model_patch":"p"}"#;
 
-    fn refusals(text: &str) -> Vec<(usize, Option<Refusal>)> {
-        let parser = Parser::new(Box::new(|name| (name == "a").then_some(0)), GOOD.len() as u64);
-        let entry = |line: io::Result<Line>| match line.unwrap() {
-            Line::Entry(entry) => Some((entry.label.index, entry.work.err().map(|(refusal, _)| refusal))),
-            Line::Cancel(_) => None,
-        };
-        parser
-            .read(io::BufReader::with_capacity(7, text.as_bytes()))
-            .filter_map(entry)
-            .collect()
+    #[derive(Clone, Debug, PartialEq)]
+    enum Effect {
+        Graded,
+        Refused(RefusalKind),
+        NoResult,
     }
 
-    fn line() -> impl Strategy<Value = (String, Option<Option<Refusal>>)> {
+    /// Returns the index and the effect of each line that gets a result.
+    fn effects(text: &str) -> Vec<(usize, Effect)> {
+        let parser = Parser {
+            find_instance: Box::new(|name| (name == "a").then_some(0)),
+            longest_line: GOOD.len() as u64,
+            log_tail: 0,
+        };
+        let effect = |line: io::Result<Line>| {
+            let Line::Request(request) = line.unwrap() else {
+                return None;
+            };
+            let effect = match request.candidate {
+                Ok(_) => Effect::Graded,
+                Err(refusal) => Effect::Refused(refusal.kind),
+            };
+            Some((request.keys.index, effect))
+        };
+        parser.read(text.as_bytes()).filter_map(effect).collect()
+    }
+
+    fn line() -> impl Strategy<Value = (String, Effect)> {
+        let too_long = |more: usize| GOOD.replace('}', &"}".repeat(more + 1));
         prop_oneof![
-            Just((GOOD.to_owned(), Some(None))),
-            Just((GOOD.replace("\"a\"", "\"b\""), Some(Some(Refusal::UnknownInstance)))),
-            (1..200usize).prop_map(|more| (GOOD.replace('}', &"}".repeat(more + 1)), Some(Some(Refusal::TooLarge)))),
-            r#"[{}\[\]"\\a,:1]{1,30}"#.prop_map(|text| (text, Some(Some(Refusal::BadLine)))),
-            r#"[ \t]{0,3}|\{"cancel": ?(null|1|"x")\}"#.prop_map(|text| (text, None)),
+            Just((GOOD.to_owned(), Effect::Graded)),
+            Just((
+                GOOD.replace("\"a\"", "\"b\""),
+                Effect::Refused(RefusalKind::UnknownInstance)
+            )),
+            (1..200usize).prop_map(move |more| (too_long(more), Effect::Refused(RefusalKind::TooLarge))),
+            r#"[{}\[\]"\\a,:1]{1,30}"#.prop_map(|text| (text, Effect::Refused(RefusalKind::BadLine))),
+            r#"[ \t]{0,3}|\{"cancel": ?(null|1|"x")\}"#.prop_map(|text| (text, Effect::NoResult)),
         ]
     }
 
@@ -193,9 +257,10 @@ mod tests {
 
         #[test]
         fn no_line_disturbs_its_neighbours(lines in prop::collection::vec(line(), 0..8), ending in "\r?\n") {
-            let text = lines.iter().map(|(text, _)| text.as_str()).collect::<Vec<_>>().join(&ending);
-            let expected: Vec<_> = lines.iter().filter_map(|(_, refusal)| *refusal).enumerate().collect();
-            prop_assert_eq!(refusals(&text), expected);
+            let (texts, mut expected): (Vec<_>, Vec<_>) = lines.into_iter().unzip();
+            expected.retain(|effect| *effect != Effect::NoResult);
+            let expected: Vec<_> = expected.into_iter().enumerate().collect();
+            prop_assert_eq!(effects(&texts.join(&ending)), expected);
         }
     }
 }

@@ -3,14 +3,13 @@
 mod docker;
 mod exec;
 mod flags;
+mod start;
 mod tree;
 
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::Result;
 pub use exec::{Shell, shell};
-use flags::WorkspaceFlags;
 pub use flags::{AccessFlags, Outputs};
 use serde_json::json;
 
@@ -18,10 +17,10 @@ use super::print;
 use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::base::text::one_line;
-use crate::base::units::{parse_seconds, rounded, show_duration};
+use crate::base::units::{rounded, show_duration};
 use crate::report::aligned;
 use crate::store::Store;
-use crate::workspace::host::{self, Order};
+use crate::workspace::host;
 use crate::workspace::{self, Folder, Name, Reach, Remains, transfer};
 
 const LIST_FORMAT: u32 = 1;
@@ -29,7 +28,7 @@ const LIST_FORMAT: u32 = 1;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Start a workspace on one instance, already built, and print its name
-    Start(Box<Start>),
+    Start(Box<start::Arguments>),
     /// Run a command in a workspace
     Exec(exec::Arguments),
     /// Copy a file or folder in or out; write the workspace's side as NAME:PATH
@@ -53,18 +52,6 @@ pub enum Command {
     /// The process of a workspace. Its name is there for `ps`.
     #[command(hide = true)]
     Host { name: Name },
-}
-
-#[derive(clap::Args)]
-pub struct Start {
-    /// What to call it [default: a random name]
-    #[arg(long)]
-    name: Option<Name>,
-    /// End it once no command has run for this long; its changes are kept for a week
-    #[arg(long, default_value = "7200", value_name = "SECONDS", value_parser = parse_seconds)]
-    expire: f64,
-    #[command(flatten)]
-    workspace: WorkspaceFlags,
 }
 
 #[derive(clap::Args)]
@@ -100,18 +87,7 @@ pub fn main(store: &Store, command: Command) -> Result<u8> {
         Command::Grade(arguments) => return tree::grade(store, *arguments),
         Command::Docker(arguments) => return docker::main(store, &folder, *arguments),
         Command::Export(arguments) => tree::export(store, *arguments)?,
-        Command::Start(arguments) => {
-            let name = free_name(&folder, arguments.name)?;
-            let blueprint = arguments.workspace.blueprint(store)?;
-            start(
-                store,
-                &Order {
-                    name,
-                    blueprint,
-                    expires_after: Duration::from_secs_f64(arguments.expire),
-                },
-            )?
-        }
+        Command::Start(arguments) => start::main(store, &folder, *arguments)?,
         Command::Cp { source, target } => copy(&folder, &source, &target)?,
         Command::Diff(arguments) => diff(&folder, &arguments)?,
         Command::Stop(Stop { names, all }) => {
@@ -125,16 +101,6 @@ pub fn main(store: &Store, command: Command) -> Result<u8> {
         Command::Host { .. } => host::main(store)?,
     }
     Ok(0)
-}
-
-fn free_name(folder: &Folder, chosen: Option<Name>) -> Result<Name> {
-    let name = chosen.map_or_else(Name::random, Ok)?;
-    folder.check_is_free(&name).map(|()| name)
-}
-
-fn start(store: &Store, order: &Order) -> Result<()> {
-    host::spawn(store, order, &["workspace", "host"])?;
-    print(&format!("{}\n", order.name))
 }
 
 fn copy(folder: &Folder, source: &str, target: &str) -> Result<()> {

@@ -1,0 +1,123 @@
+//! What `score` and `serve` share: their flags, and the way from those to a stream that is being graded.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use signal_hook::consts::SIGTERM;
+
+use super::benchmark::{Benchmark, DatasetFlags, GradingFlags};
+use super::flags::at_least;
+use super::report::Context;
+use crate::base::digest::Digest;
+use crate::base::units::parse_size;
+use crate::base::{cancel, notice};
+use crate::batch::Journal;
+use crate::batch::stream::{self, Intake, Parser, Settings, Statistics};
+use crate::grade::{Grader, Task};
+use crate::report::{Layout, LogPolicy, Roster};
+use crate::store::Store;
+
+#[derive(clap::Args)]
+pub struct ScoringFlags {
+    #[command(flatten)]
+    dataset: DatasetFlags,
+    /// How many candidates may be owed a result at once
+    #[arg(long, default_value_t = 1024, value_name = "N", value_parser = at_least::<usize>(1))]
+    queue: usize,
+    /// The longest candidate, as JSON
+    #[arg(long, default_value = "16M", value_name = "SIZE", value_parser = parse_size)]
+    max_line: u64,
+    /// Give this much of the end of the failing step's log in each result, up to 256K; a line may ask otherwise
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Output")]
+    log_tail: Option<u64>,
+    /// Keep a journal of the results here, for `proofbox report`; a restart adds to it
+    #[arg(long, value_name = "DIR", help_heading = "Output")]
+    out: Option<PathBuf>,
+    /// Names the journal
+    #[arg(
+        long,
+        default_value = "run",
+        value_name = "ID",
+        requires = "out",
+        help_heading = "Output"
+    )]
+    run_id: String,
+    #[command(flatten)]
+    grading: GradingFlags,
+}
+
+impl ScoringFlags {
+    /// Checks the dataset, and grades what `feed` takes in until it returns.
+    pub fn grade(&self, store: &Store, feed: impl FnOnce(&Arc<Intake>) -> Result<()>) -> Result<Statistics> {
+        let benchmark = Arc::new(Benchmark::load(store, &self.dataset, &self.grading)?);
+        let tasks = benchmark.tasks()?;
+        benchmark.check(store, &tasks)?;
+        let builder = self.grading.build.builder(store, &[])?;
+        let grader = Grader::new(&builder, &benchmark.repos, self.grading.manner());
+        let rows = benchmark.clone();
+        let settings = Settings {
+            workers: self.grading.workers(),
+            queue: self.queue,
+            shares_jobs: !self.grading.cold,
+            parser: Parser {
+                find_instance: Box::new(move |name| rows.dataset.position(name)),
+                longest_line: self.max_line,
+                log_tail: self.log_tail.unwrap_or(0),
+            },
+            journal: self.open_journal(&benchmark, &grader, &tasks)?,
+        };
+        let mut is_stopped_by_us = false;
+        let statistics = stream::grade(&grader, tasks, settings, |intake| {
+            feed(intake)?;
+            cancel::check()?;
+            // An instance may still be in preparation for candidates that were cancelled.
+            cancel::request(SIGTERM);
+            is_stopped_by_us = true;
+            Ok(intake.backlog.status().statistics)
+        });
+        if is_stopped_by_us {
+            // The store still has to be looked after.
+            cancel::withdraw();
+        }
+        statistics.inspect(summarise)
+    }
+
+    fn open_journal(&self, benchmark: &Benchmark, grader: &Grader, tasks: &[Task]) -> Result<Option<Journal>> {
+        let Some(out) = &self.out else {
+            return Ok(None);
+        };
+        let context = Context {
+            layout: Layout {
+                out: out.clone(),
+                run_id: self.run_id.clone(),
+                report_dir: None,
+                workdir: None,
+                logs: LogPolicy::None,
+            },
+            roster: Roster::new(&benchmark.dataset.instances, std::iter::empty(), Default::default()),
+            dataset: self.dataset.anchored(),
+            is_check: false,
+            is_strict: self.grading.strict,
+        };
+        let fingerprints: Vec<Digest> = tasks.iter().map(|task| grader.fingerprint(task)).collect();
+        let input = Digest::of_json(&("stream", fingerprints));
+        let run_directory = context.layout.run_directory();
+        let journal = Journal::open_stream(&run_directory, input, serde_json::to_value(&context)?)?;
+        notice::say(format!("journal: {}", run_directory.display()));
+        Ok(Some(journal))
+    }
+}
+
+fn summarise(statistics: &Statistics) {
+    let resolved = statistics.with_outcome("resolved");
+    let mut summary = format!("{resolved} of {} graded candidates resolved", statistics.graded());
+    if statistics.benchmark_resolved != resolved {
+        summary += &format!(" ({} by the benchmark's own rules)", statistics.benchmark_resolved);
+    }
+    let faults = statistics.with_outcome("infra_error");
+    if faults > 0 {
+        summary += &format!("; {faults} without a verdict");
+    }
+    notice::say(summary);
+}

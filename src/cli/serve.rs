@@ -1,0 +1,70 @@
+//! `proofbox serve`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::scoring::ScoringFlags;
+use super::{print, signals};
+use crate::base::error::bad_input;
+use crate::base::units::parse_size;
+use crate::base::{notice, text};
+use crate::server::{self, Address, Settings, Token, parse_loopback};
+use crate::store::Store;
+
+const TOKEN_VARIABLE: &str = "PROOFBOX_TOKEN";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The Unix socket to listen on, which only you may open
+    #[arg(long, default_value = "proofbox.sock", value_name = "PATH")]
+    socket: PathBuf,
+    /// Listen on this loopback port instead; 0 takes a free one. Needs a token
+    #[arg(long, value_name = "[ADDRESS:]PORT", value_parser = parse_loopback, conflicts_with = "socket")]
+    listen: Option<SocketAddr>,
+    /// Holds the token that clients must send [default: the variable PROOFBOX_TOKEN]
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// The largest request
+    #[arg(long, default_value = "64M", value_name = "SIZE", value_parser = parse_size)]
+    max_body: u64,
+    #[command(flatten)]
+    scoring: ScoringFlags,
+}
+
+pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
+    let settings = Settings {
+        token: arguments.token()?,
+        address: arguments.listen.map_or(Address::Unix(arguments.socket), Address::Tcp),
+        largest_body: arguments.max_body,
+    };
+    arguments.scoring.grade(store, |intake| {
+        let capacity = intake.capacity.clone();
+        signals::on_terminate(move || {
+            capacity.close();
+            notice::say("draining: no more candidates are taken; another signal stops those that were");
+        });
+        server::serve(intake, settings, |url| print(&format!("{url}\n")))
+    })?;
+    Ok(0)
+}
+
+impl Arguments {
+    fn token(&self) -> Result<Option<Token>> {
+        if let Some(path) = &self.token_file {
+            return Token::parse(&path.display().to_string(), &text::read_settings(path)?).map(Some);
+        }
+        if let Some(token) = std::env::var_os(TOKEN_VARIABLE) {
+            return Token::parse(TOKEN_VARIABLE, &token.to_string_lossy()).map(Some);
+        }
+        if self.listen.is_some() {
+            return Err(bad_input!(
+                "--listen needs a token, since every user of this host can reach loopback; {}, and give it in \
+                 {TOKEN_VARIABLE} or with --token-file",
+                Token::HOW_TO_MAKE
+            ));
+        }
+        Ok(None)
+    }
+}
