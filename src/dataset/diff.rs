@@ -1,32 +1,23 @@
-//! Which files and lines a patch touches. Applying it is left to git, in the sandbox.
+//! Tells which files and lines a patch touches. Applying it is left to git, in the sandbox.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
-/// Every path that `patch` changes, adds, deletes or renames, from the top of the tree.
+/// Returns every path that `patch` changes, adds, deletes or renames, from the top of the tree.
 pub fn touched_files(patch: &str) -> BTreeSet<OsString> {
     let mut files = BTreeSet::new();
-    // Lines left in the current hunk, of the old file and of the new. A removed `-- x` reads like a header.
-    let (mut old, mut new) = (0usize, 0usize);
+    // A hunk's lines are counted off, since a removed `-- x` reads like a header.
+    let mut remaining = LineCounts::default();
     let mut is_copy = false;
     for line in patch.lines() {
-        if old + new > 0 {
-            match line.bytes().next() {
-                Some(b'-') => old = old.saturating_sub(1),
-                Some(b'+') => new = new.saturating_sub(1),
-                Some(b'\\') => {}
-                _ => (old, new) = (old.saturating_sub(1), new.saturating_sub(1)),
-            }
-        } else if let Some(counts) = hunk_lengths(line) {
-            (old, new) = counts;
+        if !remaining.is_empty() {
+            remaining.count_off(sign_of(line));
+        } else if let Some(counts) = LineCounts::from_header(line) {
+            remaining = counts;
         } else if let Some(names) = line.strip_prefix("diff --git ") {
             is_copy = false;
-            // The only name that an empty file, a binary one or a change of mode has.
-            let halves = names
-                .split_at_checked(names.len() / 2)
-                .and_then(|(a, b)| Some((below_prefix(a)?, below_prefix(b.strip_prefix(' ')?)?)));
-            files.extend(halves.filter(|(a, b)| a == b).map(|(a, _)| a));
+            files.extend(unchanged_name(names));
         } else if line.starts_with("copy from ") {
             is_copy = true;
         } else if let Some(name) = ["rename from ", "rename to ", "copy to "]
@@ -34,18 +25,15 @@ pub fn touched_files(patch: &str) -> BTreeSet<OsString> {
             .find_map(|start| line.strip_prefix(start))
         {
             files.insert(unquoted(name));
-        } else if let Some(name) = line
-            .strip_prefix("+++ ")
-            .or(line.strip_prefix("--- ").filter(|_| !is_copy))
-        {
-            files.extend(
-                name.split('\t')
-                    .next()
-                    .filter(|name| *name != "/dev/null")
-                    .and_then(below_prefix),
-            );
+        } else if let Some(name) = line.strip_prefix("--- ") {
+            // The source of a copy stays as it is.
+            if !is_copy {
+                files.extend(path_in_header(name));
+            }
+        } else if let Some(name) = line.strip_prefix("+++ ") {
+            files.extend(path_in_header(name));
             // The next file may have no `diff --git` line.
-            is_copy &= !line.starts_with("+++ ");
+            is_copy = false;
         }
     }
     files
@@ -55,29 +43,30 @@ pub fn touched_files(patch: &str) -> BTreeSet<OsString> {
         .collect()
 }
 
-/// Those of [`touched_files`] that are there before a patch of git's own is applied.
+/// Returns those of [`touched_files`] that exist before `patch` is applied. The patch must have git's headers.
 pub fn old_files(patch: &str) -> BTreeSet<OsString> {
-    let old = |section: &[u8]| {
+    let mut files = BTreeSet::new();
+    for section in sections(patch.as_bytes()) {
         let section = String::from_utf8_lossy(section);
         let head = head(&section);
-        match head.lines().find_map(|line| line.strip_prefix("rename from ")) {
-            Some(name) => [OsString::from_vec(unquoted(name))].into(),
-            None if head.contains("\nnew file mode ") || head.contains("\ncopy from ") => BTreeSet::new(),
-            None => touched_files(head),
+        if let Some(name) = head.lines().find_map(|line| line.strip_prefix("rename from ")) {
+            files.insert(OsString::from_vec(unquoted(name)));
+        } else if !head.contains("\nnew file mode ") && !head.contains("\ncopy from ") {
+            files.extend(touched_files(head));
         }
-    };
-    sections(patch.as_bytes()).into_iter().flat_map(old).collect()
+    }
+    files
 }
 
-/// One of [`sections`], up to its first hunk.
+/// Returns one of [`sections`] up to its first hunk.
 pub fn head(section: &str) -> &str {
     section.split("\n@@ ").next().unwrap_or(section)
 }
 
-/// Git's own patch, cut before each file's header. No line of a hunk can begin as a header does.
+/// Cuts `patch` before each `diff --git` line. No line of a hunk can begin in that way.
 pub fn sections(patch: &[u8]) -> Vec<&[u8]> {
-    let later = memchr::memmem::find_iter(patch, b"\ndiff --git ").map(|at| at + 1);
-    let cuts: Vec<usize> = [0].into_iter().chain(later).chain([patch.len()]).collect();
+    let header_starts = memchr::memmem::find_iter(patch, b"\ndiff --git ").map(|newline| newline + 1);
+    let cuts: Vec<usize> = [0].into_iter().chain(header_starts).chain([patch.len()]).collect();
     cuts.windows(2)
         .map(|pair| &patch[pair[0]..pair[1]])
         .filter(|section| !section.is_empty())
@@ -91,25 +80,31 @@ pub enum Binary {
     Omitted,
 }
 
-/// The binary files among [`touched_files`]. No line of a hunk can begin as these lines do.
-pub fn binary_files(patch: &str) -> BTreeMap<OsString, Binary> {
-    let (mut files, mut header, mut offset) = (BTreeMap::new(), None, 0);
-    for line in patch.split_inclusive('\n') {
-        let kind = match line.trim_end() {
-            "GIT binary patch" => Some(Binary::Included),
-            line if line.starts_with("Binary files ") && line.ends_with(" differ") => Some(Binary::Omitted),
+impl Binary {
+    /// Reads the line that marks a file as binary. No line of a hunk can begin in the same way.
+    fn marked_by(line: &str) -> Option<Self> {
+        match line.trim_end() {
+            "GIT binary patch" => Some(Self::Included),
+            line if line.starts_with("Binary files ") && line.ends_with(" differ") => Some(Self::Omitted),
             _ => None,
-        };
+        }
+    }
+}
+
+/// Returns the binary files among [`touched_files`].
+pub fn binary_files(patch: &str) -> BTreeMap<OsString, Binary> {
+    let mut files = BTreeMap::new();
+    let mut header_start = None;
+    let mut offset = 0;
+    for line in patch.split_inclusive('\n') {
         if line.starts_with("diff --git ") {
-            header = Some(offset);
-        } else if let Some(kind) = kind
-            && let Some(start) = header.take()
+            header_start = Some(offset);
+        } else if let Some(kind) = Binary::marked_by(line)
+            && let Some(start) = header_start.take()
         {
-            files.extend(
-                touched_files(&patch[start..offset])
-                    .into_iter()
-                    .map(|file| (file, kind)),
-            );
+            for file in touched_files(&patch[start..offset]) {
+                files.insert(file, kind);
+            }
         }
         offset += line.len();
     }
@@ -118,10 +113,27 @@ pub fn binary_files(patch: &str) -> BTreeMap<OsString, Binary> {
 
 /// The changes to one file's text.
 pub struct Edit<'p> {
-    /// Before the patch, unless the file is new.
+    /// The file's path before the patch, unless the file is new.
     pub path: String,
     pub is_new: bool,
     pub hunks: Vec<Hunk<'p>>,
+}
+
+impl Edit<'_> {
+    /// Starts an edit if `lines` begin with a `---` line, a `+++` line and a hunk's header.
+    fn starting(lines: &[&str]) -> Option<Self> {
+        let [old, new, hunk, ..] = lines else { return None };
+        if !hunk.starts_with("@@") {
+            return None;
+        }
+        let old = path_in_header(old.strip_prefix("--- ")?);
+        let new = path_in_header(new.strip_prefix("+++ ")?);
+        Some(Self {
+            is_new: old.is_none(),
+            path: String::from_utf8_lossy(&old.or(new).unwrap_or_default()).into_owned(),
+            hunks: Vec::new(),
+        })
+    }
 }
 
 pub struct Hunk<'p> {
@@ -129,57 +141,57 @@ pub struct Hunk<'p> {
     pub offset: Option<usize>,
     /// Git's guess at the function, after the second `@@`.
     pub heading: &'p str,
-    /// Each with its sign: `-`, `+` or a space.
+    /// Each line's sign, which is `-`, `+` or a space, and its text.
     pub lines: Vec<(u8, &'p str)>,
 }
 
-/// Also of a patch that would not apply: models often miscount a hunk's lines, or give no numbers.
+impl<'p> Hunk<'p> {
+    /// Starts a hunk if `line` begins with `@@`, even if it has no numbers.
+    fn starting(line: &'p str) -> Option<Self> {
+        let rest = line.strip_prefix("@@")?;
+        let start = rest
+            .strip_prefix(" -")
+            .and_then(|range| range.split([',', ' ']).next()?.parse::<usize>().ok());
+        // A hunk names its first old line or, if it has none, the line before it.
+        let has_old_lines = LineCounts::from_header(line).is_none_or(|counts| counts.old > 0);
+        Some(Self {
+            offset: start.map(|start| start.saturating_sub(usize::from(has_old_lines))),
+            heading: rest.split_once("@@").map_or("", |(_, heading)| heading.trim()),
+            lines: Vec::new(),
+        })
+    }
+}
+
+/// Returns the edits of `patch`, even if it would not apply: models often miscount a hunk's lines, or give no numbers.
 pub fn edits(patch: &str) -> Vec<Edit<'_>> {
-    let (lines, mut edits) = (Vec::from_iter(patch.lines()), Vec::<Edit>::new());
-    // Inside a hunk, the lines that it says are left.
-    let mut left: Option<(usize, usize)> = None;
-    for (at, line) in lines.iter().enumerate() {
-        let names = match lines[at..] {
-            [old, new, hunk, ..] if hunk.starts_with("@@") => old.strip_prefix("--- ").zip(new.strip_prefix("+++ ")),
-            _ => None,
-        };
-        // A hunk's own last two lines can read like a header.
-        if let Some(names) = names.filter(|_| left != Some((1, 1))) {
-            let name = |name: &str| below_prefix(name.split('\t').next().filter(|name| *name != "/dev/null")?);
-            let (old, new) = (name(names.0), name(names.1));
-            let is_new = old.is_none();
-            let path = String::from_utf8_lossy(&old.or(new).unwrap_or_default()).into_owned();
-            edits.push(Edit {
-                path,
-                is_new,
-                hunks: Vec::new(),
-            });
-            left = None;
-        } else if let (Some(rest), Some(edit)) = (line.strip_prefix("@@"), edits.last_mut()) {
-            let lengths = hunk_lengths(line);
-            let start = rest
-                .strip_prefix(" -")
-                .and_then(|rest| rest.split([',', ' ']).next()?.parse::<usize>().ok());
-            // A hunk without old lines names the line before it.
-            let offset = start.map(|start| start.saturating_sub(usize::from(lengths.is_none_or(|(old, _)| old > 0))));
-            let heading = rest.split_once("@@").map_or("", |(_, heading)| heading.trim());
-            edit.hunks.push(Hunk {
-                offset,
-                heading,
-                lines: Vec::new(),
-            });
-            left = Some(lengths.unwrap_or_default());
-        } else if let (Some((old, new)), Some(hunk)) = (left, edits.last_mut().and_then(|edit| edit.hunks.last_mut())) {
+    let lines: Vec<&str> = patch.lines().collect();
+    let mut edits = Vec::<Edit>::new();
+    // This is `None` outside a hunk.
+    let mut remaining: Option<LineCounts> = None;
+    for (index, &line) in lines.iter().enumerate() {
+        // A hunk's own last two lines can read like a file's header.
+        let ends_a_hunk = remaining == Some(LineCounts { old: 1, new: 1 });
+        if !ends_a_hunk && let Some(edit) = Edit::starting(&lines[index..]) {
+            edits.push(edit);
+            remaining = None;
+            continue;
+        }
+        let Some(edit) = edits.last_mut() else { continue };
+        if let Some(hunk) = Hunk::starting(line) {
+            edit.hunks.push(hunk);
+            remaining = Some(LineCounts::from_header(line).unwrap_or_default());
+        } else if let Some(counts) = &mut remaining
+            && let Some(hunk) = edit.hunks.last_mut()
+        {
             // A mail's signature follows the last hunk.
-            let is_signature = *line == "-- " && old == 0;
-            match line.bytes().next().unwrap_or(b' ') {
+            let is_signature = line == "-- " && counts.old == 0;
+            match sign_of(line) {
                 b'\\' => {}
                 sign @ (b' ' | b'-' | b'+') if !is_signature => {
                     hunk.lines.push((sign, line.get(1..).unwrap_or_default()));
-                    let (is_old, is_new) = (usize::from(sign != b'+'), usize::from(sign != b'-'));
-                    left = Some((old.saturating_sub(is_old), new.saturating_sub(is_new)));
+                    counts.count_off(sign);
                 }
-                _ => left = None,
+                _ => remaining = None,
             }
         }
     }
@@ -187,50 +199,107 @@ pub fn edits(patch: &str) -> Vec<Edit<'_>> {
     edits
 }
 
-/// From `@@ -3,7 +3 @@`, where a missing length is 1.
-fn hunk_lengths(line: &str) -> Option<(usize, usize)> {
-    let (old, rest) = line.strip_prefix("@@ -")?.split_once(" +")?;
-    let length = |range: &str| {
-        range
-            .split_once(',')
-            .map_or(Some(1), |(_, length)| length.parse::<u32>().ok())
-    };
-    Some((length(old)? as usize, length(rest.split_once(" @@")?.0)? as usize))
+/// How many lines of a hunk belong to the old file, and how many to the new.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct LineCounts {
+    old: u32,
+    new: u32,
 }
 
-/// Without its first part, as `-p1` takes it.
+impl LineCounts {
+    /// Reads `@@ -3,7 +3 @@`, where a missing count is 1.
+    fn from_header(line: &str) -> Option<Self> {
+        let (old, rest) = line.strip_prefix("@@ -")?.split_once(" +")?;
+        let (new, _) = rest.split_once(" @@")?;
+        let count = |range: &str| match range.split_once(',') {
+            Some((_, count)) => count.parse().ok(),
+            None => Some(1),
+        };
+        Some(Self {
+            old: count(old)?,
+            new: count(new)?,
+        })
+    }
+
+    fn is_empty(self) -> bool {
+        self == Self::default()
+    }
+
+    /// Takes off one line. A line with a backslash is only a remark.
+    fn count_off(&mut self, sign: u8) {
+        if !matches!(sign, b'+' | b'\\') {
+            self.old = self.old.saturating_sub(1);
+        }
+        if !matches!(sign, b'-' | b'\\') {
+            self.new = self.new.saturating_sub(1);
+        }
+    }
+}
+
+/// Returns the first byte of a hunk's line. An empty line is context that has lost its space.
+fn sign_of(line: &str) -> u8 {
+    line.bytes().next().unwrap_or(b' ')
+}
+
+/// Returns the path in `a/x b/x` if both halves agree. An empty file, a binary one or a change of mode has no other.
+fn unchanged_name(names: &str) -> Option<Vec<u8>> {
+    let (old, new) = names.split_at_checked(names.len() / 2)?;
+    let old = below_prefix(old)?;
+    let new = below_prefix(new.strip_prefix(' ')?)?;
+    if old == new { Some(old) } else { None }
+}
+
+/// Returns the path after `--- ` or `+++ `, which a tab and a date may follow.
+fn path_in_header(rest: &str) -> Option<Vec<u8>> {
+    match rest.split('\t').next()? {
+        "/dev/null" => None,
+        name => below_prefix(name),
+    }
+}
+
+/// Returns a path without its first component, as `-p1` takes it.
 fn below_prefix(name: &str) -> Option<Vec<u8>> {
     let name = unquoted(name);
-    Some(name[name.iter().position(|&byte| byte == b'/')? + 1..].to_vec())
+    let slash = name.iter().position(|&byte| byte == b'/')?;
+    Some(name[slash + 1..].to_vec())
 }
 
-/// Git quotes an unusual name as C would.
+/// Undoes the C quoting that git gives an unusual name.
 fn unquoted(name: &str) -> Vec<u8> {
-    let Some(mut rest) = name
-        .strip_prefix('"')
-        .and_then(|rest| rest.strip_suffix('"'))
-        .map(str::as_bytes)
-    else {
+    let [b'"', quoted @ .., b'"'] = name.as_bytes() else {
         return name.into();
     };
+    let mut rest = quoted;
     let mut bytes = Vec::new();
     loop {
-        let (byte, length) = match *rest {
+        rest = match rest {
             [] => return bytes,
-            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', ..] => {
-                ((a & 7) << 6 | (b & 7) << 3 | (c & 7), 4)
+            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', after @ ..] => {
+                bytes.push((a - b'0') * 64 + (b - b'0') * 8 + (c - b'0'));
+                after
             }
-            [b'\\', letter, ..] => (
-                b"abtnvfr"
-                    .iter()
-                    .position(|&known| known == letter)
-                    .map_or(letter, |at| 7 + at as u8),
-                2,
-            ),
-            [byte, ..] => (byte, 1),
+            [b'\\', letter, after @ ..] => {
+                bytes.push(escaped_by(*letter));
+                after
+            }
+            [byte, after @ ..] => {
+                bytes.push(*byte);
+                after
+            }
         };
-        bytes.push(byte);
-        rest = &rest[length..];
+    }
+}
+
+fn escaped_by(letter: u8) -> u8 {
+    match letter {
+        b'a' => 0x07,
+        b'b' => 0x08,
+        b't' => b'\t',
+        b'n' => b'\n',
+        b'v' => 0x0b,
+        b'f' => 0x0c,
+        b'r' => b'\r',
+        other => other,
     }
 }
 

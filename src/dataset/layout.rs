@@ -1,54 +1,55 @@
-//! Which files of a folder, or of a repository on Hugging Face, hold a split.
+//! Tells which files of a folder, or of a repository on Hugging Face, hold a split.
 
 use std::path::Path;
 
-use super::files::has_extension;
-use crate::base::text::one_line;
+use super::files::{has_extension, names};
 
 pub const DEFAULT_SPLIT: &str = "test";
 const USUAL_SPLITS: [&str; 5] = [DEFAULT_SPLIT, "train", "dev", "validation", "valid"];
-/// Where rows are there in several forms, the first is read.
-const FORMS: [&[&str]; 3] = [&["parquet"], &["jsonl", "ndjson"], &["json"]];
+/// The extensions of each file format. If the rows are there in several formats, the first is read.
+const FORMATS: [&[&str]; 3] = [&["parquet"], &["jsonl", "ndjson"], &["json"]];
+/// The `datasets` package writes these JSON files beside the rows.
+const METADATA: [&str; 4] = ["dataset_info", "dataset_infos", "dataset_dict", "state"];
 
+/// A file that may hold rows.
 struct File<'a> {
     path: &'a str,
-    /// Without a leading `data`.
+    /// Its folder, without a leading `data`.
     folder: &'a str,
     stem: &'a str,
+}
+
+/// What a name such as `test-00000-of-00002` says.
+struct Shard<'a> {
+    split: &'a str,
+    total: usize,
 }
 
 impl<'a> File<'a> {
     fn new(path: &'a str) -> Option<Self> {
         let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
-        let folder = if folder == "data" {
-            ""
-        } else {
-            folder.strip_prefix("data/").unwrap_or(folder)
+        let (stem, _) = name.rsplit_once('.')?;
+        if !has_extension(Path::new(path), &FORMATS.concat()) || METADATA.contains(&stem) || name.starts_with('.') {
+            return None;
+        }
+        let folder = match folder {
+            "data" => "",
+            _ => folder.strip_prefix("data/").unwrap_or(folder),
         };
-        let stem = name.rsplit_once('.')?.0;
-        let is_metadata = matches!(stem, "dataset_info" | "dataset_infos" | "dataset_dict" | "state");
-        (has_extension(Path::new(path), &FORMS.concat()) && !is_metadata && !name.starts_with('.')).then_some(Self {
-            path,
-            folder,
-            stem,
-        })
+        Some(Self { path, folder, stem })
     }
 
-    /// The split and the number of shards in `test-00000-of-00002`.
-    fn shard(&self) -> Option<(&'a str, usize)> {
+    fn shard(&self) -> Option<Shard<'a>> {
         let (front, back) = self.stem.rsplit_once("-of-")?;
-        let (split, _) = front
-            .rsplit_once('-')
-            .filter(|(_, index)| index.parse::<usize>().is_ok())?;
-        Some((split, back.split('-').next()?.parse().ok()?))
+        let (split, index) = front.rsplit_once('-')?;
+        index.parse::<usize>().ok()?;
+        let total = back.split('-').next()?.parse().ok()?;
+        Some(Shard { split, total })
     }
 
     fn is_named(&self, split: &str) -> bool {
-        self.folder.is_empty()
-            && self
-                .shard()
-                .map_or(self.stem, |(split, _)| split)
-                .eq_ignore_ascii_case(split)
+        let name = self.shard().map_or(self.stem, |shard| shard.split);
+        self.folder.is_empty() && name.eq_ignore_ascii_case(split)
     }
 
     fn mentions(&self, split: &str) -> bool {
@@ -56,39 +57,40 @@ impl<'a> File<'a> {
         self.folder.is_empty() && !self.is_one_repository() && words.any(|word| word.eq_ignore_ascii_case(split))
     }
 
-    /// Multi-SWE-bench's `<org>__<repo>_dataset.jsonl`, which it keeps in a folder for each language.
+    /// Tells whether this is Multi-SWE-bench's `<org>__<repo>_dataset.jsonl`, which is kept in a folder for its language.
     fn is_one_repository(&self) -> bool {
         self.stem.contains("__") && self.stem.ends_with("_dataset")
     }
 }
 
-/// `paths` are relative. The error says what is there instead.
+/// Returns those of the relative `paths` that hold `split`. The error says what is there instead.
 pub fn files_of_split<'a>(paths: &'a [String], split: &str) -> Result<Vec<&'a str>, String> {
     let files: Vec<File> = paths.iter().filter_map(|path| File::new(path)).collect();
+    if files.is_empty() {
+        return Err("holds no Parquet, JSON or JSON Lines file, and no task.yaml".into());
+    }
     let has_splits = USUAL_SPLITS.iter().any(|split| !named_for(&files, split).is_empty());
-    let mut found = named_for(&files, split);
-    if !has_splits && split.eq_ignore_ascii_case(DEFAULT_SPLIT) {
-        let is_c = |file: &File| file.is_one_repository() && matches!(file.folder, "c" | "cpp");
-        found = first_match(&files, &[&is_c, &|file| file.folder.is_empty()]);
+    let found = if !has_splits && split.eq_ignore_ascii_case(DEFAULT_SPLIT) {
+        let is_c_or_cpp = |file: &File| file.is_one_repository() && matches!(file.folder, "c" | "cpp");
+        first_match(&files, &[&is_c_or_cpp, &|file| file.folder.is_empty()])
+    } else {
+        named_for(&files, split)
+    };
+    if found.is_empty() {
+        let paths: Vec<&str> = files.iter().map(|file| file.path).collect();
+        return Err(format!(
+            "has no split {split:?}; choose one with --split, or name a file. It holds {}",
+            names(&paths)
+        ));
     }
-    match found
-        .iter()
-        .filter_map(|file| file.shard())
-        .find(|(_, count)| *count > found.len())
-    {
-        Some((_, count)) => Err(format!(
-            "has {} of the {count} files of the split; fetch the rest",
+    let mut totals = found.iter().filter_map(|file| file.shard()).map(|shard| shard.total);
+    if let Some(total) = totals.find(|&total| total > found.len()) {
+        return Err(format!(
+            "has {} of the {total} files of the split; fetch the rest",
             found.len()
-        )),
-        None if files.is_empty() => Err("holds no Parquet, JSON or JSON Lines file, and no task.yaml".into()),
-        None if found.is_empty() => {
-            let there = one_line(&files.iter().map(|file| file.path).collect::<Vec<_>>().join(", "), 300);
-            Err(format!(
-                "has no split {split:?}; choose one with --split, or name a file. It holds {there}"
-            ))
-        }
-        None => Ok(found.iter().map(|file| file.path).collect()),
+        ));
     }
+    Ok(found.iter().map(|file| file.path).collect())
 }
 
 fn named_for<'f, 'a>(files: &'f [File<'a>], split: &str) -> Vec<&'f File<'a>> {
@@ -99,18 +101,20 @@ fn named_for<'f, 'a>(files: &'f [File<'a>], split: &str) -> Vec<&'f File<'a>> {
     )
 }
 
-/// What the first rule that matches any file does match, in the first form that it is there in.
+/// Returns the files of the first rule that matches any, in the first format that they come in.
 fn first_match<'f, 'a>(files: &'f [File<'a>], rules: &[&dyn Fn(&File) -> bool]) -> Vec<&'f File<'a>> {
-    let matches = rules.iter().flat_map(|rule| {
-        FORMS.map(|form| {
-            Vec::from_iter(
-                files
-                    .iter()
-                    .filter(|file| rule(file) && has_extension(Path::new(file.path), form)),
-            )
-        })
-    });
-    matches.into_iter().find(|found| !found.is_empty()).unwrap_or_default()
+    for rule in rules {
+        for extensions in FORMATS {
+            let found: Vec<&File> = files
+                .iter()
+                .filter(|file| rule(file) && has_extension(Path::new(file.path), extensions))
+                .collect();
+            if !found.is_empty() {
+                return found;
+            }
+        }
+    }
+    Vec::new()
 }
 
 #[cfg(test)]

@@ -44,11 +44,32 @@ struct File {
     variants: Vec<toml::Spanned<Settings>>,
 }
 
+impl File {
+    /// Refuses a `when` in the defaults, and a variant that makes later ones unreachable.
+    fn check_conditions(&self, origin: &str, text: &str) -> Result<()> {
+        if self.defaults.is_conditional() {
+            let line = text::line_at(text, text.find("[defaults]").unwrap_or(0));
+            return Err(bad_input!(
+                "{origin}:{line}: [defaults] hold for every row; put `when` in a [[variant]]"
+            ));
+        }
+        let all_but_last = &self.variants[..self.variants.len().saturating_sub(1)];
+        if let Some(variant) = all_but_last.iter().find(|variant| !variant.get_ref().is_conditional()) {
+            let line = text::line_at(text, variant.span().start);
+            return Err(bad_input!(
+                "{origin}:{line}: this variant fits every row and hides those after it; give it a `when`"
+            ));
+        }
+        Ok(())
+    }
+}
+
 pub fn json_schema() -> String {
     format!("{:#}\n", schemars::schema_for!(File).as_value())
 }
 
 pub struct Recipe {
+    /// The file, as messages name it.
     pub origin: String,
     pub digest: Digest,
     pub test_paths: TestPaths,
@@ -81,24 +102,7 @@ impl Recipe {
 
     fn parse(origin: String, text: &str, directory: PathBuf, lock_file: LockFile) -> Result<Self> {
         let file: File = text::parse_toml(&origin, text, FORMAT)?;
-        if file.defaults.is_conditional() {
-            let line = text::line_at(text, text.find("[defaults]").unwrap_or(0));
-            return Err(bad_input!(
-                "{origin}:{line}: [defaults] hold for every row; put `when` in a [[variant]]"
-            ));
-        }
-        if let Some(early) = file
-            .variants
-            .iter()
-            .rev()
-            .skip(1)
-            .find(|variant| !variant.get_ref().is_conditional())
-        {
-            let line = text::line_at(text, early.span().start);
-            return Err(bad_input!(
-                "{origin}:{line}: this variant fits every row and hides those after it; give it a `when`"
-            ));
-        }
+        file.check_conditions(&origin, text)?;
         let variants = file.variants.into_iter().map(toml::Spanned::into_inner).collect();
         Ok(Self {
             origin,
@@ -112,47 +116,48 @@ impl Recipe {
         })
     }
 
+    /// Tells whether the recipe came from `--recipe`, and is not a shipped one.
     pub fn is_the_users(&self) -> bool {
         matches!(self.lock_file, LockFile::Path(_))
     }
 
-    /// A recipe that names no repository is for any.
+    /// Tells whether the recipe is for `repo`. One that names no repository is for any.
     pub fn covers(&self, repo: &str) -> bool {
         self.repos.is_empty() || self.repos.iter().any(|known| known.trim().eq_ignore_ascii_case(repo))
     }
 
-    /// The first that it names.
+    /// Returns the first repository that the recipe names.
     pub fn repo(&self) -> Option<&str> {
         self.repos.first().map(|repo| repo.trim())
     }
 
-    /// The first variant that fits, over the defaults.
+    /// Returns the first variant that fits `instance`, with the defaults filled in.
     pub fn settings_for(&self, instance: &Instance) -> Settings {
         let variant = self.variants.iter().find(|variant| variant.fits(instance));
-        variant.cloned().unwrap_or_default().over(&self.defaults)
+        variant.cloned().unwrap_or_default().with_defaults(&self.defaults)
     }
 
-    /// All that some row could get.
-    fn every_setting(&self) -> impl Iterator<Item = Settings> {
-        let unmatched = self
-            .variants
-            .last()
-            .is_none_or(Settings::is_conditional)
-            .then(Settings::default);
-        self.variants
-            .iter()
-            .cloned()
-            .chain(unmatched)
-            .map(|variant| variant.over(&self.defaults))
+    /// Returns all the settings that some row could get.
+    fn all_settings(&self) -> impl Iterator<Item = Settings> {
+        let mut variants = self.variants.clone();
+        // Unless the last variant fits every row, some rows get just the defaults.
+        if variants.last().is_none_or(Settings::is_conditional) {
+            variants.push(Settings::default());
+        }
+        variants
+            .into_iter()
+            .map(|variant| variant.with_defaults(&self.defaults))
     }
 
-    /// The root filesystem for `settings`: `chosen`, or else the recipe's with its compiler; then its packages and files.
+    /// Returns the root filesystem for `settings`, with their packages and downloads added.
+    ///
+    /// It starts from `chosen`, or else from the recipe's own with the recipe's compiler.
     pub fn rootfs(&self, settings: &Settings, chosen: Option<&Rootfs>) -> Result<Rootfs> {
         let base = match chosen {
             Some(chosen) => chosen.clone(),
             None => self.base(settings)?.with_compiler(settings.compiler, &self.lock_file),
         };
-        Ok(self.furnished(base, settings))
+        Ok(self.with_additions(base, settings))
     }
 
     fn base(&self, settings: &Settings) -> Result<Rootfs> {
@@ -160,19 +165,20 @@ impl Recipe {
             .map_err(|error| bad_input!("{}: {error:#}", self.origin))
     }
 
-    fn furnished(&self, base: Rootfs, settings: &Settings) -> Rootfs {
+    fn with_additions(&self, base: Rootfs, settings: &Settings) -> Rootfs {
         base.with_packages(settings.packages.as_deref().unwrap_or_default(), &self.lock_file)
             .with_downloads(settings.downloads.clone().unwrap_or_default())
     }
 
-    /// Every set of packages that the recipe can add to `base`, each after the one that it rests on.
+    /// Returns every root filesystem that the recipe can make of `base`, each after the one that it is built on.
     pub fn additions_to(&self, base: &Rootfs) -> Result<Vec<Rootfs>> {
         let mut additions = Vec::new();
-        for settings in self.every_setting() {
-            additions.push(self.furnished(base.clone(), &settings));
+        for settings in self.all_settings() {
+            additions.push(self.with_additions(base.clone(), &settings));
             if self.base(&settings)?.name == base.name {
                 let with_compiler = base.clone().with_compiler(settings.compiler, &self.lock_file);
-                additions.extend([with_compiler.clone(), self.furnished(with_compiler, &settings)]);
+                additions.push(with_compiler.clone());
+                additions.push(self.with_additions(with_compiler, &settings));
             }
         }
         let mut seen = std::collections::HashSet::from([base.name.clone()]);

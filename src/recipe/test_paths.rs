@@ -1,4 +1,4 @@
-//! Which of a project's files are its tests.
+//! Tells which of a project's files are its tests.
 
 use std::path::Path;
 
@@ -22,15 +22,15 @@ pub struct TestPaths(pub(super) Vec<Pattern>);
 
 impl Default for TestPaths {
     fn default() -> Self {
-        let globs = FOLDERS
-            .map(|name| format!("**/{name}/**"))
-            .into_iter()
-            .chain(FILES.map(|it| format!("**/{it}")));
+        let in_folders = FOLDERS.map(|name| format!("**/{name}/**"));
+        let files = FILES.map(|name| format!("**/{name}"));
+        let globs = in_folders.into_iter().chain(files);
         Self(globs.map(|glob| Pattern::new(&glob).unwrap()).collect())
     }
 }
 
 impl TestPaths {
+    /// Tells whether `file`, a path from the top of the checkout, is a test.
     pub fn holds(&self, file: &Path) -> bool {
         let options = MatchOptions {
             case_sensitive: false,
@@ -47,21 +47,17 @@ mod tests {
     #[test]
     fn a_name_that_only_holds_the_word_is_no_test() {
         let holds = |file: &str| super::TestPaths::default().holds(file.as_ref());
-        assert!(
-            [
-                "tests/a/b.tcl",
-                "lib/Test/a.c",
-                "src/jq_test.c",
-                "test.c",
-                "src/test_x.c"
-            ]
-            .into_iter()
-            .all(holds)
-        );
-        assert!(
-            !["src/latest.c", "attest/a.c", "src/testament.c", "src/t.c"]
-                .into_iter()
-                .any(holds)
-        );
+        for file in [
+            "tests/a/b.tcl",
+            "lib/Test/a.c",
+            "src/jq_test.c",
+            "test.c",
+            "src/test_x.c",
+        ] {
+            assert!(holds(file), "{file}");
+        }
+        for file in ["src/latest.c", "attest/a.c", "src/testament.c", "src/t.c"] {
+            assert!(!holds(file), "{file}");
+        }
     }
 }

@@ -61,7 +61,7 @@ pub struct Settings {
     pub memory: Option<Size>,
 }
 
-/// Named like `gcc-12`; `None` where unknown.
+/// The compiler that was used and the one that the benchmark uses, named like `gcc-12` where they are known.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Compilers {
     pub used: Option<String>,
@@ -83,6 +83,35 @@ struct Condition {
     last_pull: Option<u64>,
 }
 
+impl Condition {
+    fn holds_for(&self, instance: &Instance) -> bool {
+        self.dialect.is_none_or(|dialect| dialect == instance.dialect)
+            && self
+                .collected
+                .is_none_or(|collected| collected == instance.is_collected)
+            && self.admits_version(&instance.version)
+            && self.admits_pull(instance.pull_number)
+    }
+
+    fn admits_version(&self, version: &str) -> bool {
+        let is_listed = |versions: &Vec<String>| versions.iter().any(|listed| listed.eq_ignore_ascii_case(version));
+        let is_since = |since: &String| version::compare(version, since).is_ge();
+        // A row with no version is not known to be old.
+        let is_before = |before: &String| !version.is_empty() && version::compare(version, before).is_lt();
+        self.versions.as_ref().is_none_or(is_listed)
+            && self.since.as_ref().is_none_or(is_since)
+            && self.before.as_ref().is_none_or(is_before)
+    }
+
+    fn admits_pull(&self, pull: Option<u64>) -> bool {
+        match pull {
+            Some(pull) => (self.first_pull.unwrap_or(0)..=self.last_pull.unwrap_or(u64::MAX)).contains(&pull),
+            None => self.first_pull.is_none() && self.last_pull.is_none(),
+        }
+    }
+}
+
+/// A number of bytes, written like `4G`.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Size(pub u64);
@@ -117,26 +146,17 @@ impl TryFrom<String> for Glob {
 }
 
 pub(super) fn globs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<glob::Pattern>>, D::Error> {
-    Ok(Some(
-        Vec::<Glob>::deserialize(deserializer)?
-            .into_iter()
-            .map(|glob| glob.0)
-            .collect(),
-    ))
+    let globs = Vec::<Glob>::deserialize(deserializer)?;
+    Ok(Some(globs.into_iter().map(|glob| glob.0).collect()))
 }
 
 fn in_any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
-    T::deserialize(
-        String::deserialize(deserializer)?
-            .trim()
-            .to_ascii_lowercase()
-            .into_deserializer(),
-    )
-    .map(Some)
+    let name = String::deserialize(deserializer)?.trim().to_ascii_lowercase();
+    T::deserialize(name.into_deserializer()).map(Some)
 }
 
 impl Settings {
-    /// The compiler of `rootfs`, which [`super::Recipe::rootfs`] gave for these settings, beside the benchmark's own.
+    /// Returns the compiler of `rootfs`, which was made for these settings, beside the benchmark's own.
     pub fn compilers(&self, rootfs: &Rootfs) -> Compilers {
         let name = |compiler: Option<Compiler>| compiler.map(|compiler| compiler.to_string());
         Compilers {
@@ -150,32 +170,11 @@ impl Settings {
     }
 
     pub(super) fn fits(&self, instance: &Instance) -> bool {
-        let Condition {
-            dialect,
-            collected,
-            versions,
-            since,
-            before,
-            first_pull,
-            last_pull,
-        } = &self.when;
-        let against = |bound: &String| version::compare(&instance.version, bound);
-        dialect.is_none_or(|dialect| dialect == instance.dialect)
-            && collected.is_none_or(|collected| collected == instance.is_collected)
-            && versions.as_ref().is_none_or(|versions| {
-                versions
-                    .iter()
-                    .any(|version| version.eq_ignore_ascii_case(&instance.version))
-            })
-            && since.as_ref().is_none_or(|since| against(since).is_ge())
-            && before
-                .as_ref()
-                .is_none_or(|before| !instance.version.is_empty() && against(before).is_lt())
-            && first_pull.is_none_or(|first| instance.pull_number.is_some_and(|pull| pull >= first))
-            && last_pull.is_none_or(|last| instance.pull_number.is_some_and(|pull| pull <= last))
+        self.when.holds_for(instance)
     }
 
-    pub(super) fn over(self, defaults: &Self) -> Self {
+    /// Takes from `defaults` each setting that is not given.
+    pub(super) fn with_defaults(self, defaults: &Self) -> Self {
         let defaults = defaults.clone();
         Self {
             when: self.when,

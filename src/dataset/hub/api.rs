@@ -1,13 +1,16 @@
 //! The two requests that are made of a Hugging Face Hub: a revision's listing, and one file.
 
-use std::path::{Path, PathBuf};
+use std::io::Read;
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 use sha1::{Digest as _, Sha1};
+use url::Url;
 
-use super::HubId;
+use super::id::HubId;
+use super::settings;
 use crate::base::digest::{Digest, Hashing};
 use crate::base::download::{Downloader, Refusal, without_login};
 use crate::base::error::bad_input;
@@ -17,7 +20,7 @@ use crate::base::text::one_line;
 const LARGEST_LISTING: u64 = 64 << 20;
 
 pub struct Hub {
-    endpoint: String,
+    endpoint: Url,
     has_token: bool,
     downloader: Downloader,
 }
@@ -28,7 +31,7 @@ pub struct Listing {
     pub commit: String,
     #[serde(rename = "siblings")]
     pub files: Vec<Listed>,
-    /// The head of its README, which may say where each split is.
+    /// The YAML at the top of its README, which may say where each split is.
     #[serde(default, rename = "cardData")]
     pub card: Value,
 }
@@ -51,7 +54,7 @@ struct Lfs {
 }
 
 impl Listed {
-    /// Known beforehand for a file in LFS, unless the Hub hides it.
+    /// Returns the digest that the listing gives for a file in LFS, unless the Hub hides it.
     pub fn digest(&self) -> Option<Digest> {
         self.lfs.as_ref()?.sha256.parse().ok()
     }
@@ -60,94 +63,103 @@ impl Listed {
         self.lfs.as_ref().map_or(self.size, |lfs| lfs.size)
     }
 
-    /// The digest of the file at `path`, if that is the one listed.
+    /// Returns the digest of the file at `path`, if that is the file listed.
     fn verify(&self, path: &Path) -> Result<Option<Digest>> {
         let mut file = Hashing::new(fs_err::File::open(path)?);
         let mut git = Sha1::new_with_prefix(format!("blob {}\0", self.size()));
         let mut buffer = vec![0; 1 << 16];
-        while let count @ 1.. = std::io::Read::read(&mut file, &mut buffer)? {
+        while let count @ 1.. = file.read(&mut buffer)? {
             git.update(&buffer[..count]);
         }
-        let (digest, git_id) = (file.finish().1, hex::encode(git.finalize()));
-        Ok((self.digest() == Some(digest) || (self.lfs.is_none() && git_id == self.git_id)).then_some(digest))
+        let (_, digest) = file.finish();
+        let matches = match self.lfs {
+            Some(_) => self.digest() == Some(digest),
+            None => hex::encode(git.finalize()) == self.git_id,
+        };
+        Ok(matches.then_some(digest))
     }
 }
 
 impl Hub {
     pub fn from_environment() -> Result<Self> {
-        let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
-        let endpoint = endpoint.trim_end_matches('/').to_owned();
-        if !endpoint.starts_with("http://") && !endpoint.starts_with("https://") {
-            return Err(bad_input!("HF_ENDPOINT should begin with https:// or http://"));
-        }
-        let token = token()?;
+        let endpoint = settings::endpoint()?;
+        let token = settings::token()?;
         Ok(Self {
             has_token: token.is_some(),
-            downloader: Downloader::new(None).with_token(&endpoint, token),
+            downloader: Downloader::new(None).with_token(endpoint.as_str(), token),
             endpoint,
         })
     }
 
+    /// Returns the address of `segments` below the endpoint. Each is escaped, so it can hold a slash.
+    fn address<'a>(&self, segments: impl IntoIterator<Item = &'a str>) -> Url {
+        let mut url = self.endpoint.clone();
+        url.path_segments_mut()
+            .expect("an HTTP address has a path")
+            .pop_if_empty()
+            .extend(segments);
+        url
+    }
+
+    fn page_of(&self, id: &HubId) -> String {
+        without_login(self.address(["datasets", &id.owner, &id.name]).as_str())
+    }
+
     pub fn list(&self, id: &HubId) -> Result<Listing> {
-        notice::say(format!(
-            "{id} is no file or folder here; asking {} for that dataset",
-            without_login(&self.endpoint)
-        ));
-        let url = format!(
-            "{}/api/datasets/{}/revision/{}?blobs=true",
-            self.endpoint,
-            id.repo,
-            escaped(&id.revision)
-        );
+        let hub = without_login(self.endpoint.as_str().trim_end_matches('/'));
+        notice::say(format!("{id} is no file or folder here; asking {hub} for that dataset"));
+        let mut url = self.address(["api", "datasets", &id.owner, &id.name, "revision", &id.revision]);
+        url.set_query(Some("blobs=true"));
         let body = self
             .downloader
-            .get(&url, LARGEST_LISTING)
+            .get(url.as_str(), LARGEST_LISTING)
             .map_err(|error| self.explain(id, error))?;
-        let not_a_listing = || format!("{}: is not a dataset's listing; check HF_ENDPOINT", without_login(&url));
+        let not_a_listing = || {
+            format!(
+                "{}: is not a dataset's listing; check HF_ENDPOINT",
+                without_login(url.as_str())
+            )
+        };
         let listing: Listing = serde_json::from_slice(&body).with_context(not_a_listing)?;
         ensure!(is_commit(&listing.commit), not_a_listing());
+        tracing::debug!(%id, listing.commit, files = listing.files.len(), "listed a dataset");
         Ok(listing)
     }
 
     /// Completes the file at `path`, and verifies it.
     pub fn download(&self, id: &HubId, commit: &str, file: &Listed, path: &Path) -> Result<Digest> {
-        let parts: Vec<String> = file.path.split('/').map(escaped).collect();
-        let url = format!(
-            "{}/datasets/{}/resolve/{commit}/{}",
-            self.endpoint,
-            id.repo,
-            parts.join("/")
-        );
-        notice::say(format!(
-            "downloading {} ({:.1} MB)",
-            one_line(&file.path, 200),
-            file.size() as f64 / 1e6
-        ));
-        // The second time from the start, in case what was resumed is at fault.
+        let revision = ["datasets", &id.owner, &id.name, "resolve", commit];
+        let url = self.address(revision.into_iter().chain(file.path.split('/')));
+        let megabytes = file.size() as f64 / 1e6;
+        notice::say(format!("downloading {} ({megabytes:.1} MB)", one_line(&file.path, 200)));
+        // The second attempt starts afresh, in case the part that the first one resumed was at fault.
         for _ in 0..2 {
             self.downloader
-                .get_to_file(&url, path, file.size())
+                .get_to_file(url.as_str(), path, file.size())
                 .map_err(|error| self.explain(id, error))?;
             if let Some(digest) = file.verify(path)? {
                 return Ok(digest);
             }
+            tracing::debug!(file.path, "a download does not match its checksum");
             fs_err::remove_file(path)?;
         }
-        anyhow::bail!(
+        bail!(
             "{}: does not match its checksum; try again, or another HF_ENDPOINT",
-            without_login(&url)
+            without_login(url.as_str())
         )
     }
 
+    /// Turns a refusal that the user can cure into advice.
     fn explain(&self, id: &HubId, error: anyhow::Error) -> anyhow::Error {
         let Some(Refusal { status, code, .. }) = error.downcast_ref() else {
             return error;
         };
-        let token = match self.has_token {
-            true => "check that your token (HF_TOKEN, or the one saved by `hf auth login`) may read it",
-            false => "set HF_TOKEN, or run `hf auth login`",
+        let token = if self.has_token {
+            "check that your token (HF_TOKEN, or the one saved by `hf auth login`) may read it"
+        } else {
+            "set HF_TOKEN, or run `hf auth login`"
         };
-        let page = format!("{}/datasets/{}", without_login(&self.endpoint), id.repo);
+        let page = self.page_of(id);
         match (status, code.as_deref()) {
             (_, Some("GatedRepo")) => {
                 bad_input!("{id}: is gated (HTTP {status}); ask for access at {page}, and {token}")
@@ -164,40 +176,4 @@ impl Hub {
 
 pub fn is_commit(revision: &str) -> bool {
     revision.len() == 40 && revision.bytes().all(|byte| byte.is_ascii_hexdigit())
-}
-
-pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name)
-        .ok()
-        .map(|value| value.trim().to_owned())
-        .filter(|value| !value.is_empty())
-}
-
-/// From where Hugging Face's own tools look.
-fn token() -> Result<Option<String>> {
-    let path = |name| variable(name).map(PathBuf::from);
-    let cache = || path("XDG_CACHE_HOME").or_else(|| Some(path("HOME")?.join(".cache")));
-    let home = || path("HF_HOME").or_else(|| Some(cache()?.join("huggingface")));
-    let saved = || std::fs::read_to_string(path("HF_TOKEN_PATH").or_else(|| Some(home()?.join("token")))?).ok();
-    let token = variable("HF_TOKEN")
-        .or_else(saved)
-        .map(|token| token.trim_start_matches('\u{feff}').trim().to_owned());
-    if token
-        .as_ref()
-        .is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic()))
-    {
-        return Err(bad_input!(
-            "the Hugging Face token should be one word; check HF_TOKEN, or run `hf auth login`"
-        ));
-    }
-    Ok(token.filter(|token| !token.is_empty()))
-}
-
-/// One part of a URL's path.
-fn escaped(part: &str) -> String {
-    let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("%{byte:02X}"),
-    };
-    part.bytes().map(escape).collect()
 }

@@ -2,8 +2,10 @@
 
 mod api;
 mod id;
+mod settings;
 
-use std::path::PathBuf;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use api::{Hub, Listed, Listing};
@@ -11,7 +13,7 @@ pub use id::HubId;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::layout;
+use super::{files, layout};
 use crate::base::digest::Digest;
 use crate::base::error::{BadInput, bad_input};
 use crate::base::{cancel, download, notice};
@@ -19,7 +21,7 @@ use crate::store::{Kind, Store};
 
 const FORMAT: u32 = 1;
 
-/// What a split was when it was last fetched.
+/// A split as it was when it was last fetched.
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Snapshot {
     format: u32,
@@ -36,20 +38,22 @@ struct Stored {
     blob: Digest,
 }
 
-/// The split's files in the store, each with its name for messages.
-pub fn fetch(store: &Store, id: &HubId, split: &str) -> Result<Vec<(String, PathBuf)>> {
-    let known = store.reference(Kind::Dataset, key(&id.repo, &id.revision, split));
-    let known = known.filter(|known: &Snapshot| known.format == FORMAT);
-    let stored = || {
-        known
-            .as_ref()
-            .filter(|known| known.files.iter().all(|file| store.has_intact_blob(file.blob)))
-    };
-    let is_offline = download::is_forbidden()
-        || api::variable("HF_HUB_OFFLINE")
-            .is_some_and(|value| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase()));
+/// One of a split's files, in the store.
+pub struct Fetched {
+    /// What messages call it.
+    pub name: String,
+    pub path: PathBuf,
+}
+
+/// Returns the files of `split`, downloading those that the store lacks.
+pub fn fetch(store: &Store, id: &HubId, split: &str) -> Result<Vec<Fetched>> {
+    let known = store
+        .reference(Kind::Dataset, key(id, &id.revision, split))
+        .filter(|known: &Snapshot| known.format == FORMAT);
+    let intact = || known.as_ref().filter(|known| known.is_intact(store));
+    let is_offline = download::is_forbidden() || settings::is_offline();
     if (is_offline || api::is_commit(&id.revision))
-        && let Some(snapshot) = stored()
+        && let Some(snapshot) = intact()
     {
         return Ok(snapshot.announce(store));
     }
@@ -64,18 +68,19 @@ pub fn fetch(store: &Store, id: &HubId, split: &str) -> Result<Vec<(String, Path
         Ok(listing) => Ok(update(store, &hub, id, split, &listing, known.as_ref())?.announce(store)),
         Err(error) if error.is::<BadInput>() || cancel::signal().is_some() => Err(error),
         Err(error) => {
-            let Some(snapshot) = stored() else { return Err(error) };
+            let Some(snapshot) = intact() else { return Err(error) };
             notice::say(format!("{error:#}; using what was fetched before"));
             Ok(snapshot.announce(store))
         }
     }
 }
 
-/// The endpoint is no part of it: what was fetched through a mirror is found where none is set.
-fn key(repo: &str, revision: &str, split: &str) -> Digest {
-    Digest::of_json(&(FORMAT, repo.to_lowercase(), revision, split.to_lowercase()))
+/// Returns a snapshot's key. It leaves out the endpoint, so that what came through a mirror is found without one.
+fn key(id: &HubId, revision: &str, split: &str) -> Digest {
+    Digest::of_json(&(FORMAT, id.repo().to_lowercase(), revision, split.to_lowercase()))
 }
 
+/// Stores the split as `listing` has it, under both its revision and its commit.
 fn update(
     store: &Store,
     hub: &Hub,
@@ -84,34 +89,28 @@ fn update(
     listing: &Listing,
     known: Option<&Snapshot>,
 ) -> Result<Snapshot> {
-    let keep = |file: &Listed| {
-        let before = || Some(known?.files.iter().find(|known| known.git_id == file.git_id)?.blob);
-        let blob = match file
-            .digest()
-            .or_else(before)
-            .filter(|blob| store.has_intact_blob(*blob))
-        {
-            Some(blob) => blob,
-            None => store.download_blob(Digest::of(&file.git_id), |path| {
-                hub.download(id, &listing.commit, file, path)
-            })?,
+    let mut files = Vec::new();
+    for file in files_of_split(listing, split).map_err(|why| bad_input!("{id}: {why}"))? {
+        let download = |path: &Path| hub.download(id, &listing.commit, file, path);
+        let blob = match file.digest().or_else(|| known?.blob_of(file)) {
+            Some(blob) if store.has_intact_blob(blob) => blob,
+            _ => store.download_blob(Digest::of(&file.git_id), download)?,
         };
-        Ok(Stored {
+        files.push(Stored {
             path: file.path.clone(),
             git_id: file.git_id.clone(),
             blob,
-        })
-    };
-    let files = files_of_split(listing, split).map_err(|why| bad_input!("{id}: {why}"))?;
+        });
+    }
     let snapshot = Snapshot {
         format: FORMAT,
-        dataset: id.repo.clone(),
+        dataset: id.repo(),
         split: split.to_owned(),
         commit: listing.commit.clone(),
-        files: files.into_iter().map(keep).collect::<Result<_>>()?,
+        files,
     };
     for revision in [&id.revision, &listing.commit] {
-        let key = key(&id.repo, revision, split);
+        let key = key(id, revision, split);
         if store.reference(Kind::Dataset, key).as_ref() != Some(&snapshot) {
             store.remove_reference(Kind::Dataset, key);
             store.add_reference(Kind::Dataset, key, &snapshot)?;
@@ -120,62 +119,68 @@ fn update(
     Ok(snapshot)
 }
 
+/// Returns the files that the dataset's card declares for `split`, or else those that the folder rules find.
 fn files_of_split<'a>(listing: &'a Listing, split: &str) -> Result<Vec<&'a Listed>, String> {
-    let paths: Vec<String> = listing.files.iter().map(|file| file.path.clone()).collect();
     let patterns = declared_patterns(&listing.card, split);
     let options = glob::MatchOptions {
         require_literal_separator: true,
         ..glob::MatchOptions::new()
     };
-    let is_declared = |path: &&str| patterns.iter().any(|pattern| pattern.matches_with(path, options));
-    let mut chosen: Vec<&str> = paths.iter().map(String::as_str).filter(is_declared).collect();
-    if chosen.is_empty() {
-        chosen = layout::files_of_split(&paths, split)?;
+    let is_declared = |file: &&Listed| patterns.iter().any(|pattern| pattern.matches_with(&file.path, options));
+    let mut files: Vec<&Listed> = listing.files.iter().filter(is_declared).collect();
+    if files.is_empty() {
+        let paths: Vec<String> = listing.files.iter().map(|file| file.path.clone()).collect();
+        let chosen: HashSet<&str> = layout::files_of_split(&paths, split)?.into_iter().collect();
+        files.extend(listing.files.iter().filter(|file| chosen.contains(file.path.as_str())));
     }
-    chosen.sort();
-    let mut files: Vec<&Listed> = listing
-        .files
-        .iter()
-        .filter(|file| chosen.binary_search(&&*file.path).is_ok())
-        .collect();
     files.sort_by_key(|file| &file.path);
     Ok(files)
 }
 
-/// Where the card's default configuration puts a split.
+/// Returns the globs that the card's default configuration gives for `split`.
 fn declared_patterns(card: &Value, split: &str) -> Vec<glob::Pattern> {
-    fn items(value: &Value) -> &[Value] {
-        value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
-    }
-    let configs = items(&card["configs"]);
+    let configs = one_or_many(&card["configs"]);
     let is_default =
         |config: &&Value| configs.len() == 1 || config["config_name"] == "default" || config["default"] == true;
-    let entries = configs
+    let Some(config) = configs.iter().find(is_default) else {
+        return Vec::new();
+    };
+    one_or_many(&config["data_files"])
         .iter()
-        .find(is_default)
-        .into_iter()
-        .flat_map(|config| items(&config["data_files"]));
-    let paths = entries
         .filter(|entry| entry["split"] == split)
-        .flat_map(|entry| items(&entry["path"]));
-    paths
+        .flat_map(|entry| one_or_many(&entry["path"]))
         .filter_map(|path| glob::Pattern::new(path.as_str()?).ok())
         .collect()
 }
 
+fn one_or_many(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}
+
 impl Snapshot {
-    /// Tells the user the id that gives these very rows again.
-    fn announce(&self, store: &Store) -> Vec<(String, PathBuf)> {
+    fn is_intact(&self, store: &Store) -> bool {
+        self.files.iter().all(|file| store.has_intact_blob(file.blob))
+    }
+
+    /// Returns the blob of `file`, if this snapshot has the same file.
+    fn blob_of(&self, file: &Listed) -> Option<Digest> {
+        let stored = self.files.iter().find(|stored| stored.git_id == file.git_id)?;
+        Some(stored.blob)
+    }
+
+    /// Tells the user the id that gives these very rows again, and returns their files.
+    fn announce(&self, store: &Store) -> Vec<Fetched> {
         let paths: Vec<&str> = self.files.iter().map(|file| file.path.as_str()).collect();
         notice::say(format!(
             "{}@{}: reading {}",
             self.dataset,
             self.commit,
-            super::files::names(&paths)
+            files::names(&paths)
         ));
-        self.files
-            .iter()
-            .map(|file| (format!("{}/{}", self.dataset, file.path), store.blob_path(file.blob)))
-            .collect()
+        let fetched = |file: &Stored| Fetched {
+            name: format!("{}/{}", self.dataset, file.path),
+            path: store.blob_path(file.blob),
+        };
+        self.files.iter().map(fetched).collect()
     }
 }
