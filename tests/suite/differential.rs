@@ -5,35 +5,23 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{LazyLock, Mutex};
 
-use libtest_mimic::{Completion, Trial};
 use serde_json::{Value, json};
 
 use crate::project::{Benchmark, FIX, Project, column};
-use crate::support::{BINARY, HOME, Ran, slow};
+use crate::support::{BINARY, HOME, Ran, shared, slow};
 use crate::{Need, Suite};
 
 const VERSIONS: [&str; 2] = ["4.1.0", "5.0.2"];
 
-/// What the slow tests need besides, by the folder that each is installed in.
-const RUNNERS: (&str, &str) = ("runners", "pytest==8.4.2 django==5.2.7 sympy==1.14.0");
-const MULTI_SWE_BENCH: (&str, &str) = ("multi-swe-bench", "--no-deps multi-swe-bench==1.1.2");
-
-/// The folder `name`, with what pip's `arguments` install; or why there is none.
-fn installed((name, arguments): (&str, &str)) -> Result<PathBuf, &'static str> {
-    static PIP: LazyLock<Mutex<Option<PathBuf>>> = LazyLock::new(|| {
-        let venv = HOME.join("swebench/venv");
-        let is_recent = works(Command::new("python3").args(["-c", "import sys; assert sys.version_info >= (3, 10)"]));
-        let has_pip =
-            || venv.join("bin/pip").exists() || works(Command::new("python3").args(["-m", "venv"]).arg(&venv));
-        Mutex::new((is_recent && has_pip()).then(|| venv.join("bin/pip")))
-    });
+/// Installs what pip's `arguments` name into a folder called `name`. Returns that folder, or why there is none.
+fn install(name: &str, arguments: &[&str]) -> Result<PathBuf, &'static str> {
+    static PIP: LazyLock<Mutex<Option<PathBuf>>> = LazyLock::new(|| Mutex::new(find_pip()));
     let folder = HOME.join("swebench").join(name);
     let pip = PIP.lock().unwrap();
     let mut pip = Command::new(pip.as_ref().ok_or("Python 3.10 with venv is not installed")?);
     if !folder.exists() {
         let draft = tempfile::tempdir_in(&*HOME).unwrap();
-        pip.args(["install", "--no-compile", "--retries=2"])
-            .args(arguments.split(' '));
+        pip.args(["install", "--no-compile", "--retries=2"]).args(arguments);
         if !works(pip.arg("--target").arg(draft.path().join(name))) {
             return Err("pip cannot fetch what it needs");
         }
@@ -42,24 +30,29 @@ fn installed((name, arguments): (&str, &str)) -> Result<PathBuf, &'static str> {
     Ok(folder)
 }
 
+/// Returns the pip of the tests' own virtual environment, which is made if need be.
+fn find_pip() -> Option<PathBuf> {
+    let venv = HOME.join("swebench/venv");
+    let pip = venv.join("bin/pip");
+    if !works(Command::new("python3").args(["-c", "import sys; assert sys.version_info >= (3, 10)"])) {
+        return None;
+    }
+    if !pip.exists() && !works(Command::new("python3").args(["-m", "venv"]).arg(&venv)) {
+        return None;
+    }
+    Some(pip)
+}
+
 fn works(command: &mut Command) -> bool {
     command.output().is_ok_and(|ran| ran.status.success())
 }
 
-/// Grading needs just one of the package's dependencies.
+/// Installs `swebench` with the one dependency that its grading needs.
 fn swebench(version: &str) -> Result<PathBuf, &'static str> {
-    installed((version, &format!("--no-deps unidiff swebench=={version}")))
+    install(version, &["--no-deps", "unidiff", &format!("swebench=={version}")])
 }
 
 pub fn register(suite: &mut Suite) {
-    // Whether a package can be had is only found out if its test is to run.
-    let mut add = |name: String, test: Box<dyn FnOnce() -> Need + Send>| {
-        let not_run = |why| Completion::ignored_with(format!("not run: {why}"));
-        let run = move || Ok(test().map_or_else(not_run, |()| Completion::Completed));
-        suite
-            .0
-            .push(Trial::ignorable_test(format!("differential::{name}"), run));
-    };
     let tests = [
         ("generated_logs", generated_logs as fn(&str) -> Need),
         ("logs_that_eval_wrote", logs_that_eval_wrote),
@@ -67,11 +60,13 @@ pub fn register(suite: &mut Suite) {
     ];
     for version in VERSIONS {
         for (name, test) in tests {
-            add(format!("{name}::swebench-{version}"), Box::new(move || test(version)));
+            suite.add_skippable(&format!("differential::{name}::swebench-{version}"), move || {
+                test(version)
+            });
         }
     }
-    add("scripts_of_python_rows".into(), Box::new(scripts_of_python_rows));
-    add("ponycs_logs".into(), Box::new(ponycs_logs));
+    suite.add_skippable("differential::scripts_of_python_rows", scripts_of_python_rows);
+    suite.add_skippable("differential::ponycs_logs", ponycs_logs);
 }
 
 fn script(name: &str, packages: PathBuf) -> Command {
@@ -92,11 +87,8 @@ fn script(name: &str, packages: PathBuf) -> Command {
 
 fn logs_of_pythons_runners(version: &str) -> Need {
     slow()?;
-    let ran = Ran::of(
-        script("compare.py", swebench(version)?)
-            .arg("--runners")
-            .arg(installed(RUNNERS)?),
-    );
+    let runners = install("runners", &["pytest==8.4.2", "django==5.2.7", "sympy==1.14.0"])?;
+    let ran = Ran::of(script("compare.py", swebench(version)?).arg("--runners").arg(runners));
     ran.expect(0).saying("\"resolved\"").saying("\"tests_failed\"");
     Ok(())
 }
@@ -108,17 +100,18 @@ fn scripts_of_python_rows() -> Need {
 
 fn ponycs_logs() -> Need {
     slow()?;
-    Ran::of(&mut script("ponyc.py", installed(MULTI_SWE_BENCH)?)).expect(0);
+    let harness = install("multi-swe-bench", &["--no-deps", "multi-swe-bench==1.1.2"])?;
+    Ran::of(&mut script("ponyc.py", harness)).expect(0);
     Ok(())
 }
 
 fn generated_logs(version: &str) -> Need {
     let count = if slow().is_ok() { "10000" } else { "600" };
     let mut command = script("compare.py", swebench(version)?);
-    if let Some(shared) = std::env::var_os("PROOFBOX_SHARED") {
+    if let Ok(shared) = shared() {
         command
             .arg("--rows")
-            .arg(Path::new(&shared).join("data/swe-bench-multilingual/test.c-cpp.jsonl"));
+            .arg(shared.join("data/swe-bench-multilingual/test.c-cpp.jsonl"));
     }
     Ran::of(command.args(["--generate", count]))
         .expect(0)
@@ -141,7 +134,8 @@ fn logs_that_eval_wrote(version: &str) -> Need {
         (String::new(), "empty_patch"),
         (all_pass_and_exit_1, if is_v5 { "tests_failed" } else { "resolved" }),
     ];
-    let (mut rows, mut patches) = (String::new(), String::new());
+    let mut rows = String::new();
+    let mut patches = String::new();
     // The last row has no prediction.
     for at in 0..=candidates.len() {
         row["instance_id"] = Value::from(format!("acme__calc-{at}"));

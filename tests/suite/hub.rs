@@ -113,7 +113,8 @@ impl Hub {
                 .pop_front()
                 .unwrap_or_else(|| state.file(request, &request.path[1..]))
         });
-        let (shared, url) = (state.clone(), storage.url.clone());
+        let shared = state.clone();
+        let url = storage.url.clone();
         let hub = Server::answering(move |request| {
             let mut state = shared.lock().unwrap();
             state
@@ -154,7 +155,7 @@ impl Hub {
         )
     }
 
-    /// The `Range` of each download of a large file since the last call.
+    /// Returns the `Range` of each download of a large file since the last call.
     fn ranges(&self) -> Vec<String> {
         self.storage
             .take_whole_requests()
@@ -165,7 +166,8 @@ impl Hub {
 }
 
 fn a_split_is_fetched_once_and_then_works_offline() {
-    let (hub, offline) = (Hub::new(), [("HF_HUB_OFFLINE", "1")]);
+    let hub = Hub::new();
+    let offline = [("HF_HUB_OFFLINE", "1")];
     let pinned = format!("{ID}@{}", "a".repeat(40));
     hub.load(&[ID], &offline).expect(2).saying("run `proofbox fetch`");
     assert_eq!(ids(hub.load(&[ID], &[]).saying(&pinned)), [1, 2]);
@@ -246,7 +248,7 @@ fn a_token_opens_a_gated_dataset_and_goes_to_no_other_server() {
         [None]
     );
     // A small file is behind a redirect within the hub, which needs the token too.
-    hub.rows.place().write("hf/token", "hf_right\r\n");
+    hub.rows.place().write("hf/token", "\u{feff}hf_right\r\n");
     assert_eq!(ids(hub.load(&[ID, "--split", "dev"], &[])), [3]);
 }
 
@@ -268,10 +270,8 @@ fn a_broken_download_is_resumed() {
     let hub = Hub::new();
     let body = hub.rows.lines(&[1, 2]);
     let range = format!("bytes 100-{}/{}", body.len() - 1, body.len());
-    let (first, second) = (
-        Reply::new(200, &*body),
-        Reply::new(206, &body[100..]).with("Content-Range", &range),
-    );
+    let first = Reply::new(200, &*body);
+    let second = Reply::new(206, &body[100..]).with("Content-Range", &range);
     hub.state().storage_faults = [vec![first.cut_at(100), second.cut_at(50)], vec![Reply::new(500, ""); 3]]
         .concat()
         .into();

@@ -3,9 +3,10 @@
 use std::process::Command;
 
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use crate::project::Benchmark::{MultiSweBench, Multilingual, SweBenchC};
-use crate::project::{FIX, Project, column};
+use crate::project::{FIX, Project, RECIPE, column};
 use crate::support::{Place, Ran};
 use crate::{Suite, tests};
 
@@ -18,6 +19,8 @@ pub fn register(suite: &mut Suite) {
         a_task_repository_has_splits,
         a_dialect_is_forced_only_where_the_row_allows,
         predictions_read_alike_in_every_form,
+        a_patch_to_a_latin_1_source_is_graded_as_its_bytes,
+        a_row_of_millions_of_numbers_needs_little_memory,
     );
 }
 
@@ -64,7 +67,7 @@ impl Rows {
     }
 }
 
-/// The numbers of the instances that were planned.
+/// Returns the numbers of the instances that were planned.
 #[track_caller]
 pub fn ids(ran: Ran) -> Vec<u32> {
     let plans = ran.expect(0).records();
@@ -148,7 +151,8 @@ fn files_and_folders_give_their_rows() {
 }
 
 fn parquet_is_read_or_refused_by_name() {
-    let (rows, table) = (Rows::new(), include_bytes!("../parquet/typed.parquet"));
+    let rows = Rows::new();
+    let table = include_bytes!("../parquet/typed.parquet");
     rows.place().write("set/data/test.parquet", table);
     assert_eq!(ids(rows.load(&["set"])), [1, 12, 123]);
     rows.load(&["set", "--dialect", "swe-bench-5", "-i", "acme__calc-123"])
@@ -195,7 +199,8 @@ fn rows_are_chosen_by_id_and_by_part_of_it() {
 
 fn a_task_repository_has_splits() {
     let rows = Rows::new();
-    let (place, row) = (rows.place(), rows.project.row(Multilingual));
+    let place = rows.place();
+    let row = rows.project.row(Multilingual);
     write_task(
         place,
         "repo/tasks/acme__calc-1",
@@ -287,10 +292,13 @@ fn predictions_read_alike_in_every_form() {
         json!({"first": one, "acme/calc:pr-2": {"model_patch": "  "}}).to_string(),
     );
     place.write("multi", format!("{}\n{}", multi(1), multi(2)));
+    // PowerShell's `>` writes this.
+    let utf16: Vec<u8> = place.read("lines").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    place.write("utf16", utf16);
     place.write("model/acme__calc-1.patch", " ");
     place.write("model/acme__calc-2/acme__calc-2.patch", "  ");
-    let digest = format!("sha256:{}", hex::encode(<sha2::Sha256 as sha2::Digest>::digest("  ")));
-    for path in ["lines", "list", "object", "multi", "model"] {
+    let digest = format!("sha256:{}", hex::encode(Sha256::digest("  ")));
+    for path in ["lines", "list", "object", "multi", "utf16", "model"] {
         let read = |record: &Value| {
             json!([
                 record["instance_id"],
@@ -306,10 +314,6 @@ fn predictions_read_alike_in_every_form() {
             "{path}"
         );
     }
-    place.write("model/acme__calc-1.patch", b"--- a\n+caf\xe9\n");
-    grade("model")
-        .expect(2)
-        .saying("model/acme__calc-1.patch:2: is not UTF-8");
     place.write(
         "multi",
         r#"{"org": "acme", "repo": "calc", "number": NaN, "fix_patch": ""}"#,
@@ -322,4 +326,93 @@ fn predictions_read_alike_in_every_form() {
         .expect(2)
         .saying("typo/acme__clac-2.patch: the dataset has no instance acme__clac-2");
     grade("repos").expect(2).saying("repos: holds no <instance_id>.patch");
+}
+
+fn a_patch_to_a_latin_1_source_is_graded_as_its_bytes() {
+    let check = r#"[ -e fixed ] || [ "$(cat word)" = "$(printf 'caf\351 cr\350me')" ] && echo 'PASS: word'"#;
+    let project = Project::with(&[("set-up", r"printf 'caf\351\n' > word"), ("check-word", check)]);
+    let place = &project.place;
+    let mut row = project.row(SweBenchC);
+    row["FAIL_TO_PASS"] = json!(["word"]);
+    row["PASS_TO_PASS"] = json!([]);
+    row["patch"] = project.patch("echo > fixed").into();
+    // A lone surrogate in a column that is never graded does no harm either.
+    place.write(
+        "rows.jsonl",
+        row.to_string()
+            .replacen('{', r#"{"problem_statement": "caf\udce9", "#, 1),
+    );
+    place.write("recipe.toml", RECIPE.replace("sh run-tests", "sh check-word"));
+
+    let bytes = b"--- a/word\n+++ b/word\n@@ -1 +1 @@\n-caf\xe9\n+caf\xe9 cr\xe8me\n";
+    let saved = r"--- a/word\n+++ b/word\n@@ -1 +1 @@\n-caf\udce9\n+caf\udce9 cr\udce8me\n";
+    let line = |model: &str, patch: &str| {
+        format!(r#"{{"instance_id": "acme__calc-7", "model_name_or_path": "{model}", "model_patch": "{patch}"}}"#)
+    };
+    let no_byte = line("no-byte", &saved.replace(r"-caf\udce9", r"-caf\ud800"));
+    place.write("lines.jsonl", format!("{no_byte}\n{}\n", line("lines", saved)));
+    place.write("keyed.json", format!(r#"{{"acme__calc-7": {}}}"#, line("keyed", saved)));
+    place.write("folder/acme__calc-7.patch", bytes);
+    let eval = [
+        "eval",
+        "rows.jsonl",
+        "--repos",
+        "repos",
+        "--recipe",
+        "recipe.toml",
+        "--json",
+    ];
+    let predictions = ["-p", "lines.jsonl", "-p", "keyed.json", "-p", "folder"];
+    let results = place.run(&[&eval[..], &predictions].concat()).expect(0).records();
+    assert_eq!(
+        column(&results, "outcome"),
+        ["patch_failed", "resolved", "resolved", "resolved"]
+    );
+    for result in &results[1..] {
+        assert_eq!(
+            result["digests"]["patch"],
+            format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
+        );
+    }
+    place.host("cmp folder/acme__calc-7.patch logs/*/*/lines/acme__calc-7/patch.diff");
+}
+
+fn a_row_of_millions_of_numbers_needs_little_memory() {
+    let mut rows = Rows::new();
+    // Parsed, the numbers would take twice this.
+    let limit = "ulimit -d 300000; exec \"$@\"";
+    rows.project.place.wrapper = ["sh", "-c", limit, "sh"].map(String::from).into();
+    let place = rows.place();
+    let numbers = format!("[{}0]", "0,".repeat(8_000_000));
+    let row = rows.lines(&[1]);
+    place.write(
+        "rows.jsonl",
+        row.replacen('{', &format!(r#"{{"tokens": {numbers}, "#), 1),
+    );
+    assert_eq!(ids(rows.load(&["rows.jsonl"])), [1]);
+    place.write("rows.jsonl", row.replace(r#"["adds"]"#, &numbers));
+    rows.load(&["rows.jsonl"])
+        .expect(2)
+        .saying("rows.jsonl:1: `FAIL_TO_PASS` should be a list of test names in JSON: holds more than 1000000 values");
+
+    place.write("rows.jsonl", row);
+    let plan = |predictions: String| {
+        place.write("patches.json", predictions);
+        place.run(&[
+            "eval",
+            "rows.jsonl",
+            "-p",
+            "patches.json",
+            "--recipe",
+            "recipe.toml",
+            "--dry-run",
+            "--json",
+        ])
+    };
+    let keyed = format!(r#"{{"acme__calc-1": {{"logprobs": {numbers}, "model_patch": "x"}}}}"#);
+    plan(keyed).expect(0).saying(&hex::encode(Sha256::digest("x")));
+    let not_a_patch = format!(r#"{{"instance_id": "acme__calc-1", "model_patch": {numbers}}}"#);
+    plan(not_a_patch)
+        .expect(2)
+        .saying("patches.json:1: holds more than 1000000 values");
 }

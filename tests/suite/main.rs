@@ -41,7 +41,14 @@ mod validate;
 mod verdicts;
 mod workspaces;
 
-use libtest_mimic::{Arguments, Trial};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use libtest_mimic::{Arguments, Completion, Trial};
+
+/// The time of each test that takes at least this long is printed at the end.
+const NOTABLE_TIME: Duration = Duration::from_secs(10);
+static TIMES: Mutex<Vec<(Duration, String)>> = Mutex::new(Vec::new());
 
 /// `Err` says what the host lacks.
 type Need = Result<(), &'static str>;
@@ -51,12 +58,47 @@ struct Suite(Vec<Trial>);
 
 impl Suite {
     fn add(&mut self, name: &str, need: Need, test: impl FnOnce() + Send + 'static) {
-        let name = need.map_or_else(|why| format!("{name} (not run: {why})"), |()| name.to_owned());
-        let run = move || {
+        self.add_skippable(name, move || {
+            need?;
             test();
             Ok(())
+        });
+    }
+
+    /// Adds a test that finds out for itself whether it can run.
+    fn add_skippable(&mut self, name: &str, test: impl FnOnce() -> Need + Send + 'static) {
+        let own_name = name.to_owned();
+        let run = move || {
+            let _timer = Timer {
+                name: own_name,
+                began: Instant::now(),
+            };
+            Ok(match test() {
+                Ok(()) => Completion::Completed,
+                Err(why) => Completion::ignored_with(format!("not run: {why}")),
+            })
         };
-        self.0.push(Trial::test(name, run).with_ignored_flag(need.is_err()));
+        self.0.push(Trial::ignorable_test(name, run));
+    }
+}
+
+/// Notes a test's time when it is dropped, so that a test that panics is timed too.
+struct Timer {
+    name: String,
+    began: Instant,
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        TIMES.lock().unwrap().push((self.began.elapsed(), self.name.clone()));
+    }
+}
+
+fn print_notable_times() {
+    let mut times = TIMES.lock().unwrap();
+    times.sort();
+    for (time, name) in times.iter().rev().take_while(|(time, _)| *time >= NOTABLE_TIME) {
+        eprintln!("{:6} s  {name}", time.as_secs());
     }
 }
 
@@ -70,8 +112,9 @@ pub(crate) use tests;
 
 fn main() {
     let mut suite = Suite::default();
-    // The longest first.
+    // The longest tests come first, so that no core is left idle at the end.
     published::register(&mut suite);
+    hosts::register(&mut suite);
     rootfs::register(&mut suite);
     conformance::register(&mut suite);
     slurm::register(&mut suite);
@@ -82,7 +125,6 @@ fn main() {
     images::register(&mut suite);
     oci::register(&mut suite);
     workspaces::register(&mut suite);
-    hosts::register(&mut suite);
     eval::register(&mut suite);
     verdicts::register(&mut suite);
     validate::register(&mut suite);
@@ -105,5 +147,7 @@ fn main() {
     inputs::register(&mut suite);
     hub::register(&mut suite);
     interrupts::register(&mut suite);
-    libtest_mimic::run(&Arguments::from_args(), suite.0).exit();
+    let conclusion = libtest_mimic::run(&Arguments::from_args(), suite.0);
+    print_notable_times();
+    conclusion.exit();
 }

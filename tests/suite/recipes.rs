@@ -7,15 +7,20 @@ use sha2::{Digest, Sha256};
 
 use crate::project::{Benchmark, FIX, Project, RECIPE};
 use crate::server::Server;
-use crate::support::{Place, Ran};
+use crate::support::{Place, Ran, shared};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite, Ok(()); a_compiler_takes_the_usual_names, downloads_are_fetched_once, a_download_must_match_its_pin, submodules_left_out_are_not_needed);
-    let shared = std::env::var_os("PROOFBOX_SHARED")
-        .map(drop)
-        .ok_or("PROOFBOX_SHARED is not set");
-    tests!(suite, shared; every_published_row_has_a_plan, a_row_without_its_script_gets_the_same_commands);
+    tests!(suite, Ok(());
+        a_compiler_takes_the_usual_names,
+        downloads_are_fetched_once,
+        a_download_must_match_its_pin,
+        submodules_left_out_are_not_needed,
+    );
+    tests!(suite, shared().map(drop);
+        every_published_row_has_a_plan,
+        a_row_without_its_script_gets_the_same_commands,
+    );
 }
 
 /// Grades the fix with these settings, and with `more_tests` run after the project's own.
@@ -142,9 +147,7 @@ fn submodules_left_out_are_not_needed() {
 const MULTILINGUAL: &str = "swe-bench-multilingual/test.c-cpp.jsonl";
 
 fn published(file: &str) -> (PathBuf, Vec<Value>) {
-    let path = Path::new(&std::env::var_os("PROOFBOX_SHARED").unwrap())
-        .join("data")
-        .join(file);
+    let path = shared().unwrap().join("data").join(file);
     let text = std::fs::read_to_string(&path).unwrap();
     (
         path,
@@ -184,14 +187,16 @@ fn every_published_row_has_a_plan() {
 }
 
 fn a_row_without_its_script_gets_the_same_commands() {
-    let (place, (path, mut rows)) = (Place::new(), published(MULTILINGUAL));
+    let place = Place::new();
+    let (path, mut rows) = published(MULTILINGUAL);
     for row in &mut rows {
         row.as_object_mut()
             .unwrap()
             .retain(|key, _| !["eval_script", "log_parser"].contains(&key.as_str()));
     }
     place.write("rows.json", Value::from(rows).to_string());
-    let (with_scripts, without) = (plans(&place, &path), plans(&place, &place.path("rows.json")));
+    let with_scripts = plans(&place, &path);
+    let without = plans(&place, &place.path("rows.json"));
     assert_eq!(with_scripts.len(), without.len());
     for (theirs, ours) in with_scripts.iter().zip(&without) {
         assert_eq!(

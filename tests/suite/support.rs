@@ -1,4 +1,4 @@
-//! Running proofbox in a directory of the test's own, with a store that tests share.
+//! Runs proofbox in a directory of the test's own, with a store that tests share.
 
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::PermissionsExt;
@@ -11,12 +11,12 @@ use serde_json::Value;
 
 use crate::Need;
 
-/// The binary under test; the variable lets the same tests judge another build of it.
+/// The binary under test. The variable lets the same tests judge another build of it.
 pub static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
     std::env::var_os("PROOFBOX_TEST_BINARY").map_or(env!("CARGO_BIN_EXE_proofbox").into(), PathBuf::from)
 });
 
-/// Kept between runs, so that toolchains are built once.
+/// The tests' own folder. It is kept between runs, so that toolchains are built once.
 pub static HOME: LazyLock<PathBuf> = LazyLock::new(|| {
     let home = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("user-{}", rustix::process::geteuid().as_raw()));
     std::fs::create_dir_all(&home).unwrap();
@@ -35,28 +35,38 @@ pub static HOME: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 pub fn has_program(name: &str, otherwise: &'static str) -> Need {
-    std::env::split_paths(&std::env::var_os("PATH").unwrap())
-        .any(|dir| dir.join(name).exists())
-        .then_some(())
-        .ok_or(otherwise)
+    let path = std::env::var_os("PATH").unwrap();
+    if std::env::split_paths(&path).any(|folder| folder.join(name).exists()) {
+        Ok(())
+    } else {
+        Err(otherwise)
+    }
 }
 
-/// For what does not fit into CI's half hour.
+/// Keeps a test of a minute or more out of a plain `cargo test`. CI runs it.
 pub fn slow() -> Need {
     std::env::var_os("PROOFBOX_TEST_SLOW")
         .map(drop)
         .ok_or("set PROOFBOX_TEST_SLOW")
 }
 
+/// Returns the folder of published rows, which are not part of this repository.
+pub fn shared() -> Result<PathBuf, &'static str> {
+    std::env::var_os("PROOFBOX_SHARED")
+        .map(PathBuf::from)
+        .ok_or("PROOFBOX_SHARED is not set")
+}
+
 pub fn has_qemu() -> Need {
     has_program("qemu-system-x86_64", "QEMU is not installed")
 }
 
+/// A test's own directory, and the store that its commands use.
 pub struct Place {
     dir: tempfile::TempDir,
     pub store: PathBuf,
     pub scratch: PathBuf,
-    /// A command that sets the scene and then runs its arguments.
+    /// A command that is put in front of proofbox, and runs it.
     pub wrapper: Vec<String>,
 }
 
@@ -81,10 +91,11 @@ impl Place {
         }
     }
 
-    /// With a store and scratch of its own, which hold what the shared store's `folders` do.
+    /// Returns a place with a store and scratch of its own. The store starts with the shared store's `folders`.
     pub fn apart(folders: &[&str]) -> Self {
         let mut place = Self::new();
-        (place.store, place.scratch) = (place.outside("store"), place.outside("scratch"));
+        place.store = place.outside("store");
+        place.scratch = place.outside("scratch");
         for folder in folders {
             std::fs::create_dir_all(place.store.join(folder)).unwrap();
             for entry in std::fs::read_dir(HOME.join("store").join(folder)).unwrap().flatten() {
@@ -94,7 +105,7 @@ impl Place {
         place
     }
 
-    /// On a host imitated in namespaces of the test's own, in which `set_up` has run.
+    /// Imitates another host: each command runs in new namespaces, after the shell command `set_up`.
     pub fn on_host(mut self, set_up: &str) -> Self {
         let script = format!("set -e; {set_up}; exec \"$@\"");
         self.wrapper = [
@@ -114,11 +125,12 @@ impl Place {
         self
     }
 
-    /// In the current directory of the commands.
+    /// Returns a path in the current directory of the commands.
     pub fn path(&self, name: &str) -> PathBuf {
         self.dir.path().join("work").join(name)
     }
 
+    /// Returns a path beside that directory.
     pub fn outside(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
     }
@@ -160,7 +172,7 @@ impl Place {
         Ran::of(&mut self.command(arguments))
     }
 
-    /// A shell command on the host.
+    /// Runs a shell command on the host, and returns its output.
     pub fn host(&self, script: &str) -> String {
         let mut command = Command::new("sh");
         command
@@ -177,6 +189,7 @@ impl Place {
     }
 }
 
+/// A command that has ended.
 #[derive(Debug)]
 pub struct Ran {
     pub status: Option<i32>,
@@ -218,7 +231,7 @@ impl Ran {
         self
     }
 
-    /// How many `eval -v` says were replayed from another build.
+    /// Returns how many compiler runs `eval -v` says were replayed from another build.
     pub fn compiler_runs_while_preparing(&self) -> u64 {
         let said = self
             .stderr
@@ -227,7 +240,7 @@ impl Ran {
         said.and_then(|said| said.split(' ').nth(3)?.parse().ok()).unwrap_or(0)
     }
 
-    /// The result records of `eval --json`, in the order of the input.
+    /// Returns the results of `eval --json`, in the order of the input.
     pub fn records(&self) -> Vec<Value> {
         let mut records: Vec<Value> = self
             .stdout
@@ -285,7 +298,7 @@ impl Drop for Background {
     }
 }
 
-/// The host's processes that have `mark` in their command line or their mount table.
+/// Returns the host's processes that have `mark` in their command line or their mount table.
 pub fn processes_with(mark: &str) -> Vec<i32> {
     let pids = std::fs::read_dir("/proc")
         .unwrap()
@@ -298,7 +311,7 @@ pub fn processes_with(mark: &str) -> Vec<i32> {
         .collect()
 }
 
-/// A number of seconds, about five minutes, that no other test's `sleep` has.
+/// Returns a number of seconds, about five minutes, that no other test's `sleep` has.
 pub fn marked_sleep() -> String {
     format!(
         "300.{}{}",
@@ -316,7 +329,7 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
-/// The programs under tests/programs, built once in a sandbox, as a bind that shows them at /programs.
+/// Builds the programs under tests/programs once, in a sandbox, and returns a bind that shows them at /programs.
 pub fn programs() -> &'static str {
     static BIND: LazyLock<String> = LazyLock::new(|| {
         let place = Place::new();
