@@ -2,6 +2,7 @@
 
 #![no_main]
 
+#[allow(dead_code)]
 #[path = "../../src/dataset/diff.rs"]
 mod diff;
 
@@ -20,6 +21,11 @@ fn any_text(text: &str) {
     assert!(files.len() <= text.lines().count());
     assert_eq!(diff::sections(text.as_bytes()).concat(), text.as_bytes());
     assert!(diff::old_files(text).len() <= text.lines().count());
+    assert!(
+        diff::edits(text)
+            .iter()
+            .all(|edit| !edit.path.is_empty() && !edit.hunks.is_empty())
+    );
     let binaries = diff::binary_files(text);
     assert!(binaries.is_empty() || text.contains("GIT binary patch") || text.contains("Binary files "));
     if !text.contains('\r') {
@@ -41,15 +47,17 @@ fn any_text(text: &str) {
     );
 }
 
-/// Between NUL bytes are files: a byte for the kind of change, a name, and lines.
+/// Builds a patch and checks what is read from it. NUL bytes part the files, and each is a byte for the kind of change, a name, and lines.
 fn well_formed(input: &[u8]) {
-    let (mut patch, mut expected, mut binaries) = (String::new(), BTreeSet::new(), BTreeMap::new());
+    let mut patch = String::new();
+    let mut expected = BTreeSet::new();
+    let mut binaries = BTreeMap::new();
     for (&kind, file) in input.split(|&byte| byte == 0).filter_map(<[u8]>::split_first) {
         let mut lines = file.split(|&byte| byte == b'\n');
         let Some(name) = lines.next().filter(|name| !name.is_empty()) else {
             continue;
         };
-        let (old, new, bare) = (quoted("a/", name), quoted("b/", name), quoted("", name));
+        let [old, new, bare] = ["a/", "b/", ""].map(|prefix| quoted(prefix, name));
         let hunk = hunk(lines);
         patch += &match kind % 8 {
             0 => format!("diff --git {old} {new}\n--- {old}\n+++ {new}\n{hunk}"),
@@ -68,7 +76,9 @@ fn well_formed(input: &[u8]) {
             _ => None,
         };
         expected.insert(name);
-        expected.extend((kind % 8 == 4).then(|| "to".into()));
+        if kind % 8 == 4 {
+            expected.insert("to".into());
+        }
     }
     assert_eq!(diff::touched_files(&patch), expected, "{patch}");
     assert_eq!(diff::binary_files(&patch), binaries, "{patch}");
@@ -81,7 +91,7 @@ fn hunk<'a>(lines: impl Iterator<Item = &'a [u8]>) -> String {
     format!("@@ -1,{} +1,{} @@\n{}", length('+'), length('-'), lines.concat())
 }
 
-/// As git writes a name.
+/// Quotes a name as git does.
 fn quoted(prefix: &str, name: &[u8]) -> String {
     let escape = |&byte: &u8| match byte {
         b'"' | b'\\' => format!("\\{}", byte as char),

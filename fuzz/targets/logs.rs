@@ -8,103 +8,113 @@ mod testlog;
 
 use std::collections::BTreeMap;
 
-use testlog::Parser::{self, *};
 use testlog::TestStatus::{Failed, Passed};
-use testlog::{CaseParser, Results, first_error, plain_text};
+use testlog::{CaseParser, Parser, Results, first_error, plain_text};
 
-/// Each with a line that reports `t.py` as failed.
-const PARSERS: [(Parser, &str); 20] = [
-    (Automake, "FAIL: t.py"),
-    (AutomakeSweBench, "FAIL: t.py"),
-    (AutomakeMultiSweBench, "FAIL: t.py"),
-    (Redis, "[err]: t.py in tests/a.tcl"),
-    (RedisSweBenchC, "[err]: t.py in tests/a.tcl"),
-    (RedisMultiSweBench, "[err]: t.py"),
-    (Googletest, "[  FAILED  ] t.py (1 ms)"),
-    (Micropython, "FAIL  t.py"),
-    (CtestMultiSweBench, "1/1 Test #1: t.py ...***Failed"),
-    (MakeTargets, "make: *** [Makefile:1: t.py] Error 1"),
-    (Tap, "not ok 1 - t.py"),
-    (Ctest, "1/1 Test #1: t.py ...***Failed 0.1 sec"),
-    (Meson, "1/1 t.py FAIL 0.1s"),
-    (Check, "a.c:1:F::t.py:0: no"),
-    (Cmocka, "[  FAILED  ] t.py"),
-    (Unity, "t.py:1:t:FAIL"),
-    (Junit, ""),
-    (DoctestCases, ""),
-    (Doctest, ""),
-    (ExitStatus, ""),
+/// The parsers that read plain lines, each with a line that reports a failure.
+const PLAIN: [(&str, &str); 16] = [
+    ("automake", "FAIL: t.py"),
+    ("automake-swe-bench", "FAIL: t.py"),
+    ("automake-multi-swe-bench", "FAIL: t.py"),
+    ("redis", "[err]: t.py in tests/a.tcl"),
+    ("redis-swe-bench-c", "[err]: t.py in tests/a.tcl"),
+    ("redis-multi-swe-bench", "[err]: t.py"),
+    ("googletest", "[  FAILED  ] t.py (1 ms)"),
+    ("micropython", "FAIL  t.py"),
+    ("ctest-multi-swe-bench", "1/1 Test #1: t.py ...***Failed"),
+    ("make-targets", "make: *** [Makefile:1: t.py] Error 1"),
+    ("tap", "not ok 1 - t.py"),
+    ("ctest", "1/1 Test #1: t.py ...***Failed 0.1 sec"),
+    ("meson", "1/1 t.py FAIL 0.1s"),
+    ("check", "a.c:1:F::t.py:0: no"),
+    ("cmocka", "[  FAILED  ] t.py"),
+    ("unity", "t.py:1:t:FAIL"),
 ];
 
 /// These follow a benchmark's Python to the letter, so colour and indents matter to them.
-const LITERAL: [(Parser, &str); 9] = [
-    (Pytest, "FAILED test_a - no"),
-    (PytestOptions, "ERROR test_a"),
-    (PytestV2, "test_a FAILED"),
-    (PytestV2SweBench4, "FAILED test_a"),
-    (Matplotlib, "FAILED test_a"),
-    (Seaborn, "FAILED test_a"),
-    (Django, "test_a ... FAIL"),
-    (Sympy, "test_a F"),
-    (Ponyc, "[  FAILED  ] test_a"),
+const LITERAL: [(&str, &str); 9] = [
+    ("pytest", "FAILED test_a - no"),
+    ("pytest-options", "ERROR test_a"),
+    ("pytest-v2", "test_a FAILED"),
+    ("pytest-v2-swe-bench-4", "FAILED test_a"),
+    ("matplotlib", "FAILED test_a"),
+    ("seaborn", "FAILED test_a"),
+    ("django", "test_a ... FAIL"),
+    ("sympy", "test_a F"),
+    ("ponyc", "[  FAILED  ] test_a"),
 ];
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((&choice, log)) = input.split_first() else {
-        return;
-    };
-    let choice = usize::from(choice) % (PARSERS.len() + LITERAL.len());
-    if let Some(at) = choice.checked_sub(PARSERS.len()) {
-        return a_later_failure_is_seen(&LITERAL[at].0, log, LITERAL[at].1);
-    }
-    let (parser, failure) = &PARSERS[choice];
-    let whole = parse(parser, log);
-    assert!(whole.contradicted.iter().all(|name| whole.tests.contains_key(name)));
-    assert_eq!(
-        parse(parser, &each_line(log, b"\x1b[1;32m", b"\x1b[m")),
-        whole,
-        "colour matters"
-    );
-    match parser {
-        ExitStatus => {
-            assert_eq!(whole.tests, BTreeMap::from([("suite".to_owned(), Passed)]));
-            assert!(first_error(log).is_none_or(|line| !line.contains('\n')));
-            for cases in [CaseParser::Jq, CaseParser::Zstd] {
-                assert!(cases.parse(log).keys().all(|name| !name.contains('\n')));
-            }
-        }
-        Junit | DoctestCases => {
-            assert!(whole.tests.len() <= plain_text(log).to_lowercase().matches("<testcase").count());
-        }
-        Doctest => a_part_of_a_report_says_nothing(log, &whole),
-        _ => {
-            let text = plain_text(log);
-            let is_quoted = |name: &str| text.contains(name) || matches!(parser, Tap | Unity);
-            assert!(
-                whole
-                    .tests
-                    .keys()
-                    .all(|name| is_quoted(name) && !name.contains(['\n', '\r']))
-            );
-            assert_eq!(
-                parse(parser, &each_line(log, b" ", b"\r")),
-                whole,
-                "indents or line endings matter"
-            );
-            let followed = parse(parser, &[log, b"\n", failure.as_bytes()].concat());
-            let name = parse(parser, failure.as_bytes()).tests.into_keys().next().unwrap();
-            assert_eq!(
-                followed.tests.get(&name),
-                Some(&Failed),
-                "earlier output hides a failure"
-            );
-            if *parser != Unity {
-                lines_are_read_apart(parser, log, &whole);
-            }
-            recovery_only_adds_listed_names(parser, log, &whole);
-        }
+    if let Some((&choice, log)) = input.split_first() {
+        let parser = Parser::all().cycle().nth(choice.into()).unwrap();
+        check(&parser, log);
     }
 });
+
+fn check(parser: &Parser, log: &[u8]) {
+    let whole = parse(parser, log);
+    assert!(whole.contradicted.iter().all(|name| whole.tests.contains_key(name)));
+    if let Some((_, failure)) = LITERAL.iter().find(|(name, _)| *name == parser.name()) {
+        return a_later_failure_is_seen(parser, log, failure);
+    }
+    if let Some((_, failure)) = PLAIN.iter().find(|(name, _)| *name == parser.name()) {
+        return check_plain_lines(parser, log, &whole, failure);
+    }
+    match parser.name() {
+        // This parser reads nothing, so its turn goes to the other readers of a log.
+        "exit-status" => {
+            assert_eq!(whole.tests, BTreeMap::from([("suite".to_owned(), Passed)]));
+            assert!(first_error(log).is_none_or(|line| !line.contains('\n')));
+            for cases in CaseParser::all().filter(|cases| Parser::named(cases.name()).is_none()) {
+                let results = cases.parse_keeping(log, &|_| false);
+                assert!(results.tests.keys().all(|name| !name.contains('\n')));
+            }
+        }
+        "junit" | "doctest-cases" => {
+            colour_changes_nothing(parser, log, &whole);
+            assert!(whole.tests.len() <= plain_text(log).to_lowercase().matches("<testcase").count());
+        }
+        "doctest" => {
+            colour_changes_nothing(parser, log, &whole);
+            a_part_of_a_document_says_nothing(parser, log, &whole);
+        }
+        _ => {}
+    }
+}
+
+fn check_plain_lines(parser: &Parser, log: &[u8], whole: &Results, failure: &str) {
+    colour_changes_nothing(parser, log, whole);
+    let text = plain_text(log);
+    let joins_parts = matches!(parser.name(), "tap" | "unity");
+    for name in whole.tests.keys() {
+        assert!(joins_parts || text.contains(name));
+        assert!(!name.contains(['\n', '\r']));
+    }
+    assert_eq!(
+        parse(parser, &each_line(log, b" ", b"\r")),
+        *whole,
+        "indents or line endings matter"
+    );
+    let followed = parse(parser, &[log, b"\n", failure.as_bytes()].concat());
+    let name = parse(parser, failure.as_bytes()).tests.into_keys().next().unwrap();
+    assert_eq!(
+        followed.tests.get(&name),
+        Some(&Failed),
+        "earlier output hides a failure"
+    );
+    if parser.name() != "unity" {
+        lines_are_read_apart(parser, log, whole);
+    }
+    recovery_only_adds_listed_names(parser, log, whole);
+}
+
+fn colour_changes_nothing(parser: &Parser, log: &[u8], whole: &Results) {
+    assert_eq!(
+        parse(parser, &each_line(log, b"\x1b[1;32m", b"\x1b[m")),
+        *whole,
+        "colour matters"
+    );
+}
 
 fn parse(parser: &Parser, log: &[u8]) -> Results {
     parser.parse(log, true, "suite")
@@ -121,10 +131,12 @@ fn a_later_failure_is_seen(parser: &Parser, log: &[u8], failure: &str) {
     let results = parse(parser, &[log, b"\n", failure.as_bytes()].concat());
     assert!(results.tests.keys().all(|name| !name.contains(['\n', '\r'])));
     // Django's interrupted passes are read last.
-    assert!(results.tests["test_a"] == Failed || (*parser == Django && results.contradicted.contains("test_a")));
+    assert!(
+        results.tests["test_a"] == Failed || (parser.name() == "django" && results.contradicted.contains("test_a"))
+    );
 }
 
-/// What `--fail-fast` relies on.
+/// Checks that each line gives the same result by itself, which `--fail-fast` relies on.
 fn lines_are_read_apart(parser: &Parser, log: &[u8], whole: &Results) {
     let mut merged = BTreeMap::new();
     for (name, status) in log
@@ -140,9 +152,9 @@ fn lines_are_read_apart(parser: &Parser, log: &[u8], whole: &Results) {
     }
 }
 
-fn a_part_of_a_report_says_nothing(log: &[u8], whole: &Results) {
+fn a_part_of_a_document_says_nothing(parser: &Parser, log: &[u8], whole: &Results) {
     for end in (0..log.len()).filter(|&at| log[at] == b'\n') {
-        let part = parse(&Doctest, &log[..end]);
+        let part = parse(parser, &log[..end]);
         assert!(part.tests.is_empty() || part == *whole);
     }
     let text = plain_text(log);
@@ -150,7 +162,7 @@ fn a_part_of_a_report_says_nothing(log: &[u8], whole: &Results) {
     let all_true = format!("<doctest>{}</doctest>", text.replace("<Expression", "<Other"));
     assert!(
         text.contains('\x1b')
-            || parse(&Doctest, all_true.as_bytes())
+            || parse(parser, all_true.as_bytes())
                 .tests
                 .values()
                 .all(|status| *status == Passed)
