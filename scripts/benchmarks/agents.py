@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from .cases import Instance, usual_case
 from .process import Argv, interleaved, median, run
 from .report import Absent, Figure, Report, Target, at_most, not_run, seconds
 from .runtimes import podman
 from .workspace import Proofbox, Workspace
 
-INSTANCE = "jqlang__jq-3238"
 STARTS = 20
 EXECS = 50
 IDLE = 200
@@ -70,12 +70,13 @@ def lying_idle(report: Report, proofbox: Proofbox, start: Argv) -> None:
 
 
 def table(report: Report, workspace: Workspace) -> None:
-    proofbox, rows = workspace.with_rootfs(), workspace.transplants / "multi-swe-bench.jsonl"
-    start = proofbox.command("workspace", "start", rows, "-i", INSTANCE, "--repos", workspace.transplants / "repos")
+    proofbox = workspace.with_rootfs()
+    jq = Instance(workspace, usual_case(workspace, "jqlang/jq"))
+    start = proofbox.command("workspace", "start", jq.dataset, "-i", jq.id, "--repos", jq.repos)
     stop = proofbox.command("workspace", "stop", "--all")
     with report.table(
         "Workspaces",
-        f"On {INSTANCE}, already built. Medians of whole invocations: {STARTS} starts (podman: 5), and {EXECS} execs, "
+        f"On {jq.id}, already built. Medians of whole invocations: {STARTS} starts (podman: 5), and {EXECS} execs, "
         "interleaved. podman uses runc, an overlay of the same toolchain and no network.",
         "A workspace is three processes. Their own memory is anonymous pages and page tables, with a page that two "
         "share counted twice. The host's loss includes the kernel's namespaces and mounts.",

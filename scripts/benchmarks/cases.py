@@ -5,10 +5,11 @@ import os
 import re
 import tomllib
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from . import debian_instances
 from .process import Failure, run
 from .workspace import PROJECT, Workspace
 
@@ -29,34 +30,50 @@ class Case:
     lto: bool = False
     # Another instance on the same release.
     sibling: "Case | None" = None
+    # The source package to make the instance from, as apt spells it. Without one, it is a published instance.
+    package: str | None = None
 
 
 def redis(number: int, source: str, *, lto: bool = False, sibling: Case | None = None) -> Case:
     return Case(f"redis-{number}", "redis/redis", "multilingual", source, "src/redis-server", lto=lto, sibling=sibling)
 
 
-CASES = [
-    Case(
-        "jq-3238",
-        "jqlang/jq",
-        "multi-swe-bench",
-        "src/builtin.c",
-        ".libs/libjq.so",
-        when={"dialect": "multi-swe-bench"},
-        header="src/jv.h",
-    ),
-    redis(12272, "src/t_string.c", sibling=redis(13338, "src/t_stream.c")),
-    Case(
-        "zstd-3942",
-        "facebook/zstd",
-        "swe-bench-c",
-        "programs/zstdcli.c",
-        "programs/zstd",
-        when={"versions": ["playtest"]},
-        trivial_test="programs/zstd --version",
-    ),
-    redis(11734, "src/bitops.c", lto=True),
+JQ = Case(
+    "jq-3238",
+    "jqlang/jq",
+    "multi-swe-bench",
+    "src/builtin.c",
+    ".libs/libjq.so",
+    when={"dialect": "multi-swe-bench"},
+    header="src/jv.h",
+)
+REDIS = redis(12272, "src/t_string.c", sibling=redis(13338, "src/t_stream.c"))
+ZSTD = Case(
+    "zstd-3942",
+    "facebook/zstd",
+    "swe-bench-c",
+    "programs/zstdcli.c",
+    "programs/zstd",
+    when={"versions": ["playtest"]},
+    trivial_test="programs/zstd --version",
+)
+PUBLISHED_CASES = [JQ, REDIS, ZSTD, redis(11734, "src/bitops.c", lto=True)]
+DEBIAN_CASES = [
+    replace(JQ, name="jq-trixie", package="jq/trixie", source="src/jv.c"),
+    replace(REDIS, name="redis-bookworm", package="redis/bookworm", sibling=None),
+    replace(ZSTD, name="zstd-trixie", package="libzstd/trixie"),
+    replace(REDIS, name="redis-trixie", package="redis/trixie", sibling=None, lto=True),
 ]
+
+
+def all_cases(workspace: Workspace) -> list[Case]:
+    return PUBLISHED_CASES if workspace.transplants else DEBIAN_CASES
+
+
+def usual_case(workspace: Workspace, repo: str) -> Case:
+    """Returns the first case of `repo`, which is the one without LTO."""
+    return next(case for case in all_cases(workspace) if case.repo == repo)
+
 
 PLACEHOLDER = "@MARK@"
 MARK = f"""
@@ -80,9 +97,11 @@ class Instance:
     def __init__(self, workspace: Workspace, case: Case) -> None:
         self.case = case
         self.id = f"{case.repo.split('/')[0]}__{case.name}"
-        self.dataset = workspace.transplants / f"{case.dataset}.jsonl"
-        self.repos = workspace.transplants / "repos"
         self._folder = workspace.new_folder(case.name)
+        self.dataset = (workspace.transplants or self._folder) / f"{case.dataset}.jsonl"
+        self.repos = self.dataset.with_name("repos")
+        if case.package:
+            debian_instances.create(workspace, self.id, case.repo, case.package, self.dataset)
         self.checkout = self._folder / "checkout"
         row = self.row()
         self.test_patch: str = row["test_patch"]

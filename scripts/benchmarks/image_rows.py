@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .cases import CASES, Instance
+from .cases import Instance, usual_case
 from .process import Argv, Failure, run
 from .workspace import ROOTFS, Workspace
 
@@ -53,16 +53,15 @@ class Subjects:
 
     def of_c(self) -> Subject:
         """jq is built in the image, and its script builds only what a patch has changed."""
-        instance = Instance(self._workspace, next(case for case in CASES if case.name == "jq-3238"))
+        instance = Instance(self._workspace, usual_case(self._workspace, "jqlang/jq"))
         published, source = instance.row(), instance.case.source
         lists = {"FAIL_TO_PASS": instance.must_pass, "PASS_TO_PASS": list(published["p2p_tests"])}
         row = {"repo": "jqlang/jq", "test_patch": instance.test_patch, "log_parser": "parse_log_jq"} | lists
         image = self._build("jq", instance.checkout, "\n".join(instance.build))
         comment = with_a_comment(source, (instance.checkout / source).read_text().split("\n")[0], "/* A comment. */")
         patches = (published["fix_patch"], comment, instance.misfit())
-        return self._subject(
-            "jq-3238", image, row | {"base_commit": published["base"]["sha"]}, "make", "make check", patches
-        )
+        row |= {"base_commit": published["base"]["sha"]}
+        return self._subject(instance.case.name, image, row, "make", "make check", patches)
 
     def of_python(self) -> Subject:
         folder = self._workspace.new_folder("markupsafe")

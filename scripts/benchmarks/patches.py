@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from statistics import geometric_mean
 
 from .builds import Builds, Measured
-from .cases import CASES
 from .process import Cost
 from .report import Absent, Figure, Report, Target, at_most, not_run, seconds
 
 PEERS = {"cold": "`--cold`", "official": "official commands", "ccache": "with ccache", "floor": "floor"}
+PROJECTS_IN_THE_MEAN = 3
 NEAR_THE_FLOOR = at_most(1.2)
 
 
@@ -34,7 +34,7 @@ def one_case(report: Report, each: Measured) -> None:
 
 def mean(measured: Sequence[Measured], name: str) -> Figure | Absent:
     costs = [each.cost(name) for each in measured if not each.case.lto]
-    if len(costs) < sum(not case.lto for case in CASES):
+    if len(costs) < PROJECTS_IN_THE_MEAN:
         return not_run("needs all three")
     absent = next((cost for cost in costs if isinstance(cost, Absent)), None)
     return absent or seconds(geometric_mean(cost.cpu for cost in costs if isinstance(cost, Cost)))
@@ -46,12 +46,12 @@ def table(report: Report, builds: Builds) -> None:
         "Every patch is new: the instance's fix, and a random constant that is compiled into the program.",
         f"Each measurement is pinned to one core, and they run {builds.lanes} at a time. Warm gradings and the floor "
         f"are medians of {builds.runs}; the rest run once.",
-        "CPU time is getrusage's for the whole invocation, supervisor included, or the record's if that is more.",
+        "CPU time is getrusage's for the whole invocation, supervisor included, or the result's if that is more.",
         "The peers run in bwrap on the same root filesystem, with `/tmp` in memory and the sources already copied. "
         "ccache has its default settings, and has seen the base with the test patch. The floor is `make` and the "
         "tests on a built tree.",
         "The header and `--no-lto` rows share their instance's `--cold` run, which has the official flags.",
-        f"The means are geometric, over {', '.join(case.name for case in CASES if not case.lto)}.",
+        "The means are geometric, over the three instances without LTO.",
     ):
         for each in builds.measured:
             each.wait()

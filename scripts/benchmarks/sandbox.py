@@ -4,7 +4,7 @@ import json
 import shutil
 import statistics
 
-from .cases import CASES, Instance
+from .cases import Instance, usual_case
 from .process import Argv, Failure, interleaved, median, run
 from .report import ERROR, Absent, Figure, Report, at_most, not_run, seconds
 from .runtimes import bwrap_with_overlay, starting_true
@@ -56,7 +56,7 @@ def starting(report: Report, workspace: Workspace) -> None:
 
 
 def building(report: Report, workspace: Workspace) -> None:
-    redis = Instance(workspace, next(case for case in CASES if case.name == "redis-12272"))
+    redis = Instance(workspace, usual_case(workspace, "redis/redis"))
     tree, make = redis.checkout, ["make", "-C", "deps/lua/src", "a"]
     commands: dict[str, Argv] = {"proofbox": workspace.base.command("run", "--checkout", tree, "--", *make)}
     peer = bwrap_with_overlay(workspace.root, "--overlay-src", tree, "--tmp-overlay", "/work", "--chdir", "/work")

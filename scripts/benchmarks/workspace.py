@@ -47,7 +47,7 @@ class Proofbox:
 
 
 class Workspace:
-    def __init__(self, binary: Path, transplants: Path, folder: Path) -> None:
+    def __init__(self, binary: Path, transplants: Path | None, folder: Path) -> None:
         self.binary = binary
         self.transplants = transplants
         self.folder = folder
