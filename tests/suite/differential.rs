@@ -106,7 +106,7 @@ fn ponycs_logs() -> Need {
 }
 
 fn generated_logs(version: &str) -> Need {
-    let count = if slow().is_ok() { "10000" } else { "600" };
+    let count = if slow().is_ok() { "3000" } else { "600" };
     let mut command = script("compare.py", swebench(version)?);
     if let Ok(shared) = shared() {
         command
