@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::benchmark::{Benchmark, name_obstacles};
-use super::eval::{Arguments, wanted};
+use super::eval_arguments::{Arguments, wanted};
 use super::{SOME_NOT_DONE, print};
 use crate::base::digest::Digest;
 use crate::base::notice;

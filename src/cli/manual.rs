@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::{Arguments, print};
+use super::stdout::print;
 use crate::base::error::bad_input;
 
 #[derive(clap::Args)]
@@ -22,15 +21,15 @@ pub struct Manual {
     folder: PathBuf,
 }
 
-pub fn completions(Completions { shell }: &Completions) -> Result<u8> {
+pub fn completions(mut program: clap::Command, Completions { shell }: &Completions) -> Result<u8> {
     let mut script = Vec::new();
-    clap_complete::generate(*shell, &mut Arguments::command(), "proofbox", &mut script);
+    clap_complete::generate(*shell, &mut program, "proofbox", &mut script);
     print(&String::from_utf8(script)?).map(|()| 0)
 }
 
-pub fn pages(Manual { folder }: &Manual) -> Result<u8> {
+pub fn pages(program: clap::Command, Manual { folder }: &Manual) -> Result<u8> {
     std::fs::create_dir_all(folder)
-        .and_then(|()| clap_mangen::generate_to(Arguments::command(), folder))
+        .and_then(|()| clap_mangen::generate_to(program, folder))
         .map_err(|error| bad_input!("cannot write to {}: {error}; choose another folder", folder.display()))?;
     Ok(0)
 }

@@ -9,10 +9,13 @@ mod demo;
 mod doctor;
 mod dry_run;
 mod eval;
+mod eval_arguments;
+mod exit_status;
 mod fetch;
 mod flags;
 mod logs;
 mod manual;
+mod out_file;
 mod prepare;
 mod progress;
 mod recipe;
@@ -24,6 +27,7 @@ mod score;
 mod scoring;
 mod serve;
 mod signals;
+mod stdout;
 mod store;
 mod submit;
 mod terminal;
@@ -31,7 +35,6 @@ mod upstream;
 mod validate;
 mod workspace;
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -39,14 +42,13 @@ use anyhow::Result;
 use clap::builder::FalseyValueParser;
 use clap::{CommandFactory, Parser};
 
+use self::exit_status::{BAD_INPUT, OUR_FAULT, SOME_NOT_DONE};
+use self::stdout::print;
 use crate::base::error::BadInput;
 use crate::base::units::parse_size;
 use crate::base::{cancel, download, notice};
 use crate::store::Store;
 use crate::{reuse, sandbox};
-
-const SOME_NOT_DONE: u8 = 1;
-const BAD_INPUT: u8 = 2;
 
 #[derive(Parser)]
 #[command(version, about, max_term_width = 110)]
@@ -158,7 +160,7 @@ pub fn main() -> ExitCode {
             notice::say(format!("error: {error:#}"));
             match (error.is::<BadInput>(), passes_status_on) {
                 (true, _) => BAD_INPUT,
-                (false, true) => run::OUR_FAULT,
+                (false, true) => OUR_FAULT,
                 (false, false) => SOME_NOT_DONE,
             }
         }
@@ -176,8 +178,8 @@ fn dispatch(arguments: Arguments) -> Result<u8> {
     signals::listen()?;
     // Packagers run these, with no home to make a store in.
     match &arguments.command {
-        Command::Completions(arguments) => return manual::completions(arguments),
-        Command::Manual(arguments) => return manual::pages(arguments),
+        Command::Completions(arguments) => return manual::completions(Arguments::command(), arguments),
+        Command::Manual(arguments) => return manual::pages(Arguments::command(), arguments),
         _ => {}
     }
     if arguments.offline {
@@ -194,7 +196,7 @@ fn dispatch(arguments: Arguments) -> Result<u8> {
         Command::Score(arguments) => score::main(&store, arguments),
         Command::Serve(arguments) => serve::main(&store, arguments),
         Command::Eval(arguments) => eval::main(&store, *arguments),
-        Command::Submit(arguments) => submit::main(&store, *arguments),
+        Command::Submit(arguments) => submit::main(&store, Arguments::command(), *arguments),
         Command::Report(arguments) => report::main(&store, arguments),
         Command::Logs(arguments) => logs::main(arguments),
         Command::Run(arguments) => run::main(&store, arguments),
@@ -211,12 +213,4 @@ fn dispatch(arguments: Arguments) -> Result<u8> {
         Command::Store(command) => store::main(&store, command, arguments.store_limit),
         Command::Completions(_) | Command::Manual(_) => unreachable!("done above"),
     })
-}
-
-/// Writes a result. A reader that has stopped reading, like `head`, is no reason to stop working.
-fn print(text: &str) -> Result<()> {
-    match progress::suspended(|| std::io::stdout().write_all(text.as_bytes())) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
 }

@@ -9,6 +9,7 @@ use anyhow::{Result, anyhow};
 use serde_json::json;
 
 use super::checkout::{self, Checkout};
+use super::exit_status::{OUR_FAULT, TIMED_OUT};
 use super::flags::{BindFlags, BuildFlags, LimitFlags, variables};
 use super::terminal::Console;
 use crate::base::error::bad_input;
@@ -19,8 +20,6 @@ use crate::sandbox::{Input, Interference, Limit, Limits, Mount, Report, Sandbox,
 use crate::store::{Store, again_if_vanished};
 use crate::tree;
 
-const TIMED_OUT: u8 = 124;
-pub const OUR_FAULT: u8 = 125;
 const RECORD_FORMAT: u32 = 1;
 
 #[derive(clap::Args)]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::parser::ValueSource;
-use clap::{Arg, ArgAction, ArgMatches, Args, CommandFactory};
+use clap::{Arg, ArgAction, ArgMatches, Args};
 use serde_json::json;
 
 use super::benchmark::{Benchmark, DatasetFlags, GradingFlags};
@@ -67,8 +67,8 @@ struct SlurmFlags {
     sbatch: Vec<OsString>,
 }
 
-pub fn main(store: &Store, Arguments { eval, slurm }: Arguments) -> Result<u8> {
-    let all = super::Arguments::command().try_get_matches()?;
+pub fn main(store: &Store, program: clap::Command, Arguments { eval, slurm }: Arguments) -> Result<u8> {
+    let all = program.clone().try_get_matches()?;
     let given = all.subcommand_matches("submit").expect("this is the command that runs");
     check_flags(&eval, &slurm, given)?;
     let (instances, input) = check_input(store, &eval, given)?;
@@ -86,7 +86,12 @@ pub fn main(store: &Store, Arguments { eval, slurm }: Arguments) -> Result<u8> {
     let out = std::path::absolute(&eval.out)?;
     let submission = Submission {
         directory: std::env::current_dir()?,
-        eval: [command("eval", store)?, spell::<eval::Arguments>(given), globals(given)].concat(),
+        eval: [
+            command("eval", store)?,
+            spell::<eval::Arguments>(given),
+            globals(&program, given),
+        ]
+        .concat(),
         merge: [
             command("report", store)?,
             vec![
@@ -222,14 +227,13 @@ fn spell<T: Args>(given: &ArgMatches) -> Vec<OsString> {
 }
 
 /// The store is named by its absolute path. Scratch is the node's own, unless the command line itself places it.
-fn globals(given: &ArgMatches) -> Vec<OsString> {
+fn globals(program: &clap::Command, given: &ArgMatches) -> Vec<OsString> {
     let is_passed_on = |argument: &&Arg| match argument.get_id().as_str() {
         "store" | "offline" => false,
         "scratch" => is_typed(given, "scratch"),
         _ => argument.is_global_set(),
     };
-    let command = super::Arguments::command();
-    let passed_on = command
+    let passed_on = program
         .get_arguments()
         .filter(is_passed_on)
         .flat_map(|argument| words(argument, given));

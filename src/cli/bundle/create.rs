@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{ChosenImages, ChosenRootfs, Description, Environment, OutFile, ROWS};
+use super::description::{ChosenImages, ChosenRootfs, Description, Environment, ROWS};
 use crate::base::digest::Digest;
 use crate::base::error::bad_input;
 use crate::base::units::show_size;
 use crate::base::{notice, parallel};
 use crate::cli::SOME_NOT_DONE;
 use crate::cli::benchmark::{Benchmark, DatasetFlags, GradingFlags};
+use crate::cli::out_file::OutFile;
 use crate::dataset::{self, Query, Selection};
 use crate::grade::{Grader, Plan};
 use crate::recipe;

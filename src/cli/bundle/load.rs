@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
-use super::{ChosenRootfs, Description, ROWS};
+use super::description::{ChosenRootfs, Description, ROWS};
 use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::base::text::{printable, shell_quote};

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 
 use crate::base::error::bad_input;
 use crate::cli::benchmark::{Benchmark, DatasetFlags, GradingFlags};
-use crate::cli::bundle::OutFile;
+use crate::cli::out_file::OutFile;
 use crate::grade::Grader;
 use crate::rootfs::{Reference, Rootfs};
 use crate::store::{Store, again_if_vanished};
