@@ -2,6 +2,7 @@
 
 pub mod backoff;
 pub mod cancel;
+pub mod cleanup;
 pub mod digest;
 pub mod download;
 pub mod error;

@@ -1,4 +1,4 @@
-//! `proofbox demo`: the example under examples/jq-indices, from nothing.
+//! `proofbox demo`: grades the example under examples/jq-indices, with nothing to set up first.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::benchmark::{DatasetFlags, GradingFlags};
 use super::flags::BuildFlags;
-use super::{eval, print};
+use super::stdout::print;
+use super::{eval, eval_arguments};
 use crate::base::download::decompress;
 use crate::base::notice;
 use crate::base::text::shell_quote;
@@ -23,22 +24,39 @@ macro_rules! example {
     };
 }
 
-const CANDIDATES: [(&str, &str, Outcome); 4] = [
-    ("fixes-it", example!("fixes-it.patch"), Outcome::Resolved),
-    ("misses-it", example!("misses-it.patch"), Outcome::TestsFailed),
-    (
-        "breaks-another-test",
-        example!("breaks-another-test.patch"),
-        Outcome::TestsFailed,
-    ),
-    (
-        "does-not-compile",
-        example!("does-not-compile.patch"),
-        Outcome::BuildFailed,
-    ),
+/// A patch to grade, with the outcome that it must get.
+struct Example {
+    name: &'static str,
+    patch: &'static str,
+    outcome: Outcome,
+}
+
+const FIX: &str = example!("fixes-it.patch");
+
+const EXAMPLES: [Example; 4] = [
+    Example {
+        name: "fixes-it",
+        patch: FIX,
+        outcome: Outcome::Resolved,
+    },
+    Example {
+        name: "misses-it",
+        patch: example!("misses-it.patch"),
+        outcome: Outcome::TestsFailed,
+    },
+    Example {
+        name: "breaks-another-test",
+        patch: example!("breaks-another-test.patch"),
+        outcome: Outcome::TestsFailed,
+    },
+    Example {
+        name: "does-not-compile",
+        patch: example!("does-not-compile.patch"),
+        outcome: Outcome::BuildFailed,
+    },
 ];
 
-const REAL_BENCHMARK: &str = r#"
+const NEXT_STEP: &str = r#"
 To grade the real SWE-bench-C:
 
     proofbox eval SWE-bench-c/SWE-bench-c --gold
@@ -53,42 +71,33 @@ pub struct Arguments {
     build: BuildFlags,
 }
 
+/// The paths of the files that the demo writes for `eval` to read.
+struct Inputs {
+    dataset: PathBuf,
+    predictions: PathBuf,
+    recipe: PathBuf,
+    repos: PathBuf,
+}
+
 pub fn main(store: &Store, Arguments { out, build }: Arguments) -> Result<u8> {
-    let mut instance: Value = serde_json::from_str(example!("instance.json"))?;
+    let inputs = write_inputs(store, &build, &out)?;
+    let quote = |path: &Path| shell_quote(&path.to_string_lossy());
     notice::say(format!(
-        "the bug: {}",
-        instance["problem_statement"].as_str().unwrap_or_default()
+        "running: proofbox eval {} -p {} --recipe {} --repos {} --out {}",
+        quote(&inputs.dataset),
+        quote(&inputs.predictions),
+        quote(&inputs.recipe),
+        quote(&inputs.repos),
+        quote(&out)
     ));
-    let repos = out.join("repos");
-    instance["base_commit"] = make_repository(store, &build, &repos.join("jqlang/jq.git"))?.into();
-    (instance["patch"], instance["test_patch"]) = (CANDIDATES[0].1.into(), example!("test.patch").into());
-    let prediction = |(name, patch, _)| json!({"instance_id": instance["instance_id"], "model_name_or_path": name, "model_patch": patch});
-    let (dataset, predictions, recipe) = (
-        out.join("dataset.jsonl"),
-        out.join("predictions.jsonl"),
-        out.join("recipe.toml"),
-    );
-    fs_err::write(&dataset, format!("{instance}\n"))?;
-    fs_err::write(
-        &predictions,
-        CANDIDATES
-            .map(|candidate| format!("{}\n", prediction(candidate)))
-            .concat(),
-    )?;
-    fs_err::write(&recipe, example!("recipe.toml"))?;
-    let [d, p, r, s, o] =
-        [&dataset, &predictions, &recipe, &repos, &out].map(|path| shell_quote(&path.to_string_lossy()));
-    notice::say(format!(
-        "running: proofbox eval {d} -p {p} --recipe {r} --repos {s} --out {o}"
-    ));
-    let arguments = eval::Arguments {
+    let arguments = eval_arguments::Arguments {
         dataset: DatasetFlags {
-            datasets: vec![dataset],
-            repos: Some(repos),
-            recipe: Some(recipe),
+            datasets: vec![inputs.dataset],
+            repos: Some(inputs.repos),
+            recipe: Some(inputs.recipe),
             ..Default::default()
         },
-        predictions: vec![predictions],
+        predictions: vec![inputs.predictions],
         run_id: "run".into(),
         out,
         grading: GradingFlags {
@@ -97,15 +106,49 @@ pub fn main(store: &Store, Arguments { out, build }: Arguments) -> Result<u8> {
         },
         ..Default::default()
     };
-    for (result, (name, _, expected)) in eval::evaluate(store, &arguments)?.rows.iter().zip(CANDIDATES) {
+    let tally = eval::evaluate(store, &arguments)?;
+    for (result, example) in tally.rows.iter().zip(EXAMPLES) {
         ensure!(
-            result.outcome == expected,
-            "{name} should be {expected}, and is {}: {}",
+            result.outcome == example.outcome,
+            "{} should be {}, and is {}: {}",
+            example.name,
+            example.outcome,
             result.outcome,
             result.reason
         );
     }
-    print(REAL_BENCHMARK).map(|()| 0)
+    print(NEXT_STEP)?;
+    Ok(0)
+}
+
+/// Writes the example's repository, dataset, predictions and recipe into `out`.
+fn write_inputs(store: &Store, build: &BuildFlags, out: &Path) -> Result<Inputs> {
+    let inputs = Inputs {
+        dataset: out.join("dataset.jsonl"),
+        predictions: out.join("predictions.jsonl"),
+        recipe: out.join("recipe.toml"),
+        repos: out.join("repos"),
+    };
+    let mut row: Value = serde_json::from_str(example!("instance.json"))?;
+    let bug = row["problem_statement"].as_str().unwrap_or_default();
+    notice::say(format!("the bug: {bug}"));
+    row["base_commit"] = make_repository(store, build, &inputs.repos.join("jqlang/jq.git"))?.into();
+    row["patch"] = FIX.into();
+    row["test_patch"] = example!("test.patch").into();
+    fs_err::write(&inputs.dataset, format!("{row}\n"))?;
+
+    let mut predictions = String::new();
+    for example in EXAMPLES {
+        let prediction = json!({
+            "instance_id": row["instance_id"],
+            "model_name_or_path": example.name,
+            "model_patch": example.patch,
+        });
+        predictions += &format!("{prediction}\n");
+    }
+    fs_err::write(&inputs.predictions, predictions)?;
+    fs_err::write(&inputs.recipe, example!("recipe.toml"))?;
+    Ok(inputs)
 }
 
 /// Commits jq's release tarball to a new repository, and returns the commit.

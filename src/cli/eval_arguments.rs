@@ -51,7 +51,7 @@ pub struct Arguments {
     /// How logs are kept [default: files; packed past 5,000 candidates]
     #[arg(long, value_enum, ignore_case = true, help_heading = "Output")]
     pub logs: Option<LogPolicy>,
-    /// Print result records as they finish, instead of the table
+    /// Print results as JSON as they finish, instead of the table
     #[arg(long, help_heading = "Output")]
     pub json: bool,
     #[command(flatten)]
@@ -59,33 +59,38 @@ pub struct Arguments {
 }
 
 fn parse_share(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|share| (0.0..=1.0).contains(share))
-        .ok_or("give a number from 0 to 1, such as 0.05")
+    match text.parse() {
+        Ok(share) if (0.0..=1.0).contains(&share) => Ok(share),
+        _ => Err("give a number from 0 to 1, such as 0.05"),
+    }
 }
 
 impl Arguments {
+    /// Reads the candidates that `--predictions`, `--gold` or `--check` asks for.
     pub fn candidates(&self, store: &Store, benchmark: &Benchmark) -> Result<Predictions> {
+        // SWE-bench spells `--gold` as `--predictions_path gold`.
         let is_gold = |path: &PathBuf| path == Path::new("gold") && !path.exists();
         if !self.predictions.iter().all(is_gold) {
             return dataset::read_predictions(store, &self.predictions, &benchmark.dataset);
         }
         let mut candidates = dataset::gold(&benchmark.dataset.instances)?;
-        let count = if self.check { candidates.len() } else { 0 };
-        candidates.extend(
-            (0..count)
-                .map(|instance| Candidate::new(count + instance, instance, Soundness::MODELS[1], Patch::new(None))),
-        );
+        if self.check {
+            // Each instance gets an empty change too, which must not resolve it.
+            for instance in 0..candidates.len() {
+                let index = candidates.len();
+                candidates.push(Candidate::new(index, instance, Soundness::MODELS[1], Patch::new(None)));
+            }
+        }
         Ok(Predictions {
             candidates,
             ..Predictions::default()
         })
     }
 
-    /// Leaves only the candidates of the shard.
+    /// Removes the candidates that belong to other shards.
     pub fn narrow(&self, tasks: &[Task], candidates: &mut Vec<Candidate>) {
-        if let Some(ours) = self.shard.map(|shard| shard.instances(tasks, candidates)) {
+        if let Some(shard) = self.shard {
+            let ours = shard.instances(tasks, candidates);
             candidates.retain(|candidate| ours.contains(&candidate.instance));
         }
     }
@@ -97,31 +102,33 @@ impl Arguments {
         }
     }
 
-    /// Two runs with the same one may share their results by index.
+    /// Returns a hash of the run's whole input. Two runs with the same hash may share their results by index.
     pub fn fingerprint(&self, grader: &Grader, tasks: &[Task], candidates: &[Candidate]) -> Digest {
         let of_tasks: Vec<Digest> = tasks.iter().map(|task| grader.fingerprint(task)).collect();
-        let first = Digest::of_json(&(of_tasks, self.audit, self.log_policy(candidates.len())));
-        candidates.iter().fold(
-            first,
-            |earlier,
-             Candidate {
-                 index,
-                 instance,
-                 model,
-                 patch,
-                 id,
-                 cost,
-             }| {
-                let digest = Digest::of_json(&(earlier, index, instance, model, patch.digest(), id));
-                cost.map_or(digest, |cost| Digest::of_json(&(digest, cost)))
-            },
-        )
+        let mut digest = Digest::of_json(&(of_tasks, self.audit, self.log_policy(candidates.len())));
+        for candidate in candidates {
+            // Every field is named, so that a new one cannot be left out by mistake.
+            let Candidate {
+                index,
+                instance,
+                model,
+                patch,
+                id,
+                cost,
+            } = candidate;
+            digest = Digest::of_json(&(digest, index, instance, model, patch.digest(), id));
+            if let Some(cost) = cost {
+                digest = Digest::of_json(&(digest, cost));
+            }
+        }
+        digest
     }
 
     fn log_policy(&self, candidates: usize) -> LogPolicy {
         self.logs.unwrap_or(LogPolicy::for_a_run_of(candidates))
     }
 
+    /// Returns where the logs and reports of a run with this many `candidates` go.
     pub fn layout(&self, candidates: usize) -> Result<Layout> {
         let absolute = |path: &Option<PathBuf>| path.as_ref().map(std::path::absolute).transpose();
         Ok(Layout {
@@ -134,7 +141,7 @@ impl Arguments {
     }
 }
 
-/// The instances that have a candidate.
+/// Returns the positions of the instances that have a candidate.
 pub fn wanted<'c>(candidates: impl IntoIterator<Item = &'c Candidate>) -> BTreeSet<usize> {
     candidates.into_iter().map(|candidate| candidate.instance).collect()
 }

@@ -13,3 +13,8 @@ pub const OUR_FAULT: u8 = 125;
 pub fn success_if(is_all_done: bool) -> u8 {
     if is_all_done { 0 } else { SOME_NOT_DONE }
 }
+
+/// Returns the status that a shell reports for a process that `signal` ended.
+pub fn after_signal(signal: i32) -> u8 {
+    128 + signal as u8
+}

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use super::benchmark::{Benchmark, DatasetFlags, GradingFlags};
-use super::{SOME_NOT_DONE, print};
+use super::exit_status::{SOME_NOT_DONE, success_if};
+use super::stdout::print;
 use crate::base::units::show_size;
 use crate::base::{cancel, notice, parallel};
 use crate::grade::{Grader, Plan};
@@ -26,6 +27,7 @@ pub struct Arguments {
 
 const IMAGES_AT_ONCE: usize = 2;
 
+/// The commits to fetch, by repository.
 type Commits<'a> = BTreeMap<&'a str, BTreeSet<Wanted<'a>>>;
 
 pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
@@ -39,31 +41,21 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     }
     let builder = arguments.grading.build.builder(store, &[])?;
     let missing = builder.missing(plans.iter().map(|plan| &plan.rootfs))?;
-    print(&forecast(store, &benchmark.repos, &missing, &commits))?;
+    let forecast = forecast(store, &benchmark.repos, &missing, &commits);
+    // After an interruption git is not run, so every commit would seem to be missing.
+    cancel::check()?;
+    print(&forecast)?;
     if arguments.dry_run {
         return Ok(0);
     }
-    // One server's fault should not keep the user from what the others have.
-    let mut failures = usize::from(report(builder.fetch(&missing))?);
+
+    // All three are tried, since one server's fault should not keep the user from what the others have.
+    let has_packages = succeeded(builder.fetch(&missing))?;
     let grader = Grader::new(&builder, &benchmark.repos, arguments.grading.manner());
-    let by_image: BTreeMap<_, _> = plans
-        .iter()
-        .filter_map(|&plan| Some((plan.rootfs.image()?, plan)))
-        .collect();
-    let keep = |plan: &&Plan| report(grader.keep_image(plan)).map(usize::from);
-    failures += parallel::try_map(&Vec::from_iter(by_image.into_values()), IMAGES_AT_ONCE, keep)?
-        .iter()
-        .sum::<usize>();
-    for (repo, commits) in commits {
-        for wanted in commits {
-            let has_failed = report(source::fetch(store, &benchmark.repos, wanted))?;
-            failures += usize::from(has_failed);
-            if has_failed && arguments.dataset.repos.is_none() && !store.mirror(repo).exists() {
-                break;
-            }
-        }
-    }
-    if failures > 0 {
+    let has_images = fetch_images(&grader, &plans)?;
+    let uses_mirrors = arguments.dataset.repos.is_none();
+    let has_sources = fetch_sources(store, &benchmark.repos, commits, uses_mirrors)?;
+    if !(has_packages && has_images && has_sources) {
         notice::say("not everything was fetched; run this again to go on where it stopped");
         return Ok(SOME_NOT_DONE);
     }
@@ -72,14 +64,46 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
         plans.len(),
         tasks.len()
     ))?;
-    Ok(if plans.len() < tasks.len() { SOME_NOT_DONE } else { 0 })
+    Ok(success_if(plans.len() == tasks.len()))
 }
 
+/// Fetches each image that `plans` use, once. Returns whether all were fetched.
+fn fetch_images(grader: &Grader, plans: &[&Plan]) -> Result<bool> {
+    let mut by_image = BTreeMap::new();
+    for &plan in plans {
+        if let Some(image) = plan.rootfs.image() {
+            by_image.insert(image, plan);
+        }
+    }
+    let plans = Vec::from_iter(by_image.into_values());
+    let are_fetched = parallel::try_map(&plans, IMAGES_AT_ONCE, |plan| succeeded(grader.keep_image(plan)))?;
+    Ok(!are_fetched.contains(&false))
+}
+
+/// Fetches `commits`. Returns whether all were fetched.
+fn fetch_sources(store: &Store, repos: &Repos, commits: Commits, uses_mirrors: bool) -> Result<bool> {
+    let mut are_all_fetched = true;
+    for (repo, commits) in commits {
+        for wanted in commits {
+            if succeeded(source::fetch(store, repos, wanted))? {
+                continue;
+            }
+            are_all_fetched = false;
+            // If the repository cannot be cloned, its other commits would fail in the same way.
+            if uses_mirrors && !store.mirror(repo).exists() {
+                break;
+            }
+        }
+    }
+    Ok(are_all_fetched)
+}
+
+/// Returns a line for each kind of thing that would be downloaded.
 fn forecast(store: &Store, repos: &Repos, missing: &Missing, commits: &Commits) -> String {
     let size = show_size(missing.packages.iter().map(|package| package.size).sum());
     let mut text = format!("to download: {} packages ({size})\n", missing.packages.len());
     if !missing.images.is_empty() {
-        // Each question for a manifest counts against Docker Hub's limit.
+        // The sizes are in the manifests, but each request for one counts against Docker Hub's rate limit.
         text += &format!("to download: {} images (size unknown)\n", missing.images.len());
     }
     if !missing.downloads.is_empty() {
@@ -93,10 +117,11 @@ fn forecast(store: &Store, repos: &Repos, missing: &Missing, commits: &Commits) 
     text
 }
 
-/// Whether it failed. Only Ctrl-C is an error.
-fn report(result: Result<()>) -> Result<bool> {
+/// Reports a failure, and returns whether there was none. Only an interruption is an error.
+fn succeeded(result: Result<()>) -> Result<bool> {
     cancel::check()?;
-    Ok(result
-        .inspect_err(|error| notice::say(format!("error: {error:#}")))
-        .is_err())
+    if let Err(error) = &result {
+        notice::say(format!("error: {error:#}"));
+    }
+    Ok(result.is_ok())
 }

@@ -14,14 +14,22 @@ use crate::sandbox::{Access, Backend, ChosenLimits, Mount, Network, Options, che
 use crate::store::Store;
 use crate::tree;
 
+/// The largest count that any flag takes. Linux has no more process ids than this.
+const LARGEST_COUNT: u64 = 1 << 22;
+const LEAST_MEMORY: u64 = 8 << 20;
+
+/// Returns a parser for a count that is `least` or more.
 pub fn at_least<T: TryFrom<u64> + Clone + Send + Sync>(least: u64) -> RangedU64ValueParser<T> {
-    RangedU64ValueParser::new().range(least..=1 << 22)
+    RangedU64ValueParser::new().range(least..=LARGEST_COUNT)
 }
 
 /// Refuses an output file that is one of the command's own inputs.
 pub fn check_not_among<'p>(output: &Path, inputs: impl IntoIterator<Item = &'p PathBuf>) -> Result<()> {
-    let target = output.canonicalize().ok();
-    if target.is_some() && inputs.into_iter().any(|input| input.canonicalize().ok() == target) {
+    let Ok(target) = output.canonicalize() else {
+        return Ok(());
+    };
+    let is_target = |input: &PathBuf| input.canonicalize().is_ok_and(|input| input == target);
+    if inputs.into_iter().any(is_target) {
         return Err(bad_input!(
             "{}: is an input, and would be lost; choose another -o",
             output.display()
@@ -30,14 +38,13 @@ pub fn check_not_among<'p>(output: &Path, inputs: impl IntoIterator<Item = &'p P
     Ok(())
 }
 
+/// Parses a memory limit, and refuses one that no sandbox could start in.
 pub fn parse_memory(text: &str) -> Result<u64, String> {
-    parse_size(text).and_then(|bytes| {
-        if bytes < 8 << 20 {
-            Err("a sandbox needs at least 8M; write it like 512M or 4G".into())
-        } else {
-            Ok(bytes)
-        }
-    })
+    let bytes = parse_size(text)?;
+    if bytes < LEAST_MEMORY {
+        return Err("a sandbox needs at least 8M; write it like 512M or 4G".into());
+    }
+    Ok(bytes)
 }
 
 #[derive(Clone, Copy, Default, clap::Args)]
@@ -65,21 +72,13 @@ pub struct LimitFlags {
 
 impl LimitFlags {
     pub fn chosen(&self) -> ChosenLimits {
-        let Self {
-            timeout,
-            memory,
-            pids,
-            cpus,
-            disk,
-            output,
-        } = *self;
         ChosenLimits {
-            timeout,
-            memory,
-            pids,
-            cpus,
-            disk,
-            output,
+            timeout: self.timeout,
+            memory: self.memory,
+            pids: self.pids,
+            cpus: self.cpus,
+            disk: self.disk,
+            output: self.output,
         }
     }
 }
@@ -106,24 +105,17 @@ pub struct IsolationFlags {
 
 impl IsolationFlags {
     pub fn options(self) -> Options {
-        let Self {
-            backend,
-            net,
-            host_proc,
-            no_overlay,
-            no_cgroup,
-        } = self;
         Options {
-            backend,
-            network: net,
-            host_proc,
-            no_overlay,
-            no_cgroup,
+            backend: self.backend,
+            network: self.net,
+            host_proc: self.host_proc,
+            no_overlay: self.no_overlay,
+            no_cgroup: self.no_cgroup,
         }
     }
 }
 
-/// For every command that may have to build a root filesystem.
+// The flags of every command that may have to build a root filesystem. clap would show a doc comment as help.
 #[derive(Default, clap::Args)]
 pub struct BuildFlags {
     #[command(flatten)]
@@ -138,7 +130,7 @@ impl BuildFlags {
         self.isolation.options()
     }
 
-    /// Refuses a backend that cannot do what was asked, before any work starts.
+    /// Returns a builder of root filesystems. Fails, before any work starts, if the backend cannot do what was asked.
     pub fn builder<'a>(&self, store: &'a Store, mounts: &[Mount]) -> Result<Builder<'a>> {
         let options = self.options();
         if options.backend == Backend::Vm {
@@ -159,50 +151,50 @@ pub struct BindFlags {
 }
 
 impl BindFlags {
-    /// In an order in which one inside another comes after it.
+    /// Returns the mounts, sorted so that one inside another comes after it.
     pub fn mounts(&self) -> Result<Vec<Mount>> {
-        let writable = self
-            .bind
-            .iter()
-            .map(|bind| parse_bind("--bind", bind, Access::Writable));
-        let read_only = self
-            .ro_bind
-            .iter()
-            .map(|bind| parse_bind("--ro-bind", bind, Access::ReadOnly));
-        let mut mounts = writable.chain(read_only).collect::<Result<Vec<_>>>()?;
+        let mut mounts = Vec::new();
+        for bind in &self.bind {
+            mounts.push(parse_bind("--bind", bind, Access::Writable)?);
+        }
+        for bind in &self.ro_bind {
+            mounts.push(parse_bind("--ro-bind", bind, Access::ReadOnly)?);
+        }
         mounts.sort_by(|a, b| a.target.cmp(&b.target));
         Ok(mounts)
     }
 }
 
+/// Parses `SRC:DST`, or one path that is both. `flag` is for messages.
 pub fn parse_bind(flag: &str, bind: &str, access: Access) -> Result<Mount> {
     let (source, target) = bind.rsplit_once(':').unwrap_or((bind, bind));
-    let parts = tree::confined(Path::new(target))
-        .ok()
-        .filter(|parts| target.starts_with('/') && parts.first().is_some_and(|first| *first != "proc"));
-    let parts = parts.ok_or_else(|| {
+    let target = mount_point(Path::new(target)).ok_or_else(|| {
         bad_input!("{flag} {bind}: write it SRC:DST, where DST is an absolute path outside /proc, without `..`")
     })?;
     let source = std::fs::canonicalize(source).map_err(|error| bad_input!("{flag} {bind}: {source}: {error}"))?;
-    Ok(Mount {
-        source,
-        target: Path::new("/").join(parts.iter().collect::<PathBuf>()),
-        access,
-    })
+    Ok(Mount { source, target, access })
 }
 
-/// `NAME=VALUE` as it stands, and `NAME` with the host's value if it has one.
+/// Returns `target` in its normal form, or `None` if nothing may be mounted there.
+fn mount_point(target: &Path) -> Option<PathBuf> {
+    let parts = tree::confined(target).ok()?;
+    if !target.is_absolute() || *parts.first()? == "proc" {
+        return None;
+    }
+    Some(Path::new("/").join(parts.iter().collect::<PathBuf>()))
+}
+
+/// Returns the variables that `--env` flags set. A bare `NAME` takes the host's value, and is left out if there is none.
 pub fn variables(settings: &[OsString]) -> Vec<(OsString, OsString)> {
-    let variable = |setting: &OsString| {
-        let mut parts = setting
-            .as_bytes()
-            .splitn(2, |&byte| byte == b'=')
-            .map(|it| OsStr::from_bytes(it).to_owned());
-        let name = parts.next().unwrap_or_default();
-        parts
-            .next()
-            .or_else(|| std::env::var_os(&name))
-            .map(|value| (name, value))
+    settings.iter().filter_map(|setting| variable(setting)).collect()
+}
+
+fn variable(setting: &OsStr) -> Option<(OsString, OsString)> {
+    let bytes = setting.as_bytes();
+    let Some(equals) = bytes.iter().position(|&byte| byte == b'=') else {
+        return Some((setting.to_owned(), std::env::var_os(setting)?));
     };
-    settings.iter().filter_map(variable).collect()
+    let name = OsStr::from_bytes(&bytes[..equals]);
+    let value = OsStr::from_bytes(&bytes[equals + 1..]);
+    Some((name.to_owned(), value.to_owned()))
 }

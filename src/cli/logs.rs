@@ -1,11 +1,13 @@
 //! `proofbox logs`.
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
+use serde_json::Value;
 
-use super::print;
 use super::report::RunFlags;
+use super::stdout::{print, print_bytes};
 use crate::base::error::bad_input;
 use crate::base::text::{one_line, printable};
 use crate::batch::journal::{self, Manifest};
@@ -38,72 +40,83 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    fn selects(&self, record: &Record) -> bool {
-        let id = || {
-            record
-                .id
-                .as_ref()
-                .map(|id| id.as_str().map_or_else(|| id.to_string(), str::to_owned))
+    fn selects(&self, result: &Record) -> bool {
+        let has_id = |wanted: &str| match &result.id {
+            Some(Value::String(id)) => id == wanted,
+            Some(id) => id.to_string().as_str() == wanted,
+            None => false,
         };
-        self.index.is_none_or(|index| index == record.index)
-            && (self.id.is_none() || self.id == id())
-            && self
-                .instance
-                .as_ref()
-                .is_none_or(|instance| *instance == record.instance_id)
+        self.index.is_none_or(|index| index == result.index)
+            && self.id.as_deref().is_none_or(has_id)
+            && self.instance.as_ref().is_none_or(|id| *id == result.instance_id)
             && self
                 .model
                 .as_ref()
-                .is_none_or(|model| *model == record.model_name_or_path)
+                .is_none_or(|name| *name == result.model_name_or_path)
     }
 }
 
+/// A result, with the journal that it was found in.
+struct Found {
+    run_directory: PathBuf,
+    writer: String,
+    result: Record,
+}
+
 pub fn main(arguments: Arguments) -> Result<u8> {
-    let (mut found, mut count) = (Vec::new(), 0);
-    for directory in arguments.run.locate()?.1 {
-        // Of the run that was started last, finished or not.
-        let manifests = Manifest::all_in(&directory)?;
-        let input = manifests.last().map(|manifest| manifest.assignment.input);
-        let is_current = |writer: &String| {
-            input.is_none()
-                || manifests
-                    .iter()
-                    .any(|it| it.writer == *writer && Some(it.assignment.input) == input)
-        };
-        let writers: Vec<String> = journal::writers(&directory).into_iter().filter(is_current).collect();
-        journal::read(&directory, &writers, |writer, record| {
-            count += usize::from(arguments.selects(&record));
-            if arguments.selects(&record) && count <= MOST_LISTED {
-                found.push((directory.clone(), writer.to_owned(), record));
+    let found = find_one(&arguments)?;
+    let name = &arguments.file;
+    let Some(log) = SavedLogs::default().read(&found.run_directory, &found.writer, &found.result, name)? else {
+        bail!("{name} of #{} was not kept; see eval's --logs", found.result.index);
+    };
+    if std::io::stdout().is_terminal() {
+        // Code under test wrote the log, and must not be able to drive the terminal.
+        print(&printable(&plain_text(&log).replace("\r\n", "\n")))?;
+    } else {
+        print_bytes(&log)?;
+    }
+    Ok(0)
+}
+
+/// Returns the one result that the flags select. If they select several, the error lists the first few.
+fn find_one(arguments: &Arguments) -> Result<Found> {
+    let (_, run_directories) = arguments.run.locate()?;
+    let mut listed = Vec::new();
+    let mut count = 0;
+    for directory in run_directories {
+        journal::read(&directory, &writers_of_last_run(&directory)?, |writer, result| {
+            if !arguments.selects(&result) {
+                return Ok(());
+            }
+            count += 1;
+            if count <= MOST_LISTED {
+                listed.push(Found {
+                    run_directory: directory.clone(),
+                    writer: writer.to_owned(),
+                    result,
+                });
             }
             Ok(())
         })?;
     }
-    let [(directory, writer, record)] = &found[..] else {
-        let line = |(_, _, it): &(_, _, Record)| {
-            let names = one_line(&format!("{} {}", it.instance_id, it.model_name_or_path), 120);
-            format!("\n  --index {}: {names} {}", it.index, it.verdict.outcome)
-        };
-        return Err(bad_input!(
-            "{count} results fit; choose one{}",
-            found.iter().map(line).collect::<String>()
-        ));
-    };
-    let log = SavedLogs::default().read(directory, writer, record, &arguments.file)?;
-    let log = log.ok_or_else(|| {
-        anyhow!(
-            "{} of #{} was not kept; see eval's --logs",
-            arguments.file,
-            record.index
-        )
-    })?;
-    // Code under test wrote it, and must not drive a terminal.
-    if std::io::stdout().is_terminal() {
-        print(&printable(&plain_text(&log).replace("\r\n", "\n")))?;
-    } else if let Err(error) = std::io::stdout().write_all(&log)
-        && error.kind() != std::io::ErrorKind::BrokenPipe
-    {
-        return Err(error.into());
+    if count == 1 {
+        return Ok(listed.remove(0));
     }
-    Ok(0)
+    let mut message = format!("{count} results fit; choose one");
+    for Found { result, .. } in listed {
+        let names = one_line(&format!("{} {}", result.instance_id, result.model_name_or_path), 120);
+        message += &format!("\n  --index {}: {names} {}", result.index, result.verdict.outcome);
+    }
+    Err(bad_input!("{message}"))
+}
+
+/// Returns the journal's writers that belong to the run that was started last, whether or not it has finished.
+fn writers_of_last_run(run_directory: &Path) -> Result<Vec<String>> {
+    let mut writers = journal::writers(run_directory);
+    let mut manifests = Manifest::all_in(run_directory)?;
+    if let Some(input) = manifests.last().map(|last| last.assignment.input) {
+        manifests.retain(|manifest| manifest.assignment.input == input);
+        writers.retain(|writer| manifests.iter().any(|manifest| manifest.writer == *writer));
+    }
+    Ok(writers)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap_complete::Shell;
 
-use super::stdout::print;
+use super::stdout::print_bytes;
 use crate::base::error::bad_input;
 
 #[derive(clap::Args)]
@@ -21,12 +21,15 @@ pub struct Manual {
     folder: PathBuf,
 }
 
+/// Prints the completion script for `program`.
 pub fn completions(mut program: clap::Command, Completions { shell }: &Completions) -> Result<u8> {
     let mut script = Vec::new();
     clap_complete::generate(*shell, &mut program, "proofbox", &mut script);
-    print(&String::from_utf8(script)?).map(|()| 0)
+    print_bytes(&script)?;
+    Ok(0)
 }
 
+/// Writes a man page for `program` and one for each of its commands.
 pub fn pages(program: clap::Command, Manual { folder }: &Manual) -> Result<u8> {
     std::fs::create_dir_all(folder)
         .and_then(|()| clap_mangen::generate_to(program, folder))

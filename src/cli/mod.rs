@@ -1,9 +1,8 @@
-//! The command line: one file a command. The only code that prints.
+//! The command line. Each command has a file or a folder here, and no other module prints.
 
 mod agent;
 mod benchmark;
 mod bundle;
-mod checkout;
 mod collect;
 mod demo;
 mod doctor;
@@ -21,6 +20,7 @@ mod progress;
 mod recipe;
 mod regrade;
 mod report;
+mod result_file;
 mod rootfs;
 mod run;
 mod score;
@@ -46,7 +46,7 @@ use self::exit_status::{BAD_INPUT, OUR_FAULT, SOME_NOT_DONE};
 use self::stdout::print;
 use crate::base::error::BadInput;
 use crate::base::units::parse_size;
-use crate::base::{cancel, download, notice};
+use crate::base::{cancel, cleanup, download, notice};
 use crate::store::Store;
 use crate::{reuse, sandbox};
 
@@ -89,11 +89,10 @@ enum Command {
     Doctor(doctor::Arguments),
     /// Grade a dataset's own patches, or a model's
     Eval(Box<eval::Arguments>),
-    /// Grade candidates from standard input, and print their result records as they finish
+    /// Grade candidates from standard input, and print their results as they finish
     Score(score::Arguments),
     /// Grade candidates that come over HTTP, on a Unix socket or loopback
     Serve(serve::Arguments),
-
     /// Grade on a Slurm cluster: eval as a job array, then a job that merges its shards
     Submit(Box<submit::Arguments>),
     /// Merge a run's shards, analyse and compare runs, or decide again from logs
@@ -135,6 +134,22 @@ enum Command {
     Manual(manual::Manual),
 }
 
+impl Command {
+    /// Returns the status for a failure that is not the input's fault.
+    fn failure_status(&self) -> u8 {
+        let exits_as_users_command = match self {
+            Self::Run(_) | Self::Shell(_) => true,
+            Self::Workspace(command) => command.passes_status_on(),
+            _ => false,
+        };
+        if exits_as_users_command {
+            OUR_FAULT
+        } else {
+            SOME_NOT_DONE
+        }
+    }
+}
+
 pub fn main() -> ExitCode {
     notice::send_to(|message| progress::say(&format!("proofbox: {message}")));
     let arguments = match upstream::translate(std::env::args_os().collect(), Arguments::command) {
@@ -144,39 +159,36 @@ pub fn main() -> ExitCode {
             return BAD_INPUT.into();
         }
     };
-    let passes_status_on = match &arguments.command {
-        Command::Workspace(command) => command.passes_status_on(),
-        other => matches!(other, Command::Run(_) | Command::Shell(_)),
-    };
-    let result = dispatch(arguments);
+    let failure_status = arguments.command.failure_status();
+    let result = run_command(arguments);
     sandbox::release();
-    ExitCode::from(match (result, cancel::signal()) {
-        (Ok(status), _) => status,
-        (Err(_), Some(signal)) => {
-            notice::say("interrupted");
-            128 + signal as u8
-        }
-        (Err(error), None) => {
+    // An interrupted command may have taken the interruption for a lesser fault, and returned a status of its own.
+    if let Some(signal) = cancel::signal() {
+        notice::say("interrupted");
+        return exit_status::after_signal(signal).into();
+    }
+    match result {
+        Ok(status) => status.into(),
+        Err(error) => {
             notice::say(format!("error: {error:#}"));
-            match (error.is::<BadInput>(), passes_status_on) {
-                (true, _) => BAD_INPUT,
-                (false, true) => OUR_FAULT,
-                (false, false) => SOME_NOT_DONE,
+            if error.is::<BadInput>() {
+                BAD_INPUT.into()
+            } else {
+                failure_status.into()
             }
         }
-    })
+    }
 }
 
-fn dispatch(arguments: Arguments) -> Result<u8> {
-    if let Command::Run(arguments) = &arguments.command {
-        // Before the thread that listens for signals.
-        sandbox::fork_spare_keeper(&arguments.build.options(), reuse::observe);
-    }
-    if let Command::Workspace(workspace::Command::Host { .. }) = &arguments.command {
-        sandbox::close_inherited_files()?;
+fn run_command(arguments: Arguments) -> Result<u8> {
+    // These must happen while the process has one thread and no files of its own.
+    match &arguments.command {
+        Command::Run(arguments) => sandbox::fork_spare_keeper(&arguments.build.options(), reuse::observe),
+        Command::Workspace(workspace::Command::Host { .. }) => sandbox::close_inherited_files()?,
+        _ => {}
     }
     signals::listen()?;
-    // Packagers run these, with no home to make a store in.
+    // Packagers run these two, with no home directory to make a store in.
     match &arguments.command {
         Command::Completions(arguments) => return manual::completions(Arguments::command(), arguments),
         Command::Manual(arguments) => return manual::pages(Arguments::command(), arguments),
@@ -186,31 +198,42 @@ fn dispatch(arguments: Arguments) -> Result<u8> {
         download::forbid();
     }
     let store = Store::open(arguments.store, arguments.scratch)?;
-    // `store gc` applies the limit by its own rules.
-    let limit = arguments
-        .store_limit
-        .filter(|_| !matches!(arguments.command, Command::Store(_)));
-    store.with_upkeep(limit, || match arguments.command {
-        Command::Demo(arguments) => demo::main(&store, arguments),
-        Command::Doctor(arguments) => doctor::main(&store, arguments),
-        Command::Score(arguments) => score::main(&store, arguments),
-        Command::Serve(arguments) => serve::main(&store, arguments),
-        Command::Eval(arguments) => eval::main(&store, *arguments),
-        Command::Submit(arguments) => submit::main(&store, Arguments::command(), *arguments),
-        Command::Report(arguments) => report::main(&store, arguments),
+    let automatic_limit = match arguments.command {
+        // `store gc` applies the limit by its own rules.
+        Command::Store(_) => None,
+        _ => arguments.store_limit,
+    };
+    let result = store.with_upkeep(automatic_limit, || {
+        dispatch(&store, arguments.command, arguments.store_limit)
+    });
+    // Closing the store removes this run's files from scratch.
+    let _cleanup = cleanup::Pending::begin();
+    drop(store);
+    result
+}
+
+fn dispatch(store: &Store, command: Command, store_limit: Option<u64>) -> Result<u8> {
+    match command {
+        Command::Demo(arguments) => demo::main(store, arguments),
+        Command::Doctor(arguments) => doctor::main(store, arguments),
+        Command::Score(arguments) => score::main(store, arguments),
+        Command::Serve(arguments) => serve::main(store, arguments),
+        Command::Eval(arguments) => eval::main(store, *arguments),
+        Command::Submit(arguments) => submit::main(store, Arguments::command(), *arguments),
+        Command::Report(arguments) => report::main(store, arguments),
         Command::Logs(arguments) => logs::main(arguments),
-        Command::Run(arguments) => run::main(&store, arguments),
-        Command::Shell(arguments) => workspace::shell(&store, *arguments),
-        Command::Workspace(command) => workspace::main(&store, command),
-        Command::Agent(arguments) => agent::main(&store, *arguments),
-        Command::Fetch(arguments) => fetch::main(&store, arguments),
-        Command::Prepare(arguments) => prepare::main(&store, arguments),
-        Command::Bundle(command) => bundle::main(&store, command),
-        Command::Collect(arguments) => collect::main(&store, arguments),
-        Command::Validate(arguments) => validate::main(&store, arguments),
-        Command::Recipe(command) => recipe::main(&store, command),
-        Command::Rootfs(command) => rootfs::main(&store, command),
-        Command::Store(command) => store::main(&store, command, arguments.store_limit),
-        Command::Completions(_) | Command::Manual(_) => unreachable!("done above"),
-    })
+        Command::Run(arguments) => run::main(store, arguments),
+        Command::Shell(arguments) => workspace::shell(store, *arguments),
+        Command::Workspace(command) => workspace::main(store, command),
+        Command::Agent(arguments) => agent::main(store, *arguments),
+        Command::Fetch(arguments) => fetch::main(store, arguments),
+        Command::Prepare(arguments) => prepare::main(store, arguments),
+        Command::Bundle(command) => bundle::main(store, command),
+        Command::Collect(arguments) => collect::main(store, arguments),
+        Command::Validate(arguments) => validate::main(store, arguments),
+        Command::Recipe(command) => recipe::main(store, command),
+        Command::Rootfs(command) => rootfs::main(store, command),
+        Command::Store(command) => store::main(store, command, store_limit),
+        Command::Completions(_) | Command::Manual(_) => unreachable!("these run without a store"),
+    }
 }

@@ -1,30 +1,32 @@
-//! A large file that a command writes whole or not at all, or else standard output.
+//! The `-o` of a command that writes a large archive: a file that appears whole or not at all, or standard output.
 
-use std::io::{BufWriter, IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 
+use super::stdout::print;
+use crate::base::cleanup;
 use crate::base::digest::Digest;
 use crate::base::error::bad_input;
-use crate::cli::print;
 
-pub struct OutFile<'a> {
-    path: &'a Path,
-    /// `None` for standard output.
-    staged: Option<NamedTempFile>,
+const BUFFER_SIZE: usize = 128 << 10;
+
+pub enum OutFile<'a> {
+    Stdout,
+    File(&'a Path),
 }
 
 impl<'a> OutFile<'a> {
-    /// Finds what is wrong with `path` before the work is done.
+    /// Checks that `path` can be written, so that a mistake in it shows before the work is done.
     pub fn open(path: &'a Path) -> Result<Self> {
         if path == Path::new("-") {
-            return match std::io::stdout().is_terminal() {
-                true => Err(bad_input!("-o -: standard output is a terminal; give a file")),
-                false => Ok(Self { path, staged: None }),
-            };
+            if io::stdout().is_terminal() {
+                return Err(bad_input!("-o -: standard output is a terminal; give a file"));
+            }
+            return Ok(Self::Stdout);
         }
         if path.exists() && !path.is_file() {
             return Err(bad_input!(
@@ -32,34 +34,40 @@ impl<'a> OutFile<'a> {
                 path.display()
             ));
         }
-        let folder = std::path::absolute(path)?
-            .parent()
-            .map(Path::to_owned)
-            .unwrap_or_default();
-        let staged = tempfile::Builder::new()
-            .permissions(PermissionsExt::from_mode(0o666))
-            .tempfile_in(folder);
-        let staged = staged.map_err(|error| bad_input!("-o {}: {error}; choose another place", path.display()))?;
-        Ok(Self {
-            path,
-            staged: Some(staged),
-        })
+        temporary_file_beside(path)
+            .map_err(|error| bad_input!("-o {}: {error}; choose another place", path.display()))?;
+        Ok(Self::File(path))
     }
 
-    /// Prints `digest` afterwards, unless standard output is taken.
-    pub fn write(self, digest: Digest, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-        let buffered = |out: &mut dyn Write| {
-            let mut out = BufWriter::with_capacity(1 << 17, out);
-            write(&mut out).and_then(|()| Ok(out.flush()?))
+    /// Writes the archive with `fill`. Then prints its `digest`, unless the archive went to standard output.
+    pub fn write(self, digest: Digest, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+        let Self::File(path) = self else {
+            return write_buffered(io::stdout().lock(), fill);
         };
-        let Some(mut staged) = self.staged else {
-            return buffered(&mut std::io::stdout().lock());
-        };
-        let saved = buffered(&mut staged).and_then(|()| {
-            staged.as_file().sync_all()?;
-            Ok(staged.persist(self.path)?)
-        });
-        saved.with_context(|| format!("cannot write {}", self.path.display()))?;
+        write_whole(path, fill).with_context(|| format!("cannot write {}", path.display()))?;
         print(&format!("{digest}\n"))
     }
+}
+
+fn write_whole(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    // The temporary file is in the user's folder, where no later run would remove it.
+    let _cleanup = cleanup::Pending::begin();
+    let mut staged = temporary_file_beside(path)?;
+    write_buffered(&mut staged, fill)?;
+    staged.as_file().sync_all()?;
+    staged.persist(path)?;
+    Ok(())
+}
+
+fn write_buffered(out: impl Write, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let mut out = BufWriter::with_capacity(BUFFER_SIZE, out);
+    fill(&mut out)?;
+    Ok(out.flush()?)
+}
+
+fn temporary_file_beside(path: &Path) -> io::Result<NamedTempFile> {
+    let path = std::path::absolute(path)?;
+    tempfile::Builder::new()
+        .permissions(PermissionsExt::from_mode(0o666))
+        .tempfile_in(path.parent().unwrap_or(&path))
 }

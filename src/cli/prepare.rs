@@ -1,16 +1,17 @@
 //! `proofbox prepare`.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use super::benchmark::{Benchmark, DatasetFlags, GradingFlags};
-use super::{SOME_NOT_DONE, print};
+use super::exit_status::success_if;
+use super::stdout::print;
 use crate::base::text::one_line;
 use crate::base::units::show_duration;
 use crate::base::{cancel, parallel};
-use crate::grade::{Grader, Readiness};
+use crate::grade::{Grader, Readiness, Task};
 use crate::store::Store;
 
 #[derive(clap::Args)]
@@ -27,26 +28,37 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     benchmark.check(store, &tasks)?;
     let builder = arguments.grading.build.builder(store, &[])?;
     let grader = Grader::new(&builder, &benchmark.repos, arguments.grading.manner());
-    let (workers, done) = (arguments.grading.workers(), AtomicUsize::new(0));
+    let workers = arguments.grading.workers();
+    // With fewer instances than workers, each instance can use the workers that are left over.
     let idle_workers = (workers / tasks.len()).saturating_sub(1);
+    let finished = AtomicUsize::new(0);
     let are_ready = parallel::try_map(&tasks, workers, |task| {
         let began = Instant::now();
-        let kept = task.plan.iter().try_for_each(|plan| grader.keep_image(plan));
-        let readiness = kept.and_then(|()| grader.make_ready(task, idle_workers));
+        let readiness = prepare(&grader, task, idle_workers);
         cancel::check()?;
-        let time = show_duration(began.elapsed());
-        let (is_ready, news) = match readiness {
-            Ok(Readiness::Built) => (true, format!("prepared in {time}")),
-            Ok(Readiness::WasBuilt) => (true, "prepared already".to_owned()),
-            Ok(Readiness::NeedsNoBuild) => (true, format!("prepared in {time}, with no build to store")),
-            Ok(Readiness::BuildNotStored) => (false, "failed: its build could not be stored".to_owned()),
-            Err(error) => (false, format!("failed: {}", one_line(&format!("{error:#}"), 2000))),
-        };
-        let (number, id) = (
-            done.fetch_add(1, Ordering::Relaxed) + 1,
-            one_line(&task.instance.id, 200),
-        );
-        print(&format!("[{number}/{}] {id} {news}\n", tasks.len())).map(|()| is_ready)
+        let number = finished.fetch_add(1, Ordering::Relaxed) + 1;
+        let id = one_line(&task.instance.id, 200);
+        let summary = describe(&readiness, began.elapsed());
+        print(&format!("[{number}/{}] {id} {summary}\n", tasks.len()))?;
+        Ok(!matches!(readiness, Err(_) | Ok(Readiness::BuildNotStored)))
     })?;
-    Ok(if are_ready.contains(&false) { SOME_NOT_DONE } else { 0 })
+    Ok(success_if(!are_ready.contains(&false)))
+}
+
+fn prepare(grader: &Grader, task: &Task, idle_workers: usize) -> Result<Readiness> {
+    if let Ok(plan) = &task.plan {
+        grader.keep_image(plan)?;
+    }
+    grader.make_ready(task, idle_workers)
+}
+
+fn describe(readiness: &Result<Readiness>, time: Duration) -> String {
+    let time = show_duration(time);
+    match readiness {
+        Ok(Readiness::Built) => format!("prepared in {time}"),
+        Ok(Readiness::WasBuilt) => "prepared already".to_owned(),
+        Ok(Readiness::NeedsNoBuild) => format!("prepared in {time}, with no build to store"),
+        Ok(Readiness::BuildNotStored) => "failed: its build could not be stored".to_owned(),
+        Err(error) => format!("failed: {}", one_line(&format!("{error:#}"), 2000)),
+    }
 }

@@ -1,4 +1,4 @@
-//! Standard error: notices, and a bar beneath them on a terminal.
+//! Standard error, which shows notices and, on a terminal, a progress bar beneath them.
 
 use std::collections::HashSet;
 use std::io::Write;
@@ -11,12 +11,14 @@ use crate::base::text::{one_line, printable};
 use crate::base::units::show_duration;
 use crate::grade::Record;
 
-/// A larger run gets a line now and then, and one for each fault.
+/// A run with more candidates than this does not print a line for each, but only for faults and now and then.
 const MOST_LINES: usize = 5000;
+/// How often such a run prints a line.
+const LINE_INTERVAL: Duration = Duration::from_secs(10);
 
 static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
-/// Runs `write` with the bar out of the way.
+/// Runs `write` with the progress bar out of the way.
 pub fn suspended<T>(write: impl FnOnce() -> T) -> T {
     match &*BAR.lock().unwrap() {
         Some(bar) => bar.suspend(write),
@@ -24,23 +26,29 @@ pub fn suspended<T>(write: impl FnOnce() -> T) -> T {
     }
 }
 
+/// Writes `message` to standard error as a line, with its control characters spelled out.
 pub fn say(message: &str) {
-    let _ = suspended(|| std::io::stderr().write_all((printable(message) + "\n").as_bytes()));
+    let line = printable(message) + "\n";
+    let _ = suspended(|| std::io::stderr().write_all(line.as_bytes()));
 }
 
+/// Reports a run's results as they finish. The bar is shown until this is dropped.
 pub struct Progress {
     began: Instant,
-    said: Instant,
+    last_line: Instant,
     total: usize,
     done: usize,
     workers: usize,
     instances: usize,
     instances_seen: HashSet<String>,
-    /// Those that needed a sandbox, and their seconds. The others come at once, and would make the estimate too hopeful.
-    worked: (usize, f64),
+    /// How many candidates needed a sandbox. The others finish at once, and would make the estimate too hopeful.
+    sandboxed: usize,
+    /// The time that those took, added up.
+    sandboxed_seconds: f64,
 }
 
 impl Progress {
+    /// Shows the bar for a run of `total` candidates.
     pub fn start(total: usize, instances: usize, workers: usize) -> Self {
         let style = ProgressStyle::with_template("{spinner} {pos}/{len} graded {bar:30} {elapsed} {msg}")
             .expect("the template is valid");
@@ -51,63 +59,77 @@ impl Progress {
         *BAR.lock().unwrap() = Some(bar);
         Self {
             began: Instant::now(),
-            said: Instant::now(),
+            last_line: Instant::now(),
             total,
             done: 0,
             workers,
             instances,
             instances_seen: HashSet::new(),
-            worked: (0, 0.0),
+            sandboxed: 0,
+            sandboxed_seconds: 0.0,
         }
     }
 
-    /// Grading costs time for each candidate, and the rest, which is preparing, for each instance.
-    fn time_left(&self) -> Option<Duration> {
-        let ((worked, seconds), left, seen) = (self.worked, self.total - self.done, self.instances_seen.len());
-        let grading = seconds / self.workers.min(worked) as f64;
-        let preparing = (self.began.elapsed().as_secs_f64() - grading).max(0.0) * (self.instances - seen) as f64
-            / seen.max(self.workers.min(self.instances)) as f64;
-        (worked > 0 && left > 0)
-            .then(|| Duration::from_secs_f64(seconds / worked as f64 * left.div_ceil(self.workers) as f64 + preparing))
+    /// Reports a result by its index and outcome.
+    pub fn finished(&mut self, result: &Record) {
+        self.finished_as(result, &format!("#{} {}", result.index, result.verdict.outcome));
     }
 
-    pub fn finished(&mut self, record: &Record) {
-        self.finished_as(record, &format!("#{} {}", record.index, record.verdict.outcome));
-    }
-
-    pub fn finished_as(&mut self, record: &Record, what: &str) {
-        let verdict = &record.verdict;
-        self.done += 1;
-        self.instances_seen.insert(record.instance_id.clone());
-        if verdict.isolation.is_some() && !verdict.reused.result {
-            self.worked = (
-                self.worked.0 + 1,
-                self.worked.1 + verdict.seconds.get("total").copied().unwrap_or_default(),
-            );
-        }
-        let estimate = self
-            .time_left()
-            .map(|time| format!("about {} left", show_duration(time)))
-            .unwrap_or_default();
-        let note = match verdict.resolved {
-            None => format!(": {}", verdict.reason),
-            Some(_) if verdict.reused.result => " (stored)".to_owned(),
-            Some(_) => String::new(),
+    /// Reports a result with the caller's own `summary`.
+    pub fn finished_as(&mut self, result: &Record, summary: &str) {
+        self.count(result);
+        let verdict = &result.verdict;
+        let is_fault = verdict.resolved.is_none();
+        let estimate = match self.time_left() {
+            Some(time) => format!("about {} left", show_duration(time)),
+            None => String::new(),
         };
-        let line = format!(
-            "[{}/{}] {} {what}{note}  {estimate}",
-            self.done,
-            self.total,
-            one_line(&record.instance_id, 80),
-        );
-        if self.total <= MOST_LINES || verdict.resolved.is_none() || self.said.elapsed() > Duration::from_secs(10) {
+        if is_fault || self.total <= MOST_LINES || self.last_line.elapsed() > LINE_INTERVAL {
+            let note = if is_fault {
+                format!(": {}", verdict.reason)
+            } else if verdict.reused.result {
+                " (stored)".to_owned()
+            } else {
+                String::new()
+            };
+            let instance = one_line(&result.instance_id, 80);
+            let line = format!("[{}/{}] {instance} {summary}{note}  {estimate}", self.done, self.total);
             say(line.trim_end());
-            self.said = Instant::now();
+            self.last_line = Instant::now();
         }
         if let Some(bar) = &*BAR.lock().unwrap() {
             bar.set_message(estimate);
             bar.inc(1);
         }
+    }
+
+    fn count(&mut self, result: &Record) {
+        let verdict = &result.verdict;
+        self.done += 1;
+        self.instances_seen.insert(result.instance_id.clone());
+        if verdict.isolation.is_some() && !verdict.reused.result {
+            self.sandboxed += 1;
+            self.sandboxed_seconds += verdict.seconds.get("total").copied().unwrap_or_default();
+        }
+    }
+
+    /// Estimates the time left, as a cost for grading each candidate plus a cost for preparing each instance.
+    fn time_left(&self) -> Option<Duration> {
+        let candidates_left = self.total - self.done;
+        if self.sandboxed == 0 || candidates_left == 0 {
+            return None;
+        }
+        let per_candidate = self.sandboxed_seconds / self.sandboxed as f64;
+        let grading_left = per_candidate * candidates_left.div_ceil(self.workers) as f64;
+
+        // Whatever time was not spent on grading was spent on preparing.
+        let spent_grading = self.sandboxed_seconds / self.workers.min(self.sandboxed) as f64;
+        let spent_preparing = (self.began.elapsed().as_secs_f64() - spent_grading).max(0.0);
+        // Each worker starts on an instance at once, before any result names it.
+        let instances_begun = self.instances_seen.len().max(self.workers.min(self.instances));
+        let instances_left = self.instances - self.instances_seen.len();
+        let preparing_left = spent_preparing / instances_begun as f64 * instances_left as f64;
+        Some(Duration::from_secs_f64(grading_left + preparing_left))
     }
 }
 

@@ -1,26 +1,28 @@
 //! `proofbox run`.
 
 use std::ffi::OsString;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Result, anyhow};
-use serde_json::json;
+use anyhow::Result;
+use serde_json::{Value, json};
 
-use super::checkout::{self, Checkout};
 use super::exit_status::{OUR_FAULT, TIMED_OUT};
 use super::flags::{BindFlags, BuildFlags, LimitFlags, variables};
+use super::result_file::ResultFile;
 use super::terminal::Console;
 use crate::base::error::bad_input;
+use crate::base::notice;
 use crate::base::units::rounded;
-use crate::base::{notice, text};
 use crate::rootfs::{self, Built, Rootfs};
-use crate::sandbox::{Input, Interference, Limit, Limits, Mount, Report, Sandbox, Status};
+use crate::sandbox::{Input, Interference, Isolation, Limit, Limits, Mount, Report, Sandbox, Spec, Status};
+use crate::source::checkout::{self, Checkout, Output};
 use crate::store::{Store, again_if_vanished};
-use crate::tree;
 
-const RECORD_FORMAT: u32 = 1;
+const RESULT_FORMAT: u32 = 1;
+const DEFAULT_TIMEOUT_SECONDS: f64 = 3600.0;
+const DEFAULT_OUTPUT_LIMIT: u64 = 1 << 30;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -44,7 +46,7 @@ pub struct Arguments {
     /// Where the command starts [default: /work; with --no-checkout, an image's working directory]
     #[arg(long, short, value_name = "DIR")]
     workdir: Option<PathBuf>,
-    /// Write a JSON record of how it ended, what it used and what was in force
+    /// Write as JSON how it ended, what it used and what was in force
     #[arg(long, value_name = "FILE")]
     result: Option<PathBuf>,
     /// The command and its arguments
@@ -56,161 +58,204 @@ pub struct Arguments {
     pub build: BuildFlags,
 }
 
+impl Arguments {
+    /// Returns the directory to show to the command, after checking that `--copy-out` fits it.
+    fn choose_checkout(&self, store: &Store) -> Result<Option<Checkout>> {
+        if self.no_checkout {
+            return Ok(None);
+        }
+        let checkout = Checkout::choose(store, self.checkout.as_deref())?;
+        for path in &self.copy_out {
+            let Some(checkout) = &checkout else {
+                return Err(bad_input!("--copy-out needs a checkout; name one with --checkout"));
+            };
+            checkout.check_output(path)?;
+        }
+        Ok(checkout)
+    }
+
+    fn mounts(&self, checkout: Option<&Checkout>) -> Result<Vec<Mount>> {
+        let mut mounts = Vec::from_iter(checkout.map(Checkout::mount));
+        mounts.extend(self.binds.mounts()?);
+        // A mount inside another must come after it.
+        mounts.sort_by(|a, b| a.target.cmp(&b.target));
+        Ok(mounts)
+    }
+
+    fn chosen_limits(&self) -> Limits {
+        self.limits.chosen().over(Limits {
+            timeout: DEFAULT_TIMEOUT_SECONDS,
+            output: DEFAULT_OUTPUT_LIMIT,
+            ..Limits::default()
+        })
+    }
+}
+
+/// What is known of the command once its sandbox has ended.
+struct Finished {
+    status: Status,
+    seconds: f64,
+    isolation: Isolation,
+    report: Report,
+}
+
 pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     let rootfs = Rootfs::load(&arguments.rootfs, Path::new(""))?;
-    let checkout = if arguments.no_checkout {
-        None
-    } else {
-        Checkout::choose(store, arguments.checkout.as_deref())?
+    let checkout = arguments.choose_checkout(store)?;
+    let mounts = arguments.mounts(checkout.as_ref())?;
+    let limits = arguments.chosen_limits();
+    let result_file = match &arguments.result {
+        Some(path) => Some(ResultFile::open("--result", path)?),
+        None => None,
     };
-    checkout::check_outputs(checkout.as_ref(), &arguments.copy_out)?;
-    let mut mounts: Vec<Mount> = checkout.iter().map(Checkout::mount).collect();
-    mounts.extend(arguments.binds.mounts()?);
-    // A mount inside another must come after it.
-    mounts.sort_by(|a, b| a.target.cmp(&b.target));
-    let result_file = arguments
-        .result
-        .as_deref()
-        .map(|file| ResultFile::open("--result", file))
-        .transpose()?;
 
     let builder = arguments.build.builder(store, &mounts)?;
     let (layers, built) = again_if_vanished(|| {
-        builder
-            .build(&rootfs)
-            .and_then(|built| Ok((built.unpack(store)?, built)))
+        let built = builder.build(&rootfs)?;
+        Ok((built.unpack(store)?, built))
     })?;
-    let limits = arguments.limits.chosen().over(Limits {
-        timeout: 3600.0,
-        output: 1 << 30,
-        ..Limits::default()
-    });
-    let mut sandbox = Sandbox::create(&crate::sandbox::Spec {
+    let mut sandbox = Sandbox::create(&Spec {
         mounts,
         ..builder.spec(layers, limits)?
     })?;
     let began = Instant::now();
     let status = execute(&mut sandbox, &built, &arguments, checkout.is_some())?;
     let seconds = began.elapsed().as_secs_f64();
-    let staged = match &checkout {
-        Some(_) if status != Status::Stopped => {
-            checkout::stage_outputs(store, &mut sandbox, &arguments.copy_out, &limits)
+    let mut outputs = Vec::new();
+    if status != Status::Stopped {
+        for path in &arguments.copy_out {
+            outputs.push(Output::export(store, &mut sandbox, path, limits.disk));
         }
-        _ => Vec::new(),
+    }
+    let finished = Finished {
+        status,
+        seconds,
+        isolation: sandbox.isolation().clone(),
+        report: sandbox.finish()?,
     };
-    let isolation = sandbox.isolation().clone();
-    let report = sandbox.finish()?;
 
-    let (outcome, mut exit_status, reason) = judge(status, &report, &limits);
-    reason.iter().for_each(notice::say);
-    for output in staged.into_iter().filter(|_| reason.is_none()) {
-        if let Err(error) =
-            output.and_then(|output| checkout.as_ref().map_or(Ok(()), |checkout| checkout.receive(output)))
-        {
-            notice::say(format!("{error:#}"));
-            // A failed build often leaves no output; its own status says more.
-            exit_status = if exit_status == 0 { OUR_FAULT } else { exit_status };
+    let mut ending = Ending::of(status, &finished.report, &limits);
+    if let Some(reason) = &ending.reason {
+        notice::say(reason);
+    } else if let Some(checkout) = &checkout {
+        let are_all_copied = copy_out(checkout, outputs);
+        // A failed build often leaves no output, and then its own status says more than ours.
+        if !are_all_copied && ending.exit_status == 0 {
+            ending.exit_status = OUR_FAULT;
         }
     }
     if let Some(file) = result_file {
-        let record = json!({
-            "format": RECORD_FORMAT,
-            "command": arguments.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>(),
-            "outcome": outcome,
-            "exit_status": exit_status,
-            "signal": if let Status::Signalled(signal) = status { Some(signal) } else { None },
-            "reason": reason,
-            "limit": report.breach,
-            "seconds": { "total": rounded(seconds), "cpu": rounded(report.cpu_seconds) },
-            "peak": report.peak,
-            "isolation": isolation,
-            "digests": { "rootfs": built.digest() },
-        });
-        file.write(&format!("{record}\n"))?;
+        file.write(&format!("{}\n", as_json(&arguments, &built, &finished, &ending)))?;
     }
-    Ok(exit_status)
+    Ok(ending.exit_status)
 }
 
+/// Runs the user's command with our own streams, terminal and signals.
 fn execute(sandbox: &mut Sandbox, built: &Built, arguments: &Arguments, has_checkout: bool) -> Result<Status> {
-    let start = if has_checkout {
-        Path::new(checkout::TARGET)
+    let mut directory = if has_checkout {
+        PathBuf::from(checkout::TARGET)
     } else {
-        built.directory().unwrap_or(Path::new("/"))
+        built.directory().unwrap_or(Path::new("/")).to_owned()
     };
+    if let Some(workdir) = &arguments.workdir {
+        directory.push(workdir);
+    }
+    let mut command = built.command(&arguments.command, directory);
     let mut console = Console::attach(true)?;
-    let mut command = built.command(
-        &arguments.command,
-        arguments
-            .workdir
-            .as_ref()
-            .map_or(start.to_owned(), |dir| start.join(dir)),
-    );
     console.prepare(&mut command);
     command.environment.extend(variables(&arguments.env));
     match sandbox.exec(&command, Input::From(std::io::stdin().as_fd()), &mut console) {
+        Ok(exit) => Ok(exit.status),
         Err(error) if is_broken_pipe(&error) => Ok(Status::Signalled(libc::SIGPIPE)),
-        other => Ok(other?.status),
+        Err(error) => Err(error),
     }
 }
 
-/// Our reader has gone, as the command would have found by SIGPIPE.
+/// Copies `outputs` into the checkout, and reports each failure. Returns whether all were copied.
+fn copy_out(checkout: &Checkout, outputs: Vec<Result<Output>>) -> bool {
+    let mut are_all_copied = true;
+    for output in outputs {
+        if let Err(error) = output.and_then(|output| checkout.receive(output)) {
+            notice::say(format!("{error:#}"));
+            are_all_copied = false;
+        }
+    }
+    are_all_copied
+}
+
+fn as_json(arguments: &Arguments, built: &Built, finished: &Finished, ending: &Ending) -> Value {
+    let command: Vec<_> = arguments.command.iter().map(|word| word.to_string_lossy()).collect();
+    let signal = match finished.status {
+        Status::Signalled(signal) => Some(signal),
+        _ => None,
+    };
+    json!({
+        "format": RESULT_FORMAT,
+        "command": command,
+        "outcome": ending.outcome,
+        "exit_status": ending.exit_status,
+        "signal": signal,
+        "reason": ending.reason,
+        "limit": finished.report.breach,
+        "seconds": { "total": rounded(finished.seconds), "cpu": rounded(finished.report.cpu_seconds) },
+        "peak": finished.report.peak,
+        "isolation": finished.isolation,
+        "digests": { "rootfs": built.digest() },
+    })
+}
+
+/// Returns whether the reader of our output has gone. Outside a sandbox, the command would have died of SIGPIPE.
 pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error
-        .downcast_ref()
-        .is_some_and(|error: &std::io::Error| error.kind() == std::io::ErrorKind::BrokenPipe)
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
 }
 
-/// The outcome, our exit status, and an explanation if the command did not simply end.
-pub fn judge(status: Status, report: &Report, limits: &Limits) -> (&'static str, u8, Option<String>) {
-    let killed = Status::Stopped.code() as u8;
-    let broke = |limit: Limit| Some(format!("the command {}", limit.describe(limits)));
-    match (report.breach, report.interference, status) {
-        (Some(Limit::Timeout), ..) => ("timeout", TIMED_OUT, broke(Limit::Timeout)),
-        (Some(Limit::Memory), ..) => ("out_of_memory", killed, broke(Limit::Memory)),
-        (Some(limit), ..) => ("limit_exceeded", killed, broke(limit)),
-        (None, Some(cause), _) if !status.success() && cause != Interference::OutOfMemoryNearby => {
-            ("infra_error", OUR_FAULT, Some(cause.describe().to_owned()))
+/// How the user's command ended, in the terms that `--result` uses.
+pub struct Ending {
+    pub outcome: &'static str,
+    /// The status that proofbox exits with.
+    pub exit_status: u8,
+    /// Why a limit or the host stopped the command, if either did.
+    pub reason: Option<String>,
+}
+
+impl Ending {
+    pub fn of(status: Status, report: &Report, limits: &Limits) -> Self {
+        if let Some(limit) = report.breach {
+            return Self::at_limit(limit, limits);
         }
-        (None, _, Status::Exited(code)) => ("exited", code as u8, None),
-        (None, _, _) => ("signalled", status.code() as u8, None),
+        if let Some(cause) = report.interference
+            && cause != Interference::OutOfMemoryNearby
+            && !status.success()
+        {
+            return Self {
+                outcome: "infra_error",
+                exit_status: OUR_FAULT,
+                reason: Some(cause.describe().to_owned()),
+            };
+        }
+        Self {
+            outcome: match status {
+                Status::Exited(_) => "exited",
+                _ => "signalled",
+            },
+            exit_status: status.code() as u8,
+            reason: None,
+        }
     }
-}
 
-/// Its folder is opened before the command starts, which through a writable bind could put links on the way to it.
-pub struct ResultFile<'a> {
-    flag: &'a str,
-    path: &'a Path,
-    folder: OwnedFd,
-}
-
-impl<'a> ResultFile<'a> {
-    pub fn open(flag: &'a str, path: &'a Path) -> Result<Self> {
-        let folder = tree::open_root(std::path::absolute(path)?.parent().unwrap_or(path));
-        let file = Self {
-            flag,
-            path,
-            folder: folder.map_err(|error| bad_input!("{flag} {}: {error}", path.display()))?,
+    fn at_limit(limit: Limit, limits: &Limits) -> Self {
+        let killed = Status::Stopped.code() as u8;
+        let (outcome, exit_status) = match limit {
+            Limit::Timeout => ("timeout", TIMED_OUT),
+            Limit::Memory => ("out_of_memory", killed),
+            _ => ("limit_exceeded", killed),
         };
-        file.place().map_err(|why| bad_input!("{why}"))?;
-        Ok(file)
-    }
-
-    fn place(&self) -> Result<PathBuf, String> {
-        let place = Path::new("/proc/self/fd")
-            .join(self.folder.as_raw_fd().to_string())
-            .join(self.path.file_name().unwrap_or_default());
-        if place.symlink_metadata().is_ok_and(|metadata| !metadata.is_file()) {
-            return Err(format!(
-                "{} {}: is a link, a FIFO or a folder; name a plain file",
-                self.flag,
-                self.path.display()
-            ));
+        Self {
+            outcome,
+            exit_status,
+            reason: Some(format!("the command {}", limit.describe(limits))),
         }
-        Ok(place)
-    }
-
-    pub fn write(&self, record: &str) -> Result<()> {
-        let written = text::replace_file(&self.place().map_err(|why| anyhow!(why))?, record.as_bytes());
-        written.map_err(|error| anyhow!("{} {}: {}", self.flag, self.path.display(), error.kind()))
     }
 }

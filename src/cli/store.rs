@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::json;
 
-use super::{SOME_NOT_DONE, print};
+use super::exit_status::SOME_NOT_DONE;
+use super::stdout::print;
 use crate::base::notice;
 use crate::base::text::printable;
 use crate::base::units::show_size;
@@ -22,13 +23,13 @@ pub enum Command {
         json: bool,
     },
     /// Remove what is old or over --store-limit, merge small files, and clear this node's scratch; safe during runs
-    Gc(Collection),
+    Gc(GcFlags),
     /// Read everything against its digest, and remove what is damaged
     Verify,
 }
 
 #[derive(clap::Args)]
-pub struct Collection {
+pub struct GcFlags {
     /// Remove what has not been used for this many days
     #[arg(long, value_name = "N", default_value_t = 30)]
     days: u16,
@@ -45,97 +46,102 @@ pub struct Collection {
 
 pub fn main(store: &Store, command: Command, limit: Option<u64>) -> Result<u8> {
     match command {
-        Command::Du { json } => show_usage(store, json, limit).map(|()| 0),
-        Command::Gc(collection) => collect(store, &collection, limit),
+        Command::Du { json } => show_usage(store, json, limit),
+        Command::Gc(flags) => collect(store, &flags, limit),
         Command::Verify => verify(store),
     }
 }
 
-fn show_usage(store: &Store, json: bool, limit: Option<u64>) -> Result<()> {
-    let (stored, scratch) = (store.usage()?, store.scratch_usage()?);
-    if json {
-        return print(&format!(
-            "{}\n",
-            json!({"format": FORMAT, "limit": limit, "store": stored, "scratch": scratch})
-        ));
+fn show_usage(store: &Store, is_json: bool, limit: Option<u64>) -> Result<u8> {
+    let stored = store.usage()?;
+    let scratch = store.scratch_usage()?;
+    if is_json {
+        let usage = json!({"format": FORMAT, "limit": limit, "store": stored, "scratch": scratch});
+        print(&format!("{usage}\n"))?;
+        return Ok(0);
     }
-    let limit = limit
-        .map(|limit| format!(", limited to {}", show_size(limit)))
-        .unwrap_or_default();
-    let heading = format!(
+    let limit_remark = match limit {
+        Some(limit) => format!(", limited to {}", show_size(limit)),
+        None => String::new(),
+    };
+    let mut text = format!(
         "{:12}{:>11}{:>9}{:>11}{:>11}\n",
         "", "size", "files", "in use", "fetched"
     );
-    print(&format!(
-        "{heading}{}{}",
-        table("store", &stored, &limit),
-        table("scratch", &scratch, "")
-    ))
+    text += &usage_table("store", &stored, &limit_remark);
+    text += &usage_table("scratch", &scratch, "");
+    print(&text)?;
+    Ok(0)
 }
 
-fn table(title: &str, usage: &Usage, remark: &str) -> String {
-    let row = |name: &str, share: &Share| {
-        let [size, in_use, fetched] = [share.size.bytes, share.bytes_in_use, share.bytes_fetched]
-            .map(|bytes| if bytes == 0 { "-".to_owned() } else { show_size(bytes) });
-        format!("{name:12}{size:>11}{:>9}{in_use:>11}{fetched:>11}", share.size.files)
-    };
-    let parts = usage
-        .parts
-        .iter()
-        .map(|(part, share)| row(&format!("  {part:?}").to_lowercase(), share) + "\n");
-    format!(
-        "{}  {}{remark}\n{}",
-        row(title, &usage.total),
-        printable(&usage.path),
-        parts.collect::<String>()
-    )
-}
-
-fn collect(store: &Store, collection: &Collection, limit: Option<u64>) -> Result<u8> {
-    let days = if collection.all { 0 } else { u64::from(collection.days) };
-    let (grace, unused_for) = (
-        Duration::from_secs(collection.grace),
-        Duration::from_secs(days * 24 * 3600),
+/// Returns a line for the total, which ends with the path and `remark`, and a line for each part.
+fn usage_table(title: &str, usage: &Usage, remark: &str) -> String {
+    let mut table = format!(
+        "{}  {}{remark}\n",
+        usage_row(title, &usage.total),
+        printable(&usage.path)
     );
+    for (part, share) in &usage.parts {
+        let name = format!("  {part:?}").to_lowercase();
+        table += &usage_row(&name, share);
+        table.push('\n');
+    }
+    table
+}
+
+fn usage_row(name: &str, share: &Share) -> String {
+    let cell = |bytes| if bytes == 0 { "-".to_owned() } else { show_size(bytes) };
+    let size = cell(share.size.bytes);
+    let in_use = cell(share.bytes_in_use);
+    let fetched = cell(share.bytes_fetched);
+    format!("{name:12}{size:>11}{:>9}{in_use:>11}{fetched:>11}", share.size.files)
+}
+
+fn collect(store: &Store, flags: &GcFlags, limit: Option<u64>) -> Result<u8> {
+    let days = if flags.all { 0 } else { u64::from(flags.days) };
+    let grace = Duration::from_secs(flags.grace);
     let collected = store.collect(&Policy {
         grace,
-        unused_for,
+        unused_for: Duration::from_secs(days * 24 * 3600),
         limit,
-        fetched_too: collection.fetched,
+        fetched_too: flags.fetched,
     })?;
-    let show = |size: Size| format!("removed {} files ({})", size.files, show_size(size.bytes));
-    let (merged, left) = (collected.merged_packs, show_size(collected.bytes_left));
     print(&format!(
-        "store: {}, merged {merged} packs of results; {left} left\n",
-        show(collected.removed)
+        "store: {}, merged {} packs of results; {} left\n",
+        show_removed(collected.removed),
+        collected.merged_packs,
+        show_size(collected.bytes_left)
     ))?;
-    print(&format!("scratch: {}\n", show(store.collect_scratch(grace)?)))?;
-    let Some(limit) = limit.filter(|&limit| collected.bytes_left > limit) else {
-        return Ok(0);
-    };
-    let fetched = if collection.fetched {
-        ""
-    } else {
-        ", or fetched (see --fetched)"
-    };
-    notice::say(format!(
-        "still over {}: the rest is in use, or was within --grace{fetched}",
-        show_size(limit)
-    ));
-    Ok(SOME_NOT_DONE)
+    print(&format!("scratch: {}\n", show_removed(store.collect_scratch(grace)?)))?;
+    if let Some(limit) = limit
+        && collected.bytes_left > limit
+    {
+        let mut reasons = "the rest is in use, or was within --grace".to_owned();
+        if !flags.fetched {
+            reasons += ", or fetched (see --fetched)";
+        }
+        notice::say(format!("still over {}: {reasons}", show_size(limit)));
+        return Ok(SOME_NOT_DONE);
+    }
+    Ok(0)
+}
+
+fn show_removed(size: Size) -> String {
+    format!("removed {} files ({})", size.files, show_size(size.bytes))
 }
 
 fn verify(store: &Store) -> Result<u8> {
     let verified = store.verify_all()?;
     for path in &verified.damaged {
-        print(&format!("damaged: {}\n", printable(&path.display().to_string())))?;
+        print(&format!("damaged: {}\n", printable(&path.to_string_lossy())))?;
     }
-    let (size, damaged) = (show_size(verified.bytes), verified.damaged.len());
     print(&format!(
-        "checked {} files ({size}): {damaged} damaged\n",
-        verified.files
+        "checked {} files ({}): {} damaged\n",
+        verified.files,
+        show_size(verified.bytes),
+        verified.damaged.len()
     ))?;
-    if damaged == 0 {
+    if verified.damaged.is_empty() {
         return Ok(0);
     }
     notice::say("what was damaged is made again when needed; before going offline, run `fetch` or `bundle load` again");

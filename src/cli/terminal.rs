@@ -1,65 +1,57 @@
-//! Connecting a command to our own streams, terminal and signals.
+//! Connects a command in a sandbox to our own streams, terminal and signals.
 
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::termios::{self, OptionalActions, Termios};
 
-use super::signals::Passed;
+use super::signals::Forwarding;
 use crate::sandbox::{Command, Control, Session, Stream, Streams};
 
 pub struct Console {
-    signals: Passed,
-    /// Our terminal's settings, to be put back. Meanwhile it is raw, and the sandbox's own terminal does the editing.
-    saved: Option<Termios>,
-}
-
-fn size() -> (u16, u16) {
-    termios::tcgetwinsize(io::stdout()).map_or((24, 80), |size| (size.ws_row, size.ws_col))
+    signals: Forwarding,
+    /// Our terminal's settings, if the command has a terminal of its own. Until they are restored, our terminal is
+    /// raw and the command's does the line editing.
+    saved_settings: Option<Termios>,
 }
 
 impl Console {
-    /// A command that gets no input gets no terminal.
+    /// Starts to forward signals. If the command gets our input and we are interactive, makes our terminal raw too.
     pub fn attach(has_input: bool) -> io::Result<Self> {
-        let in_foreground = termios::tcgetpgrp(io::stdin()).is_ok_and(|group| group == rustix::process::getpgrp());
-        let saved = (has_input && in_foreground && io::stdout().is_terminal())
-            .then(|| termios::tcgetattr(io::stdin()))
-            .transpose()?;
-        if let Some(mut raw) = saved.clone() {
+        let mut console = Self {
+            signals: Forwarding::begin()?,
+            saved_settings: None,
+        };
+        if has_input && is_in_foreground() && io::stdout().is_terminal() {
+            let settings = termios::tcgetattr(io::stdin())?;
+            let mut raw = settings.clone();
             raw.make_raw();
             termios::tcsetattr(io::stdin(), OptionalActions::Drain, &raw)?;
+            console.saved_settings = Some(settings);
         }
-        Ok(Self {
-            signals: Passed::begin()?,
-            saved,
-        })
+        Ok(console)
     }
 
+    /// Gives `command` streams of the same kind as ours.
     pub fn prepare(&self, command: &mut Command) {
-        command.streams = self.streams();
-        command.environment.extend(
-            std::env::var_os("TERM")
-                .filter(|_| self.is_terminal())
-                .map(|it| ("TERM".into(), it)),
-        );
-    }
-
-    fn is_terminal(&self) -> bool {
-        self.saved.is_some()
-    }
-
-    fn streams(&self) -> Streams {
-        let identity = |fd: BorrowedFd| rustix::fs::fstat(fd).ok().map(|stat| (stat.st_dev, stat.st_ino));
-        let together = identity(io::stdout().as_fd()) == identity(io::stderr().as_fd());
-        match (self.is_terminal(), size()) {
-            (true, (rows, columns)) => Streams::Terminal {
-                rows,
-                columns,
-                with_stderr: together,
-            },
-            // Where both go to one place, one pipe keeps their order.
-            (false, _) if together => Streams::Merged,
-            (false, _) => Streams::Separate,
+        let is_one_destination = stdout_is_stderr();
+        if self.saved_settings.is_none() {
+            // One pipe keeps the order of the two streams.
+            command.streams = if is_one_destination {
+                Streams::Merged
+            } else {
+                Streams::Separate
+            };
+            return;
+        }
+        let (rows, columns) = terminal_size();
+        command.streams = Streams::Terminal {
+            rows,
+            columns,
+            with_stderr: is_one_destination,
+        };
+        if let Some(kind) = std::env::var_os("TERM") {
+            command.environment.extend([("TERM".into(), kind)]);
         }
     }
 }
@@ -67,30 +59,50 @@ impl Console {
 impl Session for Console {
     fn output(&mut self, stream: Stream, bytes: &[u8]) -> io::Result<()> {
         match stream {
-            Stream::Stdout => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
+            Stream::Stdout => {
+                io::stdout().write_all(bytes)?;
+                io::stdout().flush()
+            }
             Stream::Stderr => io::stderr().write_all(bytes),
         }
     }
 
     fn control_fd(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.signals.0.as_fd())
+        Some(self.signals.fd())
     }
 
     fn controls(&mut self) -> Vec<Control> {
-        let mut signals = [0; 64];
-        let count = self.signals.0.read(&mut signals).unwrap_or(0);
-        let control = |&signal: &u8| match (i32::from(signal), size()) {
-            (libc::SIGWINCH, (rows, columns)) => Control::Resize { rows, columns },
-            (signal, _) => Control::Signal(signal),
-        };
-        signals[..count].iter().map(control).collect()
+        self.signals.take().into_iter().map(control_for).collect()
     }
 }
 
 impl Drop for Console {
     fn drop(&mut self) {
-        if let Some(saved) = &self.saved {
-            let _ = termios::tcsetattr(io::stdin(), OptionalActions::Drain, saved);
+        if let Some(settings) = &self.saved_settings {
+            let _ = termios::tcsetattr(io::stdin(), OptionalActions::Drain, settings);
         }
     }
+}
+
+fn control_for(signal: i32) -> Control {
+    if signal != libc::SIGWINCH {
+        return Control::Signal(signal);
+    }
+    let (rows, columns) = terminal_size();
+    Control::Resize { rows, columns }
+}
+
+/// Returns our terminal's rows and columns.
+fn terminal_size() -> (u16, u16) {
+    termios::tcgetwinsize(io::stdout()).map_or((24, 80), |size| (size.ws_row, size.ws_col))
+}
+
+fn is_in_foreground() -> bool {
+    termios::tcgetpgrp(io::stdin()).is_ok_and(|group| group == rustix::process::getpgrp())
+}
+
+/// Returns whether standard output and standard error lead to the same file, pipe or terminal.
+fn stdout_is_stderr() -> bool {
+    let identity = |fd: BorrowedFd| rustix::fs::fstat(fd).ok().map(|stat| (stat.st_dev, stat.st_ino));
+    identity(io::stdout().as_fd()) == identity(io::stderr().as_fd())
 }

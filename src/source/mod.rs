@@ -2,6 +2,7 @@
 //!
 //! The host's git reads only the user's clones, our mirrors and directories that we wrote ourselves.
 
+pub mod checkout;
 mod git;
 mod gitfiles;
 mod history;

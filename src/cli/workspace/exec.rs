@@ -13,7 +13,8 @@ use crate::base::notice;
 use crate::base::text::shell_quote;
 use crate::base::units::{parse_seconds, parse_size};
 use crate::cli::flags::variables;
-use crate::cli::run::{ResultFile, is_broken_pipe, judge};
+use crate::cli::result_file::ResultFile;
+use crate::cli::run::{Ending, is_broken_pipe};
 use crate::cli::terminal::Console;
 use crate::sandbox::{Input, Limit, Status};
 use crate::store::Store;
@@ -133,7 +134,11 @@ impl How {
             other => other?,
         };
         drop(console);
-        let (outcome, exit_status, reason) = judge(ending.status, &ending.report, &ending.limits);
+        let Ending {
+            outcome,
+            exit_status,
+            reason,
+        } = Ending::of(ending.status, &ending.report, &ending.limits);
         let is_shared = |limit| matches!(limit, Limit::Memory | Limit::Pids | Limit::Disk);
         match (&reason, ending.report.breach.is_some_and(is_shared)) {
             (Some(reason), true) => notice::say(format!("{reason}, so every process in the workspace was killed")),

@@ -1,0 +1,50 @@
+//! A file on the host that is written after a command has run in a sandbox.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, ensure};
+
+use crate::base::error::bad_input;
+use crate::base::text::replace_file;
+use crate::tree;
+
+pub struct ResultFile<'a> {
+    /// The flag that named the file, for messages.
+    flag: &'a str,
+    path: &'a Path,
+    /// Opened before the command starts. Through a writable bind, the command could put links on the way to it.
+    folder: OwnedFd,
+}
+
+impl<'a> ResultFile<'a> {
+    /// Opens the folder of `path`, and checks that the file can be replaced safely.
+    pub fn open(flag: &'a str, path: &'a Path) -> Result<Self> {
+        let absolute = std::path::absolute(path)?;
+        let folder = tree::open_root(absolute.parent().unwrap_or(path))
+            .map_err(|error| bad_input!("{flag} {}: {error}", path.display()))?;
+        let file = Self { flag, path, folder };
+        file.safe_path().map_err(|error| bad_input!("{error}"))?;
+        Ok(file)
+    }
+
+    pub fn write(&self, text: &str) -> Result<()> {
+        replace_file(&self.safe_path()?, text.as_bytes())
+            .map_err(|error| anyhow!("{} {}: {}", self.flag, self.path.display(), error.kind()))
+    }
+
+    /// Returns a path to the file through the open folder. Fails if something other than a plain file is there.
+    fn safe_path(&self) -> Result<PathBuf> {
+        let folder = PathBuf::from(format!("/proc/self/fd/{}", self.folder.as_raw_fd()));
+        let path = folder.join(self.path.file_name().unwrap_or_default());
+        if let Ok(existing) = path.symlink_metadata() {
+            ensure!(
+                existing.is_file(),
+                "{} {}: is a link, a FIFO or a folder; name a plain file",
+                self.flag,
+                self.path.display()
+            );
+        }
+        Ok(path)
+    }
+}
