@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::base::cleanup;
 use crate::sandbox::Limits;
 use crate::sandbox::cgroup::{self, Groups};
 use crate::tree;
@@ -16,6 +17,7 @@ const CGROUP_LIST: &str = "cgroups.json";
 pub struct JobDir {
     pub path: PathBuf,
     owner: Option<u32>,
+    _cleanup: cleanup::Pending,
 }
 
 impl JobDir {
@@ -25,7 +27,11 @@ impl JobDir {
             .rand_bytes(10)
             .tempdir_in(scratch)?
             .keep();
-        let job = Self { path, owner };
+        let job = Self {
+            path,
+            owner,
+            _cleanup: cleanup::Pending::begin(),
+        };
         // The sandbox's user must be able to pass through, but not to change the list of cgroups.
         fs_err::set_permissions(&job.path, PermissionsExt::from_mode(0o711))?;
         Ok(job)
