@@ -1,4 +1,4 @@
-//! Ctrl-C: one flag that every long wait watches, so that work unwinds and cleans up after itself.
+//! Cancellation. Ctrl-C sets one flag that every long wait watches, so that work unwinds and cleans up after itself.
 //! A [`Token`] does the same to one thread.
 
 use std::cell::{Cell, RefCell};
@@ -13,9 +13,10 @@ static SIGNAL: AtomicI32 = AtomicI32::new(0);
 static WAKE: LazyLock<(PipeReader, PipeWriter)> = LazyLock::new(|| std::io::pipe().expect("a pipe can be made"));
 
 thread_local! {
-    static HEEDED: RefCell<Option<Token>> = const { RefCell::new(None) };
-    /// A wait of this thread was cut short by its token.
-    static STRUCK: Cell<bool> = const { Cell::new(false) };
+    /// The token that cancels this thread's work.
+    static TOKEN: RefCell<Option<Token>> = const { RefCell::new(None) };
+    /// Whether that token has cut a wait of this thread short.
+    static INTERRUPTED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Asks all work to stop because of `signal`.
@@ -32,36 +33,39 @@ pub fn withdraw() {
     }
 }
 
-/// The signal that asked us to stop, if one did.
+/// Returns the signal that asked us to stop, if one did.
 pub fn signal() -> Option<i32> {
     Some(SIGNAL.load(Ordering::SeqCst)).filter(|&signal| signal != 0)
 }
 
+/// Fails if all work is to stop, or if this thread's token has interrupted it.
 pub fn check() -> io::Result<()> {
-    if signal().is_some() || STRUCK.get() {
+    if signal().is_some() || INTERRUPTED.get() {
         Err(io::Error::other("interrupted"))
     } else {
         Ok(())
     }
 }
 
-/// Becomes readable, and stays so, once a stop is requested.
+/// Returns a descriptor that becomes readable, and stays so, once a stop is requested.
 pub fn fd() -> BorrowedFd<'static> {
     WAKE.0.as_fd()
 }
 
 /// Calls `wait` with the descriptors that must wake it, and fails if this thread's work is to stop.
 pub fn interruptible<T>(wait: impl FnOnce([Option<BorrowedFd>; 2]) -> io::Result<T>) -> io::Result<T> {
-    let token = HEEDED.with_borrow(Clone::clone);
+    let token = TOKEN.with_borrow(Clone::clone);
     let result = wait([Some(fd()), token.as_ref().map(|token| token.0.as_fd())])?;
     if token.is_some_and(|token| token.is_cancelled()) {
-        STRUCK.set(true);
+        INTERRUPTED.set(true);
     }
     check().map(|()| result)
 }
 
-/// Stops the work of the thread that heeds it. It strikes only in [`interruptible`], where a job waits for its own
-/// sandbox, and so never in work that other jobs share. From then on [`check`] fails on that thread.
+/// Cancels the work of the thread that [heeds](Self::heed) it.
+///
+/// It takes effect in [`interruptible`], where a job waits for a sandbox. From then on [`check`] fails on that thread,
+/// and work that it was doing for other jobs too is taken over by one of them.
 #[derive(Clone)]
 pub struct Token(Arc<OwnedFd>);
 
@@ -70,32 +74,30 @@ pub struct Heeding(());
 
 impl Token {
     pub fn new() -> io::Result<Self> {
-        Ok(Self(Arc::new(eventfd(
-            0,
-            EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK,
-        )?)))
+        let event = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        Ok(Self(Arc::new(event)))
     }
 
     pub fn cancel(&self) {
         let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
     }
 
+    /// Takes a cancellation back, so that the token can serve the next job.
     pub fn reset(&self) {
         let _ = rustix::io::read(&self.0, &mut [0; 8]);
     }
 
+    /// Makes this the token of the calling thread.
     pub fn heed(&self) -> Heeding {
-        HEEDED.set(Some(self.clone()));
+        TOKEN.set(Some(self.clone()));
         Heeding(())
     }
 
     /// Returns once it is cancelled, or all work is.
     pub fn wait(&self) {
         while !self.is_cancelled() && signal().is_none() {
-            let _ = poll(
-                &mut [self.0.as_fd(), fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)),
-                None,
-            );
+            let mut either = [self.0.as_fd(), fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            let _ = poll(&mut either, None);
         }
     }
 
@@ -106,7 +108,7 @@ impl Token {
 
 impl Drop for Heeding {
     fn drop(&mut self) {
-        HEEDED.set(None);
-        STRUCK.set(false);
+        TOKEN.set(None);
+        INTERRUPTED.set(false);
     }
 }

@@ -16,7 +16,7 @@ impl Digest {
         Self(Sha256::digest(bytes).into())
     }
 
-    /// A key for a set of inputs. JSON keeps the parts apart, so that no two sets run together.
+    /// Returns a cache key for a set of inputs. JSON keeps the parts apart, so that no two sets run together.
     pub fn of_json(value: &impl Serialize) -> Self {
         Self::of(serde_json::to_vec(value).expect("keys are plain data"))
     }
@@ -83,6 +83,7 @@ impl<T> Hashing<T> {
         }
     }
 
+    /// Returns the reader or writer, and the digest of all that has passed through.
     pub fn finish(self) -> (T, Digest) {
         (self.inner, Digest(self.hasher.finalize().into()))
     }

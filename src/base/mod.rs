@@ -12,7 +12,7 @@ pub mod text;
 pub mod units;
 pub mod version;
 
-/// Property tests run the same cases every time.
+/// Returns settings with which a property test runs the same cases every time.
 #[cfg(test)]
 pub fn seeded() -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};

@@ -6,6 +6,7 @@ use std::sync::{Mutex, OnceLock};
 static SINK: OnceLock<fn(&str)> = OnceLock::new();
 static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
+/// Sets the function that shows remarks. Until it is set, they are dropped.
 pub fn send_to(sink: fn(&str)) {
     let _ = SINK.set(sink);
 }
@@ -16,7 +17,7 @@ pub fn say(message: impl AsRef<str>) {
     }
 }
 
-/// For facts about the host, which every sandbox of a run would otherwise repeat.
+/// Says `message` unless it has been said. It suits facts about the host, which every sandbox would repeat.
 pub fn say_once(message: impl AsRef<str>) {
     if SAID.lock().unwrap().insert(message.as_ref().to_owned()) {
         say(message);

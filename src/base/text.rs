@@ -66,22 +66,21 @@ pub fn replace_file(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
     replace_file_by(path, |file| file.write_all(bytes))
 }
 
+/// Does what [`replace_file`] does, with the bytes that `fill` writes.
 pub fn replace_file_by(path: &Path, fill: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> std::io::Result<()> {
-    let write = || {
-        let folder = std::path::absolute(path)?
-            .parent()
-            .map(Path::to_owned)
-            .unwrap_or_default();
+    let write = || -> std::io::Result<()> {
+        let absolute = std::path::absolute(path)?;
         let mut staged = tempfile::Builder::new()
             .permissions(PermissionsExt::from_mode(0o666))
-            .tempfile_in(folder)?;
+            .tempfile_in(absolute.parent().unwrap_or(&absolute))?;
         fill(&mut staged)?;
-        std::io::Result::Ok(staged.persist(path).map(drop)?)
+        staged.persist(path)?;
+        Ok(())
     };
     write().map_err(|error| std::io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display())))
 }
 
-/// The number, from 1, of the line that holds the byte at `offset`.
+/// Returns the number, from 1, of the line that holds the byte at `offset`.
 pub fn line_at(text: &str, offset: usize) -> usize {
     memchr::memchr_iter(b'\n', &text.as_bytes()[..offset.min(text.len())]).count() + 1
 }
@@ -90,8 +89,8 @@ pub fn line_at(text: &str, offset: usize) -> usize {
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
-        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if (c.is_control() && !matches!(c, '\n' | '\t')) || reorders {
+        let changes_direction = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if (c.is_control() && !matches!(c, '\n' | '\t')) || changes_direction {
             shown.extend(c.escape_default());
         } else {
             shown.push(c);
@@ -100,31 +99,26 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// One printable line of at most `width` characters.
+/// Returns `text` as one printable line of at most `width` characters.
 pub fn one_line(text: &str, width: usize) -> String {
     let line = printable(&text.split_whitespace().collect::<Vec<_>>().join(" "));
-    match line.char_indices().nth(width) {
-        None => line,
-        Some(_) => line
-            .chars()
-            .take(width.saturating_sub(3))
-            .chain("...".chars())
-            .collect(),
+    if line.chars().nth(width).is_none() {
+        return line;
     }
+    let start: String = line.chars().take(width.saturating_sub(3)).collect();
+    start + "..."
 }
 
+/// Returns `word` as a POSIX shell must be given it, quoted only if need be.
 pub fn shell_quote(word: &str) -> String {
-    if !word.is_empty()
-        && word
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"_-./:,+@".contains(&byte))
-    {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-./:,+@".contains(&byte);
+    if !word.is_empty() && word.bytes().all(is_plain) {
         return word.to_owned();
     }
     format!("'{}'", word.replace('\'', r"'\''"))
 }
 
-/// A file name for a model, run or instance: as SWE-bench spells it where that is safe, else marked with a hash.
+/// Returns a file name for a model, run or instance: SWE-bench's spelling where that is safe, else one with a hash.
 pub fn file_name(name: &str) -> String {
     let plain = name.replace('/', "__");
     if !matches!(plain.as_str(), "" | "." | "..") && plain.len() <= 120 && !plain.contains(char::is_control) {

@@ -3,35 +3,32 @@
 use std::time::Duration;
 
 const SUFFIXES: [&str; 5] = ["", "K", "M", "G", "T"];
+const LARGEST_SIZE: u64 = 1 << 50;
 
 /// Reads `512M`, `4G`, `1.5GiB` or plain bytes. Every suffix is a power of 1024.
 pub fn parse_size(text: &str) -> Result<u64, String> {
-    let upper = text.trim().to_ascii_uppercase();
-    let (number, suffix) = upper.split_at(
-        upper
-            .find(|c: char| !c.is_ascii_digit() && c != '.')
-            .unwrap_or(upper.len()),
-    );
-    let suffix = suffix.trim_start();
-    let suffix = suffix.strip_suffix("IB").or(suffix.strip_suffix('B')).unwrap_or(suffix);
-    let power = SUFFIXES.iter().position(|known| *known == suffix);
-    match (number.parse::<f64>(), power) {
-        (Ok(number), Some(power)) => Some(number * 1024f64.powi(power as i32)),
-        _ => None,
+    match bytes_in(&text.trim().to_ascii_uppercase()) {
+        Some(bytes) if (1.0..=LARGEST_SIZE as f64).contains(&bytes) => Ok(bytes as u64),
+        _ => Err(format!(
+            "{text:?} is not a size between 1 byte and 1024T; write it like 512M or 4G"
+        )),
     }
-    .filter(|bytes| (1.0..=(1u64 << 50) as f64).contains(bytes))
-    .map(|bytes| bytes as u64)
-    .ok_or_else(|| format!("{text:?} is not a size between 1 byte and 1024T; write it like 512M or 4G"))
+}
+
+fn bytes_in(upper_case: &str) -> Option<f64> {
+    let unit = upper_case.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let number: f64 = upper_case.strip_suffix(unit)?.parse().ok()?;
+    let unit = unit.trim_start();
+    let suffix = unit.strip_suffix("IB").or(unit.strip_suffix('B')).unwrap_or(unit);
+    let power = SUFFIXES.iter().position(|known| *known == suffix)?;
+    Some(number * 1024f64.powi(power as i32))
 }
 
 pub fn show_size(bytes: u64) -> String {
     let power = (bytes.max(1).ilog2() as usize / 10).min(SUFFIXES.len() - 1);
     let number = format!("{:.1}", bytes as f64 / 1024f64.powi(power as i32));
-    format!(
-        "{}{}",
-        number.trim_end_matches(".0"),
-        if power == 0 { " bytes" } else { SUFFIXES[power] }
-    )
+    let unit = if power == 0 { " bytes" } else { SUFFIXES[power] };
+    format!("{}{unit}", number.trim_end_matches(".0"))
 }
 
 pub fn parse_seconds(text: &str) -> Result<f64, String> {
@@ -49,7 +46,7 @@ pub fn show_duration(duration: Duration) -> String {
     }
 }
 
-/// Seconds for a record, where digits past the millisecond are noise.
+/// Rounds seconds to the millisecond, since further digits in a result are noise.
 pub fn rounded(seconds: f64) -> f64 {
     (seconds * 1000.0).round() / 1000.0
 }

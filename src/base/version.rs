@@ -4,49 +4,75 @@ use std::cmp::Ordering;
 
 /// Orders two Debian package versions: `[epoch:]upstream[-revision]`.
 pub fn compare_debian(a: &str, b: &str) -> Ordering {
-    fn parts(version: &str) -> (&str, &str, &str) {
-        let (epoch, rest) = version.split_once(':').unwrap_or(("0", version));
-        let (upstream, revision) = rest.rsplit_once('-').unwrap_or((rest, "0"));
-        (epoch, upstream, revision)
-    }
-    let (a, b) = (parts(a), parts(b));
-    compare(a.0, b.0)
-        .then_with(|| compare(a.1, b.1))
-        .then_with(|| compare(a.2, b.2))
+    let a = DebianVersion::parse(a);
+    let b = DebianVersion::parse(b);
+    compare(a.epoch, b.epoch)
+        .then_with(|| compare(a.upstream, b.upstream))
+        .then_with(|| compare(a.revision, b.revision))
 }
 
-/// Compares runs of digits as numbers and the text between them by [`weight`].
-pub fn compare(a: &str, b: &str) -> Ordering {
-    let (mut a, mut b) = (a.as_bytes(), b.as_bytes());
-    while !a.is_empty() || !b.is_empty() {
-        let (text_a, text_b) = (
-            take(&mut a, |c| !c.is_ascii_digit()),
-            take(&mut b, |c| !c.is_ascii_digit()),
-        );
-        let weights = |i: usize| (weight(text_a.get(i)), weight(text_b.get(i)));
-        if let Some((x, y)) = (0..text_a.len().max(text_b.len())).map(weights).find(|(x, y)| x != y) {
-            return x.cmp(&y);
+struct DebianVersion<'a> {
+    epoch: &'a str,
+    upstream: &'a str,
+    revision: &'a str,
+}
+
+impl<'a> DebianVersion<'a> {
+    fn parse(version: &'a str) -> Self {
+        let (epoch, rest) = version.split_once(':').unwrap_or(("0", version));
+        let (upstream, revision) = rest.rsplit_once('-').unwrap_or((rest, "0"));
+        Self {
+            epoch,
+            upstream,
+            revision,
         }
-        take(&mut a, |c| c == b'0');
-        take(&mut b, |c| c == b'0');
-        let (x, y) = (
-            take(&mut a, |c| c.is_ascii_digit()),
-            take(&mut b, |c| c.is_ascii_digit()),
-        );
-        if x != y {
-            return (x.len(), x).cmp(&(y.len(), y));
+    }
+}
+
+/// Compares runs of digits as numbers, and the text between them by [`weight`].
+pub fn compare(a: &str, b: &str) -> Ordering {
+    let mut a = a.as_bytes();
+    let mut b = b.as_bytes();
+    while !a.is_empty() || !b.is_empty() {
+        let order = compare_text(take_text(&mut a), take_text(&mut b))
+            .then_with(|| compare_numbers(take_number(&mut a), take_number(&mut b)));
+        if order.is_ne() {
+            return order;
         }
     }
     Ordering::Equal
 }
 
-fn take<'a>(bytes: &mut &'a [u8], wanted: impl Fn(u8) -> bool) -> &'a [u8] {
-    let (run, rest) = bytes.split_at(bytes.iter().position(|&c| !wanted(c)).unwrap_or(bytes.len()));
-    *bytes = rest;
-    run
+fn compare_text(a: &[u8], b: &[u8]) -> Ordering {
+    let positions = || 0..a.len().max(b.len());
+    let weights_of_a = positions().map(|i| weight(a.get(i)));
+    let weights_of_b = positions().map(|i| weight(b.get(i)));
+    weights_of_a.cmp(weights_of_b)
 }
 
-/// A tilde sorts before even the end of the text; letters sort before punctuation.
+/// Compares digits that have no leading zeros, however many they are.
+fn compare_numbers(a: &[u8], b: &[u8]) -> Ordering {
+    a.len().cmp(&b.len()).then_with(|| a.cmp(b))
+}
+
+fn take_text<'a>(bytes: &mut &'a [u8]) -> &'a [u8] {
+    take_while(bytes, |byte| !byte.is_ascii_digit())
+}
+
+/// Takes the digits at the start of `bytes`, and returns them without their leading zeros.
+fn take_number<'a>(bytes: &mut &'a [u8]) -> &'a [u8] {
+    take_while(bytes, |byte| byte == b'0');
+    take_while(bytes, |byte| byte.is_ascii_digit())
+}
+
+fn take_while<'a>(bytes: &mut &'a [u8], wanted: impl Fn(u8) -> bool) -> &'a [u8] {
+    let length = bytes.iter().take_while(|&&byte| wanted(byte)).count();
+    let (taken, rest) = bytes.split_at(length);
+    *bytes = rest;
+    taken
+}
+
+/// Returns a character's place in the order. A tilde sorts before even the end, and letters before punctuation.
 fn weight(byte: Option<&u8>) -> i32 {
     match byte {
         Some(b'~') => -1,
