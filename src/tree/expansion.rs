@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::io::{self, BufRead, BufReader, Read};
 
-use super::{MOST_BYTES, MOST_ENTRIES, refusal};
+use super::limits::{MOST_BYTES, check_entry_count, refusal};
 use crate::base::cancel;
 use crate::base::units::{parse_size, show_size};
 
@@ -22,6 +22,7 @@ pub struct Allowance(u64);
 impl Allowance {
     pub const ANY: Self = Self(u64::MAX);
 
+    /// Returns the allowance for a stream of so many compressed `bytes`, or the one that the user has set.
     pub fn for_packed(bytes: u64) -> io::Result<Self> {
         let most = match std::env::var(LIMIT_VARIABLE)
             .ok()
@@ -48,20 +49,19 @@ impl Allowance {
     /// Copies all of `from`, unless that is too much.
     pub fn copy(self, from: impl Read, to: &mut impl io::Write) -> io::Result<u64> {
         let meter = Meter::default();
-        io::copy(
-            &mut Metered {
-                inner: from,
-                meter: &meter,
-                allowance: self,
-                padding: 0,
-            },
-            to,
-        )
+        let mut metered = Metered {
+            inner: from,
+            meter: &meter,
+            allowance: self,
+            padding: 0,
+        };
+        io::copy(&mut metered, to)
     }
 }
 
 type Decoder = for<'a> fn(Box<dyn BufRead + 'a>) -> io::Result<Box<dyn Read + 'a>>;
 
+/// Returns the decoder for a stream that begins with `start`, or `None` if it is not compressed.
 fn decoder_for(start: &[u8]) -> Option<Decoder> {
     Some(match start {
         [0x1f, 0x8b, ..] => |packed| Ok(Box::new(flate2::bufread::MultiGzDecoder::new(packed))),
@@ -91,19 +91,22 @@ pub fn decompressed<'a>(mut stream: impl Read + 'a) -> io::Result<Box<dyn Read +
     )))
 }
 
+/// Counts for a [`Metered`] reader. It is separate so that it can be read while the tar parser owns the reader.
 #[derive(Default)]
 struct Meter {
     read: Cell<u64>,
-    /// Zeros that were handed out after the stream's end.
-    invented: Cell<u64>,
+    /// The zeros that were handed out after the stream's end.
+    padded: Cell<u64>,
     /// While a header is read, where it must have ended.
     header_ends: Cell<Option<u64>>,
 }
 
+/// A reader that fails when its stream passes the allowance, or a header is too long.
 pub(super) struct Metered<'a, R> {
     inner: R,
     meter: &'a Meter,
     allowance: Allowance,
+    /// How many zeros follow the stream's end, in place of the end mark that some archives lack.
     padding: u64,
 }
 
@@ -112,13 +115,13 @@ impl<R: Read> Read for Metered<'_, R> {
         cancel::check()?;
         let Meter {
             read,
-            invented,
+            padded,
             header_ends,
         } = self.meter;
         let count = self.inner.read(buffer)?;
         if count == 0 {
-            let zeros = io::repeat(0).take(self.padding - invented.get()).read(buffer)?;
-            invented.set(invented.get() + zeros as u64);
+            let zeros = io::repeat(0).take(self.padding - padded.get()).read(buffer)?;
+            padded.set(padded.get() + zeros as u64);
             return Ok(zeros);
         }
         read.set(read.get() + count as u64);
@@ -143,26 +146,25 @@ pub(super) fn each_entry<R: Read>(
         allowance,
         padding: 2 * BLOCK,
     });
-    let (mut entries, mut declared) = (archive.entries()?, 0u64);
+    let mut entries = archive.entries()?;
+    let mut declared = 0u64;
     for count in 1.. {
         meter.header_ends.set(Some(meter.read.get() + LARGEST_HEADER));
         let next = entries.next().transpose()?;
         meter.header_ends.set(None);
         let Some(mut entry) = next else { break };
         let path = entry.path()?.into_owned();
-        if count > MOST_ENTRIES {
-            return Err(refusal(&path, "is past the limit of 2,000,000 entries in an archive"));
-        }
-        // Before any of it is read; and a sparse file's holes are not in the stream at all.
+        check_entry_count(&path, count)?;
+        // The declared size stops a bomb before it is read, and counts a sparse file's holes, which are not in the stream.
         declared = declared.saturating_add(entry.size());
         allowance.check(declared)?;
         let visited = visit(&mut entry).and_then(|()| io::copy(&mut entry, &mut io::sink()));
-        if meter.invented.get() > 0 {
+        if meter.padded.get() > 0 {
             return Err(refusal(&path, "is cut short"));
         }
         visited?;
     }
-    let has_end_mark = meter.invented.get() == 0;
+    let has_end_mark = meter.padded.get() == 0;
     io::copy(&mut archive.into_inner(), &mut io::sink())?;
     Ok(has_end_mark)
 }

@@ -1,4 +1,4 @@
-//! A tree as a tar stream that depends on nothing but names, modes and contents.
+//! Packing a tree as a tar stream that depends on nothing but names, modes and contents.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -11,11 +11,13 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
 use serde::{Deserialize, Serialize};
 use tar::{Builder, EntryType, Header};
 
-use super::{DEEPEST, FIXED_MTIME, at, confined, descend, names, open_child, os, refusal};
+use super::directory::{confined, descend, names, open_child, os_str, with_path};
+use super::entry::{header, whiteout_of};
+use super::limits::{check_depth, refusal};
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Times {
-    /// [`FIXED_MTIME`], for trees that are named by their digest.
+    /// Every entry gets [`super::FIXED_MTIME`], for trees that are named by their digest.
     Fixed,
     Kept,
 }
@@ -52,24 +54,10 @@ pub fn one_file(out: impl Write, name: &str, content: &[u8]) -> io::Result<()> {
 pub fn whiteouts(out: impl Write, paths: &[&Path]) -> io::Result<()> {
     let mut archive = Builder::new(out);
     for path in paths {
-        let mut marker: PathBuf = confined(path)?.into_iter().collect();
-        let name = [super::WHITEOUT, marker.file_name().unwrap_or_default().as_bytes()].concat();
-        marker.set_file_name(OsStr::from_bytes(&name));
+        let marker = whiteout_of(&PathBuf::from_iter(confined(path)?));
         archive.append_data(&mut header(EntryType::Regular, 0o644, 0), marker, io::empty())?;
     }
     archive.finish()
-}
-
-/// A header that says nothing of who packed it. Set-id bits are dropped.
-pub fn header(kind: EntryType, mode: u32, size: u64) -> Header {
-    let mut header = Header::new_gnu();
-    header.set_entry_type(kind);
-    header.set_mode(mode & 0o1777);
-    header.set_size(size);
-    header.set_uid(0);
-    header.set_gid(0);
-    header.set_mtime(FIXED_MTIME);
-    header
 }
 
 struct Packer<W: Write> {
@@ -79,18 +67,17 @@ struct Packer<W: Write> {
 
 impl<W: Write> Packer<W> {
     fn children(&mut self, dir: BorrowedFd, path: &mut PathBuf, depth: usize) -> io::Result<()> {
-        if depth > DEEPEST {
-            return Err(refusal(path, "is nested more than 256 directories deep"));
-        }
+        check_depth(path, depth)?;
         let device = rustix::fs::fstat(dir)?.st_dev;
         for name in names(dir)? {
-            path.push(os(&name));
-            self.entry(dir, os(&name), path, Some(device), depth)?;
+            path.push(os_str(&name));
+            self.entry(dir, os_str(&name), path, Some(device), depth)?;
             path.pop();
         }
         Ok(())
     }
 
+    /// Packs `name` in `dir` as `path`. A directory that is not on `device` is packed as an empty one.
     fn entry(
         &mut self,
         dir: BorrowedFd,
@@ -99,20 +86,21 @@ impl<W: Write> Packer<W> {
         device: Option<u64>,
         depth: usize,
     ) -> io::Result<()> {
-        let stat = rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW).map_err(|error| at(path, error))?;
+        let stat = rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW).map_err(|error| with_path(path, error))?;
         match FileType::from_raw_mode(stat.st_mode) {
             FileType::Directory => {
                 self.tar
                     .append_data(&mut self.header(EntryType::Directory, &stat, 0), &path, io::empty())?;
                 if device.is_none_or(|device| device == stat.st_dev) {
-                    let child = open_child(dir, name).map_err(|error| at(path, error))?;
+                    let child = open_child(dir, name).map_err(|error| with_path(path, error))?;
                     self.children(child.as_fd(), path, depth + 1)?;
                 }
                 Ok(())
             }
             FileType::RegularFile => {
                 let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-                let file = File::from(rustix::fs::openat(dir, name, flags, Mode::empty()).map_err(|e| at(path, e))?);
+                let file =
+                    File::from(rustix::fs::openat(dir, name, flags, Mode::empty()).map_err(|e| with_path(path, e))?);
                 let size = stat.st_size as u64;
                 let mut content = file.take(size);
                 self.tar

@@ -8,7 +8,7 @@ use std::path::Path;
 use rustix::fs::{AtFlags, Mode};
 use rustix::io::Errno;
 
-use super::{at, names, open_child, open_root};
+use super::directory::{names, open_child, open_root, with_path};
 
 /// Below this depth a subtree is moved to the top instead of entered, which bounds stack and descriptors.
 const HOIST_DEPTH: usize = 32;
@@ -20,18 +20,20 @@ pub fn remove(path: &Path) -> io::Result<()> {
         Ok(metadata) if !metadata.is_dir() => return fs_err::remove_file(path),
         _ => {}
     }
-    rustix::fs::chmod(path, Mode::RWXU).map_err(|error| at(path, error))?;
+    rustix::fs::chmod(path, Mode::RWXU).map_err(|error| with_path(path, error))?;
     let top = open_root(path)?;
     let mut hoisted = 0;
+    // Each pass empties the subtrees that the one before it moved to the top.
     loop {
         let before = hoisted;
-        empty(top.as_fd(), top.as_fd(), 0, &mut hoisted).map_err(|error| at(path, error))?;
+        empty(top.as_fd(), top.as_fd(), 0, &mut hoisted).map_err(|error| with_path(path, error))?;
         if hoisted == before {
             return fs_err::remove_dir(path);
         }
     }
 }
 
+/// Removes everything in `dir`, but for the subtrees that it moves into `top` and counts in `hoisted`.
 fn empty(top: BorrowedFd, dir: BorrowedFd, depth: usize, hoisted: &mut u64) -> io::Result<()> {
     for name in names(dir)? {
         match rustix::fs::unlinkat(dir, &name, AtFlags::empty()) {
@@ -53,6 +55,7 @@ fn empty(top: BorrowedFd, dir: BorrowedFd, depth: usize, hoisted: &mut u64) -> i
     Ok(())
 }
 
+/// Moves `name` from `dir` into `top`, under the first name that is free.
 fn hoist(top: BorrowedFd, dir: BorrowedFd, name: &CStr, hoisted: &mut u64) -> io::Result<()> {
     loop {
         *hoisted += 1;

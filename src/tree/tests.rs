@@ -1,5 +1,8 @@
+use std::ffi::OsStr;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::path::Path;
 
+use rustix::fs::Mode;
 use tar::EntryType::{self, Directory, Fifo, Link, Regular, Symlink};
 
 use super::*;
@@ -49,7 +52,8 @@ fn no_trick_writes_outside() {
     let victim = outside.join("victim");
     std::fs::create_dir(&outside).unwrap();
     std::fs::write(&victim, "safe").unwrap();
-    let (outside_name, victim_name) = (outside.to_str().unwrap(), victim.to_str().unwrap());
+    let outside_name = outside.to_str().unwrap();
+    let victim_name = victim.to_str().unwrap();
     let before = packed(&outside);
     let mode_before = outside.metadata().unwrap().mode();
     let cases: [(&[_], bool); 13] = [
@@ -161,10 +165,8 @@ fn a_subtracted_layer_copied_over_its_base_gives_the_whole() {
         (Regular, "turns/big", "unchanged"),
         (Regular, "dir", ""),
     ];
-    let (lower, whole) = (
-        unpacked(&archive(&[&common[..], &old].concat())),
-        unpacked(&archive(&[&common[..], &new].concat())),
-    );
+    let lower = unpacked(&archive(&[&common[..], &old].concat()));
+    let whole = unpacked(&archive(&[&common[..], &new].concat()));
     let mut delta = Vec::new();
     subtract(&packed(whole.path())[..], lower.path(), &mut delta).unwrap();
     let upper = unpacked(&delta);
@@ -179,7 +181,8 @@ fn a_subtracted_layer_copied_over_its_base_gives_the_whole() {
 #[test]
 fn removal_copes_with_depth_modes_and_links() {
     let top = tempfile::tempdir().unwrap();
-    let (tree, kept) = (top.path().join("tree"), top.path().join("kept"));
+    let tree = top.path().join("tree");
+    let kept = top.path().join("kept");
     std::fs::create_dir(&tree).unwrap();
     std::fs::create_dir(&kept).unwrap();
     std::fs::write(kept.join("file"), "").unwrap();

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -11,13 +11,15 @@ use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid
 use rustix::io::Errno;
 use tar::EntryType;
 
-use super::{MOST_BYTES, MOST_ENTRIES, WHITEOUT, at, confined, descend, refusal};
+use super::directory::{confined, descend, open_child, with_path};
+use super::entry::WHITEOUT;
+use super::limits::{MOST_BYTES, check_entry_count, refusal};
 use crate::base::cancel;
 
 pub struct Unpack {
     /// The user and group to give every file, when root unpacks for an unprivileged sandbox.
     pub owner: Option<u32>,
-    /// Turn `.wh.NAME` entries into overlayfs whiteouts.
+    /// Whether `.wh.NAME` entries become overlayfs whiteouts.
     pub whiteouts: bool,
     pub most_bytes: u64,
 }
@@ -32,7 +34,9 @@ impl Default for Unpack {
     }
 }
 
-/// Refuses `..`, paths through links, and special files. Set-id bits and extended attributes are dropped.
+/// Unpacks `archive` into `root`.
+///
+/// It refuses `..`, paths through links, and special files. Set-id bits and extended attributes are dropped.
 pub fn unpack(archive: impl Read, root: impl AsFd, options: &Unpack) -> io::Result<()> {
     let mut unpacker = Unpacker {
         root: root.as_fd(),
@@ -46,21 +50,13 @@ pub fn unpack(archive: impl Read, root: impl AsFd, options: &Unpack) -> io::Resu
         cancel::check()?;
         let mut entry = entry?;
         let path = entry.path()?.into_owned();
-        if count > MOST_ENTRIES {
-            return Err(refusal(&path, "is past the limit of 2,000,000 entries in an archive"));
+        check_entry_count(&path, count)?;
+        match unpacker.entry(&path, &mut entry) {
+            Err(error) if error.raw_os_error().is_some() => return Err(with_path(&path, error)),
+            other => other?,
         }
-        unpacker
-            .entry(&path, &mut entry)
-            .map_err(|e| if e.raw_os_error().is_some() { at(&path, e) } else { e })?;
     }
-    // Last, and deepest first: a directory may be read-only, and filling it changes its time.
-    unpacker.directories.sort_by(|a, b| b.0.cmp(&a.0));
-    for (path, mode, times) in &unpacker.directories {
-        let dir = descend(unpacker.root, &confined(path)?, false, None)?;
-        rustix::fs::futimens(&dir, times)?;
-        rustix::fs::fchmod(&dir, *mode)?;
-    }
-    Ok(())
+    unpacker.finish_directories()
 }
 
 struct Unpacker<'a> {
@@ -68,105 +64,163 @@ struct Unpacker<'a> {
     options: &'a Unpack,
     /// The last entry's directory, which is usually the next one's too.
     parent: Option<(PathBuf, OwnedFd)>,
-    directories: Vec<(PathBuf, Mode, Timestamps)>,
+    directories: Vec<(PathBuf, Attributes)>,
     bytes: u64,
 }
 
-impl Unpacker<'_> {
-    fn entry(&mut self, path: &Path, entry: &mut tar::Entry<impl Read>) -> io::Result<()> {
-        let kind = entry.header().entry_type();
-        let parts = confined(path)?;
-        let Some((&name, parents)) = parts.split_last().filter(|_| kind != EntryType::XGlobalHeader) else {
-            return Ok(());
-        };
-        let parent_path: PathBuf = parents.iter().collect();
-        let parent = match self.parent.take() {
-            Some((known, dir)) if known == parent_path => dir,
-            _ => descend(self.root, parents, true, self.options.owner)?,
-        };
-        let mode = Mode::from_raw_mode(entry.header().mode()? & 0o1777);
+struct Attributes {
+    mode: Mode,
+    times: Timestamps,
+}
+
+impl Attributes {
+    fn of(header: &tar::Header) -> io::Result<Self> {
+        let mode = Mode::from_raw_mode(header.mode()? & 0o1777);
         let time = Timespec {
-            tv_sec: entry.header().mtime()?.min(i64::MAX as u64) as i64,
+            tv_sec: header.mtime()?.min(i64::MAX as u64) as i64,
             tv_nsec: 0,
         };
         let times = Timestamps {
             last_access: time,
             last_modification: time,
         };
-        let whiteout = name
-            .as_bytes()
-            .strip_prefix(WHITEOUT)
-            .filter(|_| self.options.whiteouts);
-        let name = whiteout.map_or(name, OsStr::from_bytes);
-        let link_target = || {
-            entry
-                .link_name()?
-                .map(|t| t.into_owned())
-                .ok_or_else(|| refusal(path, "links to nothing"))
+        Ok(Self { mode, times })
+    }
+
+    fn apply(&self, file: impl AsFd) -> io::Result<()> {
+        rustix::fs::futimens(&file, &self.times)?;
+        Ok(rustix::fs::fchmod(&file, self.mode)?)
+    }
+}
+
+/// Where an entry is to be made.
+#[derive(Clone, Copy)]
+struct Target<'a> {
+    parent: &'a OwnedFd,
+    name: &'a OsStr,
+    /// The path as the archive gives it, for messages.
+    shown: &'a Path,
+}
+
+impl Unpacker<'_> {
+    fn entry(&mut self, path: &Path, entry: &mut tar::Entry<impl Read>) -> io::Result<()> {
+        let kind = entry.header().entry_type();
+        let parts = confined(path)?;
+        let (&name, parents) = match parts.split_last() {
+            Some(split) if kind != EntryType::XGlobalHeader => split,
+            _ => return Ok(()),
         };
-        match kind {
-            _ if whiteout.is_some() => {
-                if matches!(name.as_bytes(), b"" | b"." | b"..") || name.as_bytes().starts_with(WHITEOUT) {
-                    return Err(refusal(path, "is not a whiteout that proofbox knows"));
+        let parent_path: PathBuf = parents.iter().collect();
+        let parent = match self.parent.take() {
+            Some((known, dir)) if known == parent_path => dir,
+            _ => descend(self.root, parents, true, self.options.owner)?,
+        };
+        let attributes = Attributes::of(entry.header())?;
+        let mut target = Target {
+            parent: &parent,
+            name,
+            shown: path,
+        };
+        if self.options.whiteouts
+            && let Some(hidden) = name.as_bytes().strip_prefix(WHITEOUT)
+        {
+            target.name = OsStr::from_bytes(hidden);
+            make_whiteout(target)?;
+        } else {
+            match kind {
+                EntryType::Directory => {
+                    make_directory(target)?;
+                    self.directories.push((parts.iter().collect(), attributes));
                 }
-                replacing(&parent, name, || {
-                    rustix::fs::mknodat(&parent, name, FileType::CharacterDevice, Mode::empty(), 0)
-                })?;
-            }
-            EntryType::Directory => {
-                if super::open_child(&parent, name).is_err() {
-                    replacing(&parent, name, || rustix::fs::mkdirat(&parent, name, Mode::RWXU))?;
+                EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+                    self.make_file(target, entry, &attributes)?;
                 }
-                self.directories.push((parts.iter().collect(), mode, times));
+                EntryType::Symlink => make_symlink(target, &link_name(entry, path)?, &attributes)?,
+                EntryType::Link => self.make_hard_link(target, &link_name(entry, path)?)?,
+                _ => return Err(refusal(path, "is a FIFO or a device, which an archive may not hold")),
             }
-            EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                self.bytes = self.bytes.saturating_add(entry.size());
-                if self.bytes > self.options.most_bytes {
-                    return Err(refusal(
-                        path,
-                        &format!("takes the archive past {} bytes", self.options.most_bytes),
-                    ));
-                }
-                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-                let file = File::from(replacing(&parent, name, || {
-                    rustix::fs::openat(&parent, name, flags, Mode::RUSR)
-                })?);
-                let mut buffered = io::BufWriter::with_capacity(entry.size().clamp(1, 1 << 18) as usize, &file);
-                if io::copy(entry, &mut buffered)? != entry.size() {
-                    return Err(refusal(path, "is cut short"));
-                }
-                io::Write::flush(&mut buffered)?;
-                rustix::fs::fchmod(&file, mode)?;
-                rustix::fs::futimens(&file, &times)?;
-            }
-            EntryType::Symlink => {
-                let target = link_target()?;
-                replacing(&parent, name, || rustix::fs::symlinkat(&target, &parent, name))?;
-                rustix::fs::utimensat(&parent, name, &times, AtFlags::SYMLINK_NOFOLLOW)?;
-            }
-            EntryType::Link => {
-                let target = link_target()?;
-                let target_parts = confined(&target)?;
-                let (&target_name, target_parents) = target_parts
-                    .split_last()
-                    .ok_or_else(|| refusal(path, "links to the root"))?;
-                let source = descend(self.root, target_parents, false, None)?;
-                replacing(&parent, name, || {
-                    rustix::fs::linkat(&source, target_name, &parent, name, AtFlags::empty())
-                })?;
-            }
-            _ => return Err(refusal(path, "is a FIFO or a device, which an archive may not hold")),
         }
         if let Some(owner) = self.options.owner {
-            let (user, group) = (Some(Uid::from_raw(owner)), Some(Gid::from_raw(owner)));
-            rustix::fs::chownat(&parent, name, user, group, AtFlags::SYMLINK_NOFOLLOW)?;
+            let user = Some(Uid::from_raw(owner));
+            let group = Some(Gid::from_raw(owner));
+            rustix::fs::chownat(&parent, target.name, user, group, AtFlags::SYMLINK_NOFOLLOW)?;
         }
         self.parent = Some((parent_path, parent));
         Ok(())
     }
+
+    fn make_file(
+        &mut self,
+        Target { parent, name, shown }: Target,
+        entry: &mut tar::Entry<impl Read>,
+        attributes: &Attributes,
+    ) -> io::Result<()> {
+        let most_bytes = self.options.most_bytes;
+        self.bytes = self.bytes.saturating_add(entry.size());
+        if self.bytes > most_bytes {
+            return Err(refusal(shown, &format!("takes the archive past {most_bytes} bytes")));
+        }
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let create = || rustix::fs::openat(parent, name, flags, Mode::RUSR);
+        let file = File::from(replacing(parent, name, create)?);
+        let mut buffered = io::BufWriter::with_capacity(entry.size().clamp(1, 1 << 18) as usize, &file);
+        if io::copy(entry, &mut buffered)? != entry.size() {
+            return Err(refusal(shown, "is cut short"));
+        }
+        buffered.flush()?;
+        attributes.apply(&file)
+    }
+
+    fn make_hard_link(&self, Target { parent, name, shown }: Target, original: &Path) -> io::Result<()> {
+        let parts = confined(original)?;
+        let Some((&original_name, original_parents)) = parts.split_last() else {
+            return Err(refusal(shown, "links to the root"));
+        };
+        let original_parent = descend(self.root, original_parents, false, None)?;
+        let create = || rustix::fs::linkat(&original_parent, original_name, parent, name, AtFlags::empty());
+        Ok(replacing(parent, name, create)?)
+    }
+
+    /// Sets directories' attributes last and deepest first, since one may be read-only and filling it changes its time.
+    fn finish_directories(mut self) -> io::Result<()> {
+        self.directories.sort_by(|a, b| b.0.cmp(&a.0));
+        for (path, attributes) in &self.directories {
+            attributes.apply(descend(self.root, &confined(path)?, false, None)?)?;
+        }
+        Ok(())
+    }
 }
 
-/// Unlinks what is in the way instead of opening it, since it may be a link to anywhere.
+fn link_name(entry: &tar::Entry<impl Read>, shown: &Path) -> io::Result<PathBuf> {
+    match entry.link_name()? {
+        Some(name) => Ok(name.into_owned()),
+        None => Err(refusal(shown, "links to nothing")),
+    }
+}
+
+/// Makes the device node by which overlayfs hides a name of the layers below.
+fn make_whiteout(Target { parent, name, shown }: Target) -> io::Result<()> {
+    if matches!(name.as_bytes(), b"" | b"." | b"..") || name.as_bytes().starts_with(WHITEOUT) {
+        return Err(refusal(shown, "is not a whiteout that proofbox knows"));
+    }
+    let create = || rustix::fs::mknodat(parent, name, FileType::CharacterDevice, Mode::empty(), 0);
+    Ok(replacing(parent, name, create)?)
+}
+
+fn make_directory(Target { parent, name, .. }: Target) -> io::Result<()> {
+    if open_child(parent, name).is_err() {
+        replacing(parent, name, || rustix::fs::mkdirat(parent, name, Mode::RWXU))?;
+    }
+    Ok(())
+}
+
+fn make_symlink(Target { parent, name, .. }: Target, leads_to: &Path, attributes: &Attributes) -> io::Result<()> {
+    replacing(parent, name, || rustix::fs::symlinkat(leads_to, parent, name))?;
+    rustix::fs::utimensat(parent, name, &attributes.times, AtFlags::SYMLINK_NOFOLLOW)?;
+    Ok(())
+}
+
+/// Runs `create`, and again after unlinking what is in its way. That is never opened, since it may link to anywhere.
 fn replacing<T>(parent: &OwnedFd, name: &OsStr, create: impl Fn() -> rustix::io::Result<T>) -> rustix::io::Result<T> {
     match create() {
         Err(Errno::EXIST) => rustix::fs::unlinkat(parent, name, AtFlags::empty()).and_then(|()| create()),

@@ -1,20 +1,23 @@
-//! The tree that an image's layers make, in memory, and each step of it as a layer that any backend can stack.
+//! Applying an image's layers to a tree in memory, and writing each step as a layer that any backend can stack.
 //!
-//! An image's layer is a script to be played onto a directory: it may write through links, omit parents, empty a
-//! folder, or link to a file below. What comes out has only real paths, all their parents, and plain whiteouts.
+//! An image's layer is a list of changes to a directory: it may write through links, omit parents, empty a folder,
+//! or link to a file of a lower layer. What comes out has only real paths, all their parents, and plain whiteouts.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::ops::Bound;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use tar::{Builder, EntryType};
 
+use super::directory::confined;
+use super::entry::{FIXED_MTIME, WHITEOUT, header, whiteout_of};
 use super::expansion::{Allowance, each_entry};
-use super::{DEEPEST, FIXED_MTIME, MOST_ENTRIES, WHITEOUT, confined, header, refusal};
+use super::limits::{MOST_ENTRIES, check_depth, refusal};
+use crate::base::cancel;
 
 /// Empties its directory of what the layers below have there.
 const OPAQUE: &[u8] = b".wh..wh..opq";
@@ -23,6 +26,12 @@ const AUFS: &[u8] = b".wh..wh.";
 const MOST_LINKS: usize = 40;
 const LONGEST_NAME: usize = 255;
 const LONGEST_PATH: usize = 3800;
+
+/// What a directory that no layer describes is given.
+const IMPLIED_DIRECTORY: Node = Node::Directory {
+    mode: 0o755,
+    mtime: FIXED_MTIME,
+};
 
 #[derive(Clone, PartialEq)]
 enum Node {
@@ -38,6 +47,15 @@ enum Node {
     },
 }
 
+impl Node {
+    fn file(&self) -> Option<usize> {
+        match self {
+            Self::File(file) => Some(*file),
+            _ => None,
+        }
+    }
+}
+
 struct Inode {
     mode: u32,
     mtime: u64,
@@ -45,29 +63,31 @@ struct Inode {
     content: Content,
 }
 
+/// Where a file's bytes are.
 enum Content {
-    /// At this offset of the spool.
+    /// They are at this offset of the spool.
     Spooled(u64),
-    /// In the finished layer of this number, under this name.
+    /// They are in the finished layer of this number, under this name.
     Below(usize, PathBuf),
 }
 
-/// Hands over the tar stream of the finished layer of a number.
+/// Calls its second argument with the tar stream of the finished layer that the first numbers.
 pub type ReadBelow<'a> = &'a dyn Fn(usize, &mut dyn FnMut(&mut dyn Read) -> io::Result<()>) -> io::Result<()>;
 
 pub struct Stack {
-    /// A directory's descendants follow it without a gap.
+    /// The present tree. In this order, a directory's descendants follow it without a gap.
     nodes: BTreeMap<PathBuf, Node>,
     /// The tree as of the last finished layer.
     below: BTreeMap<PathBuf, Node>,
+    /// How many layers have been finished.
     finished: usize,
     files: Vec<Inode>,
-    /// The contents of the files that were added since.
+    /// The contents of the files that were added since the last finished layer.
     spool: BufWriter<File>,
     spooled: u64,
-    /// What the layer being played has written, with its parents. Its own whiteouts spare these.
+    /// What the current layer has written, with its parents. Its own whiteouts spare these.
     written: HashSet<PathBuf>,
-    /// The devices and FIFOs that it holds, which are left out.
+    /// The devices and FIFOs in the current layer, which are left out.
     specials: HashSet<PathBuf>,
 }
 
@@ -87,102 +107,110 @@ impl Stack {
 
     /// Takes a layer that [`Self::finish_layer`] wrote earlier as the next finished one.
     pub fn recall(&mut self, layer: impl Read) -> io::Result<()> {
-        self.play_entries(layer, Allowance::ANY, true)?;
-        self.settle()
+        self.apply_entries(layer, Allowance::ANY, true)?;
+        self.start_next_layer()
     }
 
-    /// Plays one of an image's layers. Returns whether its stream had an end mark.
+    /// Applies one of an image's layers. Returns whether its stream had an end mark.
     pub fn play(&mut self, layer: impl Read, allowance: Allowance) -> io::Result<bool> {
-        self.play_entries(layer, allowance, false)
+        self.apply_entries(layer, allowance, false)
     }
 
-    fn play_entries(&mut self, layer: impl Read, allowance: Allowance, is_stored: bool) -> io::Result<bool> {
+    fn apply_entries(&mut self, layer: impl Read, allowance: Allowance, is_stored: bool) -> io::Result<bool> {
         self.written.clear();
         self.specials.clear();
-        each_entry(layer, allowance, |entry| self.play_entry(entry, is_stored))
+        each_entry(layer, allowance, |entry| self.apply_entry(entry, is_stored))
     }
 
-    fn play_entry(&mut self, entry: &mut tar::Entry<impl Read>, is_stored: bool) -> io::Result<()> {
-        let (given, kind) = (entry.path()?.into_owned(), entry.header().entry_type());
+    fn apply_entry(&mut self, entry: &mut tar::Entry<impl Read>, is_stored: bool) -> io::Result<()> {
+        let given = entry.path()?.into_owned();
         let parts = confined(&given)?;
-        let Some((&name, parents)) = parts.split_last().filter(|_| kind != EntryType::XGlobalHeader) else {
+        let Some((&name, parents)) = parts.split_last() else {
             return Ok(());
         };
-        if parts
-            .iter()
-            .any(|part| part.as_bytes().starts_with(AUFS) && part.as_bytes() != OPAQUE)
-        {
+        let belongs_to_aufs = |part: &&OsStr| part.as_bytes().starts_with(AUFS) && part.as_bytes() != OPAQUE;
+        if entry.header().entry_type() == EntryType::XGlobalHeader || parts.iter().any(belongs_to_aufs) {
             return Ok(());
         }
         let parent = self.resolve(parents, &given)?;
+        if name.as_bytes() == OPAQUE {
+            self.remove_lower(self.inside(&parent));
+            return Ok(());
+        }
         if let Some(hidden) = name.as_bytes().strip_prefix(WHITEOUT) {
-            match hidden {
-                b"" | b"." | b".." => return Err(refusal(&given, "is a whiteout of no file")),
-                _ if name.as_bytes() == OPAQUE => self.remove_lower(&parent, false),
-                _ => self.remove_lower(&parent.join(OsStr::from_bytes(hidden)), true),
+            if matches!(hidden, b"" | b"." | b"..") {
+                return Err(refusal(&given, "is a whiteout of no file"));
             }
+            let hidden = parent.join(OsStr::from_bytes(hidden));
+            self.remove_lower(self.inside(&hidden).into_iter().chain([hidden]));
             return Ok(());
         }
         let path = parent.join(name);
-        let (mode, mtime) = (entry.header().mode()? & 0o1777, entry.header().mtime().unwrap_or(0));
-        let target = entry
-            .link_name()?
-            .map(|target| target.into_owned())
-            .filter(|it| !it.as_os_str().is_empty());
-        let target = target.ok_or_else(|| refusal(&given, "links to nothing"));
-        // The one user owns every file and must be able to copy it. The sandbox's root can read it either way.
+        let node = self.read_node(entry, &given, &path, is_stored)?;
+        self.put(path, node)
+    }
+
+    /// Returns the node for `entry`, or `None` for a device or a FIFO. `path` is `given` with its links resolved.
+    fn read_node(
+        &mut self,
+        entry: &mut tar::Entry<impl Read>,
+        given: &Path,
+        path: &Path,
+        is_stored: bool,
+    ) -> io::Result<Option<Node>> {
+        let mode = entry.header().mode()? & 0o1777;
+        let mtime = entry.header().mtime().unwrap_or(0);
+        // One user owns every file and must be able to copy it. The sandbox's root can read it either way.
+        let file_mode = mode | 0o400;
         let directory = Node::Directory {
             mode: mode | 0o500,
             mtime,
         };
-        let node = match kind {
-            EntryType::Directory => Some(directory),
-            EntryType::Regular if entry.path_bytes().ends_with(b"/") => Some(directory),
+        let node = match entry.header().entry_type() {
+            EntryType::Directory => directory,
+            EntryType::Regular if entry.path_bytes().ends_with(b"/") => directory,
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                if entry
-                    .pax_extensions()?
-                    .into_iter()
-                    .flatten()
-                    .flatten()
-                    .any(is_sparse_mark)
-                {
+                if is_pax_sparse(entry)? {
                     return Err(refusal(
-                        &given,
+                        given,
                         "is a sparse file in PAX form; make the archive without --sparse",
                     ));
                 }
-                let size = entry.size();
                 let content = if is_stored {
-                    Content::Below(self.finished, path.clone())
+                    Content::Below(self.finished, path.to_owned())
                 } else {
-                    self.keep(entry)?
+                    self.add_to_spool(entry)?
                 };
-                self.files.push(Inode {
-                    mode: mode | 0o400,
+                self.add_file(Inode {
+                    mode: file_mode,
                     mtime,
-                    size,
+                    size: entry.size(),
                     content,
-                });
-                Some(Node::File(self.files.len() - 1))
+                })
             }
-            EntryType::Symlink => Some(Node::Symlink {
-                target: storable_target(target?, &given)?,
+            EntryType::Symlink => Node::Symlink {
+                target: storable_target(link_target(entry, given)?, given)?,
                 mtime,
-            }),
-            EntryType::Link => self.linked(&target?, &given)?,
-            EntryType::Char | EntryType::Block | EntryType::Fifo => None,
-            _ => return Err(refusal(&given, "is of a kind that a layer may not hold")),
+            },
+            EntryType::Link => return self.linked(&link_target(entry, given)?, given),
+            EntryType::Char | EntryType::Block | EntryType::Fifo => return Ok(None),
+            _ => return Err(refusal(given, "is of a kind that a layer may not hold")),
         };
-        self.put(path, node)
+        Ok(Some(node))
     }
 
-    fn keep(&mut self, content: &mut impl Read) -> io::Result<Content> {
+    fn add_file(&mut self, inode: Inode) -> Node {
+        self.files.push(inode);
+        Node::File(self.files.len() - 1)
+    }
+
+    fn add_to_spool(&mut self, content: &mut impl Read) -> io::Result<Content> {
         let offset = self.spooled;
         self.spooled += io::copy(content, &mut self.spool)?;
         Ok(Content::Spooled(offset))
     }
 
-    /// What a hard link to `target` is; `None` for a device or a FIFO.
+    /// Returns the node that a hard link to `target` shares, or `None` if that is a device or a FIFO.
     fn linked(&self, target: &Path, given: &Path) -> io::Result<Option<Node>> {
         let refuse = |what| refusal(given, &format!("is a hard link to {}, which {what}", target.display()));
         let parts = confined(target).map_err(|_| refuse("leads out of the root"))?;
@@ -195,19 +223,23 @@ impl Stack {
         }
     }
 
-    /// Where `parts` lead once links are followed inside the tree. It need not exist.
+    /// Returns where `parts` lead once links are followed inside the tree. It need not exist.
     fn resolve(&self, parts: &[&OsStr], given: &Path) -> io::Result<PathBuf> {
         let literal: PathBuf = parts.iter().collect();
         if self.is_directory(&literal) {
             return Ok(literal);
         }
-        let (mut path, mut links) = (PathBuf::new(), 0);
+        let mut path = PathBuf::new();
+        let mut links = 0;
         let mut ahead: Vec<Component> = literal.components().rev().collect();
         while let Some(component) = ahead.pop() {
             match component {
                 Component::RootDir => path.clear(),
-                Component::ParentDir if !path.pop() => {
+                Component::ParentDir if path.as_os_str().is_empty() => {
                     return Err(refusal(given, "leads out of the root through a link"));
+                }
+                Component::ParentDir => {
+                    path.pop();
                 }
                 Component::Normal(name) => {
                     path.push(name);
@@ -230,30 +262,13 @@ impl Stack {
         path.as_os_str().is_empty() || matches!(self.nodes.get(path), Some(Node::Directory { .. }))
     }
 
-    /// `None` only removes what is there.
+    /// Puts `node` at `path`, in place of what is there. `None` stands for a device or a FIFO, which is left out.
     fn put(&mut self, path: PathBuf, node: Option<Node>) -> io::Result<()> {
         check_storable(&path)?;
         if self.nodes.len() as u64 >= MOST_ENTRIES {
             return Err(refusal(&path, "is past the limit of 2,000,000 files in an image"));
         }
-        for parent in path.ancestors().skip(1).filter(|parent| !parent.as_os_str().is_empty()) {
-            let implied = Node::Directory {
-                mode: 0o755,
-                mtime: FIXED_MTIME,
-            };
-            if !matches!(
-                self.nodes.entry(parent.to_owned()).or_insert(implied),
-                Node::Directory { .. }
-            ) {
-                return Err(refusal(
-                    &path,
-                    &format!("lies in {}, which is not a directory", parent.display()),
-                ));
-            }
-            if !self.written.insert(parent.to_owned()) {
-                break;
-            }
-        }
+        self.add_parents(&path)?;
         if self.is_directory(&path) && !matches!(node, Some(Node::Directory { .. })) {
             for inside in self.inside(&path) {
                 self.nodes.remove(&inside);
@@ -274,6 +289,22 @@ impl Stack {
         Ok(())
     }
 
+    /// Makes the parents of `path` that are missing, and counts all of them as written by the current layer.
+    fn add_parents(&mut self, path: &Path) -> io::Result<()> {
+        for parent in path.ancestors().skip(1).filter(|parent| !parent.as_os_str().is_empty()) {
+            let node = self.nodes.entry(parent.to_owned()).or_insert(IMPLIED_DIRECTORY);
+            if !matches!(node, Node::Directory { .. }) {
+                let why = format!("lies in {}, which is not a directory", parent.display());
+                return Err(refusal(path, &why));
+            }
+            if !self.written.insert(parent.to_owned()) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns all the descendants of `directory`.
     fn inside(&self, directory: &Path) -> Vec<PathBuf> {
         let after = self
             .nodes
@@ -285,8 +316,9 @@ impl Stack {
             .collect()
     }
 
-    fn remove_lower(&mut self, path: &Path, itself_too: bool) {
-        for path in self.inside(path).into_iter().chain(itself_too.then(|| path.to_owned())) {
+    /// Removes those of `paths` that the current layer has not written.
+    fn remove_lower(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
+        for path in paths {
             if !self.written.contains(&path) {
                 self.nodes.remove(&path);
             }
@@ -299,13 +331,7 @@ impl Stack {
         if self.is_directory(&path) || self.nodes.contains_key(&path) {
             return Ok(());
         }
-        self.put(
-            path,
-            Some(Node::Directory {
-                mode: 0o755,
-                mtime: FIXED_MTIME,
-            }),
-        )
+        self.put(path, Some(IMPLIED_DIRECTORY))
     }
 
     /// Writes a file if its directory exists, and it is missing, empty or a link that leads nowhere.
@@ -318,14 +344,14 @@ impl Stack {
         if !is_wanted {
             return Ok(());
         }
-        let content = self.keep(&mut text.as_bytes())?;
-        self.files.push(Inode {
+        let content = self.add_to_spool(&mut text.as_bytes())?;
+        let node = self.add_file(Inode {
             mode: 0o644,
             mtime: FIXED_MTIME,
             size: text.len() as u64,
             content,
         });
-        self.put(path, Some(Node::File(self.files.len() - 1)))
+        self.put(path, Some(node))
     }
 
     /// Writes all that has changed since the last finished layer as the next one.
@@ -333,83 +359,79 @@ impl Stack {
         let changes = self.changes();
         self.spool_from_below(&changes, read_below)?;
         self.spool.flush()?;
-        let (mut tar, mut spool) = (Builder::new(out), self.spool.get_ref());
+        let mut tar = Builder::new(out);
         for path in &changes {
-            crate::base::cancel::check()?;
-            let dated = |kind, mode, size, mtime| {
-                let mut header = header(kind, mode, size);
-                header.set_mtime(mtime);
-                header
-            };
-            match self.nodes.get(path) {
-                None => tar.append_data(&mut header(EntryType::Regular, 0, 0), path, io::empty())?,
-                Some(&Node::Directory { mode, mtime }) => {
-                    tar.append_data(&mut dated(EntryType::Directory, mode, 0, mtime), path, io::empty())?
-                }
-                Some(Node::Symlink { target, mtime }) => {
-                    let mut header = dated(EntryType::Symlink, 0o777, 0, *mtime);
-                    // As it is spelt, where it fits: git sees a change in a link that was tidied.
-                    match header.set_link_name_literal(target.as_os_str().as_bytes()) {
-                        Ok(()) => tar.append_data(&mut header, path, io::empty())?,
-                        Err(_) => tar.append_link(&mut header, path, target)?,
-                    }
-                }
-                Some(&Node::File(file)) => {
-                    let Inode {
-                        mode,
-                        mtime,
-                        size,
-                        content,
-                    } = &mut self.files[file];
-                    match content {
-                        Content::Below(_, first) => {
-                            tar.append_link(&mut dated(EntryType::Link, *mode, 0, *mtime), path, first)?
-                        }
-                        Content::Spooled(offset) => {
-                            spool.seek(SeekFrom::Start(*offset))?;
-                            let mut header = dated(EntryType::Regular, *mode, *size, *mtime);
-                            tar.append_data(&mut header, path, spool.take(*size))?;
-                            *content = Content::Below(self.finished, path.clone());
-                        }
-                    }
-                }
-            }
+            cancel::check()?;
+            self.append_change(&mut tar, path)?;
         }
         tar.finish()?;
-        self.settle()
+        self.start_next_layer()
     }
 
-    /// The paths of the next layer, whiteouts included. A file that gains a name comes again under all its names.
-    fn changes(&self) -> BTreeSet<PathBuf> {
-        let is_new = |(path, node): &(&PathBuf, &Node)| self.below.get(*path) != Some(node);
-        let file_of = |node: &Node| if let Node::File(file) = node { Some(*file) } else { None };
-        let renamed: HashSet<usize> = self
-            .nodes
-            .iter()
-            .filter(is_new)
-            .filter_map(|(_, node)| file_of(node))
-            .collect();
-        let added = self
-            .nodes
-            .iter()
-            .filter(|it| is_new(it) || file_of(it.1).is_some_and(|it| renamed.contains(&it)));
-        let removed = self.below.keys().filter(|path| !self.nodes.contains_key(*path));
-        let whiteouts = removed.filter_map(|path| {
-            let name = OsString::from_vec([WHITEOUT, path.file_name()?.as_bytes()].concat());
-            Some(path.parent().filter(|parent| self.is_directory(parent))?.join(name))
-        });
-        let mut changes = BTreeSet::new();
-        for path in added.map(|(path, _)| path.clone()).chain(whiteouts) {
-            for path in path.ancestors().filter(|path| !path.as_os_str().is_empty()) {
-                if !changes.insert(path.to_owned()) {
-                    break;
+    fn append_change(&mut self, tar: &mut Builder<impl Write>, path: &Path) -> io::Result<()> {
+        match self.nodes.get(path) {
+            // Only a whiteout has no node.
+            None => tar.append_data(&mut header(EntryType::Regular, 0, 0), path, io::empty()),
+            Some(&Node::Directory { mode, mtime }) => {
+                let mut header = dated_header(EntryType::Directory, mode, 0, mtime);
+                tar.append_data(&mut header, path, io::empty())
+            }
+            Some(Node::Symlink { target, mtime }) => {
+                let mut header = dated_header(EntryType::Symlink, 0o777, 0, *mtime);
+                // The target is kept as it is spelt, where it fits, since git sees a change in a link that was tidied.
+                match header.set_link_name_literal(target.as_os_str().as_bytes()) {
+                    Ok(()) => tar.append_data(&mut header, path, io::empty()),
+                    Err(_) => tar.append_link(&mut header, path, target),
                 }
+            }
+            Some(&Node::File(file)) => self.append_file(tar, path, file),
+        }
+    }
+
+    /// Writes a file's bytes under its first name in this layer, and a hard link under each later one.
+    fn append_file(&mut self, tar: &mut Builder<impl Write>, path: &Path, file: usize) -> io::Result<()> {
+        let inode = &mut self.files[file];
+        match &inode.content {
+            Content::Below(_, first_name) => {
+                let mut header = dated_header(EntryType::Link, inode.mode, 0, inode.mtime);
+                tar.append_link(&mut header, path, first_name)
+            }
+            Content::Spooled(offset) => {
+                let mut spool = self.spool.get_ref();
+                spool.seek(SeekFrom::Start(*offset))?;
+                let mut header = dated_header(EntryType::Regular, inode.mode, inode.size, inode.mtime);
+                tar.append_data(&mut header, path, spool.take(inode.size))?;
+                inode.content = Content::Below(self.finished, path.to_owned());
+                Ok(())
+            }
+        }
+    }
+
+    /// Returns the paths of the next layer, whiteouts included. A file that gains a name comes again under all names.
+    fn changes(&self) -> BTreeSet<PathBuf> {
+        let is_new = |path: &Path, node: &Node| self.below.get(path) != Some(node);
+        let files_with_new_names: HashSet<usize> = self
+            .nodes
+            .iter()
+            .filter(|(path, node)| is_new(path, node))
+            .filter_map(|(_, node)| node.file())
+            .collect();
+        let mut changes = BTreeSet::new();
+        for (path, node) in &self.nodes {
+            if is_new(path, node) || node.file().is_some_and(|file| files_with_new_names.contains(&file)) {
+                insert_with_parents(&mut changes, path);
+            }
+        }
+        for path in self.below.keys() {
+            // What lay in a directory that has itself gone needs no whiteout of its own.
+            if !self.nodes.contains_key(path) && path.parent().is_some_and(|parent| self.is_directory(parent)) {
+                insert_with_parents(&mut changes, &whiteout_of(path));
             }
         }
         changes
     }
 
-    /// A hard link cannot cross layers, so the file that it names is copied up.
+    /// Copies up the files of lower layers that `changes` link to, since a hard link cannot cross layers.
     fn spool_from_below(&mut self, changes: &BTreeSet<PathBuf>, read_below: ReadBelow) -> io::Result<()> {
         let mut wanted: BTreeMap<usize, HashMap<PathBuf, usize>> = BTreeMap::new();
         for node in changes.iter().filter_map(|path| self.nodes.get(path)) {
@@ -423,7 +445,7 @@ impl Stack {
             read_below(layer, &mut |stream| {
                 let copied = each_entry(stream, Allowance::ANY, |entry| {
                     if let Some(file) = files.remove(&*entry.path()?) {
-                        self.files[file].content = self.keep(entry)?;
+                        self.files[file].content = self.add_to_spool(entry)?;
                     }
                     Ok(())
                 });
@@ -436,17 +458,41 @@ impl Stack {
         Ok(())
     }
 
-    fn settle(&mut self) -> io::Result<()> {
+    /// Makes the present tree the one that the next layer is compared with.
+    fn start_next_layer(&mut self) -> io::Result<()> {
         self.below.clone_from(&self.nodes);
         self.written.clear();
-        (self.finished, self.spooled) = (self.finished + 1, 0);
+        self.finished += 1;
+        self.spooled = 0;
         self.spool.rewind()?;
         self.spool.get_ref().set_len(0)
     }
 }
 
-fn is_sparse_mark(extension: tar::PaxExtension) -> bool {
-    extension.key_bytes().starts_with(b"GNU.sparse.")
+fn insert_with_parents(paths: &mut BTreeSet<PathBuf>, path: &Path) {
+    for path in path.ancestors().filter(|path| !path.as_os_str().is_empty()) {
+        if !paths.insert(path.to_owned()) {
+            break;
+        }
+    }
+}
+
+fn dated_header(kind: EntryType, mode: u32, size: u64, mtime: u64) -> tar::Header {
+    let mut header = header(kind, mode, size);
+    header.set_mtime(mtime);
+    header
+}
+
+fn is_pax_sparse(entry: &mut tar::Entry<impl Read>) -> io::Result<bool> {
+    let mut extensions = entry.pax_extensions()?.into_iter().flatten().flatten();
+    Ok(extensions.any(|extension| extension.key_bytes().starts_with(b"GNU.sparse.")))
+}
+
+fn link_target(entry: &tar::Entry<impl Read>, given: &Path) -> io::Result<PathBuf> {
+    match entry.link_name()? {
+        Some(target) if !target.as_os_str().is_empty() => Ok(target.into_owned()),
+        _ => Err(refusal(given, "links to nothing")),
+    }
 }
 
 fn storable_target(target: PathBuf, link: &Path) -> io::Result<PathBuf> {
@@ -457,15 +503,11 @@ fn storable_target(target: PathBuf, link: &Path) -> io::Result<PathBuf> {
     Ok(target)
 }
 
-/// What could not be unpacked is refused now, not when a sandbox first needs it.
+/// Refuses now what could not be unpacked, and not when a sandbox first needs it.
 fn check_storable(path: &Path) -> io::Result<()> {
     let names = || path.iter().map(OsStr::as_bytes);
-    if names().count() > DEEPEST {
-        Err(refusal(
-            Path::new(path.iter().next().unwrap_or_default()),
-            "is nested more than 256 directories deep",
-        ))
-    } else if names().any(|name| name.starts_with(WHITEOUT)) {
+    check_depth(Path::new(path.iter().next().unwrap_or_default()), names().count())?;
+    if names().any(|name| name.starts_with(WHITEOUT)) {
         Err(refusal(path, "lies in a whiteout"))
     } else if path.as_os_str().len() > LONGEST_PATH || names().any(|it| it.len() > LONGEST_NAME || it.contains(&0)) {
         Err(refusal(path, "has a name that is too long, or holds a zero byte"))

@@ -45,7 +45,7 @@ fn finish(stack: &mut Stack, below: &[Vec<u8>]) -> Vec<u8> {
     layer
 }
 
-/// What a sandbox without an overlay would see.
+/// Returns a line for each path that a sandbox without an overlay would see.
 fn stacked(layers: &[Vec<u8>]) -> Vec<String> {
     let merged = tempfile::tempdir().unwrap();
     for layer in layers {
@@ -61,7 +61,8 @@ fn stacked(layers: &[Vec<u8>]) -> Vec<String> {
         .unwrap();
         tree::copy_layer(own.path(), merged.path(), None, &[]).unwrap();
     }
-    let (mut lines, mut folders) = (Vec::new(), vec![merged.path().to_owned()]);
+    let mut lines = Vec::new();
+    let mut folders = vec![merged.path().to_owned()];
     while let Some(folder) = folders.pop() {
         for path in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
             let metadata = path.symlink_metadata().unwrap();
@@ -72,7 +73,9 @@ fn stacked(layers: &[Vec<u8>]) -> Vec<String> {
                 metadata.mode(),
                 path.read_link().ok()
             ));
-            folders.extend(metadata.is_dir().then_some(path));
+            if metadata.is_dir() {
+                folders.push(path);
+            }
         }
     }
     lines.sort();
@@ -85,11 +88,15 @@ proptest! {
     fn layers_stack_to_the_tree_that_their_merger_gives(
         layers in prop::collection::vec(prop::collection::vec((0..9u8, "[abc](/[ab]){0,2}", "/?[abc](/[ab])?"), 1..5), 2..5),
     ) {
-        let (mut apart, mut together, mut stored) = (new_stack(), new_stack(), Vec::new());
+        let mut apart = new_stack();
+        let mut together = new_stack();
+        let mut stored: Vec<Vec<u8>> = Vec::new();
         for layer in layers.iter().map(|steps| archive(steps)) {
-            // As a later process would, which has only the stored layers to go by.
+            // This one stands for a later process, which has only the stored layers to go by.
             let mut recalled = new_stack();
-            stored.iter().for_each(|layer: &Vec<u8>| recalled.recall(&layer[..]).unwrap());
+            for layer in &stored {
+                recalled.recall(&layer[..]).unwrap();
+            }
             let is_played = recalled.play(&layer[..], Allowance::ANY).is_ok();
             if is_played {
                 apart.play(&layer[..], Allowance::ANY).unwrap();
