@@ -1,18 +1,39 @@
 //! Running the host's git.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
+
+use crate::base::{cancel, text};
+use crate::sandbox;
+
+/// All that git gets of our environment.
+const INHERITED: [&str; 3] = ["PATH", "LD_LIBRARY_PATH", "GIT_EXEC_PATH"];
+const SWITCHED_ON: [&str; 4] = [
+    "GIT_CONFIG_NOSYSTEM",
+    "GIT_ATTR_NOSYSTEM",
+    "GIT_NO_REPLACE_OBJECTS",
+    "GIT_NO_LAZY_FETCH",
+];
+
+/// Git ran to its end and reported a failure, as opposed to being killed or never started.
+#[derive(Debug, thiserror::Error)]
+#[error("git {subcommand} failed: {message}")]
+pub struct Refusal {
+    subcommand: String,
+    message: String,
+}
 
 /// A repository, read without the user's or the system's settings, so that they cannot change a snapshot.
+#[derive(Clone)]
 pub struct Git {
     pub dir: PathBuf,
 }
 
 impl Git {
-    /// The clone that `folder` is the top of, bare or not.
+    /// Returns the clone that `folder` is the top of, bare or not.
     pub fn at(folder: &Path) -> Option<Self> {
         let is_repository = |dir: &PathBuf| dir.is_file() || dir.join("HEAD").exists();
         [folder.join(".git"), folder.to_owned()]
@@ -23,24 +44,18 @@ impl Git {
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new("git");
-        command.env_clear().envs(
-            ["PATH", "LD_LIBRARY_PATH", "GIT_EXEC_PATH"]
-                .into_iter()
-                .filter_map(|name| Some((name, std::env::var_os(name)?))),
-        );
-        command.envs(
-            [
-                "GIT_CONFIG_NOSYSTEM",
-                "GIT_ATTR_NOSYSTEM",
-                "GIT_NO_REPLACE_OBJECTS",
-                "GIT_NO_LAZY_FETCH",
-            ]
-            .map(|name| (name, "1")),
-        );
+        command.env_clear();
+        for name in INHERITED {
+            if let Some(value) = std::env::var_os(name) {
+                command.env(name, value);
+            }
+        }
+        command.envs(SWITCHED_ON.map(|name| (name, "1")));
         command.env("GIT_DIR", &self.dir).args(arguments);
         command
     }
 
+    /// Runs git with `input`, and returns its standard output.
     pub fn output(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
         run(self.command(arguments), input)
     }
@@ -60,36 +75,42 @@ impl Git {
         run(command, &[])
     }
 
+    /// Fails with git's own reason if this is not a repository that it can read.
+    pub fn check_readable(&self) -> Result<()> {
+        self.output(&["rev-parse", "--git-dir"], &[]).map(drop)
+    }
+
     pub fn has_commit(&self, commit: &str) -> bool {
         self.output(&["cat-file", "-e", &format!("{commit}^{{commit}}")], &[])
             .is_ok()
     }
 }
 
+/// Runs a git `command` with `input`, and returns its standard output.
 pub fn run(mut command: Command, input: &[u8]) -> Result<Vec<u8>> {
-    crate::base::cancel::check()?;
-    crate::sandbox::die_with_this_thread(&mut command);
-    let spawned = command
+    cancel::check()?;
+    // Later arguments may hold an address with a login.
+    let subcommand = command.get_args().next().unwrap_or_default().display().to_string();
+    tracing::debug!("running git {subcommand}");
+    sandbox::die_with_this_thread(&mut command);
+    let mut child = command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
-        .spawn();
-    let mut child = spawned.context("cannot run git, which proofbox needs to read repositories; install it")?;
-    let (mut stdin, mut stdout, stderr) = (
-        child.stdin.take().unwrap(),
-        child.stdout.take().unwrap(),
-        child.stderr.take().unwrap(),
-    );
-    let mut output = Vec::new();
-    let complaint = std::thread::scope(|scope| {
-        // Git's own complaint says more than a broken pipe would.
+        .spawn()
+        .context("cannot run git, which proofbox needs to read repositories; install it")?;
+    let mut stdin = child.stdin.take().expect("it was piped");
+    let output = std::thread::scope(|scope| {
+        // Git's own message says more than a broken pipe would.
         scope.spawn(move || drop(stdin.write_all(input)));
-        let complaint = scope.spawn(|| std::io::read_to_string(stderr).unwrap_or_default());
-        stdout
-            .read_to_end(&mut output)
-            .map(|_| complaint.join().unwrap_or_default())
+        child.wait_with_output()
     })?;
-    let verb = command.get_args().next().unwrap_or_default().display();
-    ensure!(child.wait()?.success(), "git {verb} failed: {}", complaint.trim());
-    Ok(output)
+    match output.status.code() {
+        Some(0) => Ok(output.stdout),
+        Some(_) => bail!(Refusal {
+            subcommand,
+            message: text::decode(&output.stderr).trim().to_owned(),
+        }),
+        None => bail!("git {subcommand} was killed ({})", output.status),
+    }
 }

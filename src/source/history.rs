@@ -6,12 +6,12 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use regex::Regex;
 
-use super::Git;
+use super::git::Git;
 use crate::base::version;
 
 pub struct Commit {
     pub id: String,
-    /// Positions in the history. A shallow clone lacks some.
+    /// The parents' positions in the history. A shallow clone lacks some.
     pub parents: Vec<usize>,
     /// When it was written, in seconds since 1970.
     pub time: u64,
@@ -23,14 +23,15 @@ pub struct Commit {
 }
 
 pub struct History {
-    /// Each after its parents.
+    /// Each commit comes after its parents.
     pub commits: Vec<Commit>,
     positions: HashMap<String, usize>,
+    /// The version tag of each commit that has one, by its id.
     versions: HashMap<String, String>,
 }
 
 impl History {
-    /// All that `revisions`, as `git log` takes them, lead to.
+    /// Reads every commit that `revisions` lead to, as `git log` takes them.
     pub fn read(git: &Git, revisions: &[&str]) -> Result<Self> {
         let options = [
             "log",
@@ -59,14 +60,15 @@ impl History {
     }
 
     fn add(&mut self, id: &str, time: u64, parents: &[&str], message: &str) {
-        let (own, commits) = (self.commits.len(), &self.commits);
+        let own = self.commits.len();
+        let commits = &self.commits;
         let parents: Vec<usize> = parents.iter().filter_map(|parent| self.position(parent)).collect();
         let depth = parents
             .iter()
             .map(|&parent| commits[parent].depth + 1)
             .max()
             .unwrap_or(0);
-        // A short branch off an old release is fewer steps away, and still not the latest.
+        // The deepest release wins. A short branch off an old release is fewer steps away, but not the latest.
         let inherited = parents
             .iter()
             .filter_map(|&it| commits[it].release)
@@ -91,14 +93,14 @@ impl History {
         self.positions.get(id).copied()
     }
 
-    /// Empty before the first release.
+    /// Returns the version tag that a commit follows, or an empty string before the first release.
     pub fn version(&self, commit: usize) -> &str {
         self.commits[commit]
             .release
             .map_or("", |release| &self.versions[&self.commits[release].id])
     }
 
-    /// `tip`, its first parent, and so on.
+    /// Returns `tip`, its first parent, and so on.
     pub fn main_line(&self, tip: usize) -> impl Iterator<Item = usize> {
         std::iter::successors(Some(tip), |&commit| self.commits[commit].parents.first().copied())
     }
@@ -110,7 +112,7 @@ fn is_version(tag: &str) -> bool {
     VERSION.is_match(tag)
 }
 
-/// By commit. Of several, a release is preferred to its candidates, and then the highest.
+/// Returns the version tag of each commit that has one, by its id.
 fn version_tags(git: &Git) -> Result<HashMap<String, String>> {
     let format = "--format=%(refname:strip=2) %(objectname) %(*objectname)";
     let mut tags = HashMap::<String, String>::new();
@@ -118,15 +120,22 @@ fn version_tags(git: &Git) -> Result<HashMap<String, String>> {
         let [tag, .., commit] = line.split_whitespace().collect::<Vec<_>>()[..] else {
             continue;
         };
-        let beats = |known: &String| match (known.starts_with(tag), tag.starts_with(known.as_str())) {
-            (false, false) => version::compare(tag, known).is_gt(),
-            (is_shorter, _) => is_shorter,
-        };
-        if is_version(tag) && tags.get(commit).is_none_or(beats) {
+        if is_version(tag) && tags.get(commit).is_none_or(|known| is_better_tag(tag, known)) {
             tags.insert(commit.to_owned(), tag.to_owned());
         }
     }
     Ok(tags)
+}
+
+/// Compares two tags of one commit. A release beats its candidates, whose names extend it; otherwise the higher wins.
+fn is_better_tag(tag: &str, known: &str) -> bool {
+    if known.starts_with(tag) {
+        true
+    } else if tag.starts_with(known) {
+        false
+    } else {
+        version::compare(tag, known).is_gt()
+    }
 }
 
 #[cfg(test)]

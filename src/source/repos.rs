@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Mutex;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 
 use super::git::{self, Git};
+use super::known_commits::KnownCommits;
+use crate::base::digest::Digest;
 use crate::base::download::{self, without_login};
 use crate::base::error::bad_input;
 use crate::base::notice;
@@ -18,8 +19,9 @@ const BRANCHES: &str = "+refs/heads/*:refs/heads/*";
 pub struct Repos {
     /// The user's folder of `<owner>/<name>` clones. With one, nothing is downloaded.
     clones: Option<PathBuf>,
-    preferred: Vec<PathBuf>,
-    one_download: Mutex<()>,
+    /// Git directories that are searched before any clone or mirror.
+    preferred: Vec<Git>,
+    known: KnownCommits,
 }
 
 impl Repos {
@@ -33,10 +35,11 @@ impl Repos {
         Ok(Self {
             clones: clones.map(std::path::absolute).transpose()?,
             preferred: Vec::new(),
-            one_download: Mutex::default(),
+            known: KnownCommits::default(),
         })
     }
 
+    /// Fails if `commit` is not at hand and may not be downloaded.
     pub(super) fn check(&self, store: &Store, repo: &str, commit: &str) -> Result<()> {
         if self.clones.is_some() || download::is_forbidden() {
             self.with_commit(store, repo, None, commit)?;
@@ -44,13 +47,9 @@ impl Repos {
         Ok(())
     }
 
-    /// Whether getting `commit` would take a download, submodules aside.
+    /// Returns whether getting `commit` would take a download, submodules aside.
     pub fn lacks(&self, store: &Store, repo: &str, commit: &str) -> bool {
-        self.clones.is_none()
-            && !Git {
-                dir: store.mirror(repo),
-            }
-            .has_commit(commit)
+        self.clones.is_none() && !self.known.is_in(&mirror_of(store, repo), commit)
     }
 
     /// Looks first in the repository at `git_dir`, wherever that is, and in its submodules.
@@ -59,88 +58,103 @@ impl Repos {
         while let Some(folder) = folders.pop() {
             if folder.join("HEAD").is_file() {
                 folders.push(folder.join("modules"));
-                self.preferred.push(folder);
-            } else {
-                let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-                folders.extend(
-                    entries
-                        .filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()))
-                        .map(|it| it.path()),
-                );
+                self.preferred.push(Git { dir: folder });
+                continue;
+            }
+            // A submodule's name may have slashes in it.
+            for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    folders.push(entry.path());
+                }
             }
         }
         self
     }
 
-    /// The user's clone, or else the mirror, brought up to date unless downloads are forbidden.
+    /// Returns the user's clone, or else the mirror, brought up to date unless downloads are forbidden.
     pub fn whole(&self, store: &Store, repo: &str) -> Result<Git> {
         if let Some(clones) = &self.clones {
-            return users_clone(clones, repo);
+            let git = users_clone(clones, repo)?;
+            git.check_readable()?;
+            return Ok(git);
         }
-        let (mirror, url) = (
-            Git {
-                dir: store.mirror(repo),
-            },
-            clone_url(repo, None),
-        );
-        match (mirror.dir.exists(), download::is_forbidden()) {
-            (true, true) => {}
-            (true, false) => fetch(&mirror, &url, BRANCHES).with_context(|| format!("cannot update {repo}"))?,
-            (false, true) => {
+        let mirror = mirror_of(store, repo);
+        let url = clone_url(repo, None);
+        if download::is_forbidden() {
+            if !mirror.dir.exists() {
                 return Err(bad_input!(
                     "--offline needs a clone of {repo}; name its folder with --repos"
                 ));
             }
-            (false, false) => clone(store, &mirror, &url)?,
+        } else if mirror.dir.exists() {
+            fetch(&mirror, &url, BRANCHES).with_context(|| format!("cannot update {repo}"))?;
+        } else {
+            clone(store, &mirror, &url)?;
         }
         Ok(mirror)
     }
 
-    /// `url` is where a submodule says that it lives; other repositories are on the forge.
+    /// Returns a repository that has `commit`, downloading it if need be.
+    ///
+    /// `url` is where a submodule says that it lives. Other repositories are on the forge.
     pub(super) fn with_commit(&self, store: &Store, repo: &str, url: Option<&str>, commit: &str) -> Result<Git> {
-        if let Some(git) = self
-            .preferred
-            .iter()
-            .map(|dir| Git { dir: dir.clone() })
-            .find(|git| git.has_commit(commit))
-        {
-            return Ok(git);
+        if let Some(git) = self.preferred.iter().find(|git| self.known.is_in(git, commit)) {
+            return Ok(git.clone());
         }
         if let Some(clones) = &self.clones {
-            let lacking = || bad_input!("{} has no commit {commit}; fetch it there", clones.join(repo).display());
-            return Some(users_clone(clones, repo)?)
-                .filter(|git| git.has_commit(commit))
-                .ok_or_else(lacking);
+            let git = users_clone(clones, repo)?;
+            if self.known.is_in(&git, commit) {
+                return Ok(git);
+            }
+            git.check_readable()?;
+            let folder = clones.join(repo);
+            return Err(bad_input!(
+                "{} has no commit {commit}; fetch it there",
+                folder.display()
+            ));
         }
-        let _turn = self.one_download.lock().unwrap();
-        let (mirror, url) = (
-            Git {
-                dir: store.mirror(repo),
-            },
-            clone_url(repo, url),
-        );
-        if download::is_forbidden() && !mirror.has_commit(commit) {
-            // Not even from a forge that is a folder, which the user's git may rewrite to any address.
+        let mirror = mirror_of(store, repo);
+        if self.known.is_in(&mirror, commit) {
+            return Ok(mirror);
+        }
+        // This holds even for a forge that is a folder, since the user's git may rewrite that to any address.
+        if download::is_forbidden() {
             bail!(
                 "the store lacks {repo} at {commit}, and --offline forbids downloads; \
                  run `proofbox fetch` where there is a network, load a bundle, or give clones with --repos"
             );
         }
-        if !mirror.dir.exists() {
-            clone(store, &mirror, &url)?;
-        }
-        // A forge serves commits that no branch leads to any more, but only when they are asked for by name.
-        for wanted in [BRANCHES, &format!("{commit}:refs/wanted/{commit}")] {
-            // Git refuses the second of two processes that move the same branch.
-            if !mirror.has_commit(commit)
-                && let Err(error) = fetch(&mirror, &url, wanted)
-                && !mirror.has_commit(commit)
-            {
-                return Err(error.context(format!("cannot fetch {commit} from {}", without_login(&url))));
-            }
-        }
+        store.in_turn(Digest::of_json(&("mirror", repo)), || {
+            download_commit(store, &mirror, &clone_url(repo, url), commit)
+        })?;
         Ok(mirror)
     }
+}
+
+fn mirror_of(store: &Store, repo: &str) -> Git {
+    Git {
+        dir: store.mirror(repo),
+    }
+}
+
+/// Clones or updates `mirror` until it has `commit`.
+fn download_commit(store: &Store, mirror: &Git, url: &str, commit: &str) -> Result<()> {
+    if !mirror.dir.exists() {
+        clone(store, mirror, url)?;
+    }
+    // A forge serves commits that no branch leads to any more, but only when they are asked for by name.
+    for refspec in [BRANCHES, &format!("{commit}:refs/wanted/{commit}")] {
+        if mirror.has_commit(commit) {
+            break;
+        }
+        // Git refuses the second of two processes that move the same branch, and the first may have got the commit.
+        if let Err(error) = fetch(mirror, url, refspec)
+            && !mirror.has_commit(commit)
+        {
+            return Err(error.context(format!("cannot fetch {commit} from {}", without_login(url))));
+        }
+    }
+    Ok(())
 }
 
 fn clone(store: &Store, mirror: &Git, url: &str) -> Result<()> {
@@ -161,27 +175,27 @@ fn clone(store: &Store, mirror: &Git, url: &str) -> Result<()> {
     clone.arg(staging.path().join("clone"));
     git::run(clone, &[]).with_context(|| format!("cannot clone {shown}; with no network, give clones with --repos"))?;
     fs_err::create_dir_all(mirror.dir.parent().unwrap_or(store.root()))?;
-    let renamed = fs_err::rename(staging.path().join("clone"), &mirror.dir);
-    // Another process may have been quicker.
-    ensure!(mirror.dir.exists(), renamed.unwrap_err());
-    Ok(())
+    match fs_err::rename(staging.path().join("clone"), &mirror.dir) {
+        // Another process was quicker.
+        Err(_) if mirror.dir.exists() => Ok(()),
+        other => Ok(other?),
+    }
 }
 
-fn fetch(mirror: &Git, url: &str, wanted: &str) -> Result<()> {
-    let mut fetch = users_git(&["fetch", "--quiet", "--tags", "--force", "--", url, wanted]);
+fn fetch(mirror: &Git, url: &str, refspec: &str) -> Result<()> {
+    let mut fetch = users_git(&["fetch", "--quiet", "--tags", "--force", "--", url, refspec]);
     fetch.env("GIT_DIR", &mirror.dir);
     git::run(fetch, &[]).map(drop)
 }
 
 fn users_clone(clones: &Path, repo: &str) -> Result<Git> {
     let path = clones.join(repo);
-    let git = Git::at(&path).or_else(|| Git::at(&clones.join(format!("{repo}.git"))));
-    let git = git.ok_or_else(|| bad_input!("{} is not a git repository; clone {repo} there", path.display()))?;
-    git.output(&["rev-parse", "--git-dir"], &[])?;
-    Ok(git)
+    Git::at(&path)
+        .or_else(|| Git::at(&clones.join(format!("{repo}.git"))))
+        .ok_or_else(|| bad_input!("{} is not a git repository; clone {repo} there", path.display()))
 }
 
-/// With the user's settings, which may hold a proxy, a login or a rewritten address.
+/// Returns a git command with the user's settings, which may hold a proxy, a login or a rewritten address.
 fn users_git(arguments: &[&str]) -> Command {
     let mut command = Command::new("git");
     for name in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY"] {
@@ -191,55 +205,19 @@ fn users_git(arguments: &[&str]) -> Command {
     command
 }
 
-/// Old commits name their submodules by protocols that the forge has dropped, so its addresses are rebuilt.
-pub fn clone_url(repo: &str, named: Option<&str>) -> String {
-    let forge = std::env::var("PROOFBOX_FORGE").ok().filter(|forge| !forge.is_empty());
-    let forge = forge.as_deref().unwrap_or(DEFAULT_FORGE).trim_end_matches('/');
-    let elsewhere = |url: &&str| {
-        ["https://", "http://", "git://"]
+/// Returns the address to clone `repo` from. `declared` is the one that its parent gives, if it is a submodule.
+///
+/// Old commits name their submodules by protocols that the forge has dropped, so the forge's addresses are rebuilt.
+pub fn clone_url(repo: &str, declared: Option<&str>) -> String {
+    if let Some(url) = declared
+        && ["https://", "http://", "git://"]
             .iter()
             .any(|scheme| url.starts_with(scheme))
-            && !url.contains("github.com/")
-    };
-    named
-        .filter(elsewhere)
-        .map_or_else(|| format!("{forge}/{repo}.git"), str::to_owned)
-}
-
-/// The `owner/name` of a submodule: the last two parts of its address, which may be relative to `parent`.
-pub fn submodule_repo(parent: &str, url: &str) -> Result<String> {
-    let mut parts: Vec<&str> = if url.starts_with('.') {
-        parent.split('/').collect()
-    } else {
-        Vec::new()
-    };
-    for part in url.trim_end_matches('/').trim_end_matches(".git").split(['/', ':']) {
-        match part {
-            "" | "." => {}
-            ".." => drop(parts.pop()),
-            part => parts.push(part),
-        }
+        && !url.contains("github.com/")
+    {
+        return url.to_owned();
     }
-    ensure!(
-        parts.len() >= 2,
-        "cannot tell a repository's owner and name from {url:?}"
-    );
-    Ok(parts[parts.len() - 2..].join("/"))
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_submodule_is_named_by_the_end_of_its_address() {
-        for url in [
-            "https://forge.test/a/b.git",
-            "git@forge.test:a/b",
-            "git://forge.test/a/b/",
-            "../../a/b.git",
-        ] {
-            assert_eq!(super::submodule_repo("x/y", url).unwrap(), "a/b");
-        }
-        assert_eq!(super::submodule_repo("x/y", "../z").unwrap(), "x/z");
-        assert!(super::submodule_repo("x/y", "../../../z").is_err());
-    }
+    let forge = std::env::var("PROOFBOX_FORGE").ok().filter(|forge| !forge.is_empty());
+    let forge = forge.as_deref().unwrap_or(DEFAULT_FORGE).trim_end_matches('/');
+    format!("{forge}/{repo}.git")
 }

@@ -10,191 +10,204 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::repos::submodule_repo;
-use super::{Git, Repos, Wanted, gitfiles};
+use super::git::Git;
+use super::gitfiles::{self, Tracked};
+use super::repos::Repos;
+use super::submodules::{self, Submodule};
+use super::wanted::Wanted;
 use crate::store::Store;
 use crate::tree;
 
 const DEEPEST_SUBMODULE: usize = 8;
 
+/// Unpacking gives files new inodes and change times, so git is told to notice an edit by size and mtime alone.
+const CORE_CONFIG: &str = "[core]
+\trepositoryformatversion = 0
+\tfilemode = true
+\tbare = false
+\tcheckStat = minimal
+\ttrustctime = false
+";
+
+/// Checks out the wanted commit and its submodules at `work_tree`.
 pub fn write(store: &Store, repos: &Repos, wanted: Wanted, work_tree: &Path) -> Result<()> {
-    Checkout::outermost(wanted).write(store, repos, work_tree)
+    Checkout::outermost(store, repos, wanted).write(work_tree)
 }
 
-/// Has `repos` get a commit and those of its submodules, and writes nothing else.
+/// Downloads the wanted commit and those of its submodules, and checks nothing out.
 pub fn fetch(store: &Store, repos: &Repos, wanted: Wanted) -> Result<()> {
-    Checkout::outermost(wanted).fetch(store, repos)
+    Checkout::outermost(store, repos, wanted).fetch()
 }
 
-/// A repository or submodule. Its two directories are relative to the outermost work tree.
+/// A repository or one of its submodules. Its two directories are relative to the outermost work tree.
 struct Checkout<'a> {
-    whole: Wanted<'a>,
-    repo: &'a str,
-    url: Option<&'a str>,
-    commit: &'a str,
+    store: &'a Store,
+    repos: &'a Repos,
+    wanted: Wanted<'a>,
+    repo: String,
+    /// The address that a submodule's parent gives for it.
+    url: Option<String>,
+    commit: String,
     work_tree: PathBuf,
     git_dir: PathBuf,
     depth: usize,
 }
 
 impl<'a> Checkout<'a> {
-    fn outermost(whole: Wanted<'a>) -> Self {
-        let Wanted { repo, commit, .. } = whole;
+    fn outermost(store: &'a Store, repos: &'a Repos, wanted: Wanted<'a>) -> Self {
         Self {
-            whole,
-            repo,
+            store,
+            repos,
+            wanted,
+            repo: wanted.repo.to_owned(),
             url: None,
-            commit,
+            commit: wanted.commit.to_owned(),
             work_tree: "".into(),
             git_dir: ".git".into(),
             depth: 0,
         }
     }
 
-    fn fetch(&self, store: &Store, repos: &Repos) -> Result<()> {
+    /// Returns the checkout of a submodule that is at `commit`, and at `path` in this one's work tree.
+    fn submodule(&self, declared: &Submodule, path: &Path, commit: String) -> Result<Self> {
+        let name: PathBuf = tree::confined(Path::new(&declared.name))?.iter().collect();
+        Ok(Self {
+            repo: submodules::submodule_repo(&self.repo, &declared.url)?,
+            url: Some(declared.url.clone()),
+            commit,
+            work_tree: self.work_tree.join(path),
+            git_dir: self.git_dir.join("modules").join(name),
+            depth: self.depth + 1,
+            ..*self
+        })
+    }
+
+    /// Returns the clone or mirror that has this checkout's commit.
+    fn origin(&self) -> Result<Git> {
         ensure!(
             self.depth <= DEEPEST_SUBMODULE,
             "submodules are nested more than {DEEPEST_SUBMODULE} deep"
         );
-        let origin = repos.with_commit(store, self.repo, self.url, self.commit)?;
-        let declared = self.wanted_submodules(&origin, self.commit);
-        if declared.is_empty() {
+        self.repos
+            .with_commit(self.store, &self.repo, self.url.as_deref(), &self.commit)
+    }
+
+    fn wanted_submodules(&self, git: &Git, commit: &str) -> Result<HashMap<String, Submodule>> {
+        let mut declared = submodules::declared(git, commit)?;
+        declared.retain(|path, _| self.wanted.has_submodule(&self.work_tree.join(path)));
+        Ok(declared)
+    }
+
+    fn fetch(&self) -> Result<()> {
+        let origin = self.origin()?;
+        let wanted = self.wanted_submodules(&origin, &self.commit)?;
+        if wanted.is_empty() {
             return Ok(());
         }
-        for entry in String::from_utf8_lossy(&origin.output(&["ls-tree", "-r", "-z", self.commit], &[])?).split('\0') {
-            let Some((id, path)) = entry
-                .strip_prefix("160000 commit ")
-                .and_then(|link| link.split_once('\t'))
-            else {
-                continue;
-            };
-            let Some((_, url)) = declared.get(path) else { continue };
-            let submodule = Checkout {
-                whole: self.whole,
-                repo: &submodule_repo(self.repo, url)?,
-                url: Some(url),
-                commit: id,
-                work_tree: self.work_tree.join(path),
-                git_dir: PathBuf::new(),
-                depth: self.depth + 1,
-            };
-            submodule
-                .fetch(store, repos)
-                .with_context(|| format!("submodule {path}"))?;
+        let listing = origin.output(&["ls-tree", "-r", "-z", &self.commit], &[])?;
+        for entry in String::from_utf8_lossy(&listing).split('\0') {
+            if let Some(link) = entry.strip_prefix("160000 commit ")
+                && let Some((commit, path)) = link.split_once('\t')
+                && let Some(declared) = wanted.get(path)
+            {
+                self.submodule(declared, Path::new(path), commit.to_owned())?
+                    .fetch()
+                    .with_context(|| format!("submodule {path}"))?;
+            }
         }
         Ok(())
     }
 
-    fn wanted_submodules(&self, git: &Git, commit: &str) -> HashMap<String, (String, String)> {
-        let mut declared = declared_submodules(git, commit);
-        declared.retain(|path, _| self.whole.has_submodule(&self.work_tree.join(path)));
-        declared
-    }
-
-    fn write(&self, store: &Store, repos: &Repos, top: &Path) -> Result<()> {
-        ensure!(
-            self.depth <= DEEPEST_SUBMODULE,
-            "submodules are nested more than {DEEPEST_SUBMODULE} deep"
-        );
-        let origin = repos.with_commit(store, self.repo, self.url, self.commit)?;
-        let (work_tree, own) = (
-            top.join(&self.work_tree),
-            Git {
-                dir: top.join(&self.git_dir),
-            },
-        );
-        for dir in [&work_tree, &own.dir.join("objects/pack"), &own.dir.join("refs")] {
+    /// Writes this checkout below `top`, the outermost work tree.
+    fn write(&self, top: &Path) -> Result<()> {
+        let origin = self.origin()?;
+        let work_tree = top.join(&self.work_tree);
+        let git = Git {
+            dir: top.join(&self.git_dir),
+        };
+        for dir in [&work_tree, &git.dir.join("objects/pack"), &git.dir.join("refs")] {
             fs_err::create_dir_all(dir)?;
         }
-        copy_history(&origin, self.commit, &own.dir)?;
+        copy_history(&origin, &self.commit, &git.dir)?;
         // Git does the checkout, so that line-ending attributes have their usual effect.
-        own.in_work_tree(&work_tree, &["read-tree", "--reset", "-u", "HEAD"])?;
-        let entries = gitfiles::parse_stage(&own.in_work_tree(&work_tree, &["ls-files", "--stage", "-z"])?)?;
-        fs_err::write(own.dir.join("index"), gitfiles::index(&entries, &work_tree)?)?;
-        // Unpacking gives files new inodes and change times, so only size and mtime can tell git of an edit.
-        let mut config = "[core]\n\trepositoryformatversion = 0\n\tfilemode = true\n\tbare = false\n\tcheckStat = minimal\n\ttrustctime = false\n".to_owned();
+        git.in_work_tree(&work_tree, &["read-tree", "--reset", "-u", "HEAD"])?;
+        let entries = gitfiles::parse_stage(&git.in_work_tree(&work_tree, &["ls-files", "--stage", "-z"])?)?;
+        fs_err::write(git.dir.join("index"), gitfiles::index(&entries, &work_tree)?)?;
+        let mut config = CORE_CONFIG.to_owned();
         if self.depth > 0 {
-            writeln!(config, "\tworktree = {}", quoted(&way(&self.git_dir, &self.work_tree)))?;
-            fs_err::write(
-                work_tree.join(".git"),
-                format!("gitdir: {}\n", way(&self.work_tree, &self.git_dir)),
-            )?;
+            let to_work_tree = relative_path(&self.git_dir, &self.work_tree);
+            writeln!(config, "\tworktree = {}", config_quote(&to_work_tree))?;
+            let to_git_dir = relative_path(&self.work_tree, &self.git_dir);
+            fs_err::write(work_tree.join(".git"), format!("gitdir: {to_git_dir}\n"))?;
         }
-        let declared = self.wanted_submodules(&own, "HEAD");
+        config += &self.write_submodules(top, &git, &entries)?;
+        Ok(fs_err::write(git.dir.join("config"), config)?)
+    }
+
+    /// Writes the wanted submodules among `entries`, and returns their sections of this checkout's config.
+    fn write_submodules(&self, top: &Path, git: &Git, entries: &[Tracked]) -> Result<String> {
+        let wanted = self.wanted_submodules(git, "HEAD")?;
+        let mut config = String::new();
         for entry in entries.iter().filter(|entry| entry.is_submodule()) {
-            // Git leaves a link with no declaration empty too.
-            let Some((name, url)) = entry.path.to_str().and_then(|path| declared.get(path)) else {
+            // A submodule that is not declared stays empty, as git leaves it.
+            let Some(declared) = entry.path.to_str().and_then(|path| wanted.get(path)) else {
                 continue;
             };
-            writeln!(
-                config,
-                "[submodule {}]\n\tactive = true\n\turl = {}",
-                quoted(name),
-                quoted(url)
-            )?;
-            let submodule = Checkout {
-                whole: self.whole,
-                repo: &submodule_repo(self.repo, url)?,
-                url: Some(url),
-                commit: &hex::encode(entry.id),
-                work_tree: self.work_tree.join(&entry.path),
-                git_dir: self
-                    .git_dir
-                    .join("modules")
-                    .join(tree::confined(Path::new(name))?.iter().collect::<PathBuf>()),
-                depth: self.depth + 1,
-            };
-            // Repositories inside one another's files could pass off a tracked file as git's own settings.
-            let is_nested = declared
+            let Submodule { name, url } = declared;
+            writeln!(config, "[submodule {}]", config_quote(name))?;
+            writeln!(config, "\tactive = true\n\turl = {}", config_quote(url))?;
+            let submodule = self.submodule(declared, &entry.path, hex::encode(entry.id))?;
+            // A git directory inside another could pass off a tracked file as git's own settings.
+            let is_nested = wanted
                 .values()
-                .any(|(other, _)| other != name && Path::new(name).starts_with(other));
+                .any(|other| other.name != *name && Path::new(name).starts_with(&other.name));
             ensure!(
                 !is_nested && !top.join(&submodule.git_dir).exists(),
                 "submodule {name:?} has the name of another"
             );
             submodule
-                .write(store, repos, top)
+                .write(top)
                 .with_context(|| format!("submodule {}", entry.path.display()))?;
         }
-        Ok(fs_err::write(own.dir.join("config"), config)?)
+        Ok(config)
     }
 }
 
+/// Fills `git_dir` with `commit` as its only branch, and with the earlier commits and their tags.
 fn copy_history(origin: &Git, commit: &str, git_dir: &Path) -> Result<()> {
     let ancestry = origin.lines(&["rev-list", "--parents", commit])?;
+    let newest = ancestry.first().context("git lists no such commit")?;
+    let head_and_parents: Vec<&str> = newest.split(' ').collect();
+    let head = head_and_parents[0];
+    let files = origin.lines(&[&["rev-list", "--objects", "--no-walk"], &head_and_parents[..]].concat())?;
     let mut wanted: BTreeSet<String> = ancestry
         .iter()
+        .chain(&files)
         .filter_map(|line| line.split(' ').next())
         .map(str::to_owned)
         .collect();
-    let with_parents: Vec<&str> = ancestry
-        .first()
-        .context("git lists no such commit")?
-        .split(' ')
-        .collect();
-    let head = with_parents[0];
-    let listed = origin.lines(&[&["rev-list", "--objects", "--no-walk"], &with_parents[..]].concat())?;
-    wanted.extend(
-        listed
-            .iter()
-            .filter_map(|line| line.split(' ').next())
-            .map(str::to_owned),
-    );
     let mut refs = format!("{head} refs/heads/main\n");
     let format = "--format=%(objectname) %(refname) %(*objecttype)";
     for line in origin.lines(&["for-each-ref", "--sort=refname", format, "--merged", head, "refs/tags"])? {
-        // A tag of a tag would need the one between.
+        // A tag of a tag is left out, since it would need the one between.
         if let [id, name, "" | "commit"] = line.split(' ').collect::<Vec<_>>()[..] {
             writeln!(refs, "{id} {name}")?;
             wanted.insert(id.to_owned());
         }
     }
+    write_objects(origin, &wanted, git_dir)?;
+    fs_err::write(git_dir.join("packed-refs"), refs)?;
+    Ok(fs_err::write(git_dir.join("HEAD"), "ref: refs/heads/main\n")?)
+}
+
+/// Copies the objects with the `wanted` ids into one pack in `git_dir`.
+fn write_objects(origin: &Git, wanted: &BTreeSet<String>, git_dir: &Path) -> Result<()> {
     let request: String = wanted.iter().flat_map(|id| [id, "\n"]).collect();
     let objects = origin.output(&["cat-file", "--batch"], request.as_bytes())?;
     let objects = gitfiles::parse_batch(&objects)?;
-    let (pack, index) = gitfiles::pack(&objects);
-    fs_err::write(git_dir.join("objects/pack/pack-base.pack"), pack)?;
-    fs_err::write(git_dir.join("objects/pack/pack-base.idx"), index)?;
+    let pack = gitfiles::pack(&objects);
+    fs_err::write(git_dir.join("objects/pack/pack-base.pack"), pack.data)?;
+    fs_err::write(git_dir.join("objects/pack/pack-base.idx"), pack.index)?;
     // Where the user's clone is shallow, so is ours.
     let cut_off = objects
         .iter()
@@ -203,46 +216,22 @@ fn copy_history(origin: &Git, commit: &str, git_dir: &Path) -> Result<()> {
     if !shallow.is_empty() {
         fs_err::write(git_dir.join("shallow"), shallow)?;
     }
-    fs_err::write(git_dir.join("packed-refs"), refs)?;
-    Ok(fs_err::write(git_dir.join("HEAD"), "ref: refs/heads/main\n")?)
+    Ok(())
 }
 
-/// The name and address of each submodule, by its path.
-fn declared_submodules(git: &Git, commit: &str) -> HashMap<String, (String, String)> {
-    let file = format!("{commit}:.gitmodules");
-    let listing = git
-        .output(&["config", "--blob", &file, "--no-includes", "--list", "-z"], &[])
-        .unwrap_or_default();
-    let listing = String::from_utf8_lossy(&listing);
-    let settings: HashMap<&str, &str> = listing
-        .split('\0')
-        .filter_map(|setting| setting.split_once('\n'))
-        .collect();
-    let declared = settings.iter().filter_map(|(key, path)| {
-        let name = key.strip_prefix("submodule.")?.strip_suffix(".path")?;
-        let url = settings.get(format!("submodule.{name}.url").as_str())?;
-        Some((
-            path.trim_end_matches('/').to_owned(),
-            (name.to_owned(), (*url).to_owned()),
-        ))
-    });
-    declared.collect()
-}
-
-/// The relative path between two directories that are both named from the same top.
-fn way(from: &Path, to: &Path) -> String {
+/// Returns the relative path between two directories that are both named from the same top.
+fn relative_path(from: &Path, to: &Path) -> String {
     "../".repeat(from.components().count()) + &to.to_string_lossy()
 }
 
-fn quoted(value: &str) -> String {
-    format!(
-        "\"{}\"",
-        value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
-    )
+/// Quotes a value for git's config file.
+fn config_quote(value: &str) -> String {
+    let escaped = value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+    format!("\"{escaped}\"")
 }
 
-/// Takes the user's umask out of the modes.
-pub fn settle_modes(dir: &Path) -> Result<()> {
+/// Sets every mode below `dir` to 755 or 644, so that the user's umask does not change a snapshot.
+pub fn normalize_modes(dir: &Path) -> Result<()> {
     for entry in fs_err::read_dir(dir)? {
         let entry = entry?;
         let metadata = entry.metadata()?;
@@ -251,7 +240,7 @@ pub fn settle_modes(dir: &Path) -> Result<()> {
             fs_err::set_permissions(entry.path(), PermissionsExt::from_mode(mode))?;
         }
         if metadata.is_dir() {
-            settle_modes(&entry.path())?;
+            normalize_modes(&entry.path())?;
         }
     }
     Ok(())

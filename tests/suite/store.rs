@@ -20,13 +20,15 @@ pub fn register(suite: &mut Suite) {
         a_collection_spares_the_users_own_files,
         a_stream_keeps_to_the_limit_as_it_ends,
     );
-    let is_refused = (!rustix::process::geteuid().is_root())
-        .then_some(())
-        .ok_or("root can read anything");
-    tests!(suite, is_refused; a_reference_that_cannot_be_read_stops_a_collection);
+    let not_root = if rustix::process::geteuid().is_root() {
+        Err("root can read anything")
+    } else {
+        Ok(())
+    };
+    tests!(suite, not_root; a_reference_that_cannot_be_read_stops_a_collection);
 }
 
-/// A store of its own with the toolchain in it. Scratch stays the shared one, so it must not be collected.
+/// Returns a place whose store is its own, with the toolchain in it. Scratch stays the shared one, so it must not be collected.
 pub fn with_toolchain(more: &[&str]) -> Place {
     let mut place = Place::apart(more);
     let layer = format!(
@@ -75,14 +77,11 @@ fn move_to_mirror(place: &Place) -> Vec<String> {
 
 fn after_fetch_nothing_is_downloaded() {
     let mut project = Project::at(with_toolchain(&["blobs"]));
-    let base = project.place.host(
-        "mkdir repos/acme/lib; cd repos/acme/lib; git init -q; echo in-lib > file; git add .; git commit -qm lib; lib=$(git rev-parse HEAD)
-        cd ../calc; printf '[submodule \"lib\"]\\npath = lib\\nurl = ../lib.git\\n' > .gitmodules; git add .; mkdir lib
-        git update-index --add --cacheinfo 160000,$lib,lib; git commit -qm 'add lib'; git rev-parse HEAD; cd ../../..
-        for name in calc lib; do git clone -q --bare repos/acme/$name served/acme/$name.git; git -C served/acme/$name.git update-server-info; done",
-    );
+    let base = project.place.host(include_str!("sources/add-submodule.sh"));
+    project.place.host(include_str!("sources/publish.sh"));
     project.base = base.trim().to_owned();
-    let (place, packages) = (&project.place, move_to_mirror(&project.place));
+    let place = &project.place;
+    let packages = move_to_mirror(place);
     let server = Server::start(place.path("served"), 0);
     let recipe = RECIPE.replace("['make']", "['cmp lib/file /downloads/data', 'make']");
     place.write(
@@ -148,7 +147,8 @@ fn after_fetch_nothing_is_downloaded() {
 
 fn prepare_builds_once_and_names_what_fails() {
     let project = Project::new();
-    let (place, row) = (&project.place, project.row(SweBenchC));
+    let place = &project.place;
+    let row = project.row(SweBenchC);
     let mut broken = row.clone();
     broken["instance_id"] = "acme__calc-8".into();
     broken["test_patch"] = row["test_patch"]
@@ -184,7 +184,8 @@ fn prepare_builds_once_and_names_what_fails() {
 fn a_collection_spares_what_is_in_use_or_fetched() {
     let mut project = Project::at(with_toolchain(&[]));
     project.place.scratch = project.place.outside("scratch");
-    let (place, row) = (&project.place, project.row(SweBenchC));
+    let place = &project.place;
+    let row = project.row(SweBenchC);
     let patches = [FIX, "echo >> calc.c"].map(|edit| project.patch(edit));
     let grade = |patches: &[String], id| project.eval(&row, patches, &["--run-id", id]).expect(0).records();
     grade(&patches[..1], "first");
@@ -224,7 +225,7 @@ fn a_collection_spares_what_is_in_use_or_fetched() {
         "echo ready; cat; gcc -dumpversion",
     ]));
     assert_eq!(running.line(), "ready");
-    // As if it had been running for days.
+    // Make it look as if it had been running for days.
     place.host("touch -d '40 days ago' ../store/layers/* ../store/refs/*/* ../store/results/* ../store/blobs/* ../scratch/*/layers/* ../scratch/*/images");
     let before = usage(place);
     assert!(
@@ -243,7 +244,7 @@ fn a_collection_spares_what_is_in_use_or_fetched() {
     );
     assert_eq!(running.finish(), (Some(0), "12\n".into()));
 
-    // A lease that nobody renews, with what its writer had staged.
+    // Leave a lease that nobody renews, and a file that its writer had staged.
     place.host(
         "cd ../store; name=1700000000.000-node-1-00000000; echo > staging/$name+file
         (ls -d layers/*; echo staging/$name) > leases/$name",
@@ -281,7 +282,8 @@ fn a_limit_takes_the_least_recently_used() {
         let sources = hex(ran.records()[0]["digests"]["sources"].as_str().unwrap()).to_owned();
         (place.store.join(format!("layers/{sources}.tar.zst")), ran)
     };
-    let (older, newer) = (grade(0, &[]).0, grade(1, &[]).0);
+    let older = grade(0, &[]).0;
+    let newer = grade(1, &[]).0;
     place.host(&format!(
         "touch -d '3 days ago' ../store/layers/*; touch -d '2 days ago' '{}'",
         newer.display()
@@ -289,7 +291,7 @@ fn a_limit_takes_the_least_recently_used() {
     grade(0, &["--run-id", "again"]);
     // A day passes.
     place.host("for layer in ../store/layers/*; do touch -r $layer -d '-1 day' $layer; done");
-    // Room for one more instance, less a little.
+    // The limit has a little too little room for one more instance.
     let limit = usage(&place)["store"]["bytes"].as_u64().unwrap() + newer.metadata().unwrap().len() / 2;
     let newest = grade(2, &["--store-limit", &limit.to_string()]).0;
     assert_eq!(
