@@ -3,16 +3,16 @@
 //! The first member lists all the others with their digests, and the second is the digest of the first.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::{self, BufReader, Read, Write};
+use std::io::{BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::handle::Store;
 use super::layers::LayerReference;
-use super::leases::name_of;
-use super::{Kind, Store};
+use super::layout;
+use super::references::Kind;
 use crate::base::digest::{Digest, Hashing};
 use crate::base::{cancel, parallel};
 use crate::sandbox::host;
@@ -21,8 +21,9 @@ use crate::tree::FIXED_MTIME;
 pub(super) const FORMAT: u32 = 1;
 pub(super) const MANIFEST: &str = "proofbox-bundle.json";
 pub(super) const CHECKSUM: &str = "proofbox-bundle.sha256";
-/// Before the names of the user's files.
+/// Begins the names of the user's files.
 pub(super) const FILES: &str = "files/";
+/// The kinds of reference that a bundle carries, with their layers.
 pub(super) const KINDS: [Kind; 3] = [Kind::Rootfs, Kind::Sources, Kind::Build];
 
 #[derive(Serialize, Deserialize)]
@@ -43,78 +44,75 @@ pub(super) struct Member {
 /// Everything for a bundle, verified and ready to write.
 pub struct Bundle {
     manifest: Vec<u8>,
+    /// Each member, with the file that holds its bytes.
     members: Vec<(Member, PathBuf)>,
 }
 
+impl Member {
+    fn of_file(name: &str, path: &Path) -> Result<Self> {
+        let file = fs_err::File::open(path)?;
+        Ok(Self {
+            name: name.to_owned(),
+            size: file.metadata()?.len(),
+            sha256: Digest::of_reader(file)?,
+        })
+    }
+}
+
 impl Store {
-    /// The root filesystems, sources and builds that this process has found or made, with `files` under their
-    /// names, and the layers in `images`.
+    /// Returns a bundle of the root filesystems, sources and builds that this process has found or made.
+    ///
+    /// It also holds `files`, each under its name, and the layers in `images`.
     pub fn bundle(
         &self,
         description: impl Serialize,
         files: &[(String, PathBuf)],
         images: &[Digest],
     ) -> Result<Bundle> {
-        let mut paths: Vec<_> = files
+        let mut named_paths: Vec<_> = files
             .iter()
             .map(|(name, path)| (format!("{FILES}{name}"), path.clone()))
             .collect();
         let mut layers = BTreeSet::from_iter(images.iter().copied());
-        for name in self
-            .lease
-            .names()
-            .into_iter()
-            .filter(|name| KINDS.iter().any(|kind| kind.has(name)))
-        {
-            let path = self.root.join(&name);
-            let found = std::fs::read(&path)
-                .ok()
-                .and_then(|bytes| serde_json::from_slice(&bytes).ok());
-            let Some(LayerReference { layer }) = found else {
-                continue;
-            };
-            if self.layer_path(layer).exists() {
+        for name in self.lease.names() {
+            if let Some(layer) = self.layer_to_bundle(&name) {
                 layers.insert(layer);
-                paths.push((name, path));
+                let path = self.root.join(&name);
+                named_paths.push((name, path));
             }
         }
-        let (layers, threads) = (Vec::from_iter(layers), host::cores().min(8));
+        let layers = Vec::from_iter(layers);
+        let threads = host::cores().min(8);
         parallel::try_map(&layers, threads, |&layer| self.verify(layer))?;
-        paths.extend(
-            layers
-                .iter()
-                .map(|&layer| self.layer_path(layer))
-                .map(|path| (name_of(&self.root, &path), path)),
-        );
-        let members = parallel::try_map(&paths, threads, |(name, path)| {
-            let file = fs_err::File::open(path)?;
-            Ok(Member {
-                name: name.clone(),
-                size: file.metadata()?.len(),
-                sha256: Digest::of_reader(file)?,
-            })
-        })?;
-        let made_by = concat!("proofbox ", env!("CARGO_PKG_VERSION")).to_owned();
+        for layer in layers {
+            let path = self.layer_path(layer);
+            named_paths.push((layout::relative_name(&self.root, &path), path));
+        }
         let manifest = Manifest {
             format: FORMAT,
-            made_by,
+            made_by: concat!("proofbox ", env!("CARGO_PKG_VERSION")).to_owned(),
             description,
-            members,
+            members: parallel::try_map(&named_paths, threads, |(name, path)| Member::of_file(name, path))?,
         };
-        let text = serde_json::to_vec(&manifest)?;
+        let paths = named_paths.into_iter().map(|(_, path)| path);
         Ok(Bundle {
-            manifest: text,
-            members: manifest
-                .members
-                .into_iter()
-                .zip(paths.into_iter().map(|(_, path)| path))
-                .collect(),
+            manifest: serde_json::to_vec(&manifest)?,
+            members: manifest.members.into_iter().zip(paths).collect(),
         })
+    }
+
+    /// Returns the stored layer that `name` leads to, if that is a reference of a kind that bundles carry.
+    fn layer_to_bundle(&self, name: &str) -> Option<Digest> {
+        if !KINDS.iter().any(|kind| kind.has(name)) {
+            return None;
+        }
+        let LayerReference { layer } = serde_json::from_slice(&std::fs::read(self.root.join(name)).ok()?).ok()?;
+        Some(layer).filter(|&layer| self.lists_layer(layer))
     }
 }
 
 impl Bundle {
-    /// Of the manifest, and so of everything.
+    /// Returns the digest of the manifest, which covers every member.
     pub fn digest(&self) -> Digest {
         Digest::of(&self.manifest)
     }
@@ -131,7 +129,8 @@ impl Bundle {
         }
         for (member, path) in &self.members {
             cancel::check()?;
-            let mut content = BufReader::with_capacity(1 << 17, Hashing::new(open(path)?.take(member.size)));
+            let mut content =
+                BufReader::with_capacity(1 << 17, Hashing::new(fs_err::File::open(path)?.take(member.size)));
             tar.append(&header(&member.name, member.size)?, &mut content)?;
             ensure!(
                 content.into_inner().finish().1 == member.sha256,
@@ -143,11 +142,7 @@ impl Bundle {
     }
 }
 
-fn open(path: &Path) -> io::Result<File> {
-    fs_err::File::open(path).map(fs_err::File::into_file)
-}
-
-/// Without extensions, so that a reader never has to buffer one.
+/// Returns a tar header without extensions, so that a reader never has to buffer one.
 fn header(name: &str, size: u64) -> Result<tar::Header> {
     let mut header = tar::Header::new_ustar();
     header

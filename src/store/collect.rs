@@ -1,25 +1,25 @@
-//! Removing what nobody uses, least recently used first.
+//! Garbage collection: removing what nobody uses, least recently used first.
 
 use std::cmp::Reverse;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::handle::Store;
+use super::inventory::{self, Item, Part, Retention, Size};
+use super::layout::{self, DISK_IMAGES, STAGING};
 use super::leases::{self, Names};
-use super::scratch::IMAGES;
-use super::survey::{Item, Part, Size, Worth};
-use super::{STAGING, Store, entries, fresh_name, is_gone, runs};
+use super::{files, runs};
 use crate::base::units::show_size;
 use crate::base::{cancel, notice};
 use crate::tree;
 
-/// NFS may take a minute to show one node's lease to another, and some processes cannot write one.
+/// What was used this recently is spared. NFS may take a minute to show a lease, and some processes cannot write one.
 pub const GRACE: Duration = Duration::from_secs(600);
-/// How often a long run looks after the store.
+/// How often a long run brings the store under its limit.
 const UPKEEP_EVERY: Duration = Duration::from_secs(300);
 
 pub struct Policy {
@@ -29,6 +29,7 @@ pub struct Policy {
     pub unused_for: Duration,
     /// More goes until the store has no more bytes than this.
     pub limit: Option<u64>,
+    /// Whether what only a network or a bundle can bring back may go too.
     pub fetched_too: bool,
 }
 
@@ -40,170 +41,200 @@ pub struct Collected {
 }
 
 impl Policy {
-    /// The items to remove. References go afterwards, with their layers.
-    pub(super) fn choose<'a>(&self, items: &'a [Item], held: &Names, among: impl Fn(&Item) -> bool) -> Vec<&'a Item> {
-        let may_go = |item: &&Item| match item.worth {
-            _ if !among(item) || item.is_in(held) || item.unused_for < self.grace => false,
-            Worth::Nothing | Worth::Derived => true,
-            Worth::Fetched => self.fetched_too,
-            Worth::AsMuchAs(_) | Worth::Permanent => false,
-        };
-        let mut chosen: Vec<&Item> = items.iter().filter(may_go).collect();
-        chosen.sort_by_key(|item| (item.worth != Worth::Nothing, Reverse(item.unused_for)));
-        let mut left: u64 = items.iter().map(|item| item.size.bytes).sum();
-        chosen.retain(|item| {
-            let goes = item.worth == Worth::Nothing
-                || item.unused_for >= self.unused_for
-                || self.limit.is_some_and(|limit| left > limit);
-            left -= if goes { item.size.bytes } else { 0 };
-            goes
-        });
+    /// Returns the policy that removes only as much as it takes to fit in `limit` bytes.
+    pub(super) fn fitting(limit: u64, grace: Duration) -> Self {
+        Self {
+            grace,
+            unused_for: Duration::MAX,
+            limit: Some(limit),
+            fetched_too: false,
+        }
+    }
+
+    /// Returns the items to remove, of those that `among` accepts. References to layers are never chosen.
+    pub(super) fn choose<'a>(&self, items: &'a [Item], leased: &Names, among: impl Fn(&Item) -> bool) -> Vec<&'a Item> {
+        let mut removable: Vec<&Item> = items
+            .iter()
+            .filter(|item| among(item) && self.may_remove(item, leased))
+            .collect();
+        removable.sort_by_key(|item| (item.retention != Retention::Temporary, Reverse(item.unused_for)));
+        let mut bytes_left = inventory::total_bytes(items);
+        let mut chosen = Vec::new();
+        for item in removable {
+            let is_over_limit = self.limit.is_some_and(|limit| bytes_left > limit);
+            if is_over_limit || item.retention == Retention::Temporary || item.unused_for >= self.unused_for {
+                bytes_left -= item.size.bytes;
+                chosen.push(item);
+            }
+        }
         chosen
+    }
+
+    fn may_remove(&self, item: &Item, leased: &Names) -> bool {
+        if item.is_leased(leased) || item.unused_for < self.grace {
+            return false;
+        }
+        match item.retention {
+            Retention::Temporary | Retention::Derived => true,
+            Retention::Fetched => self.fetched_too,
+            Retention::WithLayers(_) | Retention::Permanent => false,
+        }
     }
 }
 
 impl Store {
+    /// Removes what `policy` chooses and the references to it, and merges small packs of results.
     pub fn collect(&self, policy: &Policy) -> Result<Collected> {
-        let collect = || {
-            let items = self.survey()?;
-            let mut removed = self.remove(policy.choose(&items, &self.leased()?, |_| true))?;
-            let is_dangling = |item: &&Item| matches!(&item.worth, Worth::AsMuchAs(layers) if !layers.iter().any(|layer| layer.exists()));
-            removed += self.remove(items.iter().filter(is_dangling).collect())?;
-            let bytes_left = items.iter().map(|item| item.size.bytes).sum::<u64>() - removed.bytes;
-            // It needs room, which a full disk may still lack.
-            let merged = self
-                .index_packs(policy.grace)
-                .and_then(|()| self.merge_packs(policy.grace, 2));
-            let merged_packs =
-                merged.inspect_err(|error| notice::say(format!("cannot merge packs of results: {error}")));
-            io::Result::Ok(Collected {
-                removed,
-                merged_packs: merged_packs.unwrap_or(0),
-                bytes_left,
-            })
-        };
-        collect().with_context(|| format!("cannot collect the store at {}", self.root.display()))
+        self.try_collect(policy)
+            .with_context(|| format!("cannot collect the store at {}", self.root.display()))
+    }
+
+    fn try_collect(&self, policy: &Policy) -> io::Result<Collected> {
+        let items = self.inventory()?;
+        let mut removed = self.remove(policy.choose(&items, &self.all_leased()?, |_| true))?;
+        removed += self.remove(items.iter().filter(|item| is_dangling(item)).collect())?;
+        // Merging needs room, which a full disk may still lack.
+        let merged_packs = self.compact_packs(policy.grace).unwrap_or_else(|error| {
+            notice::say(format!("cannot merge packs of results: {error}"));
+            0
+        });
+        Ok(Collected {
+            removed,
+            merged_packs,
+            bytes_left: inventory::total_bytes(&items) - removed.bytes,
+        })
     }
 
     /// Removes the unpacked layers and disk images that no run on this node uses.
     pub fn collect_scratch(&self, grace: Duration) -> Result<Size> {
-        let root = self.scratch_root()?;
-        runs::remove_those_of_other_nodes(root);
-        let items = self.survey_scratch()?;
-        let idle = items.iter().filter(|item| item.unused_for >= grace).collect();
-        self.remove_from_scratch(idle)
+        runs::remove_those_of_other_nodes(self.scratch_root()?);
+        let mut items = self.scratch_inventory()?;
+        items.retain(|item| item.unused_for >= grace);
+        self.remove_from_scratch(&items)
     }
 
     /// Removes these layers from scratch, with the VM's disks of them, unless a run on this node uses them.
     pub(super) fn remove_unpacked<'n>(&self, names: impl Iterator<Item = &'n str>) -> Result<()> {
         let root = self.scratch_root()?;
-        let item = |name: &str| Item {
+        let to_item = |name: &str| Item {
             path: root.join(name),
-            guard: Some(name.to_owned()),
+            lease_name: Some(name.to_owned()),
             part: Part::Layers,
-            worth: Worth::Nothing,
+            retention: Retention::Temporary,
             size: Size::default(),
             unused_for: Duration::ZERO,
         };
-        self.remove_from_scratch(Vec::from_iter(names.map(item)).iter().collect())?;
+        self.remove_from_scratch(&Vec::from_iter(names.map(to_item)))?;
         // A disk serves one unpacking only, so nobody can want one whose layer has gone.
-        let is_orphan = |disk: &PathBuf| tree::source_of(disk).is_some_and(|layer| !layer.exists());
-        entries(&root.join(IMAGES))
-            .into_iter()
-            .filter(is_orphan)
-            .for_each(|disk| drop(std::fs::remove_file(disk)));
+        for disk in files::list_or_empty(&root.join(DISK_IMAGES)) {
+            if tree::source_of(&disk).is_some_and(|layer| !layer.exists()) {
+                let _ = std::fs::remove_file(disk);
+            }
+        }
         Ok(())
     }
 
-    fn remove_from_scratch(&self, items: Vec<&Item>) -> Result<Size> {
+    fn remove_from_scratch(&self, items: &[Item]) -> Result<Size> {
         let root = self.scratch_root()?;
-        Ok(remove_unheld(
-            root,
-            items,
-            || runs::held(root),
-            &self.work_directory()?.join("removed-"),
-        )?)
+        let trash_prefix = self.work_directory()?.join("removed-");
+        Ok(remove_unleased(root, items, || runs::all_leased(root), &trash_prefix)?)
     }
 
+    /// Removes those of `items` that nobody has leased from the store.
     pub(super) fn remove(&self, mut items: Vec<&Item>) -> io::Result<Size> {
         // On a full disk, our own lease may not have been written.
         let ours = self.lease.names();
-        items.retain(|item| !item.is_in(&ours));
-        let aside = self.root.join(STAGING).join(self.staged_prefix());
-        let _ = std::fs::create_dir(self.root.join(STAGING));
-        remove_unheld(&self.root, items, || self.leased(), &aside)
+        items.retain(|item| !item.is_leased(&ours));
+        let staging = self.root.join(STAGING);
+        let _ = std::fs::create_dir(&staging);
+        let trash_prefix = staging.join(self.staged_prefix());
+        remove_unleased(&self.root, items, || self.all_leased(), &trash_prefix)
     }
 
-    /// Runs `work`. If that adds to the store, keeps the store to few files and within `limit`, meanwhile and afterwards.
+    /// Runs `work`. If it adds to the store, keeps the store to few files and within `limit`, meanwhile and afterwards.
     pub fn with_upkeep<T>(&self, limit: Option<u64>, work: impl FnOnce() -> T) -> T {
-        limit.inspect(|&limit| _ = self.room.limit.set(limit));
-        let (working, ended) = mpsc::channel::<()>();
         let result = std::thread::scope(|scope| {
-            if limit.is_some() {
+            // Nothing is ever sent. Dropping the sender, even in a panic, ends the thread.
+            let (_working, ended) = mpsc::channel::<()>();
+            if let Some(bytes) = limit {
+                let _ = self.size_limit.set(bytes);
                 scope.spawn(move || {
                     while ended.recv_timeout(UPKEEP_EVERY) == Err(RecvTimeoutError::Timeout) {
-                        self.keep_up(limit);
+                        self.do_upkeep(limit);
                     }
                 });
             }
-            let _working = working;
             work()
         });
-        self.keep_up(limit);
+        self.do_upkeep(limit);
         result
     }
 
-    fn keep_up(&self, limit: Option<u64>) {
-        if !self.has_grown.load(Ordering::Relaxed) || cancel::signal().is_some() {
+    fn do_upkeep(&self, limit: Option<u64>) {
+        if !self.has_grown() || cancel::signal().is_some() {
             return;
         }
-        let Some(bytes) = limit else {
-            self.clear_lapsed_leases();
-            return drop(self.merge_packs(GRACE, super::merge::MANY_PACKS));
+        let Some(limit) = limit else {
+            // Listing the leases removes those that have lapsed.
+            let _ = self.live_leases();
+            let _ = self.merge_packs_if_many(GRACE);
+            return;
         };
-        match self.collect(&Policy {
-            grace: GRACE,
-            unused_for: Duration::MAX,
-            limit,
-            fetched_too: false,
-        }) {
-            Ok(collected) if collected.bytes_left <= bytes => {}
+        match self.collect(&Policy::fitting(limit, GRACE)) {
+            Ok(collected) if collected.bytes_left <= limit => {}
             Ok(_) => notice::say_once(format!(
                 "the store stays over its limit of {}: what is left is in use, lately used or fetched; see `proofbox store du`",
-                show_size(bytes)
+                show_size(limit)
             )),
             Err(error) => notice::say_once(format!("{error:#}")),
         }
     }
 }
 
-/// A directory is first renamed to a path that begins with `aside`, so that nobody ever finds half of it.
-fn remove_unheld(
+/// Returns whether `item` is a reference whose layers have all gone.
+fn is_dangling(item: &Item) -> bool {
+    match &item.retention {
+        Retention::WithLayers(layers) => !layers.iter().any(|layer| layer.exists()),
+        _ => false,
+    }
+}
+
+/// Removes those of `items` that are in no lease, and returns their size.
+///
+/// A directory is first renamed to a path that begins with `trash_prefix`, so that nobody ever finds half of it.
+fn remove_unleased<'a>(
     root: &Path,
-    items: Vec<&Item>,
-    held: impl Fn() -> io::Result<Names>,
-    aside: &Path,
+    items: impl IntoIterator<Item = &'a Item>,
+    read_leases: impl Fn() -> io::Result<Names>,
+    trash_prefix: &Path,
 ) -> io::Result<Size> {
-    let (mut removed, mut set_aside, mut refusal) = (Size::default(), Vec::new(), None);
-    let result = leases::while_nothing_is_taken(root, items, held, |item, held| {
-        if item.is_in(held) {
+    let mut removed = Size::default();
+    let mut trash = Vec::new();
+    let mut last_error = None;
+    let result = leases::with_leases_frozen(root, items, read_leases, |item, leased| {
+        if item.is_leased(leased) {
             return;
         }
+        tracing::debug!("removing {}", item.path.display());
         let result = if item.path.is_dir() {
-            let mut target = aside.as_os_str().to_owned();
-            target.push(fresh_name());
-            fs_err::rename(&item.path, &target).map(|()| set_aside.push(target))
+            let mut target = trash_prefix.as_os_str().to_owned();
+            target.push(layout::unique_name());
+            fs_err::rename(&item.path, &target).map(|()| trash.push(PathBuf::from(target)))
         } else {
             fs_err::remove_file(&item.path)
         };
         match result {
             Ok(()) => removed += item.size,
-            Err(error) if is_gone(&error) => {}
-            Err(error) => refusal = Some(error),
+            Err(error) if files::is_gone(&error) => {}
+            Err(error) => last_error = Some(error),
         }
     });
-    set_aside.iter().for_each(|path| drop(tree::remove(Path::new(path))));
+    for directory in trash {
+        let _ = tree::remove(&directory);
+    }
     // In a group's store, some files may be another member's.
-    refusal.inspect(|error| notice::say(format!("not everything could be removed: {error}")));
+    if let Some(error) = last_error {
+        notice::say(format!("not everything could be removed: {error}"));
+    }
     result.map(|()| removed)
 }

@@ -1,4 +1,4 @@
-//! Saying what a process uses, so that no collection takes it. It needs no lock.
+//! Leases: each process lists the files that it uses, so that no collection removes them. They need no lock.
 //!
 //! A user writes down a name, waits out any removal that is under way, and only then looks for the file. A collector
 //! announces a removal, and only then reads the leases. Whichever comes second sees the other.
@@ -8,28 +8,33 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
-
-use super::{LAYERS, fresh_name, room};
+use super::files;
+use super::holds::{self, HoldId};
+use super::layout::{self, ANNOUNCEMENTS, LAYERS};
+use crate::base::cancel;
 
 const HEARTBEAT: Duration = Duration::from_secs(60);
-const ANNOUNCEMENTS: &str = "collecting";
+/// A lease that has missed fifteen heartbeats is a dead process's.
+pub(super) const LAPSES_AFTER: Duration = HEARTBEAT.saturating_mul(15);
 /// A collector removes for this long under one announcement.
 const REMOVAL_LASTS: Duration = Duration::from_secs(1);
-/// An announcement that stays for longer is a killed collector's.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// An announcement that we have watched for this long is a killed collector's.
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+/// So is one that is this old. The margin allows for nodes whose clocks differ.
+const ANNOUNCEMENT_LAPSES_AFTER: Duration = Duration::from_secs(300);
 
 /// Paths from the top of the store, or of scratch.
 pub(super) type Names = BTreeSet<String>;
 
-/// Before a name that is held no longer. A lease is only ever appended to, since NFS shows a replaced file as gone.
+/// Marks a line that takes a name back. A lease is only ever appended to, since NFS shows a replaced file as gone.
 const RELEASED: char = '-';
 
 /// A file with one name a line, touched while its process lives.
 pub(super) struct Lease(Arc<Shared>);
 
+/// What a lease shares with its heartbeat thread.
 struct Shared {
     root: PathBuf,
     file: PathBuf,
@@ -39,16 +44,17 @@ struct Shared {
 #[derive(Default)]
 struct State {
     names: Names,
-    /// Those of them that last only as long as these holds.
-    passing: BTreeMap<String, BTreeSet<u64>>,
-    has_heart: bool,
-    /// A write has failed, as on a full disk, so the file lacks a name.
-    is_torn: bool,
-    has_beaten: bool,
+    /// The names that are leased only until some holds have ended, with those holds.
+    temporary: BTreeMap<String, BTreeSet<HoldId>>,
+    has_heartbeat_thread: bool,
+    /// Whether the process has lived for at least one heartbeat.
+    is_long_lived: bool,
+    /// Whether a write has failed, as on a full disk, so that the file lacks a name.
+    is_incomplete: bool,
 }
 
 impl Lease {
-    /// Nothing is written until something is held.
+    /// Returns an empty lease on things below `root`. Its `file` is not written until a name is added.
     pub fn new(root: PathBuf, file: PathBuf) -> Self {
         Self(Arc::new(Shared {
             root,
@@ -57,56 +63,57 @@ impl Lease {
         }))
     }
 
-    /// Keeps `path`, which need not exist yet, until this is dropped, and marks it as used now.
-    /// A layer that is used in a [`room::Hold`] is kept only until that ends.
-    /// Where no lease can be written, work goes on without: what vanishes is made again.
-    pub fn hold(&self, path: &Path) {
+    /// Keeps `path`, which need not exist yet, until the lease is dropped, and marks it as used now.
+    ///
+    /// A layer that is used only in [holds](super::Hold) is kept only until they end. Where no lease can be written,
+    /// work goes on without one, and what vanishes is made again.
+    pub fn add(&self, path: &Path) {
         let Shared { root, file, state } = &*self.0;
-        let name = name_of(root, path);
+        let name = layout::relative_name(root, path);
         let mut state = state.lock().unwrap();
-        let is_held = state.names.contains(&name);
-        match room::current_hold().filter(|_| Path::new(&name).starts_with(LAYERS)) {
-            Some(_) if is_held && !state.passing.contains_key(&name) => {}
-            Some(hold) => drop(state.passing.entry(name.clone()).or_default().insert(hold)),
-            None => drop(state.passing.remove(&name)),
-        }
-        if is_held {
+        state.note_use(&name);
+        if state.names.contains(&name) {
             return;
         }
-        if !std::mem::replace(&mut state.has_heart, true) {
+        if !state.has_heartbeat_thread {
+            state.has_heartbeat_thread = true;
             let shared = Arc::downgrade(&self.0);
             let _ = std::thread::Builder::new().spawn(move || keep_alive(&shared));
         }
         match append(file, [&name]) {
             Ok(()) => wait_for_removals(root),
-            Err(_) => state.is_torn = true,
+            Err(error) => {
+                tracing::debug!("cannot lease {name}: {error}");
+                state.is_incomplete = true;
+            }
         }
-        let _ = touch(path);
+        let _ = files::touch(path);
         state.names.insert(name);
     }
 
-    /// Ends a hold, and returns the names that nothing keeps any more.
-    pub fn release(&self, hold: u64) -> Names {
+    /// Ends a hold, and returns the names that this lease no longer keeps.
+    pub fn release(&self, hold: HoldId) -> Names {
         let Shared { root, file, state } = &*self.0;
         let mut state = state.lock().unwrap();
-        let mut ended = Names::new();
-        state.passing.retain(|name, holds| {
+        let mut released = Names::new();
+        for (name, holds) in &mut state.temporary {
             holds.remove(&hold);
-            ended.extend(holds.is_empty().then(|| name.clone()));
-            !holds.is_empty()
-        });
-        for name in &ended {
+            if holds.is_empty() {
+                released.insert(name.clone());
+            }
+        }
+        let mut lines = Vec::new();
+        for name in &released {
+            state.temporary.remove(name);
             state.names.remove(name);
-            let _ = touch(&root.join(name));
+            let _ = files::touch(&root.join(name));
+            lines.push(format!("{RELEASED}{name}"));
         }
-        if !ended.is_empty() {
-            // If this fails they stay held, which is safe.
-            let _ = append(
-                file,
-                &Vec::from_iter(ended.iter().map(|name| format!("{RELEASED}{name}"))),
-            );
+        if !lines.is_empty() {
+            // If this fails they stay leased, which is safe.
+            let _ = append(file, &lines);
         }
-        ended
+        released
     }
 
     pub fn names(&self) -> Names {
@@ -120,23 +127,40 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let State { names, has_beaten, .. } = std::mem::take(&mut *self.0.state.lock().unwrap());
-        // What a long run held was in use until now.
-        names
-            .iter()
-            .filter(|_| has_beaten)
-            .for_each(|name| drop(touch(&self.0.root.join(name))));
+        // Taking the state keeps a last heartbeat from writing the file again.
+        let state = std::mem::take(&mut *self.0.state.lock().unwrap());
+        if state.is_long_lived {
+            // These were in use until now, and not only when they were first leased.
+            for name in &state.names {
+                let _ = files::touch(&self.0.root.join(name));
+            }
+        }
         let _ = std::fs::remove_file(&self.0.file);
     }
 }
 
+impl State {
+    /// Ties a layer to this thread's hold. One use outside any hold keeps it for the life of the lease.
+    fn note_use(&mut self, name: &str) {
+        let is_permanent = self.names.contains(name) && !self.temporary.contains_key(name);
+        if let Some(hold) = holds::current()
+            && Path::new(name).starts_with(LAYERS)
+            && !is_permanent
+        {
+            self.temporary.entry(name.to_owned()).or_default().insert(hold);
+        } else {
+            self.temporary.remove(name);
+        }
+    }
+}
+
 impl Shared {
-    fn beat(&self) {
+    fn heartbeat(&self) {
         let mut state = self.state.lock().unwrap();
-        state.has_beaten = true;
+        state.is_long_lived = true;
         // The lease of a process that was suspended may have been cleared away.
-        if !state.names.is_empty() && (state.is_torn || touch(&self.file).is_err()) {
-            state.is_torn = append(&self.file, &state.names).is_err();
+        if !state.names.is_empty() && (state.is_incomplete || files::touch(&self.file).is_err()) {
+            state.is_incomplete = append(&self.file, &state.names).is_err();
         }
     }
 }
@@ -145,79 +169,49 @@ fn keep_alive(shared: &Weak<Shared>) {
     loop {
         std::thread::sleep(HEARTBEAT);
         let Some(shared) = shared.upgrade() else { return };
-        shared.beat();
+        shared.heartbeat();
     }
 }
 
-pub(super) fn name_of(root: &Path, path: &Path) -> String {
-    path.strip_prefix(root).unwrap_or(path).to_string_lossy().into_owned()
-}
-
-/// The file is closed each time, since that is when NFS shows a write to other nodes.
-fn append<'a>(file: &Path, names: impl IntoIterator<Item = &'a String>) -> io::Result<()> {
+/// Adds lines to a lease. The file is closed each time, since that is when NFS shows a write to other nodes.
+fn append<'a>(file: &Path, lines: impl IntoIterator<Item = &'a String>) -> io::Result<()> {
+    // The first newline ends whatever a failed write has left.
+    let mut text = String::from("\n");
+    for line in lines {
+        text.push_str(line);
+        text.push('\n');
+    }
     let open = || File::options().append(true).create(true).open(file);
-    let mut file = open().or_else(|_| {
+    let mut opened = open().or_else(|_| {
         let _ = std::fs::create_dir(file.parent().unwrap_or(file));
         open()
     })?;
-    // The first newline ends whatever a failed write has left.
-    file.write_all(
-        names
-            .into_iter()
-            .fold("\n".to_owned(), |text, name| text + name + "\n")
-            .as_bytes(),
-    )
+    opened.write_all(text.as_bytes())
 }
 
-/// What the lease in `file` holds; nothing if it has ended.
+/// Returns the names in a lease's file, or none if the lease has ended.
 pub(super) fn read(file: &Path) -> io::Result<Names> {
-    match fs_err::read(file) {
-        Ok(bytes) => Ok(String::from_utf8_lossy(&bytes)
-            .lines()
-            .fold(Names::new(), |mut names, line| {
-                match line.strip_prefix(RELEASED) {
-                    Some(name) => names.remove(name),
-                    None => names.insert(line.to_owned()),
-                };
-                names
-            })),
-        Err(error) if super::is_gone(&error) => Ok(Names::new()),
-        Err(error) => Err(error),
-    }
-}
-
-/// Sets a file's time by its file system's clock, which all nodes share.
-pub(super) fn touch(path: &Path) -> io::Result<()> {
-    let now = Timespec {
-        tv_sec: 0,
-        tv_nsec: UTIME_NOW,
+    let bytes = match fs_err::read(file) {
+        Err(error) if files::is_gone(&error) => Vec::new(),
+        other => other?,
     };
-    Ok(rustix::fs::utimensat(
-        CWD,
-        path,
-        &Timestamps {
-            last_access: now,
-            last_modification: now,
-        },
-        AtFlags::empty(),
-    )?)
+    let mut names = Names::new();
+    for line in String::from_utf8_lossy(&bytes).lines() {
+        match line.strip_prefix(RELEASED) {
+            Some(name) => names.remove(name),
+            None => names.insert(line.to_owned()),
+        };
+    }
+    Ok(names)
 }
 
-/// How long before `now` a file was written or touched.
-pub(super) fn age(path: &Path, now: SystemTime) -> Option<Duration> {
-    Some(
-        now.duration_since(path.symlink_metadata().ok()?.modified().ok()?)
-            .unwrap_or_default(),
-    )
-}
-
-/// Those announced later will see our lease, so a collector that never rests cannot starve us.
+/// Waits for the removals announced so far. Later ones will see our lease, so a busy collector cannot starve us.
 fn wait_for_removals(root: &Path) {
     let began = Instant::now();
-    for announcement in super::own_entries(&root.join(ANNOUNCEMENTS)).unwrap_or_default() {
-        // Opened, since NFS answers a mere question from its cache.
-        while File::open(&announcement).is_ok() && crate::base::cancel::signal().is_none() {
-            if began.elapsed() > PATIENCE || age(&announcement, SystemTime::now()) > Some(10 * PATIENCE) {
+    for announcement in files::list_own(&root.join(ANNOUNCEMENTS)).unwrap_or_default() {
+        // The file is opened because NFS would answer a `stat` from its cache.
+        while File::open(&announcement).is_ok() && cancel::signal().is_none() {
+            if began.elapsed() > LONGEST_WAIT || files::is_older_than(&announcement, ANNOUNCEMENT_LAPSES_AFTER) {
                 let _ = std::fs::remove_file(&announcement);
                 break;
             }
@@ -226,13 +220,14 @@ fn wait_for_removals(root: &Path) {
     }
 }
 
+/// A file that makes new users of anything wait until it is dropped.
 struct Announcement(PathBuf);
 
 impl Announcement {
-    /// On a disk too full even for this, the collection is all the more needed.
+    /// Never fails: on a disk that is too full even for this file, the collection is all the more needed.
     fn make(root: &Path) -> Self {
         let folder = root.join(ANNOUNCEMENTS);
-        let path = folder.join(fresh_name());
+        let path = folder.join(layout::unique_name());
         let _ = std::fs::create_dir_all(folder).and_then(|()| File::create(&path));
         Self(path)
     }
@@ -244,20 +239,25 @@ impl Drop for Announcement {
     }
 }
 
-/// Calls `remove` for each of `items` with what is held, which nobody can add to in the meantime. It must be quick.
-pub(super) fn while_nothing_is_taken<T>(
+/// Calls `remove` with each of `items` and all that is leased, while nobody can begin to use anything else.
+///
+/// `remove` must be quick, since other processes wait for it.
+pub(super) fn with_leases_frozen<T>(
     root: &Path,
     items: impl IntoIterator<Item = T>,
-    held: impl Fn() -> io::Result<Names>,
+    read_leases: impl Fn() -> io::Result<Names>,
     mut remove: impl FnMut(T, &Names),
 ) -> io::Result<()> {
     let mut items = items.into_iter().peekable();
     while items.peek().is_some() {
-        crate::base::cancel::check()?;
+        cancel::check()?;
         let _announcement = Announcement::make(root);
-        let (held, began) = (held()?, Instant::now());
-        while let Some(item) = items.next_if(|_| began.elapsed() < REMOVAL_LASTS) {
-            remove(item, &held);
+        let leased = read_leases()?;
+        let began = Instant::now();
+        while began.elapsed() < REMOVAL_LASTS
+            && let Some(item) = items.next()
+        {
+            remove(item, &leased);
         }
     }
     Ok(())
@@ -265,6 +265,8 @@ pub(super) fn while_nothing_is_taken<T>(
 
 #[cfg(test)]
 mod tests {
+    use std::time::SystemTime;
+
     use super::*;
 
     #[test]
@@ -272,54 +274,51 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let file = dir.path().join("leases/ours");
         let lease = Lease::new(dir.path().into(), file.clone());
-        lease.hold(&dir.path().join("layers/a"));
+        lease.add(&dir.path().join("layers/a"));
         File::open(&file).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
-        lease.0.beat();
-        assert!(age(&file, SystemTime::now()).unwrap() < Duration::from_secs(3600));
+        lease.0.heartbeat();
+        assert!(!files::is_older_than(&file, Duration::from_secs(3600)));
         std::fs::remove_file(&file).unwrap();
-        lease.0.beat();
+        lease.0.heartbeat();
         assert!(read(&file).unwrap().contains("layers/a"));
         drop(lease);
         assert!(!file.exists());
     }
 
     #[test]
-    fn a_layer_is_let_go_with_its_last_hold_unless_it_was_used_outside_one() {
+    fn a_layer_is_released_with_its_last_hold_unless_it_was_used_outside_one() {
+        const ALL: [&str; 5] = ["layers/own", "layers/shared", "layers/early", "layers/late", "blobs/b"];
         let dir = tempfile::tempdir().unwrap();
         let store =
             crate::store::Store::open(Some(dir.path().join("store")), Some(dir.path().join("scratch"))).unwrap();
-        let take = |names: &[&str]| names.iter().for_each(|name| store.lease.hold(&store.root.join(name)));
-        let held = || {
-            ["layers/own", "layers/shared", "layers/early", "layers/late", "blobs/b"]
-                .map(|name| store.leased().unwrap().contains(name))
-        };
-        take(&["layers/early"]);
-        let first = store.hold(false, || {
-            take(&["layers/own", "layers/shared", "layers/early", "layers/late", "blobs/b"])
-        });
+        let take = |name: &str| store.lease.add(&store.root.join(name));
+        let leased = || ALL.map(|name| store.all_leased().unwrap().contains(name));
+        take("layers/early");
+        let first = store.hold(false, || ALL.into_iter().for_each(take));
         let second = store.hold(false, || ());
-        second.during(|| take(&["layers/shared"]));
-        take(&["layers/late"]);
+        second.during(|| take("layers/shared"));
+        take("layers/late");
         drop(first);
-        assert_eq!(held(), [false, true, true, true, true]);
+        assert_eq!(leased(), [false, true, true, true, true]);
         drop(second);
-        take(&["layers/own"]);
-        assert_eq!(held(), [true, false, true, true, true]);
+        take("layers/own");
+        assert_eq!(leased(), [true, false, true, true, true]);
     }
 
     #[test]
-    fn what_is_taken_during_a_removal_is_seen_gone() {
+    fn what_is_leased_during_a_removal_is_seen_gone() {
         let dir = tempfile::tempdir().unwrap();
-        let (path, file) = (dir.path().join("file"), dir.path().join("leases/ours"));
+        let path = dir.path().join("file");
+        let lease_file = dir.path().join("leases/ours");
         std::fs::write(&path, "").unwrap();
-        let lease = Lease::new(dir.path().into(), file.clone());
+        let lease = Lease::new(dir.path().into(), lease_file.clone());
         std::thread::scope(|scope| {
             let announcement = Announcement::make(dir.path());
             let user = scope.spawn(|| {
-                lease.hold(&path);
+                lease.add(&path);
                 path.exists()
             });
-            while !read(&file).unwrap().contains("file") {
+            while !read(&lease_file).unwrap().contains("file") {
                 std::thread::yield_now();
             }
             std::thread::sleep(Duration::from_millis(20));

@@ -1,137 +1,187 @@
-//! One file of stored results.
+//! A pack: one append-only file of stored results.
 //!
-//! An entry is a header line, `KEY SEAL LENGTH`, and that many bytes of zstd. A finished pack ends with an index of
-//! its entries. One that has none, or a damaged one, is read header by header up to its torn tail.
+//! An entry is a header line, `KEY CHECKSUM LENGTH`, and that many bytes of zstd. A finished pack ends with an index
+//! of its entries. One that has none, or a damaged one, is read header by header up to its torn tail.
 
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 
 use crate::base::digest::Digest;
 
+/// A collection removes whole packs, so a writer that lives for days goes on to another at this size.
+pub const FULL_PACK: u64 = 64 << 20;
 const HEADER_LENGTH: usize = 64 + 1 + 64 + 1 + 10 + 1;
 const LARGEST_ENTRY: u64 = 1 << 30;
 const SLOT_LENGTH: usize = 16;
-/// After the slots come their number, their CRC-32 and this.
+/// An index is its slots, then their number, their CRC-32 and this mark.
 const INDEX_MARK: &[u8; 8] = b"\nindex1\n";
 const FOOTER_LENGTH: usize = 8 + 4 + INDEX_MARK.len();
 
-/// The start of a key and the offset of its entry, which is all that is kept in memory for a result.
-pub type Slot = (u64, u64);
+/// Where an entry is. This is all that is kept in memory for a result.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Slot {
+    /// The first 64 bits of the key.
+    key_prefix: u64,
+    pub offset: u64,
+}
 
-pub fn start_of(key: Digest) -> u64 {
-    u64::from_str_radix(&key.hex()[..16], 16).expect("a digest is in hex")
+impl Slot {
+    fn new(key: Digest, offset: u64) -> Self {
+        Self {
+            key_prefix: u64::from_str_radix(&key.hex()[..16], 16).expect("a digest is in hex"),
+            offset,
+        }
+    }
+
+    fn from_bytes(bytes: &[u8; SLOT_LENGTH]) -> Self {
+        let both = u128::from_be_bytes(*bytes);
+        Self {
+            key_prefix: (both >> 64) as u64,
+            offset: both as u64,
+        }
+    }
+
+    fn to_bytes(self) -> [u8; SLOT_LENGTH] {
+        (u128::from(self.key_prefix) << 64 | u128::from(self.offset)).to_be_bytes()
+    }
+}
+
+/// Returns the offsets in the sorted `slots` of the entries that may be for `key`, oldest first.
+pub fn offsets(slots: &[Slot], key: Digest) -> impl Iterator<Item = u64> {
+    let lowest = Slot::new(key, 0);
+    let first = slots.partition_point(|slot| *slot < lowest);
+    slots[first..]
+        .iter()
+        .take_while(move |slot| slot.key_prefix == lowest.key_prefix)
+        .map(|slot| slot.offset)
+}
+
+struct Header {
+    key: Digest,
+    checksum: Digest,
+    length: u64,
+}
+
+impl Header {
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        let mut words = std::str::from_utf8(bytes).ok()?.split_ascii_whitespace();
+        Some(Self {
+            key: words.next()?.parse().ok()?,
+            checksum: words.next()?.parse().ok()?,
+            length: words.next()?.parse().ok().filter(|&length| length <= LARGEST_ENTRY)?,
+        })
+    }
 }
 
 pub struct Entry {
     pub key: Digest,
-    pub seal: Digest,
-    packed: Vec<u8>,
+    /// Covers the key too, so that a damaged header cannot give a result to another job.
+    pub checksum: Digest,
+    compressed: Vec<u8>,
 }
 
 impl Entry {
     pub fn new(key: Digest, content: &[u8]) -> io::Result<Self> {
-        Ok(Self::sealed(key, zstd::encode_all(content, 3)?))
+        Ok(Self::from_compressed(key, zstd::encode_all(content, 3)?))
     }
 
-    /// The seal covers the key too, so that a damaged header cannot give a result to another job.
-    fn sealed(key: Digest, packed: Vec<u8>) -> Self {
+    fn from_compressed(key: Digest, compressed: Vec<u8>) -> Self {
         Self {
             key,
-            seal: Digest::of(format!("{} {}", key.hex(), Digest::of(&packed).hex())),
-            packed,
+            checksum: Digest::of(format!("{} {}", key.hex(), Digest::of(&compressed).hex())),
+            compressed,
         }
     }
 
-    /// `None` if it is damaged.
+    /// Reads the entry at `offset`. Returns `None` if it is damaged or cut short.
     pub fn read(pack: &File, offset: u64) -> io::Result<Option<Self>> {
-        let mut header = [0; HEADER_LENGTH];
-        let Some((key, seal, length)) = read_at(pack, &mut header, offset)?.and_then(|()| parse(&header)) else {
+        let header = read_at(pack, offset, HEADER_LENGTH)?;
+        let Some(header) = header.and_then(|bytes| Header::parse(&bytes)) else {
             return Ok(None);
         };
-        let mut packed = vec![0; length as usize];
-        let is_read = read_at(pack, &mut packed, offset + HEADER_LENGTH as u64)?;
-        Ok(is_read
-            .map(|()| Self::sealed(key, packed))
-            .filter(|entry| entry.seal == seal))
+        let Some(compressed) = read_at(pack, offset + HEADER_LENGTH as u64, header.length as usize)? else {
+            return Ok(None);
+        };
+        let entry = Self::from_compressed(header.key, compressed);
+        Ok(Some(entry).filter(|entry| entry.checksum == header.checksum))
     }
 
     pub fn content(&self) -> Option<Vec<u8>> {
-        zstd::decode_all(&self.packed[..]).ok()
+        zstd::decode_all(&self.compressed[..]).ok()
     }
 }
 
-/// `None` if the file is too short.
-fn read_at(pack: &File, buffer: &mut [u8], offset: u64) -> io::Result<Option<()>> {
-    match pack.read_exact_at(buffer, offset) {
+/// Reads `length` bytes at `offset`. Returns `None` if the file is too short.
+fn read_at(pack: &File, offset: u64, length: usize) -> io::Result<Option<Vec<u8>>> {
+    let mut bytes = vec![0; length];
+    match pack.read_exact_at(&mut bytes, offset) {
+        Ok(()) => Ok(Some(bytes)),
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(None),
-        other => other.map(Some),
+        Err(error) => Err(error),
     }
 }
 
-fn parse(header: &[u8]) -> Option<(Digest, Digest, u64)> {
-    let mut words = std::str::from_utf8(header).ok()?.split_ascii_whitespace();
-    let (key, seal) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
-    Some((
-        key,
-        seal,
-        words.next()?.parse().ok().filter(|&length| length <= LARGEST_ENTRY)?,
-    ))
+/// The end of a finished pack, which describes its index.
+struct Footer {
+    index_offset: u64,
+    index_length: u64,
+    index_checksum: u32,
 }
 
-/// Whether its writer has done with it.
+impl Footer {
+    fn read(pack: &File) -> Option<Self> {
+        let offset = pack.metadata().ok()?.len().checked_sub(FOOTER_LENGTH as u64)?;
+        let bytes = read_at(pack, offset, FOOTER_LENGTH).ok()??;
+        let (count, checksum) = bytes.strip_suffix(INDEX_MARK)?.split_first_chunk()?;
+        let index_length = u64::from_be_bytes(*count).checked_mul(SLOT_LENGTH as u64)?;
+        Some(Self {
+            index_offset: offset.checked_sub(index_length)?,
+            index_length,
+            index_checksum: u32::from_be_bytes(checksum.try_into().ok()?),
+        })
+    }
+}
+
+/// Returns whether the pack's writer is done with it.
 pub fn is_finished(pack: &File) -> bool {
-    footer(pack).is_some()
+    Footer::read(pack).is_some()
 }
 
-/// Where the slots are, their length and their checksum.
-fn footer(pack: &File) -> Option<(u64, u64, u32)> {
-    let end = pack.metadata().ok()?.len().checked_sub(FOOTER_LENGTH as u64)?;
-    let mut footer = [0; FOOTER_LENGTH];
-    pack.read_exact_at(&mut footer, end).ok()?;
-    let (count, checksum) = footer.strip_suffix(INDEX_MARK)?.split_first_chunk()?;
-    let length = u64::from_be_bytes(*count).checked_mul(SLOT_LENGTH as u64)?;
-    Some((
-        end.checked_sub(length)?,
-        length,
-        u32::from_be_bytes(checksum.try_into().ok()?),
-    ))
-}
-
-fn index(pack: &File) -> Option<Vec<Slot>> {
-    let (start, length, checksum) = footer(pack)?;
-    let mut bytes = vec![0; length as usize];
-    pack.read_exact_at(&mut bytes, start).ok()?;
-    let slot = |bytes: &[u8; SLOT_LENGTH]| {
-        let both = u128::from_be_bytes(*bytes);
-        ((both >> 64) as u64, both as u64)
-    };
-    (crc32fast::hash(&bytes) == checksum).then(|| bytes.as_chunks().0.iter().map(slot).collect())
-}
-
-/// In order. `pack` is newly opened.
+/// Returns the sorted slots of a pack that has just been opened.
 pub fn slots(pack: &File) -> Vec<Slot> {
-    index(pack).unwrap_or_else(|| {
-        let (mut file, mut offset) = (BufReader::new(pack), 0);
-        let next = || {
-            let mut header = [0; HEADER_LENGTH];
-            file.read_exact(&mut header).ok()?;
-            let (key, _, length) = parse(&header)?;
-            file.seek_relative(length as i64).ok()?;
-            let slot = (start_of(key), offset);
-            offset += HEADER_LENGTH as u64 + length;
-            Some(slot)
-        };
-        let mut slots: Vec<Slot> = std::iter::from_fn(next).collect();
-        slots.sort_unstable();
-        slots
-    })
+    read_index(pack).unwrap_or_else(|| scan_headers(pack))
+}
+
+fn read_index(pack: &File) -> Option<Vec<Slot>> {
+    let footer = Footer::read(pack)?;
+    let bytes = read_at(pack, footer.index_offset, footer.index_length as usize).ok()??;
+    if crc32fast::hash(&bytes) != footer.index_checksum {
+        return None;
+    }
+    Some(bytes.as_chunks().0.iter().map(Slot::from_bytes).collect())
+}
+
+fn scan_headers(pack: &File) -> Vec<Slot> {
+    let mut reader = BufReader::new(pack);
+    let mut slots = Vec::new();
+    let mut offset = 0;
+    let mut bytes = [0; HEADER_LENGTH];
+    while reader.read_exact(&mut bytes).is_ok()
+        && let Some(header) = Header::parse(&bytes)
+        && reader.seek_relative(header.length as i64).is_ok()
+    {
+        slots.push(Slot::new(header.key, offset));
+        offset += HEADER_LENGTH as u64 + header.length;
+    }
+    slots.sort_unstable();
+    slots
 }
 
 pub struct Writer {
-    pub file: File,
-    pub length: u64,
+    file: File,
+    length: u64,
     slots: BTreeSet<Slot>,
 }
 
@@ -144,43 +194,47 @@ impl Writer {
         }
     }
 
-    /// Of the entries that may be for `key`, oldest first.
-    pub fn offsets(&self, key: Digest) -> impl Iterator<Item = u64> {
-        let start = start_of(key);
-        self.slots
-            .range((start, 0)..=(start, u64::MAX))
-            .map(|&(_, offset)| offset)
+    pub fn is_empty(&self) -> bool {
+        self.length == 0
     }
 
-    pub fn append(&mut self, Entry { key, seal, packed }: &Entry) -> io::Result<()> {
-        let slot = (start_of(*key), self.length);
-        let header = format!("{} {} {:010}\n", key.hex(), seal.hex(), packed.len());
-        self.write(&[header.as_bytes(), packed].concat())?;
+    /// Returns whether the pack is neither full nor removed.
+    pub fn takes_more(&self) -> bool {
+        self.length < FULL_PACK && self.file.metadata().is_ok_and(|metadata| metadata.nlink() > 0)
+    }
+
+    /// Returns the offsets of the entries that may be for `key`, oldest first.
+    pub fn offsets(&self, key: Digest) -> impl Iterator<Item = u64> {
+        self.slots
+            .range(Slot::new(key, 0)..=Slot::new(key, u64::MAX))
+            .map(|slot| slot.offset)
+    }
+
+    pub fn append(&mut self, entry: &Entry) -> io::Result<()> {
+        let slot = Slot::new(entry.key, self.length);
+        let length = entry.compressed.len();
+        let header = format!("{} {} {length:010}\n", entry.key.hex(), entry.checksum.hex());
+        self.write(&[header.as_bytes(), &entry.compressed].concat())?;
         self.slots.insert(slot);
         Ok(())
     }
 
-    /// All of `bytes` or none.
+    /// Appends all of `bytes` or none.
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.file
-            .write_all_at(bytes, self.length)
-            .inspect_err(|_| drop(self.file.set_len(self.length)))?;
+        if let Err(error) = self.file.write_all_at(bytes, self.length) {
+            let _ = self.file.set_len(self.length);
+            return Err(error);
+        }
         self.length += bytes.len() as u64;
         Ok(())
     }
 
-    /// Writes the index, if there is room: the pack is whole without.
+    /// Returns the sorted slots, and writes them as the index if there is room. The pack is readable without it.
     pub fn finish(mut self) -> Vec<Slot> {
         let slots: Vec<Slot> = std::mem::take(&mut self.slots).into_iter().collect();
-        let index: Vec<u8> = slots
-            .iter()
-            .flat_map(|&(start, offset)| [start, offset])
-            .flat_map(u64::to_be_bytes)
-            .collect();
-        let (count, checksum) = (
-            (slots.len() as u64).to_be_bytes(),
-            crc32fast::hash(&index).to_be_bytes(),
-        );
+        let index: Vec<u8> = slots.iter().flat_map(|slot| slot.to_bytes()).collect();
+        let count = (slots.len() as u64).to_be_bytes();
+        let checksum = crc32fast::hash(&index).to_be_bytes();
         let _ = self.write(&[&index[..], &count, &checksum, INDEX_MARK].concat());
         slots
     }

@@ -1,24 +1,25 @@
 //! References: small JSON files that say what was made from a set of inputs.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{REFERENCES, Store};
+use super::files;
+use super::handle::{FIRST_OPENED, Store};
+use super::layout::REFERENCES;
 use crate::base::digest::Digest;
 
-/// What a key was made from. Each kind has its own folder of references.
+/// What a reference leads to. Each kind has its own folder of references.
 #[derive(Clone, Copy)]
 pub enum Kind {
     Rootfs,
     Sources,
     Build,
     Lock,
-    /// The latest build of a family, for the next to draw on.
+    /// The latest base build among similar instances, from which the next can replay commands.
     SimilarBuild,
     /// How long an instance takes to grade.
     Duration,
@@ -52,21 +53,17 @@ impl Kind {
         format!("{}/{}.json", self.folder(), key.hex())
     }
 
-    /// Whether `name`, a path from the store's top, is of this kind.
+    /// Returns whether `name`, a path from the store's top, is a reference of this kind.
     pub(super) fn has(self, name: &str) -> bool {
         name.rsplit_once('/').is_some_and(|(folder, _)| folder == self.folder())
     }
 }
 
-static OPENED: OnceLock<PathBuf> = OnceLock::new();
-
-pub(super) fn note_opened(root: &Path) {
-    let _ = OPENED.set(root.to_owned());
-}
-
-/// A command has one store. This lets a name in a flag or a recipe be checked where it is read.
+/// Returns whether the command's store has a reference. It lets a flag or a recipe be checked where it is parsed.
 pub fn is_in_open_store(kind: Kind, key: Digest) -> bool {
-    OPENED.get().is_some_and(|root| root.join(kind.file(key)).exists())
+    FIRST_OPENED
+        .get()
+        .is_some_and(|root| root.join(kind.file(key)).exists())
 }
 
 impl Store {
@@ -74,14 +71,18 @@ impl Store {
         self.root.join(kind.file(key))
     }
 
-    /// False if none of this kind was ever added, which can save working out a key.
+    /// Returns false if none of this kind was ever added, which can save working out a key.
     pub fn has_references(&self, kind: Kind) -> bool {
         self.root.join(kind.folder()).exists()
     }
 
+    /// Reads and leases a reference. One that cannot be read counts as missing.
     pub fn reference<T: DeserializeOwned>(&self, kind: Kind, key: Digest) -> Option<T> {
-        let path = Some(self.reference_path(kind, key)).filter(|path| path.exists())?;
-        serde_json::from_slice(&std::fs::read(self.held(path)).ok()?).ok()
+        let path = self.reference_path(kind, key);
+        if !path.exists() {
+            return None;
+        }
+        serde_json::from_slice(&std::fs::read(self.leased(path)).ok()?).ok()
     }
 
     /// Publishes `value` unless another writer has been quicker.
@@ -91,9 +92,9 @@ impl Store {
             .with_context(|| format!("cannot write {}", path.display()))
     }
 
-    /// All of one kind that can be read. Looking does not count as a use.
+    /// Returns all of one kind that can be read, without leasing them or marking them as used.
     pub fn references<T: DeserializeOwned>(&self, kind: Kind) -> Vec<T> {
-        let paths = super::own_entries(&self.root.join(kind.folder())).unwrap_or_default();
+        let paths = files::list_own(&self.root.join(kind.folder())).unwrap_or_default();
         paths
             .iter()
             .filter_map(|path| serde_json::from_slice(&std::fs::read(path).ok()?).ok())
@@ -102,13 +103,14 @@ impl Store {
 
     /// Publishes `value` in place of any other, with no moment at which there is none.
     pub fn replace_reference(&self, kind: Kind, key: Digest, value: &impl Serialize) -> Result<()> {
-        let path = self.held(self.reference_path(kind, key));
-        let replace = || {
+        let path = self.leased(self.reference_path(kind, key));
+        let replace = || -> std::io::Result<()> {
             let mut staged = self.stage()?;
             staged.write_all(&serde_json::to_vec(value)?)?;
             staged.as_file().sync_all()?;
             fs_err::create_dir_all(self.root.join(kind.folder()))?;
-            std::io::Result::Ok(staged.persist(&path).map(drop)?)
+            staged.persist(&path)?;
+            Ok(())
         };
         replace().with_context(|| format!("cannot write {}", path.display()))
     }

@@ -1,95 +1,22 @@
-//! Stored results: append-only packs, one at a time for each writer, so that any number of candidates takes few files.
+//! The result cache. Each writer appends to a pack of its own, so that any number of candidates takes few files.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use super::pack::{self, Entry, Slot, Writer};
-use super::{Kind, RESULTS, Store, entries, fresh_name, is_gone, leases};
+use super::files;
+use super::handle::Store;
+use super::layout::{self, RESULTS};
+use super::pack::{Entry, Writer};
+use super::pack_set::{Location, MOST_LISTINGS, OwnPack};
+use super::references::Kind;
 use crate::base::digest::Digest;
 
-/// A pack is what a collection removes, so a writer that lives for days goes on to another at this size.
-pub(super) const FULL_PACK: u64 = 64 << 20;
 /// A pack that is being read is marked as used this often.
 const MARK_EVERY: Duration = Duration::from_secs(60);
 
-#[derive(Default)]
-pub(super) struct Results(Mutex<Packs>);
-
-#[derive(Default)]
-struct Packs {
-    /// Listed at the first look-up, and again when one has gone. Their names begin with the time of their making.
-    listed: Option<BTreeMap<PathBuf, Vec<Slot>>>,
-    ours: Option<(PathBuf, Writer)>,
-}
-
-impl Packs {
-    fn list(&mut self, folder: &Path) {
-        let mut known = self.listed.take().unwrap_or_default();
-        let listed = self.listed.insert(BTreeMap::new());
-        // One that goes while we read has been merged into a pack that the listing may lack.
-        for _ in 0..3 {
-            known.append(listed);
-            let paths = entries(folder);
-            let count = paths.len();
-            listed.extend(paths.into_iter().filter_map(|path| {
-                let slots = known
-                    .remove(&path)
-                    .or_else(|| Some(pack::slots(&File::open(&path).ok()?)))?;
-                Some((path, slots))
-            }));
-            if listed.len() == count {
-                break;
-            }
-        }
-    }
-
-    /// Where entries for `key` may be, oldest first.
-    fn places(&self, key: Digest) -> Vec<(PathBuf, u64)> {
-        let start = pack::start_of(key);
-        let mut places = Vec::new();
-        for (path, slots) in self.listed.iter().flatten() {
-            let from_first = slots[slots.partition_point(|slot| slot.0 < start)..].iter();
-            places.extend(
-                from_first
-                    .take_while(|slot| slot.0 == start)
-                    .map(|slot| (path.clone(), slot.1)),
-            );
-        }
-        if let Some((path, writer)) = &self.ours {
-            places.extend(writer.offsets(key).map(|offset| (path.clone(), offset)));
-        }
-        places
-    }
-
-    fn finish_ours(&mut self) {
-        let Some((path, writer)) = self.ours.take() else { return };
-        if writer.length == 0 {
-            let _ = std::fs::remove_file(path);
-        } else if let (slots, Some(listed)) = (writer.finish(), &mut self.listed) {
-            listed.retain(|path, _| path.exists());
-            listed.insert(path, slots);
-        }
-    }
-}
-
-impl Drop for Packs {
-    fn drop(&mut self) {
-        self.listed = None;
-        self.finish_ours();
-    }
-}
-
 impl Store {
-    fn packs(&self) -> MutexGuard<'_, Packs> {
-        self.results.0.lock().unwrap()
-    }
-
-    /// The newest that is whole and has not been refuted.
+    /// Returns the newest result for `key` that is intact and has not been refuted.
     pub fn result(&self, key: Digest) -> Option<Vec<u8>> {
         self.entries_for(key)
             .iter()
@@ -98,71 +25,72 @@ impl Store {
             .content()
     }
 
-    pub(super) fn is_refuted(&self, entry: &Entry) -> bool {
-        self.reference_path(Kind::Refutation, entry.seal).exists()
+    /// Stores a result. With no `bytes`, it instead refutes for good whatever is stored for `key` now.
+    pub fn add_result(&self, key: Digest, bytes: &[u8]) -> io::Result<()> {
+        if bytes.is_empty() {
+            return self.refute(key);
+        }
+        let entry = Entry::new(key, bytes)?;
+        self.note_growth();
+        self.packs.lock().unwrap().append(&entry, || self.begin_pack())
     }
 
+    /// Hides the present entries for `key`. The marks are references, since any pack may be evicted.
+    fn refute(&self, key: Digest) -> io::Result<()> {
+        for entry in self.entries_for(key) {
+            self.write_new(&self.reference_path(Kind::Refutation, entry.checksum), b"{}")?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_refuted(&self, entry: &Entry) -> bool {
+        self.reference_path(Kind::Refutation, entry.checksum).exists()
+    }
+
+    /// Returns the intact entries for `key`, oldest first.
     fn entries_for(&self, key: Digest) -> Vec<Entry> {
-        for attempt in 0..3 {
-            let mut packs = self.packs();
-            if attempt > 0 || packs.listed.is_none() {
+        for attempt in 0..MOST_LISTINGS {
+            let mut packs = self.packs.lock().unwrap();
+            if attempt > 0 || !packs.is_listed() {
                 packs.list(&self.root.join(RESULTS));
             }
-            let places = packs.places(key);
+            let locations = packs.locations(key);
             drop(packs);
-            let read: Vec<_> = places
-                .iter()
-                .map(|(path, offset)| read_and_mark(path, *offset))
-                .collect();
-            if !read.iter().any(|entry| entry.as_ref().is_err_and(is_gone)) {
-                return read
-                    .into_iter()
-                    .flatten()
-                    .flatten()
-                    .filter(|entry| entry.key == key)
-                    .collect();
+            if let Some(entries) = read_entries(&locations, key) {
+                return entries;
             }
         }
         Vec::new()
     }
 
-    /// With no `bytes`, refutes for good whatever is stored for `key` now.
-    pub fn add_result(&self, key: Digest, bytes: &[u8]) -> io::Result<()> {
-        if bytes.is_empty() {
-            let refute = |entry: &Entry| self.write_new(&self.reference_path(Kind::Refutation, entry.seal), b"{}");
-            return self.entries_for(key).iter().try_for_each(refute);
-        }
-        let entry = Entry::new(key, bytes)?;
-        let mut packs = self.packs();
-        let has_room =
-            |writer: &Writer| writer.length < FULL_PACK && writer.file.metadata().is_ok_and(|m| m.nlink() > 0);
-        if packs.ours.as_ref().is_some_and(|(_, writer)| !has_room(writer)) {
-            packs.finish_ours();
-        }
-        let (_, writer) = match &mut packs.ours {
-            Some(open) => open,
-            none => none.insert(self.begin_pack()?),
-        };
-        self.note_growth();
-        writer.append(&entry)
-    }
-
-    fn begin_pack(&self) -> io::Result<(PathBuf, Writer)> {
+    fn begin_pack(&self) -> io::Result<OwnPack> {
         let folder = self.root.join(RESULTS);
-        let path = folder.join(format!("{}.pack", fresh_name()));
-        self.lease.hold(&path);
+        let path = self.leased(folder.join(format!("{}.pack", layout::unique_name())));
         fs_err::create_dir_all(folder)?;
-        let file = fs_err::File::create_new(&path)?.into_file();
-        Ok((path, Writer::new(file)))
+        let writer = Writer::new(fs_err::File::create_new(&path)?.into_file());
+        Ok(OwnPack { path, writer })
     }
 }
 
-fn read_and_mark(path: &Path, offset: u64) -> io::Result<Option<Entry>> {
-    let file = File::open(path)?;
-    if leases::age(path, SystemTime::now()) > Some(MARK_EVERY) {
-        let _ = leases::touch(path);
+/// Reads the intact entries for `key`. Returns `None` if a pack has gone, since its entries may be in a new one.
+fn read_entries(locations: &[Location], key: Digest) -> Option<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for location in locations {
+        match read_and_mark_used(location) {
+            Ok(Some(entry)) if entry.key == key => entries.push(entry),
+            Err(error) if files::is_gone(&error) => return None,
+            _ => tracing::debug!("{} has no intact entry for {key}", location.pack.display()),
+        }
     }
-    Entry::read(&file, offset)
+    Some(entries)
+}
+
+fn read_and_mark_used(Location { pack, offset }: &Location) -> io::Result<Option<Entry>> {
+    let file = File::open(pack)?;
+    if files::is_older_than(pack, MARK_EVERY) {
+        let _ = files::touch(pack);
+    }
+    Entry::read(&file, *offset)
 }
 
 #[cfg(test)]
@@ -175,11 +103,11 @@ mod tests {
         let open = || Store::open(Some(dir.path().into()), None).unwrap();
         let entries = ["first", "second"].map(|text| (Digest::of(text), text.as_bytes().to_vec()));
         let store = open();
-        entries
-            .iter()
-            .for_each(|(key, bytes)| store.add_result(*key, bytes).unwrap());
+        for (key, bytes) in &entries {
+            store.add_result(*key, bytes).unwrap();
+        }
         drop(store);
-        let pack = super::entries(&dir.path().join(RESULTS)).remove(0);
+        let pack = files::list_or_empty(&dir.path().join(RESULTS)).remove(0);
         let whole = std::fs::read(&pack).unwrap();
         assert!(
             entries
@@ -214,7 +142,7 @@ mod tests {
         std::thread::sleep(Duration::from_millis(2));
         open().add_result(key, b"right").unwrap();
         assert_eq!(open().result(key).unwrap(), b"right");
-        std::fs::remove_file(entries(&dir.path().join(RESULTS)).pop().unwrap()).unwrap();
+        std::fs::remove_file(files::list_or_empty(&dir.path().join(RESULTS)).pop().unwrap()).unwrap();
         assert_eq!(open().result(key), None);
     }
 }

@@ -1,24 +1,23 @@
 //! The work directory of each running proofbox in scratch, and telling a killed run's from a live one's.
 //!
 //! A run locks its directory. Where locks fail, or are granted to all who ask, it names the directory after its
-//! process instead. A run that can be judged in neither way is live until its lease has been silent for a day.
+//! process instead. A run that can be judged in neither way is live until its lease has been untouched for a day.
 
 use std::fs::{File, TryLockError};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use rustix::process::{Pid, test_kill_process};
 
+use super::files::{self, ABANDONED_AFTER};
+use super::layout::{self, RUNS};
 use super::leases::{self, Names};
-use super::{ABANDONED_AFTER, entries, fresh_name, node_name};
 use crate::base::digest::Digest;
 use crate::{sandbox, tree};
 
-pub(super) const RUNS: &str = "runs";
 pub(super) const LEASE: &str = "lease";
-/// In the name of a directory that is not locked, before `<process space>+<pid>`.
+/// The name of a directory that is not locked ends with this and `<pid space>+<pid>`.
 const UNLOCKED: &str = "+unlocked+";
 
 pub(super) struct Run {
@@ -27,25 +26,31 @@ pub(super) struct Run {
 }
 
 impl Run {
-    /// First removes what killed runs left. What cannot be removed now stays for the next run to try.
+    /// Removes what killed runs left, and makes our directory. What cannot be removed stays for the next run to try.
     pub fn begin(scratch: &Path) -> io::Result<Self> {
-        // By node, since a lock may not be seen from another.
-        let runs = scratch.join(RUNS).join(node_name());
+        // Each node has its own folder, since a lock may not be seen from another.
+        let runs = scratch.join(RUNS).join(layout::node_name());
         fs_err::create_dir_all(&runs)?;
-        let has_locks = locks_exclude(&runs);
-        entries(&runs)
-            .iter()
-            .for_each(|run| remove_if_abandoned(run, has_locks));
-        if !has_locks {
-            let space = process_space().unwrap_or_default();
-            let path = runs.join(format!("{}{UNLOCKED}{space}+{}", fresh_name(), std::process::id()));
-            return fs_err::create_dir(&path).map(|()| Self { path, _lock: None });
+        let has_locks = locks_work(&runs);
+        for run in files::list_or_empty(&runs) {
+            remove_if_abandoned(&run, has_locks);
         }
-        let path = runs.join(fresh_name());
+        if has_locks {
+            Self::locked(&runs)
+        } else {
+            Self::named_by_pid(&runs)
+        }
+    }
+
+    fn locked(runs: &Path) -> io::Result<Self> {
+        let path = runs.join(layout::unique_name());
+        // Until the directory is locked, another run may take it for abandoned and remove it.
         loop {
             fs_err::create_dir_all(&path)?;
-            // Until it is locked, another run may take it for abandoned.
-            let Ok(lock) = File::open(&path) else { continue };
+            let lock = match File::open(&path) {
+                Err(error) if files::is_gone(&error) => continue,
+                other => other?,
+            };
             lock.lock()?;
             if lock.metadata()?.nlink() > 0 && path.exists() {
                 return Ok(Self {
@@ -55,6 +60,14 @@ impl Run {
             }
         }
     }
+
+    fn named_by_pid(runs: &Path) -> io::Result<Self> {
+        let space = pid_space().unwrap_or_default();
+        let pid = std::process::id();
+        let path = runs.join(format!("{}{UNLOCKED}{space}+{pid}", layout::unique_name()));
+        fs_err::create_dir(&path)?;
+        Ok(Self { path, _lock: None })
+    }
 }
 
 impl Drop for Run {
@@ -63,70 +76,78 @@ impl Drop for Run {
     }
 }
 
-/// Whether a lock that is held on `dir`, by us or by anyone, is refused to the next.
-fn locks_exclude(dir: &Path) -> bool {
-    let is_refused = |file: &io::Result<File>| {
-        file.as_ref()
-            .is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
-    };
-    [File::open(dir), File::open(dir)].iter().any(is_refused)
+/// Returns whether a lock that is held on `dir`, by us or by anyone, is refused to the next who asks.
+fn locks_work(dir: &Path) -> bool {
+    let opened_twice = [File::open(dir), File::open(dir)];
+    opened_twice
+        .iter()
+        .flatten()
+        .any(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
 }
 
-/// The same for all processes to which a pid means the same.
-fn process_space() -> Option<String> {
-    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+/// Returns a name for this boot and pid namespace, within which a pid means the same to every process.
+fn pid_space() -> Option<String> {
     let namespace = std::fs::metadata("/proc/self/ns/pid").ok()?.ino();
-    Some(Digest::of_json(&(boot, namespace)).hex()[..16].to_owned())
+    Some(Digest::of_json(&(layout::boot_id()?, namespace)).hex()[..16].to_owned())
 }
 
 fn remove_if_abandoned(run: &Path, has_locks: bool) {
     let name = run.file_name().unwrap_or_default().to_string_lossy();
-    let mut lock = None;
-    let is_abandoned = match name.split_once(UNLOCKED).map(|(_, process)| process.split_once('+')) {
-        None if has_locks => File::open(run).is_ok_and(|file| lock.insert(file).try_lock().is_ok()),
-        Some(Some((space, pid))) if process_space().is_some_and(|ours| ours == space) => pid
-            .parse()
-            .ok()
-            .and_then(Pid::from_raw)
-            .is_some_and(|pid| test_kill_process(pid) == Err(rustix::io::Errno::SRCH)),
-        _ => is_silent(run),
-    };
-    if is_abandoned {
+    let process = name.split_once(UNLOCKED).map(|(_, process)| process);
+    if process.is_none() && has_locks {
+        // We keep the lock during the removal, so that a run that has only just made the directory waits for it.
+        if let Ok(lock) = File::open(run)
+            && lock.try_lock().is_ok()
+        {
+            remove(run);
+        }
+    } else if process.and_then(has_exited).unwrap_or_else(|| is_long_untouched(run)) {
         remove(run);
     }
 }
 
-fn is_silent(run: &Path) -> bool {
-    let now = SystemTime::now();
-    leases::age(&run.join(LEASE), now).or_else(|| leases::age(run, now)) > Some(ABANDONED_AFTER)
+/// Returns whether `<pid space>+<pid>` has exited, or `None` if that cannot be seen from here.
+fn has_exited(process: &str) -> Option<bool> {
+    let (space, pid) = process.split_once('+')?;
+    if space != pid_space()? {
+        return None;
+    }
+    let pid = Pid::from_raw(pid.parse().ok()?)?;
+    Some(test_kill_process(pid) == Err(rustix::io::Errno::SRCH))
+}
+
+fn is_long_untouched(run: &Path) -> bool {
+    let lease = run.join(LEASE);
+    files::is_older_than(if lease.exists() { &lease } else { run }, ABANDONED_AFTER)
 }
 
 fn remove(run: &Path) {
-    let _ = sandbox::remove_job_dirs(run).and_then(|()| tree::remove(run));
+    if let Err(error) = sandbox::remove_job_dirs(run).and_then(|()| tree::remove(run)) {
+        tracing::debug!("cannot remove {}: {error}", run.display());
+    }
 }
 
 /// Removes what was left under other host names, as by containers that shared this scratch.
 pub(super) fn remove_those_of_other_nodes(scratch: &Path) {
-    for node in entries(&scratch.join(RUNS))
-        .iter()
-        .filter(|node| !node.ends_with(node_name()))
-    {
-        entries(node)
-            .iter()
-            .filter(|run| is_silent(run))
-            .for_each(|run| remove(run));
+    for node in files::list_or_empty(&scratch.join(RUNS)) {
+        if node.ends_with(layout::node_name()) {
+            continue;
+        }
+        for run in files::list_or_empty(&node) {
+            if is_long_untouched(&run) {
+                remove(&run);
+            }
+        }
     }
 }
 
-/// What the runs in `scratch` use.
-pub(super) fn held(scratch: &Path) -> io::Result<Names> {
-    let mut held = Names::new();
-    for run in entries(&scratch.join(RUNS))
-        .iter()
-        .flat_map(|node| entries(node))
-        .filter(|run| run.is_dir())
-    {
-        held.append(&mut leases::read(&run.join(LEASE))?);
+/// Returns all that the runs in `scratch` have leased.
+pub(super) fn all_leased(scratch: &Path) -> io::Result<Names> {
+    let mut leased = Names::new();
+    for node in files::list_or_empty(&scratch.join(RUNS)) {
+        for run in files::list_or_empty(&node).iter().filter(|run| run.is_dir()) {
+            leased.append(&mut leases::read(&run.join(LEASE))?);
+        }
     }
-    Ok(held)
+    Ok(leased)
 }

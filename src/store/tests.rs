@@ -1,4 +1,9 @@
-use super::*;
+use std::path::Path;
+
+use super::files::{self, ABANDONED_AFTER};
+use super::layout::RESULTS;
+use super::{Kind, Store, merge};
+use crate::base::digest::Digest;
 use crate::tree;
 
 /// The fixture was written by the first release of this format, and is never regenerated.
@@ -29,7 +34,8 @@ fn a_store_of_format_1_opens_whole() {
 fn only_long_abandoned_staged_files_are_removed() {
     let dir = tempfile::tempdir().unwrap();
     let store = Store::open(Some(dir.path().into()), None).unwrap();
-    let (old, recent) = (store.stage().unwrap(), store.stage().unwrap());
+    let old = store.stage().unwrap();
+    let recent = store.stage().unwrap();
     old.as_file()
         .set_modified(std::time::SystemTime::now() - 2 * ABANDONED_AFTER)
         .unwrap();
@@ -48,13 +54,16 @@ fn a_reader_loses_no_result_while_many_packs_are_merged() {
     };
     let has =
         |store: &Store, number: usize| store.result(Digest::of_json(&number)) == Some(number.to_be_bytes().into());
-    (0..merge::MANY_PACKS).for_each(|number| add(&open(), number));
-    let (reader, writer) = (open(), open());
+    for number in 0..merge::MANY_PACKS {
+        add(&open(), number);
+    }
+    let reader = open();
+    let writer = open();
     assert!(has(&reader, 0));
     writer.with_upkeep(None, || add(&writer, 1000));
     add(&writer, 1001);
-    // The merged one, and the one that is still written to.
-    assert_eq!(entries(&dir.path().join(RESULTS)).len(), 2);
+    // One pack is the merged one, and the other is still written to.
+    assert_eq!(files::list_or_empty(&dir.path().join(RESULTS)).len(), 2);
     assert!(
         (0..merge::MANY_PACKS)
             .chain([1000, 1001])
@@ -73,4 +82,44 @@ fn a_writer_goes_on_when_its_pack_is_taken() {
         [store.result(Digest::of("before")), store.result(Digest::of("after"))],
         [None, Some(b"kept".to_vec())]
     );
+}
+
+#[test]
+fn an_unpacked_layer_is_replaced_only_if_its_contents_differ() {
+    use std::os::unix::fs::MetadataExt;
+
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::open(Some(dir.path().join("store")), Some(dir.path().join("scratch"))).unwrap();
+    let make = |out: &mut dyn std::io::Write| Ok(tree::one_file(out, "file", b"right")?);
+    let layer = store.layer(Kind::Build, Digest::of("key"), make).unwrap();
+    let folder = store.unpacked(layer).unwrap();
+    let cases = [
+        (":", false),
+        ("ln file ../link; rm ../link", false),
+        ("cp -p file ../copy; mv ../copy file", false),
+        ("rm -r ../contents ../verified", false),
+        ("printf wrong > file; touch -d @1577836800 file", true),
+        ("touch file", true),
+        ("chmod -x file", true),
+        ("mv file other", true),
+        ("mkdir extra", true),
+        ("rm file; ln -s right file", true),
+    ];
+    for (change, is_damage) in cases {
+        let inode_before = folder.metadata().unwrap().ino();
+        // On older kernels, change times advance only with the timer's tick.
+        let script = format!("sleep 0.02; {change}");
+        let mut shell = std::process::Command::new("sh");
+        assert!(
+            shell
+                .args(["-ec", &script])
+                .current_dir(&folder)
+                .status()
+                .unwrap()
+                .success()
+        );
+        store.recount(layer).unwrap();
+        assert_eq!(folder.metadata().unwrap().ino() != inode_before, is_damage, "{change}");
+        assert_eq!(std::fs::read(folder.join("file")).unwrap(), b"right", "{change}");
+    }
 }

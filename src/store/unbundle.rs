@@ -8,11 +8,14 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::bundle::{CHECKSUM, FILES, FORMAT, KINDS, MANIFEST, Manifest, Member};
-use super::layers::{LayerReference, SUFFIX};
-use super::{BUNDLES, Kind, LAYERS, Store, verify};
+use super::handle::Store;
+use super::layers::LayerReference;
+use super::layout::{BUNDLES, LAYER_SUFFIX, LAYERS};
+use super::references::Kind;
+use super::verify;
 use crate::base::cancel;
 use crate::base::digest::{Digest, Hashing};
-use crate::base::error::bad_input;
+use crate::base::error::{BadInput, bad_input};
 use crate::base::text::one_line;
 
 const LARGEST_MANIFEST: u64 = 256 << 20;
@@ -25,28 +28,37 @@ pub struct Loaded<T> {
     pub folder: PathBuf,
 }
 
-enum Place<'a> {
+/// Where a member belongs in the store.
+enum Destination<'a> {
     Layer(Digest),
     Reference(Kind, Digest),
     File(&'a str),
 }
 
-/// `None` for a name that no bundle of this format has.
-fn place(name: &str) -> Option<Place<'_>> {
-    if let Some(file) = name.strip_prefix(FILES) {
-        let is_plain = |part: &str| !matches!(part, "" | "." | "..") && !part.contains('\0');
-        return file.split('/').all(is_plain).then_some(Place::File(file));
+impl<'a> Destination<'a> {
+    /// Parses a member's name. Returns `None` for a name that no bundle of this format has.
+    fn of(name: &'a str) -> Option<Self> {
+        if let Some(file) = name.strip_prefix(FILES) {
+            let is_unsafe = |part: &str| matches!(part, "" | "." | "..") || part.contains('\0');
+            if file.split('/').any(is_unsafe) {
+                return None;
+            }
+            return Some(Self::File(file));
+        }
+        let (folder, file) = name.rsplit_once('/')?;
+        if folder == LAYERS {
+            return Some(Self::Layer(file.strip_suffix(LAYER_SUFFIX)?.parse().ok()?));
+        }
+        let kind = KINDS.into_iter().find(|kind| kind.has(name))?;
+        Some(Self::Reference(kind, file.strip_suffix(".json")?.parse().ok()?))
     }
-    let (folder, file) = name.rsplit_once('/')?;
-    match KINDS.into_iter().find(|kind| kind.has(name)) {
-        Some(kind) => Some(Place::Reference(kind, file.strip_suffix(".json")?.parse().ok()?)),
-        None => file
-            .strip_suffix(SUFFIX)?
-            .parse()
-            .ok()
-            .filter(|_| folder == LAYERS)
-            .map(Place::Layer),
-    }
+}
+
+/// A reference that a bundle carries.
+struct Reference {
+    kind: Kind,
+    key: Digest,
+    layer: Digest,
 }
 
 struct Reader<'a, R: Read> {
@@ -56,11 +68,12 @@ struct Reader<'a, R: Read> {
 }
 
 impl<'a, R: Read> Reader<'a, R> {
+    /// Returns the error for a damaged bundle.
     fn fault(&self, what: impl std::fmt::Display) -> anyhow::Error {
         bad_input!("{}: {}; {CURE}", self.origin, one_line(&what.to_string(), 400))
     }
 
-    /// The next member, which must be the plain file `name`.
+    /// Returns the next member, which must be the plain file `name`.
     fn next(&mut self, name: &str) -> Result<tar::Entry<'a, R>> {
         cancel::check()?;
         match self.entries.next() {
@@ -77,22 +90,25 @@ impl<'a, R: Read> Reader<'a, R> {
         }
     }
 
-    fn small(&mut self, name: &str) -> Result<Vec<u8>> {
-        let (mut entry, mut bytes) = (self.next(name)?, Vec::new());
+    /// Reads the next member, which must be `name`, into memory.
+    fn read_whole(&mut self, name: &str) -> Result<Vec<u8>> {
+        let mut entry = self.next(name)?;
         if entry.size() > LARGEST_MANIFEST {
             return Err(self.fault(format_args!("its {name} is over 256M, the limit")));
         }
+        let mut bytes = Vec::new();
         entry.read_to_end(&mut bytes).map_err(|error| self.fault(error))?;
         Ok(bytes)
     }
 
+    /// Reads the first two members, and returns the manifest with its digest.
     fn manifest<T: DeserializeOwned>(&mut self) -> Result<(Manifest<T>, Digest)> {
         #[derive(Deserialize)]
         struct Versioned {
             format: u32,
         }
 
-        let text = self.small(MANIFEST)?;
+        let text = self.read_whole(MANIFEST)?;
         if let Ok(Versioned { format }) = serde_json::from_slice(&text)
             && format != FORMAT
         {
@@ -102,7 +118,7 @@ impl<'a, R: Read> Reader<'a, R> {
             ));
         }
         let digest = Digest::of(&text);
-        if !self.small(CHECKSUM)?.starts_with(digest.hex().as_bytes()) {
+        if !self.read_whole(CHECKSUM)?.starts_with(digest.hex().as_bytes()) {
             return Err(self.fault(format_args!("its {MANIFEST} is damaged")));
         }
         let manifest =
@@ -110,6 +126,7 @@ impl<'a, R: Read> Reader<'a, R> {
         Ok((manifest, digest))
     }
 
+    /// Writes the next member to `path`, and checks it against what the manifest says.
     fn extract(&mut self, Member { name, size, sha256 }: &Member, path: &Path) -> Result<()> {
         let entry = self.next(name)?;
         let create =
@@ -135,81 +152,80 @@ impl<'a, R: Read> Reader<'a, R> {
 }
 
 impl Store {
-    /// Reads `input` once, from start to end. `origin` names it in messages.
+    /// Loads a bundle, reading `input` once from start to end. `origin` names it in messages.
     pub fn load_bundle<T: DeserializeOwned>(&self, origin: &str, input: impl Read) -> Result<Loaded<T>> {
         let mut archive = tar::Archive::new(input);
         let mut reader = Reader {
             origin,
             entries: archive.entries()?.raw(true),
         };
-        let (
-            Manifest {
-                description, members, ..
-            },
-            digest,
-        ) = reader.manifest()?;
-        let stray = |name: &str| {
-            reader.fault(format_args!(
-                "has a member named {name:?}, which belongs nowhere in a store"
-            ))
-        };
-        let places = members
-            .iter()
-            .map(|Member { name, .. }| place(name).ok_or_else(|| stray(name)));
-        let places = places.collect::<Result<Vec<_>>>()?;
-        let folder = self.held(self.root.join(BUNDLES).join(&digest.hex()[..16]));
-        let mut load = || {
-            let staged = self.stage_directory()?;
-            let mut references = Vec::new();
-            for (member, place) in members.iter().zip(&places) {
-                let path = staged.path().join(&member.name);
-                reader.extract(member, &path)?;
-                if let Place::Reference(kind, key) = *place {
-                    let read = serde_json::from_reader(io::BufReader::new(fs_err::File::open(path)?));
-                    let LayerReference { layer } =
-                        read.map_err(|error| reader.fault(format_args!("{}: {error}", member.name)))?;
-                    references.push((kind, key, layer));
-                }
-            }
-            if reader.entries.next().is_some_and(|entry| entry.is_ok()) {
-                return Err(reader.fault("has more members than its manifest lists"));
-            }
-            for (member, place) in members.iter().zip(&places) {
-                self.move_in(&staged.path().join(&member.name), place, &folder)?;
-            }
-            self.name_all(&references)
-        };
-        load().map_err(|error| match error.is::<crate::base::error::BadInput>() {
-            true => error,
-            false => error.context(format!(
+        let (manifest, digest) = reader.manifest()?;
+        let folder = self.leased(self.root.join(BUNDLES).join(&digest.hex()[..16]));
+        match self.load_members(&mut reader, &manifest.members, &folder) {
+            Ok(()) => Ok(Loaded {
+                description: manifest.description,
+                digest,
+                folder,
+            }),
+            Err(error) if error.is::<BadInput>() => Err(error),
+            Err(error) => Err(error.context(format!(
                 "cannot load {origin} into the store at {}",
                 self.root.display()
-            )),
-        })?;
-        Ok(Loaded {
-            description,
-            digest,
-            folder,
-        })
+            ))),
+        }
     }
 
-    /// Over any copy that is there, so that loading again mends a damaged store.
-    fn move_in(&self, staged: &Path, place: &Place, folder: &Path) -> Result<()> {
-        let path = match place {
-            Place::Layer(layer) => self.held(self.layer_path(*layer)),
-            Place::File(name) => folder.join(name),
-            Place::Reference(..) => return Ok(()),
+    /// Stages and verifies all `members`, and only then moves them in. The user's files go to `folder`.
+    fn load_members(&self, reader: &mut Reader<impl Read>, members: &[Member], folder: &Path) -> Result<()> {
+        let mut destinations = Vec::new();
+        for Member { name, .. } in members {
+            let Some(destination) = Destination::of(name) else {
+                return Err(reader.fault(format_args!(
+                    "has a member named {name:?}, which belongs nowhere in a store"
+                )));
+            };
+            destinations.push(destination);
+        }
+        let staged = self.stage_directory()?;
+        let mut references = Vec::new();
+        for (member, destination) in members.iter().zip(&destinations) {
+            let path = staged.path().join(&member.name);
+            reader.extract(member, &path)?;
+            if let Destination::Reference(kind, key) = *destination {
+                let parsed = serde_json::from_reader(io::BufReader::new(fs_err::File::open(path)?));
+                let LayerReference { layer } =
+                    parsed.map_err(|error| reader.fault(format_args!("{}: {error}", member.name)))?;
+                references.push(Reference { kind, key, layer });
+            }
+        }
+        if reader.entries.next().is_some_and(|entry| entry.is_ok()) {
+            return Err(reader.fault("has more members than its manifest lists"));
+        }
+        for (member, destination) in members.iter().zip(&destinations) {
+            self.move_in(&staged.path().join(&member.name), destination, folder)?;
+        }
+        self.add_bundled_references(&references)
+    }
+
+    /// Moves a layer or file over any copy that is there, so that loading again repairs a damaged store.
+    fn move_in(&self, staged: &Path, destination: &Destination, folder: &Path) -> Result<()> {
+        let path = match destination {
+            Destination::Layer(layer) => self.leased(self.layer_path(*layer)),
+            Destination::File(name) => folder.join(name),
+            Destination::Reference(..) => return Ok(()),
         };
         fs_err::create_dir_all(path.parent().context("it has no folder")?)?;
         Ok(fs_err::rename(staged, path)?)
     }
 
-    fn name_all(&self, references: &[(Kind, Digest, Digest)]) -> Result<()> {
-        let inputs = references.iter().filter(|(kind, ..)| !matches!(kind, Kind::Build));
-        self.keep_as_fetched(inputs.map(|&(.., layer)| layer).collect())?;
-        references
-            .iter()
-            .try_for_each(|&(kind, key, layer)| self.name_layer(kind, key, layer).map(drop))
+    fn add_bundled_references(&self, references: &[Reference]) -> Result<()> {
+        // Only builds can be made again without a network.
+        let inputs = references.iter().filter(|it| !matches!(it.kind, Kind::Build));
+        self.keep_as_fetched(inputs.map(|it| it.layer).collect())?;
+        for &Reference { kind, key, layer } in references {
+            self.name_layer(kind, key, layer)?;
+        }
+        Ok(())
     }
 }
 
@@ -218,7 +234,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::base::error::BadInput;
 
     fn open(dir: &Path) -> Store {
         Store::open(Some(dir.join("store")), Some(dir.join("scratch"))).unwrap()
@@ -226,7 +241,8 @@ mod tests {
 
     fn small_bundle() -> Vec<u8> {
         let dir = tempfile::tempdir().unwrap();
-        let (store, file) = (open(dir.path()), dir.path().join("file"));
+        let store = open(dir.path());
+        let file = dir.path().join("file");
         std::fs::write(&file, "a file").unwrap();
         store
             .layer(Kind::Sources, Digest::of("key"), |out| Ok(out.write_all(b"a layer")?))
@@ -258,7 +274,7 @@ mod tests {
             format!("refs/rootfs/../{hex}.json"),
         ];
         for name in names.into_iter().chain(hashed.iter().map(String::as_str)) {
-            assert!(place(name).is_none(), "{name}");
+            assert!(Destination::of(name).is_none(), "{name}");
         }
     }
 
@@ -268,7 +284,9 @@ mod tests {
         #[test]
         fn a_damaged_bundle_loads_whole_or_not_at_all(at: prop::sample::Index, is_cut: bool) {
             static WHOLE: std::sync::LazyLock<Vec<u8>> = std::sync::LazyLock::new(small_bundle);
-            let (mut bytes, at, dir) = (WHOLE.clone(), at.index(WHOLE.len()), tempfile::tempdir().unwrap());
+            let mut bytes = WHOLE.clone();
+            let at = at.index(WHOLE.len());
+            let dir = tempfile::tempdir().unwrap();
             if is_cut { bytes.truncate(at) } else { bytes[at] ^= 1 }
             let store = open(dir.path());
             match store.load_bundle::<String>("b", &bytes[..]) {
@@ -278,7 +296,7 @@ mod tests {
                     prop_assert_eq!(std::fs::read(loaded.folder.join("in/file")).unwrap(), b"a file");
                     store.verify(store.find_layer(Kind::Sources, Digest::of("key")).unwrap()).unwrap();
                 }
-                Err(error) => prop_assert!(error.is::<BadInput>() && store.survey().unwrap().is_empty(), "{error:#}"),
+                Err(error) => prop_assert!(error.is::<BadInput>() && store.inventory().unwrap().is_empty(), "{error:#}"),
             }
         }
     }

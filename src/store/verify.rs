@@ -6,15 +6,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::layers::{self, SUFFIX};
-use super::leases::{Names, name_of};
+use super::handle::Store;
+use super::inventory::{Item, Part};
+use super::layout::{self, BLOBS, LAYER_SUFFIX, LAYERS};
+use super::leases::Names;
 use super::pack::{self, Entry};
-use super::survey::{Item, Part};
-use super::{BLOBS, LAYERS, Store, is_gone};
-use crate::base::digest::Digest;
+use super::{blobs, files, layers};
 use crate::base::{cancel, parallel};
 use crate::sandbox::host;
 
+#[derive(Default)]
 pub struct Verified {
     pub files: usize,
     pub bytes: u64,
@@ -22,76 +23,75 @@ pub struct Verified {
 }
 
 impl Store {
-    /// Git checks its own objects as it reads them, so mirrors are left out.
+    /// Checks everything but the mirrors, whose objects git checks as it reads them.
     pub fn verify_all(&self) -> Result<Verified> {
-        let (items, held) = (self.survey()?, self.leased()?);
-        let checked = parallel::try_map(&items, host::cores().min(8), |item| {
+        let items = self.inventory()?;
+        let leased = self.all_leased()?;
+        let findings = parallel::try_map(&items, host::cores().min(8), |item| {
             cancel::check()?;
-            match self.check(item, &held) {
-                Err(error) if is_gone(&error) => Ok(None),
+            match self.check_item(item, &leased) {
+                Err(error) if files::is_gone(&error) => Ok(None),
                 other => other.with_context(|| format!("cannot read {}", item.path.display())),
             }
         })?;
-        let checked: Vec<_> = items
-            .iter()
-            .zip(checked)
-            .filter_map(|(item, is_whole)| Some((item, is_whole?)))
-            .collect();
-        Ok(Verified {
-            files: checked.len(),
-            bytes: checked.iter().map(|(item, _)| item.size.bytes).sum(),
-            damaged: checked
-                .iter()
-                .filter(|(_, is_whole)| !is_whole)
-                .map(|(item, _)| item.path.clone())
-                .collect(),
-        })
+        let mut verified = Verified::default();
+        for (item, finding) in items.into_iter().zip(findings) {
+            let Some(is_intact) = finding else { continue };
+            verified.files += 1;
+            verified.bytes += item.size.bytes;
+            if !is_intact {
+                verified.damaged.push(item.path);
+            }
+        }
+        Ok(verified)
     }
 
-    /// Whether it was whole, if there is a way to tell.
-    fn check(&self, item: &Item, held: &Names) -> io::Result<Option<bool>> {
+    /// Returns whether `item` was intact, or `None` if there is no way to tell.
+    fn check_item(&self, item: &Item, leased: &Names) -> io::Result<Option<bool>> {
         match item.part {
-            // Its last entry may be on its way.
-            Part::Results if item.is_in(held) => Ok(None),
+            // Its last entry may be half-written just now.
+            Part::Results if item.is_leased(leased) => Ok(None),
             Part::Results => self.check_pack(item).map(Some),
-            Part::References => {
-                let is_whole = serde_json::from_slice::<serde::de::IgnoredAny>(&std::fs::read(&item.path)?).is_ok();
-                remove_unless(is_whole, &item.path).map(Some)
-            }
-            _ => check_content(&name_of(&self.root, &item.path), &item.path),
+            Part::References => check_reference(&item.path).map(Some),
+            _ => check_content(&layout::relative_name(&self.root, &item.path), &item.path),
         }
     }
 
+    /// Returns whether a pack was intact. If not, it is rewritten with the entries that are.
     fn check_pack(&self, item: &Item) -> io::Result<bool> {
         let file = File::open(&item.path)?;
-        for (_, offset) in pack::slots(&file) {
-            if Entry::read(&file, offset)?.is_none() {
-                return self.rewrite_packs(std::slice::from_ref(item)).map(|_| false);
+        for slot in pack::slots(&file) {
+            if Entry::read(&file, slot.offset)?.is_none() {
+                self.rewrite_packs(std::slice::from_ref(item))?;
+                return Ok(false);
             }
         }
         Ok(true)
     }
 }
 
-/// Whether the file at `path` is what `name` says, if that is the name of a blob or a layer. If not, it is removed.
-pub(super) fn check_content(name: &str, path: &Path) -> io::Result<Option<bool>> {
-    let digest = |file: Option<&str>| file?.parse::<Digest>().ok();
-    match name.split_once('/') {
-        Some((BLOBS, file)) => digest(Some(file)).map(|digest| check_blob(path, digest)).transpose(),
-        Some((LAYERS, file)) => digest(file.strip_suffix(SUFFIX))
-            .map(|digest| Ok(layers::read_checked(path, digest, |_| ())?.is_some()))
-            .transpose(),
-        _ => Ok(None),
-    }
-}
-
-pub(super) fn check_blob(path: &Path, digest: Digest) -> io::Result<bool> {
-    remove_unless(Digest::of_reader(File::open(path)?)? == digest, path)
-}
-
-fn remove_unless(is_whole: bool, path: &Path) -> io::Result<bool> {
-    if !is_whole {
+/// Returns whether a reference is valid JSON, and removes it if not.
+fn check_reference(path: &Path) -> io::Result<bool> {
+    let is_intact = serde_json::from_slice::<serde::de::IgnoredAny>(&std::fs::read(path)?).is_ok();
+    if !is_intact {
         let _ = std::fs::remove_file(path);
     }
-    Ok(is_whole)
+    Ok(is_intact)
+}
+
+/// Returns whether the file at `path` has the digest in `name`, and removes it if not.
+///
+/// Returns `None` if `name` is neither a blob's nor a layer's.
+pub(super) fn check_content(name: &str, path: &Path) -> io::Result<Option<bool>> {
+    if let Some((BLOBS, file)) = name.split_once('/')
+        && let Ok(digest) = file.parse()
+    {
+        return blobs::check(path, digest).map(Some);
+    }
+    if let Some((LAYERS, file)) = name.split_once('/')
+        && let Some(Ok(digest)) = file.strip_suffix(LAYER_SUFFIX).map(str::parse)
+    {
+        return Ok(Some(layers::read_checked(path, digest, |_| ())?.is_some()));
+    }
+    Ok(None)
 }

@@ -23,7 +23,7 @@ pub fn register(suite: &mut Suite) {
     tests!(suite, unshare.and(shared).and(slow); a_real_instance_grades_to_the_same_digests);
 }
 
-/// An empty store and scratch, in a network namespace with no interface up.
+/// Returns a place with an empty store and scratch, in a network namespace with no interface up.
 fn cut_off() -> Place {
     let mut place = Place::apart(&[]);
     place.wrapper = ["unshare", "--user", "--map-root-user", "--net"]
@@ -57,7 +57,8 @@ fn forge(place: &Place, to: &str, edit: impl FnOnce(&mut Value, &dyn Fn(&str, &s
     for member in manifest["members"].as_array_mut().unwrap() {
         let name = member["name"].as_str().unwrap().to_owned();
         let bytes = read(&name);
-        (member["size"], member["sha256"]) = (bytes.len().into(), hex::encode(Sha256::digest(&bytes)).into());
+        member["size"] = bytes.len().into();
+        member["sha256"] = hex::encode(Sha256::digest(&bytes)).into();
         members.push((name, bytes));
     }
     let text = manifest.to_string().into_bytes();
@@ -122,7 +123,8 @@ fn bad_bundles_are_refused(made: &Place, elsewhere: &Place) {
 
 fn a_bundle_alone_grades_to_the_same_digests() {
     let project = Project::new();
-    let (place, row) = (&project.place, project.row(SweBenchC));
+    let place = &project.place;
+    let row = project.row(SweBenchC);
     place.write(
         "toolchains/own.toml",
         "format = 1\nbase = 'bookworm-gcc12'\npackages = ['libonig-dev']\n",
@@ -135,7 +137,8 @@ fn a_bundle_alone_grades_to_the_same_digests() {
     let recipe = RECIPE.replace("['make']", "['ls /usr/include/oniguruma.h /downloads/data', 'make']");
     place.write("recipes/calc.toml", recipe + &settings);
     let mut other = row.clone();
-    (other["instance_id"], other["repo"]) = ("acme__other-1".into(), "acme/other".into());
+    other["instance_id"] = "acme__other-1".into();
+    other["repo"] = "acme/other".into();
     place.write("rows.jsonl", format!("{row}\n{other}\n"));
     let flags = [
         "rows.jsonl",
@@ -178,10 +181,11 @@ fn a_bundle_alone_grades_to_the_same_digests() {
     assert_eq!(names(&elsewhere.store.join("layers")).len(), layers - 1);
 }
 
-/// As if its maker had shipped another lock and another recipe, and worked out other keys.
+/// Edits a bundle as if its maker had shipped another lock and another recipe, and worked out other keys.
 fn a_bundle_of_another_release_keeps_its_digests() {
     let project = Project::new();
-    let (place, mut row) = (&project.place, project.row(Multilingual));
+    let place = &project.place;
+    let mut row = project.row(Multilingual);
     row["repo"] = "facebook/zstd".into();
     place.host("mkdir repos/facebook; ln -s ../acme/calc repos/facebook/zstd");
     let mut here = project
@@ -215,7 +219,8 @@ fn a_bundle_of_another_release_keeps_its_digests() {
             rootfs["locks"][0]["date"] = "2020-01-01".into();
         }
     });
-    let (old, mut elsewhere) = (place.path("old.bundle"), cut_off());
+    let old = place.path("old.bundle");
+    let mut elsewhere = cut_off();
     elsewhere.scratch = HOME.join("scratch-nested");
     let load = ["bundle", "load", old.to_str().unwrap()];
     let loaded = elsewhere
@@ -230,8 +235,10 @@ fn a_bundle_of_another_release_keeps_its_digests() {
 }
 
 fn a_real_instance_grades_to_the_same_digests() {
-    let (place, transplants) = (Place::new(), &crate::published::TRANSPLANTS);
-    let (dataset, repos) = (transplants.join("multi-swe-bench.jsonl"), transplants.join("repos"));
+    let place = Place::new();
+    let transplants = &crate::published::TRANSPLANTS;
+    let dataset = transplants.join("multi-swe-bench.jsonl");
+    let repos = transplants.join("repos");
     let flags = [
         dataset.to_str().unwrap(),
         "-i",

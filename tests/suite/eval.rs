@@ -501,7 +501,7 @@ fn a_damaged_store_costs_time_and_never_a_verdict() {
     grade("unreadable references");
     // As a cleaner of temporary directories would leave it.
     place.host(
-        "rm ../scratch/*/layers/*/files/usr/include/stdio.h; touch -d '2 days ago' ../scratch/*/layers/*/tally.json",
+        "rm ../scratch/*/layers/*/files/usr/include/stdio.h; touch -d '2 days ago' ../scratch/*/layers/*/verified/*",
     );
     grade("cleaned");
     place.host("for file in ../scratch/*/layers/*/files/testbed/tool.c; do mv $file $file.lost; done");

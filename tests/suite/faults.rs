@@ -1,6 +1,8 @@
 //! Full disks, damaged files, and races on a store whose locks do not work.
 
 use std::io::Write;
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
@@ -23,6 +25,8 @@ pub fn register(suite: &mut Suite) {
         eight_processes_and_a_collection_race_without_locks,
         without_locks_only_a_killed_runs_scratch_is_cleared,
         damage_is_found_and_never_a_verdict,
+        wrong_bytes_in_scratch_are_repaired_after_a_failed_job,
+        wrong_bytes_from_before_a_reboot_are_repaired_before_use,
         one_failed_download_affects_one_candidate,
         an_outage_is_not_retried_for_each_candidate_and_needs_no_restart,
     );
@@ -55,6 +59,7 @@ fn break_locks(place: &mut Place, answer: &str) {
     place.wrapper = vec![PROGRAM.clone(), answer.to_owned()];
 }
 
+/// Returns a command that gets `answer` from every `flock`.
 fn without_locks(place: &mut Place, answer: &str, arguments: &[&str]) -> Command {
     break_locks(place, answer);
     let command = place.command(arguments);
@@ -62,7 +67,7 @@ fn without_locks(place: &mut Place, answer: &str, arguments: &[&str]) -> Command
     command
 }
 
-/// A sandbox that lives until its input is closed, and then shows that its files are still there.
+/// Starts a sandbox that lives until its input is closed, and then shows that its files are still there.
 fn linger(place: &mut Place, answer: Option<&str>) -> Background {
     let arguments = [
         "run",
@@ -86,12 +91,12 @@ fn eight_processes_and_a_collection_race_without_locks() {
     project.place.scratch = project.place.outside("scratch");
     let patches = [FIX, "echo >> calc.c", "echo oops >> calc.c"].map(|edit| project.patch(edit));
     let row = project.row(SweBenchC);
-    // So that the racers reach for layers and a result just as the collection does.
+    // This makes the racers reach for layers and a result just as the collection does.
     project.eval(&row, &patches[..1], &[]).expect(0);
     let arguments = project.arguments(&row, &patches);
     let rounds = if slow().is_ok() { 5 } else { 1 };
     let place = &mut project.place;
-    // Or most of the time would go into making the toolchain again.
+    // Unless something keeps the toolchain in use, most of the time goes into making it again.
     let toolchain = linger(place, Some(LOCK_ANSWERS[0]));
     let mut collect = without_locks(place, "0", &["store", "gc", "--all", "--grace", "0", "--fetched"]);
     let mut removals = 0;
@@ -167,7 +172,8 @@ fn without_locks_only_a_killed_runs_scratch_is_cleared() {
 
 fn damage_is_found_and_never_a_verdict() {
     let project = Project::at(with_toolchain(&[]));
-    let (place, row) = (&project.place, project.row(SweBenchC));
+    let place = &project.place;
+    let row = project.row(SweBenchC);
     place.write("data", place.path("").display().to_string());
     let sha256 = place.host("sha256sum data")[..64].to_owned();
     let download = format!(
@@ -201,9 +207,10 @@ fn damage_is_found_and_never_a_verdict() {
         place.scratch.display()
     );
     place.host(&damage);
-    let mended = grade("damaged");
-    assert_eq!((stored(&mended), &mended[0]["digests"]), (1, &first[0]["digests"]));
-    assert_eq!(stored(&grade("mended")), 2);
+    let repaired = grade("damaged");
+    assert_eq!(stored(&repaired), 1);
+    assert_eq!(repaired[0]["digests"], first[0]["digests"]);
+    assert_eq!(stored(&grade("repaired")), 2);
 
     place.host(&damage);
     let found = place.run(&["store", "verify"]).expect(1).stdout;
@@ -217,6 +224,73 @@ fn damage_is_found_and_never_a_verdict() {
     assert_eq!(names(&place.store.join("layers")).len(), 1);
     assert_eq!(stored(&grade("verified")), 1);
     place.run(&["store", "verify"]).expect(0).saying(": 0 damaged");
+}
+
+/// Returns the folder in scratch of the one layer that `place`'s own store has of this `kind`.
+fn unpacked_layer(place: &Place, kind: &str) -> PathBuf {
+    let reference: Value = serde_json::from_str(&place.host(&format!("cat ../store/refs/{kind}/*"))).unwrap();
+    let digest = hex(reference["layer"].as_str().unwrap());
+    let found = place.host(&format!("ls -d '{}'/*/layers/{digest}", place.scratch.display()));
+    found.trim().into()
+}
+
+/// Overwrites the start of a file in place, and keeps its inode, size and modification time.
+fn overwrite(path: &Path, bytes: &[u8]) {
+    let before = path.metadata().unwrap();
+    assert!(bytes.len() as u64 <= before.len());
+    std::fs::set_permissions(path, PermissionsExt::from_mode(0o600)).unwrap();
+    let file = std::fs::File::options().write(true).open(path).unwrap();
+    file.write_all_at(bytes, 0).unwrap();
+    file.set_modified(before.modified().unwrap()).unwrap();
+    file.set_permissions(before.permissions()).unwrap();
+}
+
+fn wrong_bytes_in_scratch_are_repaired_after_a_failed_job() {
+    let project = Project::at(with_toolchain(&[]));
+    let row = project.row(SweBenchC);
+    let outcome = |edit: &str| {
+        let results = project.eval(&row, &[project.patch(edit)], &[]).expect(0).records();
+        results[0]["outcome"].clone()
+    };
+    assert_eq!(outcome("echo >> calc.c"), "tests_failed");
+    let files = unpacked_layer(&project.place, "sources").join("files");
+    let inode = || files.metadata().unwrap().ino();
+    let first_copy = inode();
+    assert_eq!(outcome("echo oops >> calc.c"), "build_failed");
+    assert_eq!(inode(), first_copy, "an intact layer was unpacked again");
+
+    overwrite(&files.join("testbed/tool.c"), b"wrong");
+    assert_eq!(outcome(FIX), "resolved");
+    assert_ne!(inode(), first_copy);
+}
+
+fn wrong_bytes_from_before_a_reboot_are_repaired_before_use() {
+    let project = Project::at(with_toolchain(&[]));
+    let place = &project.place;
+    let row = project.row(SweBenchC);
+    project.eval(&row, &[project.patch(FIX)], &[]).expect(0);
+    let sources = unpacked_layer(place, "sources");
+    let trace = unpacked_layer(place, "builds");
+
+    // These bytes fix the bug, so no job fails and asks for a check.
+    let source_file = sources.join("files/testbed/calc.c");
+    let fixed = std::fs::read_to_string(&source_file).unwrap().replace("a - b", "a + b");
+    overwrite(&source_file, fixed.as_bytes());
+    let trace_file = place.host(&format!(
+        "find '{}/files' -type f -size +16c -print -quit",
+        trace.display()
+    ));
+    let trace_file = Path::new(trace_file.trim());
+    let traced = std::fs::read(trace_file).unwrap();
+    overwrite(trace_file, &[0xaa; 16]);
+    for layer in [sources, trace] {
+        let stamps = format!("'{}'/verified/*", layer.display());
+        place.host(&format!(r#"sed -i 's/"boot":"/&earlier-/' {stamps}"#));
+    }
+
+    let ran = project.eval(&row, &[project.patch("echo >> README")], &[]).expect(0);
+    assert_eq!(column(&ran.records(), "outcome"), ["tests_failed"]);
+    assert!(std::fs::read(trace_file).unwrap() == traced);
 }
 
 /// A running `proofbox score` whose recipe downloads a file from a server of the test's own.
@@ -288,23 +362,17 @@ fn an_outage_is_not_retried_for_each_candidate_and_needs_no_restart() {
     eventually("the download is tried again", || scorer.outcomes(&fix) == ["resolved"]);
 }
 
-/// Runs `script` where `../disk` is a small file system. In it, `grade ID FLAGS...` grades two patches into the files
-/// `ID` and `ID.said`, and `fill` takes all the room that is left.
+/// Runs `script` where `../disk` is a small file system, with the functions of small-disk.sh to grade two patches.
 fn on_a_small_disk(size: &str, script: &str) -> Project {
-    let mut project = Project::at(with_toolchain(&[]).on_host(&format!(
-        "mkdir ../disk; mount -t tmpfs -o size={size} none ../disk
-        fill() {{ cat /dev/zero >> ../disk/filler 2> /dev/null || :; }}
-        proofbox=$1; shift; arguments=$*
-        grade() {{ id=$1; shift; $proofbox $arguments --run-id $id \"$@\" > $id 2> $id.said && echo 0 > $id.status || echo $? > $id.status; }}
-        {script}
-        exit"
-    )));
+    let set_up = include_str!("faults/small-disk.sh");
+    let mut project = Project::at(with_toolchain(&[]).on_host(&format!("size={size}\n{set_up}\n{script}\nexit")));
     let patches = [FIX, "echo >> calc.c"].map(|edit| project.patch(edit));
     project.eval(&project.row(SweBenchC), &patches, &[]).expect(0);
     project.place.wrapper.clear();
     project
 }
 
+/// Returns what `grade ID` did on the small disk.
 fn ran(place: &Place, id: &str) -> Ran {
     let status = place.read(&format!("{id}.status")).trim().parse().ok();
     Ran {
