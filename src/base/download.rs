@@ -457,6 +457,13 @@ impl<R: Read> Read for Cancellable<R> {
     }
 }
 
+/// Returns whether `url` begins like one that a [`Downloader`] can fetch.
+pub fn has_supported_scheme(url: &str) -> bool {
+    ["https://", "http://", "file:/"]
+        .iter()
+        .any(|scheme| url.starts_with(scheme))
+}
+
 /// Returns whether two URLs are valid and have the same scheme, host and port.
 pub fn is_same_origin(first: &str, second: &str) -> bool {
     match (Url::parse(first), Url::parse(second)) {

@@ -1,1 +1,25 @@
-//! Registries, image archives and their layers.
+//! Container images: pulling them from registries, importing them from files, and exporting layers as one.
+//!
+//! A [`Source`] is opened to an image, whose layers are converted to the store's. The store then keeps an
+//! [`ImageMetadata`] under the image's [`Reference`].
+
+mod credentials;
+mod endpoint;
+mod export;
+mod files;
+mod image;
+mod import;
+mod json;
+mod layers;
+mod local;
+mod manifest;
+mod metadata;
+mod reference;
+mod registry;
+mod source;
+
+pub use export::{Export, ExportConfig};
+pub use import::{import, pull_if_missing};
+pub use metadata::{ImageMetadata, Settings};
+pub use reference::Reference;
+pub use source::Source;

@@ -1,39 +1,36 @@
-//! A root filesystem as the start of a Dockerfile, which gets the archive's versions of the day and not the lock's.
+//! Writing a root filesystem as the start of a Dockerfile.
 
-use super::Rootfs;
-use super::apt::Source;
+use super::description::Rootfs;
+use crate::debian::Source;
 
 impl Rootfs {
+    /// Returns instructions that install the same packages, at the archive's current versions and not the lock's.
     pub fn as_dockerfile(&self) -> String {
-        let stack = std::iter::successors(Some(self), |rootfs| rootfs.base.as_deref());
-        let packages: Vec<&str> = stack.flat_map(|rootfs| &rootfs.packages).map(String::as_str).collect();
-        let from = self
-            .image()
-            .map_or_else(|| format!("debian:{}", self.suite), |image| image.in_full());
-        let mut text = format!(
-            "FROM {from}\nENV LANG=C.UTF-8 TZ=UTC DEBIAN_FRONTEND=noninteractive\n\
-             RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates git {}\n",
+        let mut text = String::new();
+        let default_source = Source::debian(&self.suite);
+        for source in self.sources.iter().rev().filter(|&source| *source != default_source) {
+            text += &format!("# Add to apt's sources: {}\n", source.summary());
+        }
+        match self.image() {
+            Some(image) => text += &format!("FROM {}\n", image.in_full()),
+            None => text += &format!("FROM debian:{}\n", self.suite),
+        }
+        text += "ENV LANG=C.UTF-8 TZ=UTC DEBIAN_FRONTEND=noninteractive\n";
+
+        let levels = self.levels().into_iter().rev();
+        let packages: Vec<&str> = levels.flat_map(|level| &level.packages).map(String::as_str).collect();
+        text += &format!(
+            "RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates git {}\n",
             packages.join(" ")
         );
-        for source in self
-            .sources
-            .iter()
-            .filter(|source| **source != Source::debian(&self.suite))
-        {
-            text.insert_str(0, &format!("# Add to apt's sources: {}\n", source.summary()));
+        if let Some(compiler) = self.linked_compiler {
+            let links = compiler.links().into_iter();
+            let commands: Vec<String> = links.map(|(path, target)| format!("ln -sf {target} /{path}")).collect();
+            text += &format!("RUN {}\n", commands.join(" && "));
         }
-        if let Some(compiler) = self.linked {
-            let links = compiler
-                .links()
-                .into_iter()
-                .map(|(name, target)| format!("ln -sf {target} /{name}"));
-            text += &format!("RUN {}\n", Vec::from_iter(links).join(" && "));
+        for url_and_path in self.downloads.urls_and_paths() {
+            text += &format!("ADD {}\n", serde_json::json!(url_and_path));
         }
-        text.extend(
-            self.downloads
-                .places()
-                .map(|place| format!("ADD {}\n", serde_json::json!(place))),
-        );
         text
     }
 }

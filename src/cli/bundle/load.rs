@@ -34,7 +34,7 @@ pub fn main(store: &Store, file: &Path) -> Result<u8> {
         .root_filesystems
         .values()
         .flat_map(|frozen| &frozen.image);
-    images.try_for_each(|image| image.adopt(store))?;
+    images.try_for_each(|image| builder.adopt_image(image))?;
 
     let mut commands = String::new();
     for flags in ways_to_grade(store, &loaded)? {

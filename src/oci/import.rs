@@ -1,0 +1,95 @@
+//! Bringing an image into the store.
+
+use std::io::{self, ErrorKind};
+
+use anyhow::{Context, Result, anyhow};
+use oci_spec::image::Config;
+
+use super::layers;
+use super::metadata::{self, ImageMetadata, Settings};
+use super::reference::Reference;
+use super::source::Source;
+use crate::base::digest::Digest;
+use crate::base::error::{BadInput, bad_input};
+use crate::base::{cancel, notice, text};
+use crate::store::{self, Store};
+
+/// Stores an image under `name`, in place of any other. Garbage collection keeps it.
+pub fn import(store: &Store, source: &Source, name: &Reference) -> Result<ImageMetadata> {
+    let image = store_image(store, source, name)
+        .map_err(|error| explain(error, &format!("cannot import {source}"), source))?
+        .into_kept();
+    image.save(store)?;
+    Ok(image)
+}
+
+/// Returns the image `name`, after pulling the layers that the store lacks.
+///
+/// A name that the store knows stays with the image that it first led to, even if its tag has moved.
+pub fn pull_if_missing(store: &Store, name: &Reference) -> Result<ImageMetadata> {
+    // A pull that waits for room may be waiting for a grading to end. So gradings take another lock than such pulls.
+    let lock = Digest::of_json(&(metadata::key(name), store::is_patient()));
+    store.in_turn(lock, || {
+        let known = ImageMetadata::named(store, name)?;
+        let origin = match &known {
+            Some(image) if image.hold_layers(store) => return Ok(image.clone()),
+            Some(image) => image.origin.as_ref().with_context(|| {
+                format!("the store has lost a layer of {name}, which came from a file; import it again")
+            })?,
+            None => name,
+        };
+        tracing::debug!(%name, %origin, "pulling an image");
+        let source = Source::Registry(origin.clone());
+        let mut image = store_image(store, &source, name)
+            .map_err(|error| explain(error, &format!("cannot pull {name}"), &source))?;
+        image.kept = known.is_some_and(|known| known.kept);
+        image.save(store)?;
+        Ok(image)
+    })
+}
+
+/// Stores the layers of the image at `source`, and returns its metadata without saving it.
+fn store_image(store: &Store, source: &Source, name: &Reference) -> Result<ImageMetadata> {
+    let image = source.open(store)?;
+    let settings = Settings::of(&image.process)?;
+    let layers = layers::store(store, name, &image, settings.directory.as_deref())?;
+    warn_about_user(name, &image.process);
+    let origin = image.remote.map(|remote| remote.pinned_name);
+    Ok(ImageMetadata::new(name.clone(), origin, layers, settings))
+}
+
+fn warn_about_user(name: &Reference, process: &Config) {
+    let user_and_group = process.user().as_deref().unwrap_or_default();
+    let user = user_and_group.split(':').next().unwrap_or_default();
+    if !["", "0", "root"].contains(&user) {
+        let user = text::one_line(user, 40);
+        notice::say(format!("{name} asks for the user {user}; a sandbox has only root"));
+    }
+}
+
+/// Makes an error printable, since many quote the image, and decides whether it is the user's input that is at fault.
+fn explain(error: anyhow::Error, headline: &str, source: &Source) -> anyhow::Error {
+    // Callers recognise these two by their types.
+    if cancel::signal().is_some() || store::has_vanished(&error) {
+        return error;
+    }
+    let message = format!("{headline}: {}", text::one_line(&format!("{error:#}"), 1000));
+    let is_bad_file = matches!(source, Source::Local { .. }) && !is_host_fault(&error);
+    if error.is::<BadInput>() || is_bad_file {
+        bad_input!("{message}")
+    } else {
+        anyhow!(message)
+    }
+}
+
+/// Returns whether a system call failed, as opposed to a parser or a decompressor.
+fn is_host_fault(error: &anyhow::Error) -> bool {
+    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+    causes.any(|cause| {
+        cause.raw_os_error().is_some()
+            || matches!(
+                cause.kind(),
+                ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::PermissionDenied
+            )
+    })
+}

@@ -1,0 +1,181 @@
+//! Finding the lock of each level of a root filesystem, and making those that are missing.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::built::Built;
+use super::description::Rootfs;
+use crate::base::digest::Digest;
+use crate::base::notice;
+use crate::base::parallel::OnceMap;
+use crate::debian::{self, Archive, Index, InstalledPackage, LockFile, Locked, Request, Source, installed};
+use crate::oci::{self, ImageMetadata};
+use crate::store::Store;
+
+/// One level of a root filesystem, with its lock.
+pub struct LockedLevel<'r> {
+    pub level: &'r Rootfs,
+    pub locked: Locked,
+}
+
+pub struct Locker<'a> {
+    store: &'a Store,
+    archive: Archive,
+    /// Whether existing locks are replaced by what the archive holds today.
+    relock: bool,
+    indexes: OnceMap<Vec<Source>, Arc<Index>>,
+    /// The locks that this process has made, so that `relock` makes each only once.
+    fresh_locks: OnceMap<Digest, Locked>,
+}
+
+impl<'a> Locker<'a> {
+    pub fn new(store: &'a Store, relock: bool) -> Self {
+        Self {
+            store,
+            archive: Archive::default(),
+            relock,
+            indexes: OnceMap::default(),
+            fresh_locks: OnceMap::default(),
+        }
+    }
+
+    /// Returns the lock of each level, lowest first, or `None` if one is missing. Nothing is downloaded.
+    pub fn find_all<'r>(&self, rootfs: &'r Rootfs) -> Result<Option<Vec<LockedLevel<'r>>>> {
+        let mut levels = Vec::new();
+        for level in rootfs.levels_to_lock() {
+            let mut image = None;
+            if let Some(name) = level.image() {
+                image = ImageMetadata::available(self.store, name)?;
+                if image.is_none() {
+                    return Ok(None);
+                }
+            }
+            match self.find(&level.lock_file, &request(level, image.as_ref(), &levels))? {
+                Some(locked) => levels.push(LockedLevel { level, locked }),
+                None => return Ok(None),
+            }
+        }
+        Ok(Some(levels))
+    }
+
+    /// Returns the lock of each level, lowest first, after making those that are missing.
+    pub fn lock_all<'r>(&self, rootfs: &'r Rootfs) -> Result<Vec<LockedLevel<'r>>> {
+        let mut levels = Vec::new();
+        for level in rootfs.levels_to_lock() {
+            let image = level.image().map(|name| self.image_metadata(name)).transpose()?;
+            let locked = match self.find(&level.lock_file, &request(level, image.as_ref(), &levels))? {
+                Some(locked) => locked,
+                None => self.lock_afresh(level, &levels)?,
+            };
+            levels.push(LockedLevel { level, locked });
+        }
+        Ok(levels)
+    }
+
+    /// Returns the existing lock for `request`, unless all locks are to be replaced.
+    pub fn find(&self, lock_file: &LockFile, request: &Request) -> Result<Option<Locked>> {
+        if self.relock {
+            return Ok(None);
+        }
+        lock_file.find(request, self.store)
+    }
+
+    /// Returns an image's metadata. An evicted image is not pulled again, since its digests are known.
+    fn image_metadata(&self, name: &oci::Reference) -> Result<ImageMetadata> {
+        match ImageMetadata::available(self.store, name)? {
+            Some(image) => Ok(image),
+            None => oci::pull_if_missing(self.store, name),
+        }
+    }
+
+    /// Locks `level` at today's versions, on top of the levels `below`, and saves the lock.
+    pub fn lock_afresh(&self, level: &Rootfs, below: &[LockedLevel]) -> Result<Locked> {
+        let image = level.image().map(|name| oci::pull_if_missing(self.store, name));
+        let image = image.transpose()?;
+        // A bad keyring is reported before any package list is downloaded.
+        for source in level.sources.iter().filter(|source| !source.is_debian()) {
+            source.keyring()?;
+        }
+        let mut sources = level.sources.clone();
+        let mut present = Vec::new();
+        if let Some(image) = &image {
+            let name = image.name.to_string();
+            let layers = Built::from(image).unpack(self.store)?;
+            present = installed::packages(&name, &layers)?;
+            add_debian_source(&mut sources, installed::debian_suite(&name, &layers))?;
+        }
+        let packages_below = below.iter().flat_map(|lower| &lower.locked.packages);
+        present.extend(packages_below.map(InstalledPackage::from));
+
+        let request = request(level, image.as_ref(), below);
+        let key = Digest::of_json(&(&request, level.lock_file.to_string()));
+        self.fresh_locks.get_or_make(key, || {
+            notice::say(format!("locking {} against {}", level.name, list_suites(&sources)));
+            let index = self.index(&sources)?;
+            let packages = debian::resolve(&index, &request.requested, &present)
+                .with_context(|| format!("cannot lock {}", level.name))?;
+            let locked = Locked {
+                request,
+                date: index.date.clone(),
+                packages,
+            };
+            level.lock_file.save(&locked, self.store)?;
+            Ok(locked)
+        })
+    }
+
+    /// Returns what `sources` offer today. It is downloaded once for each process.
+    pub fn index(&self, sources: &[Source]) -> Result<Arc<Index>> {
+        let fetch = || Index::fetch(&self.archive, sources).map(Arc::new);
+        self.indexes.get_or_make(sources.to_vec(), fetch)
+    }
+}
+
+/// Returns what the lock of `level` must answer. `image` is the image at its bottom.
+pub fn request(level: &Rootfs, image: Option<&ImageMetadata>, below: &[LockedLevel]) -> Request {
+    let mut base_contents: Vec<Digest> = image.map(|image| image.layers.clone()).unwrap_or_default();
+    for lower in below {
+        base_contents.extend(lower.locked.packages.iter().map(|package| package.sha256));
+    }
+    let sources = if level.sources == [Source::debian(&level.suite)] {
+        Vec::new()
+    } else {
+        level.sources.iter().map(Source::summary).collect()
+    };
+    let mut request = Request {
+        suite: level.suite.clone(),
+        base: None,
+        base_packages: None,
+        sources,
+        requested: level.packages.clone(),
+    };
+    if let Some(base) = &level.base {
+        request.base = Some(base.name.clone());
+        request.base_packages = Some(Digest::of_json(&base_contents));
+    }
+    request
+}
+
+/// Adds the Debian suite that an image says it is, unless a definition has named one.
+///
+/// An image of another distribution has no such suite, which is an error only if there is no other source.
+fn add_debian_source(sources: &mut Vec<Source>, image_suite: Result<String>) -> Result<()> {
+    if sources.iter().any(Source::is_debian) {
+        return Ok(());
+    }
+    match image_suite {
+        Ok(suite) => sources.insert(0, Source::debian(&suite)),
+        Err(error) if sources.is_empty() => return Err(error),
+        Err(_) => {}
+    }
+    Ok(())
+}
+
+fn list_suites(sources: &[Source]) -> String {
+    let name = |source: &Source| {
+        let owner = if source.is_debian() { "Debian " } else { "" };
+        format!("{owner}{}", source.suite)
+    };
+    sources.iter().map(name).collect::<Vec<_>>().join(", ")
+}
