@@ -46,7 +46,7 @@ const LITERAL: [(&str, &str); 9] = [
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Some((&choice, log)) = input.split_first() {
-        let parser = Parser::all().cycle().nth(choice.into()).unwrap();
+        let parser = Parser::all().nth(usize::from(choice) % Parser::all().count()).unwrap();
         check(&parser, log);
     }
 });

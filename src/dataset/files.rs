@@ -4,6 +4,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use encoding_rs::{Encoding, UTF_8};
 
 use crate::base::error::bad_input;
 use crate::base::text::{decoder, one_line};
@@ -48,12 +49,20 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
     let name = path.display();
     let mut bytes = Vec::new();
     std::fs::File::open(path)
-        .and_then(|file| decoder(file).take(LARGEST_ROW as u64 + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(LARGEST_ROW as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| bad_input!("{name}: {error}"))?;
     if bytes.len() > LARGEST_ROW {
         return Err(bad_input!("{name}: is over 256M, the limit; is it the right file?"));
     }
-    Ok(bytes)
+    // PowerShell's `>` writes UTF-16, after it has lost the patch's line ends and any bytes that it could not decode.
+    if Encoding::for_bom(&bytes).is_some_and(|(encoding, _)| encoding != UTF_8) {
+        return Err(bad_input!(
+            "{name}: is UTF-16; save it as UTF-8, or write a patch with `git diff --output=FILE`"
+        ));
+    }
+    let mut decoded = Vec::with_capacity(bytes.len());
+    decoder(&bytes[..]).read_to_end(&mut decoded)?;
+    Ok(decoded)
 }
 
 /// Restores the LF line ends of a file in which every line ends in CRLF.

@@ -21,6 +21,7 @@ pub fn register(suite: &mut Suite) {
         predictions_read_alike_in_every_form,
         a_patch_to_a_latin_1_source_is_graded_as_its_bytes,
         a_row_of_millions_of_numbers_needs_little_memory,
+        a_flood_of_results_is_cut_and_changes_no_listed_one,
     );
 }
 
@@ -321,6 +322,8 @@ fn predictions_read_alike_in_every_form() {
     grade("multi")
         .expect(2)
         .saying("multi:1: `number` should be a pull request's number");
+    place.write("model/acme__calc-1.patch", b"\xff\xfe-\0");
+    grade("model").expect(2).saying("model/acme__calc-1.patch: is UTF-16");
     place.write("typo/acme__clac-2.patch", "");
     grade("typo")
         .expect(2)
@@ -415,4 +418,26 @@ fn a_row_of_millions_of_numbers_needs_little_memory() {
     plan(not_a_patch)
         .expect(2)
         .saying("patches.json:1: holds more than 1000000 values");
+}
+
+fn a_flood_of_results_is_cut_and_changes_no_listed_one() {
+    let project = Project::new();
+    let test = "seq -f PASS:flood-%.0f 120000; sh run-tests; echo FAIL: late";
+    let recipe = RECIPE.replace("sh run-tests", test) + "cases = { parser = 'automake' }";
+    project.place.write("recipe.toml", recipe);
+    let results = project
+        .eval(&project.row(SweBenchC), &[project.patch(FIX)], &[])
+        .expect(0)
+        .records();
+    let result = &results[0];
+    assert_eq!(result["outcome"], "resolved", "{}", result["reason"]);
+    for key in ["tests", "cases"] {
+        assert_eq!(result[key]["late"], "failed", "{key}");
+        let kept = result[key]
+            .as_object()
+            .unwrap()
+            .keys()
+            .filter(|name| name.starts_with("flood"));
+        assert!((99_000..100_000).contains(&kept.count()), "{key}");
+    }
 }
