@@ -1,4 +1,4 @@
-//! Many candidates: sharing them out among workers, and the journal of their results.
+//! Grading many candidates: scheduling, the journal of their results, shards, Slurm and the scoring stream.
 
 mod audit;
 pub mod journal;
@@ -15,7 +15,7 @@ use anyhow::Result;
 pub use journal::{Assignment, Journal};
 pub use merge::Merged;
 use pulls::Pulls;
-use queue::Queue;
+use queue::{Job, Queue};
 pub use shard::{MOST_SHARDS, Shard};
 
 use crate::base::cancel;
@@ -23,7 +23,9 @@ use crate::dataset::Candidate;
 use crate::grade::{Graded, Grader, Occasion, Task};
 
 /// Grades `candidates` on up to `workers` threads, and hands each result to `done` on this one as it finishes.
-/// The share `audit` of them is graded a second time, from scratch. After Ctrl-C or an error from `done`, no more are started.
+///
+/// The share `audit` of them is graded a second time, from scratch. After Ctrl-C or an error from `done`, no more are
+/// started.
 pub fn grade_all(
     grader: &Grader,
     tasks: &[Task],
@@ -32,19 +34,21 @@ pub fn grade_all(
     audit: f64,
     mut done: impl FnMut(&Candidate, Graded) -> Result<()>,
 ) -> Result<()> {
-    // Neighbouring rows share their images' lower layers, which under a limit may not be there for long.
-    let keeps_its_place =
-        |task: &Task| grader.store().has_limit() && task.plan.as_ref().is_ok_and(|plan| plan.rootfs.image().is_some());
-    let seconds = |task: &Task| {
-        if keeps_its_place(task) {
-            f64::MAX
-        } else {
-            grader.expected_seconds(task)
-        }
-    };
-    let queue = Queue::new(tasks, candidates, workers, seconds);
+    let queue = Queue::new(tasks, candidates, workers, |task| priority(grader, task));
     let pulls = Pulls::new(grader, tasks, candidates, &queue, workers);
     let audited = audit::sample(candidates, audit);
+    let grade = |job: &Job| {
+        let candidate = job.candidate;
+        let occasion = Occasion {
+            idle_workers: job.idle_workers,
+            is_audited: audited.contains(&candidate.index),
+        };
+        pulls.with_image(candidate.instance, || {
+            grader.grade(&tasks[candidate.instance], candidate, occasion, || {
+                job.instance_prepared()
+            })
+        })
+    };
     // Logs can be large, so results wait with their workers rather than pile up.
     let (sender, receiver) = mpsc::sync_channel(0);
     std::thread::scope(|scope| {
@@ -52,19 +56,13 @@ pub fn grade_all(
             scope.spawn(|| pulls.run(&queue));
         }
         for sender in std::iter::repeat_n(sender, workers.min(candidates.len())) {
-            let (queue, pulls, audited) = (&queue, &pulls, &audited);
+            let queue = &queue;
             scope.spawn(move || {
-                while let Some((candidate, _shift, turn)) = queue.next() {
-                    let idle_workers = turn.as_ref().map_or(0, |turn| turn.idle_workers);
-                    let occasion = Occasion {
-                        idle_workers,
-                        is_audited: audited.contains(&candidate.index),
-                    };
-                    let grade = || grader.grade(&tasks[candidate.instance], candidate, occasion, || drop(turn));
-                    let graded = pulls.with_image(candidate.instance, grade);
-                    // What was cut short by Ctrl-C has no verdict.
+                while let Some(job) = queue.next() {
+                    let graded = grade(&job);
+                    // A grading that Ctrl-C cut short has no verdict.
                     let was_cut_short = cancel::signal().is_some() && graded.record.verdict.resolved.is_none();
-                    if was_cut_short || sender.send((candidate, graded)).is_err() {
+                    if was_cut_short || sender.send((job.candidate, graded)).is_err() {
                         break;
                     }
                 }
@@ -78,4 +76,14 @@ pub fn grade_all(
         handed_on
     })?;
     Ok(cancel::check()?)
+}
+
+/// Returns how early a task should start. Long ones go first, so that none is left to run alone at the end.
+fn priority(grader: &Grader, task: &Task) -> f64 {
+    let has_image = task.plan.as_ref().is_ok_and(|plan| plan.rootfs.image().is_some());
+    if has_image && grader.store().has_limit() {
+        // These keep the dataset's order. Neighbouring rows share layers, which a limited store may not keep for long.
+        return f64::MAX;
+    }
+    grader.expected_seconds(task)
 }

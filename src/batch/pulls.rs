@@ -1,4 +1,4 @@
-//! Pulling images a little ahead of their candidates, and letting each go after its last one.
+//! Pulls images a little ahead of their candidates, and releases each after its last one.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Condvar, Mutex};
@@ -13,39 +13,41 @@ use crate::store::Hold;
 /// How many more images are held than there are workers.
 const AHEAD: usize = 2;
 const MOST_AT_ONCE: usize = 4;
-/// Ctrl-C wakes nobody.
-const LOOK_AGAIN: Duration = Duration::from_millis(100);
+/// Ctrl-C does not wake a waiting thread, so it checks this often.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Pulls<'a> {
     grader: &'a Grader<'a>,
     tasks: &'a [Task<'a>],
     /// The instances of each image, in the order of work.
     images: Vec<Vec<usize>>,
+    /// Maps an instance to its image's position in `images`.
     image_of: HashMap<usize, usize>,
-    window: usize,
+    workers: usize,
     state: Mutex<State<'a>>,
     changed: Condvar,
 }
 
 struct State<'a> {
-    /// How many images have been begun, and how many of those let go.
-    begun: usize,
-    ended: usize,
+    /// How many pulls have been started.
+    started: usize,
+    /// How many of those images have been released.
+    released: usize,
     holds: HashMap<usize, Arc<Hold<'a>>>,
-    /// For each image, its candidates that have no verdict yet.
-    owed: Vec<usize>,
+    /// For each image, how many of its candidates have no verdict yet.
+    ungraded: Vec<usize>,
     is_stopped: bool,
 }
 
 /// One candidate's use of its image.
-struct Use<'p, 'a> {
+struct ImageUse<'p, 'a> {
     pulls: &'p Pulls<'a>,
     image: usize,
     hold: Option<Arc<Hold<'a>>>,
 }
 
 impl<'a> Pulls<'a> {
-    /// Has `queue` hold back each instance whose image is still to come.
+    /// Lists the images that `candidates` need, and has `queue` hold back their instances until each has come.
     pub fn new(
         grader: &'a Grader<'a>,
         tasks: &'a [Task<'a>],
@@ -53,32 +55,36 @@ impl<'a> Pulls<'a> {
         queue: &Queue,
         workers: usize,
     ) -> Self {
-        let needs = candidates
-            .iter()
-            .filter_map(|it| Some((it.instance, grader.image_for(&tasks[it.instance], it)?)));
-        let needs: HashMap<usize, _> = needs.collect();
-        let (mut numbers, mut images, mut image_of) = (BTreeMap::new(), Vec::<Vec<usize>>::new(), HashMap::new());
-        for (instance, name) in queue
-            .instances()
-            .into_iter()
-            .filter_map(|it| Some((it, needs.get(&it)?)))
-        {
-            let image = *numbers.entry(name).or_insert(images.len());
-            images.resize(numbers.len(), Vec::new());
+        let mut name_of = HashMap::new();
+        for candidate in candidates {
+            if let Some(name) = grader.image_for(&tasks[candidate.instance], candidate) {
+                name_of.insert(candidate.instance, name);
+            }
+        }
+        let mut images: Vec<Vec<usize>> = Vec::new();
+        let mut image_named = BTreeMap::new();
+        let mut image_of = HashMap::new();
+        for instance in queue.instances() {
+            let Some(name) = name_of.get(&instance) else { continue };
+            let image = *image_named.entry(name).or_insert_with(|| {
+                images.push(Vec::new());
+                images.len() - 1
+            });
             images[image].push(instance);
             image_of.insert(instance, image);
         }
-        let mut owed = vec![0; images.len()];
-        candidates
-            .iter()
-            .filter_map(|it| image_of.get(&it.instance))
-            .for_each(|&image| owed[image] += 1);
-        queue.hold_back(BTreeSet::from_iter(needs.into_keys()));
+        let mut ungraded = vec![0; images.len()];
+        for candidate in candidates {
+            if let Some(&image) = image_of.get(&candidate.instance) {
+                ungraded[image] += 1;
+            }
+        }
+        queue.hold_back(BTreeSet::from_iter(name_of.into_keys()));
         let state = Mutex::new(State {
-            begun: 0,
-            ended: 0,
+            started: 0,
+            released: 0,
             holds: HashMap::new(),
-            owed,
+            ungraded,
             is_stopped: false,
         });
         Self {
@@ -86,21 +92,26 @@ impl<'a> Pulls<'a> {
             tasks,
             images,
             image_of,
-            window: workers + AHEAD,
+            workers,
             state,
             changed: Condvar::new(),
         }
     }
 
-    pub fn threads(&self) -> usize {
-        self.images.len().min(self.window - AHEAD).min(MOST_AT_ONCE)
+    fn most_held(&self) -> usize {
+        self.workers + AHEAD
     }
 
-    /// One thread's share of the pulling.
+    /// Returns how many threads should call [`Self::run`].
+    pub fn threads(&self) -> usize {
+        self.images.len().min(self.workers).min(MOST_AT_ONCE)
+    }
+
+    /// Pulls one image after another, until none is left.
     pub fn run(&self, queue: &Queue) {
         let store = self.grader.store();
         // A few images stay unpacked for the next run, as toolchains do.
-        let clears_scratch = self.images.len() > self.window || store.has_limit() && self.images.len() > 1;
+        let clears_scratch = self.images.len() > self.most_held() || (store.has_limit() && self.images.len() > 1);
         while let Some(image) = self.next() {
             let instances = &self.images[image];
             let hold = store.hold(clears_scratch, || self.grader.fetch_ahead(&self.tasks[instances[0]]));
@@ -116,14 +127,15 @@ impl<'a> Pulls<'a> {
         }
     }
 
+    /// Waits until another image may be held, and returns it.
     fn next(&self) -> Option<usize> {
         let mut state = self.state.lock().unwrap();
-        while !state.is_stopped && state.begun < self.images.len() && cancel::signal().is_none() {
-            if state.begun - state.ended < self.window {
-                state.begun += 1;
-                return Some(state.begun - 1);
+        while !state.is_stopped && state.started < self.images.len() && cancel::signal().is_none() {
+            if state.started - state.released < self.most_held() {
+                state.started += 1;
+                return Some(state.started - 1);
             }
-            state = self.changed.wait_timeout(state, LOOK_AGAIN).unwrap().0;
+            state = self.changed.wait_timeout(state, POLL_INTERVAL).unwrap().0;
         }
         None
     }
@@ -134,18 +146,18 @@ impl<'a> Pulls<'a> {
             return grade();
         };
         let hold = self.state.lock().unwrap().holds.get(&image).cloned();
-        let using = Use {
+        let image_use = ImageUse {
             pulls: self,
             image,
             hold,
         };
-        match &using.hold {
+        match &image_use.hold {
             Some(hold) => hold.during(grade),
             None => grade(),
         }
     }
 
-    /// No more images are begun, and none waits for a candidate that will not be graded.
+    /// Starts no more pulls, and releases the images of candidates that will not be graded.
     pub fn stop(&self) {
         let mut state = self.state.lock().unwrap();
         state.is_stopped = true;
@@ -154,17 +166,17 @@ impl<'a> Pulls<'a> {
     }
 }
 
-impl Drop for Use<'_, '_> {
+impl Drop for ImageUse<'_, '_> {
     fn drop(&mut self) {
         self.hold = None;
         let mut state = self.pulls.state.lock().unwrap();
-        state.owed[self.image] -= 1;
-        if state.owed[self.image] == 0 {
+        state.ungraded[self.image] -= 1;
+        if state.ungraded[self.image] == 0 {
             let last = state.holds.remove(&self.image);
-            // Clearing scratch takes a while.
+            // Dropping the last hold clears scratch, which takes too long to do under the lock.
             drop(state);
             drop(last);
-            self.pulls.state.lock().unwrap().ended += 1;
+            self.pulls.state.lock().unwrap().released += 1;
             self.pulls.changed.notify_all();
         }
     }

@@ -1,5 +1,6 @@
-//! The order of work: long jobs first, and while one worker prepares an instance, the others go to other instances.
+//! The order of work. Long jobs go first, and while one worker prepares an instance, the others go to other instances.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Condvar, Mutex};
 
@@ -15,140 +16,166 @@ pub struct Queue<'a> {
 }
 
 struct State<'a> {
-    /// By each instance's place in the order of work.
-    waiting: BTreeMap<usize, VecDeque<&'a Candidate>>,
+    /// The key is the instance's rank in the order of work. No group is empty.
+    waiting: BTreeMap<usize, Group<'a>>,
     being_prepared: BTreeSet<usize>,
-    /// Instances whose images have not come yet.
+    /// The instances whose images have not come yet.
     held_back: BTreeSet<usize>,
-    busy: usize,
+    busy_workers: usize,
 }
 
-/// Counts a worker as busy until it is dropped.
-pub struct Shift<'q, 'a>(&'q Queue<'a>);
+/// The waiting candidates of one instance.
+struct Group<'a> {
+    instance: usize,
+    candidates: VecDeque<&'a Candidate>,
+}
 
-/// Keeps other workers off an instance until it is dropped.
-pub struct Turn<'q, 'a> {
+/// A candidate that a worker has taken. The worker counts as busy until this is dropped.
+pub struct Job<'q, 'a> {
     queue: &'q Queue<'a>,
-    place: usize,
-    /// Its share of the workers that have nothing to do meanwhile.
+    pub candidate: &'a Candidate,
+    /// While this is set, the job keeps other workers off its instance.
+    is_preparing: Cell<bool>,
+    /// If the job prepares its instance, this is its share of the workers that have nothing to do meanwhile.
     pub idle_workers: usize,
 }
 
 impl<'a> Queue<'a> {
-    /// `seconds` estimates one grading of an instance.
+    /// Instances with a higher `priority` start first, and those with the same one keep their order.
     pub fn new(
         tasks: &'a [Task<'a>],
         candidates: &[&'a Candidate],
         workers: usize,
-        seconds: impl Fn(&Task) -> f64,
+        priority: impl Fn(&Task) -> f64,
     ) -> Self {
         let mut by_instance: BTreeMap<usize, VecDeque<_>> = BTreeMap::new();
         for &candidate in candidates {
             by_instance.entry(candidate.instance).or_default().push_back(candidate);
         }
-        let mut order: Vec<_> = by_instance
-            .into_iter()
-            .map(|(at, waiting)| (seconds(&tasks[at]), waiting))
-            .collect();
-        order.sort_by(|(a, _), (b, _)| b.total_cmp(a));
-        let waiting = order.into_iter().map(|(_, waiting)| waiting).enumerate().collect();
-        let state = Mutex::new(State {
-            waiting,
+        let mut groups = Vec::new();
+        for (instance, candidates) in by_instance {
+            groups.push((priority(&tasks[instance]), Group { instance, candidates }));
+        }
+        groups.sort_by(|(a, _), (b, _)| b.total_cmp(a));
+        let state = State {
+            waiting: groups.into_iter().map(|(_, group)| group).enumerate().collect(),
             being_prepared: BTreeSet::new(),
             held_back: BTreeSet::new(),
-            busy: 0,
-        });
+            busy_workers: 0,
+        };
         Self {
             tasks,
             workers,
-            state,
+            state: Mutex::new(state),
             changed: Condvar::new(),
         }
     }
 
-    /// In the order of work.
+    /// Returns the instances in the order of work.
     pub fn instances(&self) -> Vec<usize> {
-        self.state
-            .lock()
-            .unwrap()
-            .waiting
-            .values()
-            .map(|candidates| candidates[0].instance)
-            .collect()
+        let state = self.state.lock().unwrap();
+        state.waiting.values().map(|group| group.instance).collect()
     }
 
+    /// Keeps these instances from starting until they are let through.
     pub fn hold_back(&self, instances: BTreeSet<usize>) {
         self.state.lock().unwrap().held_back = instances;
     }
 
     pub fn let_through(&self, instances: &[usize]) {
         let mut state = self.state.lock().unwrap();
-        instances
-            .iter()
-            .for_each(|instance| _ = state.held_back.remove(instance));
+        for instance in instances {
+            state.held_back.remove(instance);
+        }
         self.changed.notify_all();
     }
 
-    /// No more candidates are handed out.
+    /// Stops handing out candidates.
     pub fn close(&self) {
         self.state.lock().unwrap().waiting.clear();
         self.changed.notify_all();
     }
 
-    /// The next candidate, with a turn if its instance is still to be prepared.
-    pub fn next(&self) -> Option<(&'a Candidate, Shift<'_, 'a>, Option<Turn<'_, 'a>>)> {
+    /// Waits for a candidate that can start. Returns `None` when none is left, or after Ctrl-C.
+    pub fn next(&self) -> Option<Job<'_, 'a>> {
         let mut state = self.state.lock().unwrap();
         while !state.waiting.is_empty() && cancel::signal().is_none() {
-            let Some(place) = state.startable().next().map(|(&place, _)| place) else {
+            let Some(candidate) = state.take_first_startable() else {
                 state = self.changed.wait(state).unwrap();
                 continue;
             };
-            let candidates = state.waiting.get_mut(&place)?;
-            let candidate = candidates.pop_front()?;
-            if candidates.is_empty() {
-                state.waiting.remove(&place);
+            state.busy_workers += 1;
+            let is_preparing = !self.tasks[candidate.instance].is_ready();
+            let mut idle_workers = 0;
+            if is_preparing {
+                state.being_prepared.insert(candidate.instance);
+                idle_workers = self.idle_workers_for_each_preparation(&state);
             }
-            state.busy += 1;
-            let takes_turn = !self.tasks[candidate.instance].is_ready() && state.being_prepared.insert(place);
-            let turn = takes_turn.then(|| Turn {
+            tracing::debug!(
+                index = candidate.index,
+                is_preparing,
+                idle_workers,
+                "starting a candidate"
+            );
+            return Some(Job {
                 queue: self,
-                place,
-                idle_workers: self.idle_share(&state),
+                candidate,
+                is_preparing: Cell::new(is_preparing),
+                idle_workers,
             });
-            return Some((candidate, Shift(self), turn));
         }
         None
     }
 
-    fn idle_share(&self, state: &State) -> usize {
-        let (mut wanted, mut preparing) = (state.busy, state.being_prepared.len());
-        for (_, candidates) in state.startable().take(self.workers) {
-            let is_ready = self.tasks[candidates[0].instance].is_ready();
-            wanted += if is_ready { candidates.len() } else { 1 };
-            preparing += usize::from(!is_ready);
+    fn idle_workers_for_each_preparation(&self, state: &State) -> usize {
+        let mut needed = state.busy_workers;
+        let mut preparations = state.being_prepared.len();
+        for (_, group) in state.startable().take(self.workers) {
+            if self.tasks[group.instance].is_ready() {
+                needed += group.candidates.len();
+            } else {
+                needed += 1;
+                preparations += 1;
+            }
         }
-        self.workers.saturating_sub(wanted) / preparing
+        self.workers.saturating_sub(needed) / preparations
     }
 }
 
 impl<'a> State<'a> {
-    fn startable(&self) -> impl Iterator<Item = (&usize, &VecDeque<&'a Candidate>)> {
-        let is_free = |place, instance| !self.being_prepared.contains(place) && !self.held_back.contains(instance);
+    /// Returns the rank and the group of each instance that a worker could start on now.
+    fn startable(&self) -> impl Iterator<Item = (&usize, &Group<'a>)> {
+        let is_blocked = |instance| self.being_prepared.contains(instance) || self.held_back.contains(instance);
         self.waiting
             .iter()
-            .filter(move |(place, candidates)| is_free(*place, &candidates[0].instance))
+            .filter(move |(_, group)| !is_blocked(&group.instance))
+    }
+
+    fn take_first_startable(&mut self) -> Option<&'a Candidate> {
+        let (&rank, _) = self.startable().next()?;
+        let candidates = &mut self.waiting.get_mut(&rank)?.candidates;
+        let candidate = candidates.pop_front();
+        if candidates.is_empty() {
+            self.waiting.remove(&rank);
+        }
+        candidate
     }
 }
 
-impl Drop for Shift<'_, '_> {
-    fn drop(&mut self) {
-        self.0.state.lock().unwrap().busy -= 1;
+impl Job<'_, '_> {
+    /// Lets other workers start on this job's instance.
+    pub fn instance_prepared(&self) {
+        if self.is_preparing.replace(false) {
+            let mut state = self.queue.state.lock().unwrap();
+            state.being_prepared.remove(&self.candidate.instance);
+            self.queue.changed.notify_all();
+        }
     }
 }
 
-impl Drop for Turn<'_, '_> {
+impl Drop for Job<'_, '_> {
     fn drop(&mut self) {
-        self.queue.state.lock().unwrap().being_prepared.remove(&self.place);
-        self.queue.changed.notify_all();
+        self.instance_prepared();
+        self.queue.state.lock().unwrap().busy_workers -= 1;
     }
 }

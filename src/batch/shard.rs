@@ -1,4 +1,4 @@
-//! `--shard K/N`: dividing a run so that every node comes to the same division by itself.
+//! Divides a run for `--shard K/N`, in a way that every node arrives at by itself.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -10,12 +10,12 @@ use crate::dataset::Candidate;
 use crate::grade::Task;
 
 /// Preparing an instance costs about as much as this many of its candidates.
-const PREPARING: usize = 10;
+const PREPARATION_COST: usize = 10;
 pub const MOST_SHARDS: usize = 100_000;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Shard {
-    /// From 1.
+    /// Counts from 1.
     pub number: usize,
     pub of: usize,
 }
@@ -45,49 +45,78 @@ impl fmt::Display for Shard {
 impl Shard {
     pub const WHOLE: Self = Self { number: 1, of: 1 };
 
-    /// The instances whose candidates are this shard's.
+    /// Returns the instances whose candidates are this shard's.
     ///
     /// Measured times differ between nodes and grow during a run, so none is used. Instead each kind of instance,
     /// whatever it costs, is spread evenly by itself.
     pub fn instances(self, tasks: &[Task], candidates: &[Candidate]) -> BTreeSet<usize> {
-        let mut weights: BTreeMap<usize, usize> = BTreeMap::new();
-        for candidate in candidates {
-            *weights.entry(candidate.instance).or_insert(PREPARING) += usize::from(!candidate.patch.is_empty());
-        }
-        let mut kinds: BTreeMap<_, Vec<(usize, usize)>> = BTreeMap::new();
-        for (instance, weight) in weights {
-            kinds
-                .entry(kind(&tasks[instance]))
-                .or_default()
-                .push((weight, instance));
-        }
-        let (mut totals, mut ours) = (vec![0; self.of], BTreeSet::new());
-        for mut members in kinds.into_values() {
-            members.sort_by(|a, b| b.cmp(a));
-            // By load of this kind, then of all kinds.
-            let mut loads: BTreeSet<(usize, usize, usize)> = (0..self.of).map(|at| (0, totals[at], at)).collect();
-            for (weight, instance) in members {
-                let (load, _, at) = loads.pop_first().expect("there is a shard");
-                totals[at] += weight;
-                loads.insert((load + weight, totals[at], at));
-                ours.extend((at + 1 == self.number).then_some(instance));
+        let mut totals = vec![0; self.of];
+        let mut ours = BTreeSet::new();
+        for mut items in items_by_kind(tasks, candidates).into_values() {
+            // The heaviest instance left goes to the shard with the least load.
+            items.sort_by(|a, b| b.cmp(a));
+            let unloaded = |shard| Load {
+                of_this_kind: 0,
+                total: totals[shard],
+                shard,
+            };
+            let mut loads: BTreeSet<Load> = (0..self.of).map(unloaded).collect();
+            for Item { weight, instance } in items {
+                let mut load = loads.pop_first().expect("there is a shard");
+                load.of_this_kind += weight;
+                load.total += weight;
+                totals[load.shard] = load.total;
+                if load.shard + 1 == self.number {
+                    ours.insert(instance);
+                }
+                loads.insert(load);
             }
         }
         ours
     }
 }
 
-/// A project; and where one exit status is a whole suite's result, that suite.
-fn kind<'t>(task: &'t Task) -> (&'t str, bool, &'t str) {
-    let suite = task
-        .plan
-        .as_ref()
-        .ok()
-        .filter(|plan| plan.parser.is_exit_status())
-        .map(|plan| &plan.suite);
-    (
-        &task.instance.repo,
-        task.instance.eval_script.is_some(),
-        suite.map_or("", String::as_str),
-    )
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Item {
+    weight: usize,
+    instance: usize,
+}
+
+/// The work that a shard has so far. Loads are compared by their fields, in this order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Load {
+    of_this_kind: usize,
+    total: usize,
+    /// Counts from 0.
+    shard: usize,
+}
+
+/// Instances of one kind cost about the same.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Kind<'t> {
+    repo: &'t str,
+    has_script: bool,
+    /// The test command, where one exit status is a whole suite's result. Otherwise it is empty.
+    suite: &'t str,
+}
+
+fn items_by_kind<'t>(tasks: &'t [Task], candidates: &[Candidate]) -> BTreeMap<Kind<'t>, Vec<Item>> {
+    let mut weights = BTreeMap::new();
+    for candidate in candidates {
+        *weights.entry(candidate.instance).or_insert(PREPARATION_COST) += usize::from(!candidate.patch.is_empty());
+    }
+    let mut items: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (instance, weight) in weights {
+        let task = &tasks[instance];
+        let kind = Kind {
+            repo: &task.instance.repo,
+            has_script: task.instance.eval_script.is_some(),
+            suite: match &task.plan {
+                Ok(plan) if plan.parser.is_exit_status() => &plan.suite,
+                _ => "",
+            },
+        };
+        items.entry(kind).or_default().push(Item { weight, instance });
+    }
+    items
 }

@@ -7,18 +7,19 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::Result;
 
 use super::benchmark::{Benchmark, DatasetFlags, GradingFlags};
+use super::exit_status::success_if;
 use super::flags::at_least;
-use super::workspace::{AccessFlags, Outputs};
-use super::{SOME_NOT_DONE, progress};
+use super::progress;
+use super::workspace::{AccessFlags, OutputFlags, prediction_line};
 use crate::base::error::bad_input;
-use crate::base::text::{file_name, one_line};
+use crate::base::text::{file_name, one_line, replace_file_by};
 use crate::base::units::parse_seconds;
 use crate::base::{cancel, notice, parallel};
 use crate::dataset::{self, Draft};
-use crate::grade::{Grader, Plan};
+use crate::grade::{Grader, Plan, Task};
 use crate::store::Store;
 use crate::workspace::agent::{Agent, Assignment, Attempt};
-use crate::workspace::in_turn;
+use crate::workspace::releasing_image;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -42,15 +43,21 @@ pub struct Arguments {
     #[command(flatten)]
     access: AccessFlags,
     #[command(flatten)]
-    outputs: Outputs,
+    outputs: OutputFlags,
     #[command(flatten)]
     grading: GradingFlags,
+}
+
+/// One attempt that the command line asks for.
+struct Job<'a> {
+    plan: &'a Plan<'a>,
+    assignment: Assignment<'a>,
+    is_done: bool,
 }
 
 pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     let Arguments {
         dataset,
-        command,
         access,
         outputs,
         grading,
@@ -58,163 +65,137 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     } = &arguments;
     let builder = grading.build.builder(store, &access.checked_mounts(&grading.build)?)?;
     let benchmark = Benchmark::load(store, dataset, grading)?;
-    let (tasks, drafts) = (benchmark.tasks()?, dataset::read_drafts(store, &dataset.query())?);
+    let tasks = benchmark.tasks()?;
+    let rows = dataset::read_drafts(store, &dataset.query())?;
     benchmark.check(store, &tasks)?;
-    let (agent, program) = (
-        Agent {
-            command,
-            timeout: arguments.agent_timeout,
-            settings: access.digest()?,
-        },
-        Path::new(&command[0]),
-    );
+    let agent = Agent {
+        command: &arguments.command,
+        timeout: arguments.agent_timeout,
+        settings: access.digest()?,
+    };
+    let model = outputs.model_or(Path::new(&arguments.command[0]));
     let folder = outputs
         .out
         .join("agent")
         .join(file_name(&outputs.run_id))
-        .join(file_name(&outputs.model_or(program)));
-    let mut work = Vec::new();
-    // Every first attempt before any second, so that workers do not all wait for one instance's build.
-    for number in 1..=arguments.attempts {
-        for (plan, draft) in tasks
-            .iter()
-            .zip(&drafts)
-            .filter_map(|(task, draft)| Some((task.plan.as_ref().ok()?, draft)))
-        {
-            let assignment = assign(draft, number, &folder)?;
-            agent.check(&assignment)?;
-            work.push((plan, agent.finished(&assignment)?.is_some(), assignment));
-        }
-    }
+        .join(file_name(&model));
+    let jobs = list_jobs(&agent, &tasks, &rows, arguments.attempts, &folder)?;
     fs_err::create_dir_all(&folder).map_err(|error| bad_input!("{error}; choose another --out"))?;
-    let mut pending: Vec<_> = work.iter().filter(|(_, is_done, _)| !is_done).collect();
-    // An image's attempts go together instead, so that it is needed once.
-    pending.sort_by_key(|(plan, ..)| plan.is_on_an_image().then_some(&plan.instance.id));
-    if pending.len() < work.len() {
-        notice::say(format!(
-            "resuming: {} of {} attempts are done; another --run-id makes them all again",
-            work.len() - pending.len(),
-            work.len()
-        ));
-    }
-    let (grader, count) = (
-        Grader::new(&builder, &benchmark.repos, grading.manner()),
-        AtomicUsize::new(0),
-    );
-    let attempt = |plan: &Plan, assignment| {
-        agent.attempt(
-            store,
-            &access.blueprint(&grader, plan, &grading.build, None)?,
-            assignment,
-        )
-    };
-    parallel::try_map(
-        &pending,
-        arguments.agents.unwrap_or(grading.workers()),
-        |(plan, _, assignment)| {
-            let made = in_turn(store, plan, tasks.len(), || attempt(plan, assignment));
-            cancel::check()?;
-            let news = made.as_ref().map_or_else(
-                |error| format!("not done: {}", one_line(&format!("{error:#}"), 2000)),
-                tell,
-            );
-            let (count, id) = (
-                count.fetch_add(1, Ordering::Relaxed) + 1,
-                one_line(assignment.instance_id, 80),
-            );
-            progress::say(&format!(
-                "[{count}/{}] {id}, attempt {}: {news}",
-                pending.len(),
-                assignment.number
-            ));
-            Ok(())
-        },
-    )?;
+
+    let grader = Grader::new(&builder, &benchmark.repos, grading.manner());
+    run_pending(&jobs, arguments.agents.unwrap_or(grading.workers()), |job| {
+        releasing_image(store, job.plan, tasks.len(), || {
+            let spec = access.spec(&grader, job.plan, &grading.build, None)?;
+            agent.attempt(store, &spec, &job.assignment)
+        })
+    })?;
 
     let predictions = folder.join("predictions.jsonl");
-    let written = write_predictions(
-        &predictions,
-        &agent,
-        work.iter().map(|(.., assignment)| assignment),
-        |at, made| outputs.prediction(at.instance_id, program, &made.patch, made.cost),
-    )?;
+    let written = write_predictions(&predictions, &agent, &jobs, &model)?;
     notice::say(format!("predictions and transcripts: {}", folder.display()));
-    if written < work.len() {
+    if written < jobs.len() {
         notice::say(format!(
             "{} attempts are not done; the same command makes them again",
-            work.len() - written
+            jobs.len() - written
         ));
     }
-    let status = if written < tasks.len() * arguments.attempts {
-        SOME_NOT_DONE
-    } else {
-        0
-    };
+    let status = success_if(written == tasks.len() * arguments.attempts);
     if arguments.no_grade || written == 0 {
         return Ok(status);
     }
-    Ok(arguments
+    let grading_status = arguments
         .outputs
-        .grade(store, arguments.dataset, arguments.grading, &predictions)?
-        .max(status))
+        .grade(store, arguments.dataset, arguments.grading, &predictions)?;
+    Ok(status.max(grading_status))
 }
 
-fn assign<'a>(Draft { instance, columns }: &'a Draft, number: usize, folder: &Path) -> Result<Assignment<'a>> {
-    let statement = columns
-        .get("problem_statement")
-        .and_then(|text| text.as_str())
-        .filter(|it| !it.trim().is_empty());
-    let statement = statement.ok_or_else(|| {
-        bad_input!(
-            "{}: has no `problem_statement` for the agent; add one, or give --skips {}",
-            instance.place,
-            instance.id
-        )
+/// Lists every first attempt before any second, so that workers do not all wait for one instance's build.
+fn list_jobs<'a>(
+    agent: &Agent,
+    tasks: &'a [Task],
+    rows: &'a [Draft],
+    attempts: usize,
+    folder: &Path,
+) -> Result<Vec<Job<'a>>> {
+    let mut jobs = Vec::new();
+    for number in 1..=attempts {
+        for (task, row) in tasks.iter().zip(rows) {
+            let Ok(plan) = &task.plan else { continue };
+            let assignment = Assignment::new(row, number, folder)?;
+            agent.check(&assignment)?;
+            let is_done = agent.finished(&assignment)?.is_some();
+            jobs.push(Job {
+                plan,
+                assignment,
+                is_done,
+            });
+        }
+    }
+    Ok(jobs)
+}
+
+/// Makes the attempts that are not done, and prints a line about each. One that fails does not stop the others.
+fn run_pending(jobs: &[Job], threads: usize, attempt: impl Fn(&Job) -> Result<Attempt> + Sync) -> Result<()> {
+    let mut pending: Vec<&Job> = jobs.iter().filter(|job| !job.is_done).collect();
+    // The attempts on one image go together, so that it is needed only once.
+    pending.sort_by_key(|job| job.plan.is_on_an_image().then_some(&job.plan.instance.id));
+    if pending.len() < jobs.len() {
+        notice::say(format!(
+            "resuming: {} of {} attempts are done; another --run-id makes them all again",
+            jobs.len() - pending.len(),
+            jobs.len()
+        ));
+    }
+    let finished = AtomicUsize::new(0);
+    parallel::try_map(&pending, threads, |job| {
+        let made = attempt(job);
+        cancel::check()?;
+        let summary = match made {
+            Ok(attempt) => summarise(&attempt),
+            Err(error) => format!("not done: {}", one_line(&format!("{error:#}"), 2000)),
+        };
+        let count = finished.fetch_add(1, Ordering::Relaxed) + 1;
+        let id = one_line(job.assignment.instance_id, 80);
+        progress::say(&format!(
+            "[{count}/{}] {id}, attempt {}: {summary}",
+            pending.len(),
+            job.assignment.number
+        ));
+        Ok(())
     })?;
-    let folder = folder.join(file_name(&instance.id)).join(number.to_string());
-    Ok(Assignment {
-        instance_id: &instance.id,
-        base_commit: &instance.base_commit,
-        statement,
-        number,
-        folder,
-    })
+    Ok(())
 }
 
-fn tell(attempt: &Attempt) -> String {
-    let mut news = vec![
-        attempt
-            .reason
-            .clone()
-            .unwrap_or_else(|| format!("exit status {}", attempt.exit_status)),
-    ];
-    news.push(format!("a patch of {} lines", attempt.patch.lines().count()));
-    news.extend(attempt.cost.map(|cost| format!("${cost:.2}")));
+fn summarise(attempt: &Attempt) -> String {
+    let ending = match &attempt.reason {
+        Some(reason) => reason.clone(),
+        None => format!("exit status {}", attempt.exit_status),
+    };
+    let mut parts = vec![ending, format!("a patch of {} lines", attempt.patch.lines().count())];
+    if let Some(cost) = attempt.cost {
+        parts.push(format!("${cost:.2}"));
+    }
     if !attempt.refused_hosts.is_empty() {
-        news.push(format!(
+        parts.push(format!(
             "refused, for want of --allow: {}",
             attempt.refused_hosts.join(" ")
         ));
     }
     if !attempt.unreachable_hosts.is_empty() {
-        news.push(format!("could not reach {}", attempt.unreachable_hosts.join(" ")));
+        parts.push(format!("could not reach {}", attempt.unreachable_hosts.join(" ")));
     }
-    one_line(&news.join(", "), 1000)
+    one_line(&parts.join(", "), 1000)
 }
 
-/// One at a time, so that memory does not grow with the run. Returns how many are done.
-fn write_predictions<'a>(
-    path: &Path,
-    agent: &Agent,
-    assignments: impl Iterator<Item = &'a Assignment<'a>>,
-    line: impl Fn(&Assignment, &Attempt) -> String,
-) -> Result<usize> {
+/// Writes a prediction for each finished attempt, and counts them. Only one patch at a time is in memory.
+fn write_predictions(path: &Path, agent: &Agent, jobs: &[Job], model: &str) -> Result<usize> {
     let mut written = 0;
-    crate::base::text::replace_file_by(path, |file| {
+    replace_file_by(path, |file| {
         let mut out = BufWriter::new(file);
-        for assignment in assignments {
+        for Job { assignment, .. } in jobs {
             if let Some(attempt) = agent.finished(assignment).map_err(std::io::Error::other)? {
-                out.write_all(line(assignment, &attempt).as_bytes())?;
+                let line = prediction_line(assignment.instance_id, model, &attempt.patch, attempt.cost);
+                out.write_all(line.as_bytes())?;
                 written += 1;
             }
         }

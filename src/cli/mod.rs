@@ -102,7 +102,7 @@ enum Command {
     /// Run a command in a sandbox, on a copy-on-write view of the current directory
     Run(run::Arguments),
     /// Open a shell, or run a command, in an instance that is already built
-    Shell(Box<workspace::Shell>),
+    Shell(Box<workspace::shell::Arguments>),
     /// Keep an instance alive between commands, for a person or an agent
     #[command(subcommand)]
     Workspace(workspace::Command),
@@ -223,7 +223,7 @@ fn dispatch(store: &Store, command: Command, store_limit: Option<u64>) -> Result
         Command::Report(arguments) => report::main(store, arguments),
         Command::Logs(arguments) => logs::main(arguments),
         Command::Run(arguments) => run::main(store, arguments),
-        Command::Shell(arguments) => workspace::shell(store, *arguments),
+        Command::Shell(arguments) => workspace::shell::main(store, *arguments),
         Command::Workspace(command) => workspace::main(store, command),
         Command::Agent(arguments) => agent::main(store, *arguments),
         Command::Fetch(arguments) => fetch::main(store, arguments),

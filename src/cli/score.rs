@@ -8,7 +8,7 @@ use anyhow::Result;
 use signal_hook::consts::SIGPIPE;
 use tokio::sync::mpsc;
 
-use super::SOME_NOT_DONE;
+use super::exit_status::success_if;
 use super::scoring::ScoringFlags;
 use crate::base::{cancel, notice};
 use crate::batch::stream::{Answer, AnswerSender, Intake, Line};
@@ -30,10 +30,9 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
         intake.capacity.wait_until_closed_and_empty();
         Ok(())
     })?;
-    if input_failed.load(Ordering::SeqCst) || statistics.has_failures() {
-        return Ok(SOME_NOT_DONE);
-    }
-    Ok(0)
+    Ok(success_if(
+        !input_failed.load(Ordering::SeqCst) && !statistics.has_failures(),
+    ))
 }
 
 fn spawn_reader(intake: Arc<Intake>, sender: AnswerSender, input_failed: Arc<AtomicBool>) {

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::scoring::ScoringFlags;
-use super::{print, signals};
+use super::signals;
+use super::stdout::print;
 use crate::base::error::bad_input;
 use crate::base::units::parse_size;
 use crate::base::{notice, text};

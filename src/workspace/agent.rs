@@ -5,23 +5,28 @@ use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::command::Chore;
+use super::command::{Completion, Exec};
+use super::cost;
+use super::handle::Handle;
+use super::local::Workspace;
 use super::patch::{Changes, changes};
+use super::script::Script;
+use super::spec::WorkspaceSpec;
 use super::transfer::{self, Links};
-use super::{Blueprint, Reach, Run, Workspace};
+use crate::base::cancel;
 use crate::base::digest::Digest;
 use crate::base::error::bad_input;
-use crate::base::text::{one_line, replace_file};
+use crate::base::text::{decode, file_name, one_line, replace_file};
 use crate::base::units::rounded;
+use crate::dataset::Draft;
 use crate::sandbox::{Command, Input, Session, Stream};
 use crate::store::Store;
 
 const FORMAT: u32 = 1;
-const RECORD: &str = "attempt.json";
+const ATTEMPT_FILE: &str = "attempt.json";
 const STATEMENT: &str = "/.proofbox/statement.md";
 const ARTIFACTS: &str = "/.proofbox/artifacts";
 const PLACEHOLDER: &str = "{statement}";
@@ -29,22 +34,22 @@ const PLACEHOLDER: &str = "{statement}";
 const LONGEST_ARGUMENT: usize = (128 << 10) - 1;
 const MOST_ARTIFACT_BYTES: u64 = 256 << 20;
 /// How much of a transcript's end is searched for a cost.
-const TAIL: u64 = 1 << 20;
+const TAIL_BYTES: u64 = 1 << 20;
 
 pub struct Agent<'a> {
     pub command: &'a [String],
     /// In seconds.
     pub timeout: f64,
-    /// Of what else it is given that may change its work.
+    /// A hash of whatever else the agent is given that may change its work.
     pub settings: Digest,
 }
 
-/// Written last, so its presence says that the attempt is done.
+/// What an attempt came to. Its file is written last, so an attempt that has one is done.
 #[derive(Serialize, Deserialize)]
 pub struct Attempt {
     format: u32,
     instance_id: String,
-    /// Of the command and what it was given.
+    /// A hash of the command and of what it was given.
     assignment: Digest,
     pub exit_status: i32,
     /// Why the agent was stopped, or why it has no patch.
@@ -56,14 +61,37 @@ pub struct Attempt {
     pub patch: String,
 }
 
-/// What one attempt is at, and where its files go.
+/// The problem of one attempt, and where its files go.
 pub struct Assignment<'a> {
     pub instance_id: &'a str,
-    pub base_commit: &'a str,
-    pub statement: &'a str,
-    /// From 1.
+    base_commit: &'a str,
+    statement: &'a str,
+    /// Counts the attempts at this instance, from 1.
     pub number: usize,
-    pub folder: PathBuf,
+    folder: PathBuf,
+}
+
+impl<'a> Assignment<'a> {
+    /// Returns attempt `number` at the problem in `row`, with a folder of its own below `run_folder`.
+    pub fn new(row: &'a Draft, number: usize, run_folder: &Path) -> Result<Self> {
+        let instance = &row.instance;
+        let statement = row.columns.get("problem_statement").and_then(|text| text.as_str());
+        let statement = statement.unwrap_or_default();
+        if statement.trim().is_empty() {
+            return Err(bad_input!(
+                "{}: has no `problem_statement` for the agent; add one, or give --skips {}",
+                instance.place,
+                instance.id
+            ));
+        }
+        Ok(Self {
+            instance_id: &instance.id,
+            base_commit: &instance.base_commit,
+            statement,
+            number,
+            folder: run_folder.join(file_name(&instance.id)).join(number.to_string()),
+        })
+    }
 }
 
 struct Transcript(fs_err::File);
@@ -86,29 +114,27 @@ impl Agent<'_> {
     }
 
     fn argv(&self, assignment: &Assignment) -> Vec<String> {
-        self.command
-            .iter()
+        let words = self.command.iter();
+        words
             .map(|word| word.replace(PLACEHOLDER, assignment.statement))
             .collect()
     }
 
+    /// Refuses a statement that the command would have to take as an argument, and cannot.
     pub fn check(&self, assignment: &Assignment) -> Result<()> {
-        match self
-            .argv(assignment)
-            .iter()
-            .any(|word| word.len() > LONGEST_ARGUMENT || word.contains('\0'))
-        {
-            true => Err(bad_input!(
+        let is_impossible = |word: &String| word.len() > LONGEST_ARGUMENT || word.contains('\0');
+        if self.argv(assignment).iter().any(is_impossible) {
+            return Err(bad_input!(
                 "{}: its statement cannot be an argument; have the agent read standard input or $PROOFBOX_STATEMENT",
                 assignment.instance_id
-            )),
-            false => Ok(()),
+            ));
         }
+        Ok(())
     }
 
-    /// The attempt, if it has been made. One that was made of something else is never overwritten.
+    /// Returns the attempt, if it has been made. One made with other settings is an error, so it is never overwritten.
     pub fn finished(&self, assignment: &Assignment) -> Result<Option<Attempt>> {
-        let path = assignment.folder.join(RECORD);
+        let path = assignment.folder.join(ATTEMPT_FILE);
         let bytes = match fs_err::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             other => other?,
@@ -124,135 +150,132 @@ impl Agent<'_> {
         }
     }
 
-    /// An error is a fault of ours, and leaves the attempt to be made again.
-    pub fn attempt(&self, store: &Store, blueprint: &Blueprint, assignment: &Assignment) -> Result<Attempt> {
-        let Assignment { folder, statement, .. } = assignment;
+    /// Runs the agent in a new workspace. An error is a fault of ours, and leaves the attempt to be made again.
+    pub fn attempt(&self, store: &Store, spec: &WorkspaceSpec, assignment: &Assignment) -> Result<Attempt> {
+        let folder = &assignment.folder;
         crate::tree::remove(folder)?;
         fs_err::create_dir_all(folder)?;
-        let workspace = Workspace::open(store, blueprint)?;
-        let input = Input::Bytes(statement.as_bytes());
+        let workspace = Workspace::open(store, spec)?;
+        let exec = self.exec(&workspace, assignment);
+        prepare(&workspace, &exec.command, assignment.statement)?;
+
+        let transcript = folder.join("transcript.log");
+        let started_at = Instant::now();
+        let completion = exec.run(&workspace, &mut Transcript(fs_err::File::create(&transcript)?))?;
+        let seconds = rounded(started_at.elapsed().as_secs_f64());
+        if let Some(cause) = completion.host_fault() {
+            bail!("{}", cause.describe());
+        }
+
+        // What the agent left running would change files as they are read.
+        kill_all_processes(&workspace)?;
+        let Changes { patch, omission } = changes(&workspace, None)?.unwrap_or_else(|failure| Changes {
+            patch: String::new(),
+            omission: Some(format!("its changes cannot be read: {failure}")),
+        });
+        let tail = tail_of(&transcript)?;
+        let mut reasons = Vec::new();
+        reasons.extend(why_it_stopped(&completion, &patch, &tail));
+        reasons.extend(omission);
+        // An agent that has removed its artifacts, or made too many, still has its patch.
+        let artifacts = Path::new(ARTIFACTS);
+        if let Err(error) = transfer::copy_out(&workspace, artifacts, folder, MOST_ARTIFACT_BYTES, Links::Inward) {
+            reasons.push(format!("{error:#}"));
+        }
+        cancel::check()?;
+
+        let attempt = Attempt {
+            format: FORMAT,
+            instance_id: assignment.instance_id.to_owned(),
+            assignment: self.digest(assignment),
+            exit_status: completion.status.code(),
+            reason: if reasons.is_empty() {
+                None
+            } else {
+                Some(reasons.join("; "))
+            },
+            seconds,
+            cost: cost::from_file(&folder.join("artifacts/cost")).or_else(|| cost::from_transcript(&tail)),
+            refused_hosts: workspace.proxy.refused.list(),
+            unreachable_hosts: workspace.proxy.unreachable.list(),
+            patch,
+        };
+        replace_file(&folder.join(ATTEMPT_FILE), &serde_json::to_vec_pretty(&attempt)?)?;
+        Ok(attempt)
+    }
+
+    fn exec<'a>(&self, workspace: &Workspace, assignment: &Assignment<'a>) -> Exec<'a> {
         let command = workspace
             .command(self.argv(assignment).into_iter().map(OsString::from))
             .env("PROOFBOX_INSTANCE_ID", assignment.instance_id)
             .env("PROOFBOX_ATTEMPT", assignment.number.to_string())
             .env("PROOFBOX_STATEMENT", STATEMENT)
             .env("PROOFBOX_ARTIFACTS", ARTIFACTS);
-        furnish(&workspace, &command, input)?;
-        let (began, log) = (Instant::now(), folder.join("transcript.log"));
-        let run = Run {
+        Exec {
             command,
-            input,
+            input: Input::Bytes(assignment.statement.as_bytes()),
             timeout: Some(self.timeout),
-            most_output: blueprint.about.limits.output,
-        };
-        let ending = run.on(&workspace, &mut Transcript(fs_err::File::create(&log)?))?;
-        let (seconds, tail) = (rounded(began.elapsed().as_secs_f64()), tail_of(&log)?);
-        if let Some(cause) = ending.fault() {
-            bail!("{}", cause.describe());
+            most_output: workspace.info().limits.output,
         }
-        // What it left running would change files as they are read. This kills the command's own relay too.
-        let command = Command::new(["/bin/bash", "-c", "kill -KILL -1"], "/");
-        Run {
-            command,
-            input: Input::Nothing,
-            timeout: Some(60.0),
-            most_output: 4096,
-        }
-        .on(&workspace, &mut Vec::new())?;
-        let stopped = ending.report.breach.map(|limit| limit.describe(&ending.limits));
-        let stopped = stopped.map(|why| format!("the agent {}", why.replace("--timeout", "--agent-timeout")));
-        let (patch, lost) = match changes(&workspace, None)? {
-            Ok(Changes { patch, remark }) => (patch, remark),
-            Err(why) => (String::new(), Some(format!("its changes cannot be read: {why}"))),
-        };
-        let last_words = tail
-            .lines()
-            .next_back()
-            .filter(|_| patch.is_empty() && !ending.status.success());
-        let stopped = stopped.or(last_words.map(|words| format!("the agent failed: {}", one_line(words, 300))));
-        // An agent that has removed its artifacts, or made too many, still has its patch.
-        let kept = transfer::copy_out(
-            &workspace,
-            Path::new(ARTIFACTS),
-            folder,
-            MOST_ARTIFACT_BYTES,
-            Links::Inward,
-        );
-        crate::base::cancel::check()?;
-        let reasons: Vec<String> = [stopped, lost, kept.err().map(|error| format!("{error:#}"))]
-            .into_iter()
-            .flatten()
-            .collect();
-        let reported = std::fs::read_to_string(folder.join("artifacts/cost")).ok();
-        let attempt = Attempt {
-            format: FORMAT,
-            instance_id: assignment.instance_id.to_owned(),
-            assignment: self.digest(assignment),
-            exit_status: ending.status.code(),
-            reason: Some(reasons.join("; ")).filter(|reason| !reason.is_empty()),
-            seconds,
-            cost: reported.as_deref().and_then(dollars).or_else(|| cost_in(&tail)),
-            refused_hosts: workspace.proxy.refused.list(),
-            unreachable_hosts: workspace.proxy.unreachable.list(),
-            patch,
-        };
-        replace_file(&folder.join(RECORD), &serde_json::to_vec_pretty(&attempt)?)?;
-        Ok(attempt)
     }
 }
 
-/// Whether the agent can be started is found out here, before any of its code could pose as a fault of ours.
-fn furnish(workspace: &Workspace, command: &Command, statement: Input) -> Result<()> {
-    let path = command
-        .environment
-        .iter()
-        .rfind(|(name, _)| name == "PATH")
-        .map_or("".as_ref(), |(_, it)| it.as_ref());
-    let arguments: &[&Path] = &[
-        STATEMENT.as_ref(),
-        ARTIFACTS.as_ref(),
-        &command.directory,
-        path,
-        command.argv[0].as_ref(),
-    ];
-    let chore = Chore {
-        script: include_str!("furnish.sh"),
-        arguments,
-        input: statement,
+/// Writes the statement, makes the folder for artifacts, and checks that the agent can be started.
+///
+/// The check comes before any of the agent's code has run, so that code cannot pose as a fault of ours.
+fn prepare(workspace: &Workspace, agent: &Command, statement: &str) -> Result<()> {
+    let search_path = agent.environment.iter().rfind(|(name, _)| name == "PATH");
+    let search_path = search_path.map_or(Path::new(""), |(_, value)| Path::new(value));
+    let program = Path::new(&agent.argv[0]);
+    let script = Script {
+        text: include_str!("prepare_agent.sh"),
+        arguments: &[
+            Path::new(STATEMENT),
+            Path::new(ARTIFACTS),
+            &agent.directory,
+            search_path,
+            program,
+        ],
+        input: Input::Bytes(statement.as_bytes()),
         most_output: 1 << 16,
     };
-    let furnished = chore.on(workspace, &mut io::sink())?;
-    furnished
-        .map(drop)
-        .map_err(|why| anyhow!("the agent cannot be started: {why}; show it with --ro-bind"))
+    if let Err(failure) = script.run(workspace, &mut io::sink())? {
+        bail!("the agent cannot be started: {failure}; show it with --ro-bind");
+    }
+    Ok(())
 }
 
-fn tail_of(log: &Path) -> io::Result<String> {
-    let (mut file, mut bytes) = (fs_err::File::open(log)?, Vec::new());
-    file.seek(io::SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL)))?;
+fn kill_all_processes(workspace: &Workspace) -> Result<()> {
+    let kill = Exec {
+        command: Command::new(["/bin/bash", "-c", "kill -KILL -1"], "/"),
+        input: Input::Nothing,
+        timeout: Some(60.0),
+        most_output: 4096,
+    };
+    // Its status says nothing, since it also kills the process that would report it.
+    kill.run(workspace, &mut Vec::new())?;
+    Ok(())
+}
+
+/// Names the limit that the agent broke, or else quotes its last line if it failed without making a patch.
+fn why_it_stopped(completion: &Completion, patch: &str, transcript: &str) -> Option<String> {
+    if let Some(limit) = completion.report.breach {
+        let why = limit
+            .describe(&completion.limits)
+            .replace("--timeout", "--agent-timeout");
+        return Some(format!("the agent {why}"));
+    }
+    if completion.status.success() || !patch.is_empty() {
+        return None;
+    }
+    let last_line = transcript.lines().next_back()?;
+    Some(format!("the agent failed: {}", one_line(last_line, 300)))
+}
+
+fn tail_of(path: &Path) -> io::Result<String> {
+    let mut file = fs_err::File::open(path)?;
+    file.seek(io::SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
+    let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
-}
-
-fn dollars(text: &str) -> Option<f64> {
-    let number = text.trim_start_matches('\u{feff}').trim().trim_start_matches('$');
-    number
-        .parse()
-        .ok()
-        .filter(|cost: &f64| cost.is_finite() && *cost >= 0.0)
-}
-
-/// From the last line that is a JSON object with one.
-fn cost_in(transcript: &str) -> Option<f64> {
-    transcript
-        .lines()
-        .rev()
-        .filter(|line| line.starts_with('{'))
-        .find_map(|line| {
-            let object: Value = serde_json::from_str(line).ok()?;
-            ["total_cost_usd", "cost"]
-                .iter()
-                .find_map(|key| object[key].as_f64())
-                .filter(|cost| *cost >= 0.0)
-        })
+    Ok(decode(&bytes).into_owned())
 }

@@ -1,22 +1,22 @@
-//! One command in a workspace, and what is known from outside of how it ended.
+//! Runs one command in a workspace, and finds out from outside how it ended.
 
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io;
 use std::net::Shutdown;
-use std::sync::mpsc::RecvTimeoutError;
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
-use super::{Name, Reach};
-use crate::base::text::one_line;
-use crate::sandbox::{Channel, Command, Input, Interference, Limit, Limits, Report, Session, Standing, Status};
-use crate::sandbox::{Stream, Streams, host};
+use super::handle::Handle;
+use super::name::Name;
+use crate::sandbox::{Channel, Command, Input, Interference, Limit, Limits, Report, Session, Standing, Status, host};
 
-/// Past its deadline by this much, a command is cut off without waiting for word of its end.
-const STUCK_AFTER: Duration = Duration::from_secs(1);
+/// A command that is this far past its deadline is cut off, without waiting to hear of its end.
+const GRACE: Duration = Duration::from_secs(1);
 
-pub struct Run<'a> {
+pub struct Exec<'a> {
     pub command: Command,
     pub input: Input<'a>,
     /// In seconds.
@@ -24,147 +24,116 @@ pub struct Run<'a> {
     pub most_output: u64,
 }
 
-/// The evidence, as a sandbox of the command's own would have given it.
-pub struct Ending {
+/// How a command ended, as a sandbox of its own would have reported it.
+pub struct Completion {
     pub status: Status,
     pub report: Report,
     pub limits: Limits,
 }
 
-impl Run<'_> {
-    /// Whatever stops the command short kills all that it started. What it leaves when it ends by itself lives on.
-    pub fn on(self, workspace: &impl Reach, session: &mut impl Session) -> Result<Ending> {
-        let mut limits = Limits {
-            output: self.most_output,
-            ..workspace.about().limits
+/// The counters from before a command, which tell afterwards what happened while it ran.
+struct Baseline {
+    standing: Standing,
+    host_oom_kills: u64,
+}
+
+impl Exec<'_> {
+    /// Runs the command. If it is stopped, all that it started is killed. What it leaves when it ends by itself lives on.
+    pub fn run(self, workspace: &impl Handle, session: &mut impl Session) -> Result<Completion> {
+        let baseline = Baseline {
+            standing: workspace.standing(false)?,
+            host_oom_kills: host::oom_kills(),
         };
-        let (before, oom_kills_before) = (workspace.standing(false)?, host::oom_kills());
-        let (line, timeout) = (workspace.line()?, self.timeout.map(Duration::from_secs_f64));
-        let (for_the_timer, (is_running, has_ended)) = (line.try_clone()?, std::sync::mpsc::channel::<()>());
-        let mut channel = Channel::new(line, self.most_output, timeout.map(|timeout| Instant::now() + timeout));
-        if let Some(timeout) = timeout {
-            // We ourselves may be stuck then, writing to a reader that does not read.
-            std::thread::Builder::new().spawn(move || {
-                if has_ended.recv_timeout(timeout + STUCK_AFTER) == Err(RecvTimeoutError::Timeout) {
-                    let _ = for_the_timer.shutdown(Shutdown::Both);
-                }
-            })?;
-        }
-        let status = channel.exec(&self.command, self.input, session).map(|exit| exit.status);
-        drop(is_running);
+        let socket = workspace.connect()?;
+        let timeout = self.timeout.map(Duration::from_secs_f64);
+        // This thread may be stuck at the deadline, writing to a reader that does not read.
+        let watchdog = timeout
+            .map(|timeout| shut_down_after(&socket, timeout + GRACE))
+            .transpose()?;
+        let deadline = timeout.map(|timeout| Instant::now() + timeout);
+        let mut channel = Channel::new(socket, self.most_output, deadline);
+        let status = channel.exec(&self.command, self.input, session)?.status;
+        drop(watchdog);
+
+        let mut limits = workspace.info().limits;
+        limits.output = self.most_output;
         let mut report = Report::default();
-        if matches!(status, Ok(Status::Stopped)) {
+        if status == Status::Stopped {
             if channel.printed_too_much() {
                 report.breach = Some(Limit::Output);
-            } else if let Some(timeout) = self.timeout.filter(|_| channel.is_overdue()) {
-                (report.breach, limits.timeout) = (Some(Limit::Timeout), timeout);
+            } else if let Some(timeout) = self.timeout
+                && channel.is_overdue()
+            {
+                report.breach = Some(Limit::Timeout);
+                limits.timeout = timeout;
             }
             channel.abandon();
         }
-        let status = status?;
         if !status.success() && report.breach.is_none() {
-            match workspace.standing(true) {
-                Ok(Standing::Alive(now)) if matches!(before, Standing::Alive(then) if then.count < now.count) => {
-                    report.breach = now.last
-                }
-                Ok(Standing::Alive(_))
-                    if status.code() == 128 + libc::SIGKILL && host::oom_kills() > oom_kills_before =>
-                {
-                    report.interference = Some(Interference::HostOutOfMemory)
-                }
-                Ok(Standing::Alive(_)) => {}
-                Ok(Standing::Ended(last)) => report = last,
-                Err(error) if status == Status::Stopped => return Err(error),
-                Err(_) => {}
-            }
+            report = explain_failure(workspace, status, &baseline)?;
         }
-        Ok(Ending { status, report, limits })
+        tracing::debug!(status = status.code(), "a command in a workspace has ended");
+        Ok(Completion { status, report, limits })
     }
 }
 
-impl Ending {
-    /// The host's doing, if the command did not end well.
-    pub fn fault(&self) -> Option<Interference> {
-        self.report
+/// Shuts `socket` down after `delay`, unless the returned value has been dropped by then.
+fn shut_down_after(socket: &UnixStream, delay: Duration) -> io::Result<mpsc::Sender<()>> {
+    let socket = socket.try_clone()?;
+    let (guard, dropped) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || {
+        if dropped.recv_timeout(delay) == Err(RecvTimeoutError::Timeout) {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+    })?;
+    Ok(guard)
+}
+
+/// Returns a report of the workspace's limit or the host's fault that made a command fail, if one did.
+fn explain_failure(workspace: &impl Handle, status: Status, baseline: &Baseline) -> Result<Report> {
+    let mut report = Report::default();
+    let now = match workspace.standing(true) {
+        Ok(Standing::Alive(now)) => now,
+        Ok(Standing::Ended(last_report)) => return Ok(last_report),
+        Err(error) if status == Status::Stopped => return Err(error),
+        // The command has a status of its own, whatever has become of the workspace since.
+        Err(_) => return Ok(report),
+    };
+    if let Standing::Alive(before) = &baseline.standing
+        && before.count < now.count
+    {
+        report.breach = now.last;
+    } else if status.code() == 128 + libc::SIGKILL && host::oom_kills() > baseline.host_oom_kills {
+        report.interference = Some(Interference::HostOutOfMemory);
+    }
+    Ok(report)
+}
+
+impl Completion {
+    /// Returns what the host did to make the command fail, if it did.
+    pub fn host_fault(&self) -> Option<Interference> {
+        if self.status.success() || self.report.breach.is_some() {
+            return None;
+        }
+        self.report.interference
+    }
+}
+
+/// Says why a command or a workspace was stopped.
+pub(super) fn describe_end(report: &Report, limits: &Limits) -> String {
+    match report.breach {
+        Some(limit) => format!("it {}", limit.describe(limits)),
+        None => report
             .interference
-            .filter(|_| self.report.breach.is_none() && !self.status.success())
+            .unwrap_or(Interference::Killed)
+            .describe()
+            .to_owned(),
     }
 }
 
-pub fn describe_end(report: &Report, limits: &Limits) -> String {
-    match (report.breach, report.interference) {
-        (Some(limit), _) => format!("it {}", limit.describe(limits)),
-        (None, cause) => cause.unwrap_or(Interference::Killed).describe().to_owned(),
-    }
-}
-
-/// A bash that takes up the variables, functions, options and directory that session `name` was left with.
+/// Returns the words of a bash that runs `line` with the variables, functions, options and directory of session `name`.
 pub fn in_session(name: &Name, line: OsString) -> Vec<OsString> {
-    let state = format!("/tmp/.proofbox-session-{name}");
-    [
-        "bash".into(),
-        "-c".into(),
-        include_str!("session.sh").into(),
-        "bash".into(),
-        state.into(),
-        line,
-    ]
-    .into()
-}
-
-struct Apart<'w, W> {
-    out: &'w mut W,
-    complaints: Vec<u8>,
-}
-
-impl<W: Write> Session for Apart<'_, W> {
-    fn output(&mut self, stream: Stream, bytes: &[u8]) -> io::Result<()> {
-        match stream {
-            Stream::Stdout => self.out.write_all(bytes),
-            Stream::Stderr if self.complaints.len() < 4096 => self.complaints.write_all(bytes),
-            Stream::Stderr => Ok(()),
-        }
-    }
-}
-
-/// A script of ours, which sees none of the user's variables.
-pub(super) struct Chore<'a> {
-    pub script: &'a str,
-    pub arguments: &'a [&'a std::path::Path],
-    pub input: Input<'a>,
-    pub most_output: u64,
-}
-
-/// A workspace whose tools have been broken from inside must not hold up its caller for ever.
-const CHORE_TIMEOUT: f64 = 1800.0;
-
-impl Chore<'_> {
-    /// Gives its standard error as one line. The inner error may be the doing of the workspace's user.
-    pub fn on(self, workspace: &impl Reach, out: &mut impl Write) -> Result<Result<String, String>> {
-        let words = ["/bin/bash", "-eo", "pipefail", "-c", self.script, "bash"].map(OsString::from);
-        let command = Command::new(words.into_iter().chain(self.arguments.iter().map(Into::into)), "/");
-        let command = Command {
-            streams: Streams::Separate,
-            ..command
-        };
-        let mut session = Apart {
-            out,
-            complaints: Vec::new(),
-        };
-        let run = Run {
-            command,
-            input: self.input,
-            timeout: Some(CHORE_TIMEOUT),
-            most_output: self.most_output,
-        };
-        let ending = run.on(workspace, &mut session)?;
-        let said = one_line(&String::from_utf8_lossy(&session.complaints), 400);
-        Ok(match (ending.fault(), ending.report.breach) {
-            (Some(cause), _) => bail!("{}", cause.describe()),
-            (_, Some(_)) => Err(describe_end(&ending.report, &ending.limits)),
-            _ if ending.status.success() => Ok(said),
-            _ if said.is_empty() => Err(format!("exit status {}", ending.status.code())),
-            _ => Err(said),
-        })
-    }
+    let state_file = format!("/tmp/.proofbox-session-{name}");
+    let bash = ["bash", "-c", include_str!("session.sh"), "bash", &state_file];
+    bash.into_iter().map(OsString::from).chain([line]).collect()
 }

@@ -1,66 +1,73 @@
-//! What has been changed in a workspace, as a patch without build products.
+//! Reads what has been changed in a workspace, as a patch without build products.
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use super::command::Chore;
-use super::{BASE, Reach};
+use super::handle::Handle;
+use super::script::{Script, ScriptFailure};
+use super::spec::BASE_CHECKOUT;
+use crate::base::notice;
 use crate::sandbox::Input;
 
-const LARGEST: u64 = 64 << 20;
+const LARGEST_PATCH: u64 = 64 << 20;
 
 pub struct Changes {
     pub patch: String,
-    /// Tells of what the patch lacks although it is no build product.
-    pub remark: Option<String>,
+    /// Names what the patch lacks although it is no build product.
+    pub omission: Option<String>,
 }
 
-/// The changes in the checkout, or in the copy of it at `tree`. The inner error is the doing of the workspace's user.
-pub fn changes(workspace: &impl Reach, tree: Option<&Path>) -> Result<Result<Changes, String>> {
-    Ok(match compare(workspace, tree, "all")? {
-        // Stray files, by their number or size, must not cost the edits.
-        Err(why) => compare(workspace, tree, "tracked")?.map(|changes| Changes {
-            remark: Some(format!("all new files are left out: {why}")),
-            ..changes
-        }),
-        whole => whole,
-    })
+/// Returns the changes in the checkout, or in the copy of it at `tree`, and tells the user what they lack.
+pub fn patch(workspace: &impl Handle, tree: Option<&Path>) -> Result<String> {
+    let changes = changes(workspace, tree)?.context("cannot read the changes")?;
+    if let Some(omission) = changes.omission {
+        notice::say(omission);
+    }
+    Ok(changes.patch)
 }
 
-fn compare(workspace: &impl Reach, tree: Option<&Path>, which: &str) -> Result<Result<Changes, String>> {
-    let about = workspace.about();
+/// Returns the changes in the checkout, or in the copy of it at `tree`.
+pub fn changes(workspace: &impl Handle, tree: Option<&Path>) -> Result<Result<Changes, ScriptFailure>> {
+    let failure = match diff(workspace, tree, "all")? {
+        Ok(changes) => return Ok(Ok(changes)),
+        Err(failure) => failure,
+    };
+    // Stray files, by their number or size, must not cost the edits.
+    let tracked = diff(workspace, tree, "tracked")?;
+    Ok(tracked.map(|changes| Changes {
+        patch: changes.patch,
+        omission: Some(format!("all new files are left out: {failure}")),
+    }))
+}
+
+/// Runs patch.sh. `files` is `all` or `tracked`.
+fn diff(workspace: &impl Handle, tree: Option<&Path>, files: &str) -> Result<Result<Changes, ScriptFailure>> {
+    let info = workspace.info();
+    let tree = tree.unwrap_or(&info.directory);
     // A prediction is UTF-8. Where the changed lines are not, git is made to encode them.
     for form in ["text", "binary"] {
-        let mut arguments = vec![
-            Path::new(BASE),
-            tree.unwrap_or(&about.directory),
-            form.as_ref(),
-            which.as_ref(),
-        ];
-        arguments.extend(about.mounted.iter().map(AsRef::<Path>::as_ref));
-        let (script, mut text) = (include_str!("patch.sh"), Vec::new());
-        let chore = Chore {
-            script,
+        let mut arguments = vec![Path::new(BASE_CHECKOUT), tree, Path::new(form), Path::new(files)];
+        arguments.extend(info.mounted.iter().map(|path| path.as_path()));
+        let script = Script {
+            text: include_str!("patch.sh"),
             arguments: &arguments,
             input: Input::Nothing,
-            most_output: LARGEST,
+            most_output: LARGEST_PATCH,
         };
-        match (chore.on(workspace, &mut text)?, String::from_utf8(text)) {
-            (Err(why), _) => return Ok(Err(why.replace(" (--output)", ""))),
-            (Ok(large), Ok(patch)) => {
-                let remark = (!large.is_empty()).then(|| format!("new files over 4M are left out: {large}"));
-                return Ok(Ok(Changes { patch, remark }));
-            }
-            (Ok(_), Err(_)) => {}
+        let mut bytes = Vec::new();
+        let large_files = match script.run(workspace, &mut bytes)? {
+            Ok(stderr) => stderr,
+            // That flag does not raise this limit.
+            Err(ScriptFailure(why)) => return Ok(Err(ScriptFailure(why.replace(" (--output)", "")))),
+        };
+        if let Ok(patch) = String::from_utf8(bytes) {
+            let omission = match large_files.as_str() {
+                "" => None,
+                names => Some(format!("new files over 4M are left out: {names}")),
+            };
+            return Ok(Ok(Changes { patch, omission }));
         }
     }
-    Ok(Err("the patch is not UTF-8".into()))
-}
-
-/// For a person who has asked for it.
-pub fn patch(workspace: &impl Reach, tree: Option<&Path>) -> Result<String> {
-    let changes = changes(workspace, tree)?.map_err(|why| anyhow::anyhow!("cannot read the changes: {why}"))?;
-    changes.remark.iter().for_each(crate::base::notice::say);
-    Ok(changes.patch)
+    Ok(Err(ScriptFailure("the patch is not UTF-8".into())))
 }

@@ -1,6 +1,11 @@
-# $1 holds the session's state, and $2 is the line to run. A line that is killed leaves the state as it was.
-__state=$1 __line=$2 __inherited=$(compgen -e)
+# Runs the line $2 in the shell state that the file $1 holds, and saves the new state there.
+# A line that is killed leaves the state as it was. Our own names begin with two underscores.
+__state=$1
+__line=$2
+__inherited=$(compgen -e)
 set --
+
+# Prints the commands that bring a new shell into the state of this one.
 __save() {
     local __name IFS=$' \t\n'
     builtin echo unset $__inherited
@@ -12,12 +17,27 @@ __save() {
             *) declare -p "$__name" ;;
         esac
     done
-    shopt -p; declare -f; declare -Fx; alias -p; umask -p
+    shopt -p
+    declare -f
+    declare -Fx
+    alias -p
+    umask -p
     printf 'builtin cd %q || __lost=1; OLDPWD=%q\n%s\n' "$PWD" "${OLDPWD-}" "$__options; set +x"
 }
-trap '{ __status=$? __options=$(set +o); [[ $- != *e* ]] || __options+="; set -e"; set +eux
-    __save > "$__state.$$" && /bin/mv -f "$__state.$$" "$__state"; exit $__status; } 2> /dev/null' EXIT
+
+# `set +o` runs in a subshell, where -e is off, so that option is looked up by itself.
+trap '{
+    __status=$? __options=$(set +o)
+    [[ $- != *e* ]] || __options+="; set -e"
+    set +eux
+    __save > "$__state.$$" && /bin/mv -f "$__state.$$" "$__state"
+    exit $__status
+} 2> /dev/null' EXIT
+
 shopt -s expand_aliases
 [ ! -f "$__state" ] || . "$__state" 2> /dev/null
-[ -z "${__lost-}" ] || { echo "proofbox: the session's directory is gone, so nothing was run; it is now in $PWD" >&2; exit 126; }
+if [ -n "${__lost-}" ]; then
+    echo "proofbox: the session's directory is gone, so nothing was run; it is now in $PWD" >&2
+    exit 126
+fi
 eval "$__line"

@@ -7,26 +7,27 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Parser;
 
-use super::exec::How;
+use super::exec::ExecFlags;
 use super::flags::WorkspaceFlags;
 use super::start;
 use crate::base::error::bad_input;
 use crate::base::text::shell_quote;
 use crate::base::{cancel, notice, parallel};
+use crate::cli::exit_status::success_if;
 use crate::cli::flags::{at_least, check_not_among, parse_bind, variables};
-use crate::cli::{SOME_NOT_DONE, print};
+use crate::cli::stdout::print;
 use crate::docker;
 use crate::sandbox::{Backend, check_vm, host};
 use crate::store::Store;
-use crate::workspace::host::Order;
-use crate::workspace::{Folder, in_turn};
+use crate::workspace::host::StartRequest;
+use crate::workspace::{Registry, releasing_image};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The stand-in to write; name it in MSWEA_DOCKER_EXECUTABLE
     #[arg(long, short, value_name = "FILE")]
     out_file: PathBuf,
-    /// How many instances to build at once [default: one for every four cores]
+    /// ExecFlags many instances to build at once [default: one for every four cores]
     #[arg(long, short, value_name = "N", value_parser = at_least::<usize>(1))]
     jobs: Option<usize>,
     #[command(flatten)]
@@ -37,29 +38,29 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn is_called(&self) -> bool {
+    pub fn is_called_as_docker(&self) -> bool {
         !self.call.is_empty()
     }
 }
 
-pub fn main(store: &Store, folder: &Folder, arguments: Arguments) -> Result<u8> {
-    if !arguments.is_called() {
-        return set_up(store, &arguments);
+pub fn main(store: &Store, registry: &Registry, arguments: &Arguments) -> Result<u8> {
+    if !arguments.is_called_as_docker() {
+        return set_up(store, arguments);
     }
     match docker::Command::parse_from(&arguments.call) {
-        docker::Command::Run(run) => start_workspace(store, folder, &arguments.workspace, run)?,
+        docker::Command::Run(run) => start_workspace(store, registry, &arguments.workspace, run)?,
         docker::Command::Exec(exec) => {
-            let flags = How {
+            let flags = ExecFlags {
                 workdir: exec.workdir,
                 env: exec.env,
                 no_input: !exec.interactive,
-                ..How::default()
+                ..ExecFlags::default()
             };
-            return flags.run(&folder.find(&exec.name)?, exec.command);
+            return flags.run(&registry.find(&exec.name)?, exec.command);
         }
         docker::Command::Stop(stop) => {
             for name in stop.names {
-                folder.stop(&name)?;
+                registry.stop(&name)?;
                 print(&format!("{name}\n"))?;
             }
         }
@@ -82,9 +83,9 @@ fn set_up(store: &Store, arguments: &Arguments) -> Result<u8> {
 
     let plans: Vec<_> = tasks.iter().flat_map(|task| &task.plan).collect();
     let jobs = arguments.jobs.unwrap_or(host::cores().div_ceil(4));
-    let are_built = workspace.with_maker(store, &benchmark, |make| {
+    let are_built = workspace.with_spec_builder(store, &benchmark, |build_spec| {
         parallel::try_map(&plans, jobs, |plan| {
-            let built = in_turn(store, plan, plans.len(), || make(plan));
+            let built = releasing_image(store, plan, plans.len(), || build_spec(plan));
             cancel::check()?;
             if let Err(error) = &built {
                 notice::say(format!("{}: {error:#}", plan.instance.id));
@@ -94,14 +95,11 @@ fn set_up(store: &Store, arguments: &Arguments) -> Result<u8> {
     })?;
     let path = shell_quote(&std::path::absolute(out_file)?.to_string_lossy());
     print(&format!("export MSWEA_DOCKER_EXECUTABLE={path}\n"))?;
-    if are_built.contains(&false) || plans.len() < tasks.len() {
-        return Ok(SOME_NOT_DONE);
-    }
-    Ok(0)
+    Ok(success_if(!are_built.contains(&false) && plans.len() == tasks.len()))
 }
 
-fn start_workspace(store: &Store, folder: &Folder, flags: &WorkspaceFlags, run: docker::Run) -> Result<()> {
-    let name = start::free_name(folder, run.name.clone())?;
+fn start_workspace(store: &Store, registry: &Registry, flags: &WorkspaceFlags, run: docker::Run) -> Result<()> {
+    let name = start::free_name(registry, run.name.clone())?;
     let volumes = run.volumes().map(|(bind, access)| parse_bind("-v", bind, access));
     let volumes = volumes.collect::<Result<Vec<_>>>()?;
     let benchmark = flags.benchmark(store)?;
@@ -111,20 +109,20 @@ fn start_workspace(store: &Store, folder: &Folder, flags: &WorkspaceFlags, run: 
     benchmark.check(store, [task])?;
     let plan = task.plan.as_ref().map_err(|why| bad_input!("{why}"))?;
 
-    let mut blueprint = flags.with_maker(store, &benchmark, |make| make(plan))?;
-    blueprint.mounts.extend(volumes);
-    blueprint.mounts.sort_by(|a, b| a.target.cmp(&b.target));
-    blueprint.options.network = run.network.unwrap_or(blueprint.options.network);
-    if blueprint.options.backend == Backend::Vm {
-        check_vm(&blueprint.options, &blueprint.mounts)?;
+    let mut spec = flags.with_spec_builder(store, &benchmark, |build_spec| build_spec(plan))?;
+    spec.mounts.extend(volumes);
+    spec.mounts.sort_by(|a, b| a.target.cmp(&b.target));
+    spec.options.network = run.network.unwrap_or(spec.options.network);
+    if spec.options.backend == Backend::Vm {
+        check_vm(&spec.options, &spec.mounts)?;
     }
-    blueprint.about.environment.extend(variables(&run.env));
-    blueprint.about.limits = run.limits(blueprint.about.limits);
-    blueprint.about.start = run.workdir;
-    let order = Order {
+    spec.info.environment.extend(variables(&run.env));
+    spec.info.limits = run.limits(spec.info.limits);
+    spec.info.workdir = run.workdir;
+    let request = StartRequest {
         name,
-        blueprint,
+        spec,
         expires_after: Duration::from_secs_f64(run.seconds),
     };
-    start::launch(store, &order)
+    start::launch(store, &request)
 }

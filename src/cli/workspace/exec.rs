@@ -1,24 +1,23 @@
-//! `proofbox workspace exec` and `proofbox shell`.
+//! `proofbox workspace exec`.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::json;
 
-use super::flags::WorkspaceFlags;
 use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::base::text::shell_quote;
 use crate::base::units::{parse_seconds, parse_size};
+use crate::cli::exit_status::after_signal;
 use crate::cli::flags::variables;
 use crate::cli::result_file::ResultFile;
 use crate::cli::run::{Ending, is_broken_pipe};
 use crate::cli::terminal::Console;
-use crate::sandbox::{Input, Limit, Status};
-use crate::store::Store;
-use crate::workspace::{Folder, Name, Reach, Run, Workspace, in_session};
+use crate::sandbox::{Input, Limit};
+use crate::workspace::{Completion, Exec, Handle, Name, Registry, in_session};
 
 const RESULT_FORMAT: u32 = 1;
 
@@ -26,14 +25,14 @@ const RESULT_FORMAT: u32 = 1;
 pub struct Arguments {
     name: Name,
     #[command(flatten)]
-    how: How,
+    flags: ExecFlags,
     /// The command and its arguments; with --session, a line of bash [default: bash]
     #[arg(trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
 }
 
 #[derive(Default, clap::Args)]
-pub struct How {
+pub struct ExecFlags {
     /// Kill the command, and all that it started, after this long
     #[arg(long, short, value_name = "SECONDS", value_parser = parse_seconds)]
     pub timeout: Option<f64>,
@@ -52,63 +51,55 @@ pub struct How {
     /// Give it no input, and leave ours unread
     #[arg(long, short)]
     pub no_input: bool,
-    /// Write a JSON record of how it ended
+    /// Write how it ended to this file, as JSON
     #[arg(long, value_name = "FILE")]
     pub result: Option<PathBuf>,
 }
 
-#[derive(clap::Args)]
-pub struct Shell {
-    /// Afterwards, write the changes to this file as a patch
-    #[arg(long, short, value_name = "FILE")]
-    out_file: Option<PathBuf>,
-    #[command(flatten)]
-    workspace: WorkspaceFlags,
-    /// The command and its arguments [default: bash]
-    #[arg(last = true, value_name = "CMD", help_heading = "Arguments")]
-    command: Vec<OsString>,
+pub fn main(registry: &Registry, arguments: Arguments) -> Result<u8> {
+    arguments.flags.run(&registry.find(&arguments.name)?, arguments.command)
 }
 
-pub fn main(folder: &Folder, Arguments { name, how, command }: Arguments) -> Result<u8> {
-    how.run(&folder.find(&name)?, command)
-}
-
-pub fn shell(
-    store: &Store,
-    Shell {
-        out_file,
-        command,
-        workspace,
-    }: Shell,
-) -> Result<u8> {
-    if let Some(file) = &out_file {
-        crate::cli::flags::check_not_among(file, &workspace.dataset.datasets)?;
+impl ExecFlags {
+    /// Runs `words` with our own streams, terminal and signals. Returns the status to exit with.
+    pub fn run(&self, workspace: &impl Handle, words: Vec<OsString>) -> Result<u8> {
+        let result_file = match &self.result {
+            Some(path) => Some(ResultFile::open("--result", path)?),
+            None => None,
+        };
+        let completion = match self.run_on_console(workspace, words) {
+            Err(error) if is_broken_pipe(&error) => return Ok(after_signal(libc::SIGPIPE)),
+            other => other?,
+        };
+        let limit = completion.report.breach;
+        let ending = Ending::of(completion.status, &completion.report, &completion.limits);
+        if let Some(reason) = &ending.reason {
+            if matches!(limit, Some(Limit::Memory | Limit::Pids | Limit::Disk)) {
+                notice::say(format!("{reason}, so every process in the workspace was killed"));
+            } else {
+                notice::say(reason);
+            }
+        }
+        if let Some(file) = result_file {
+            let result = json!({
+                "format": RESULT_FORMAT,
+                "outcome": ending.outcome,
+                "exit_status": ending.exit_status,
+                "reason": ending.reason,
+                "limit": limit,
+            });
+            file.write(&format!("{result}\n"))?;
+        }
+        Ok(ending.exit_status)
     }
-    let out_file = out_file
-        .as_deref()
-        .map(|file| ResultFile::open("-o", file))
-        .transpose()?;
-    let workspace = Workspace::open(store, &workspace.blueprint(store)?)?;
-    let status = How::default().run(&workspace, command)?;
-    if let Some(file) = out_file {
-        file.write(&crate::workspace::patch(&workspace, None)?)?;
-    }
-    Ok(status)
-}
 
-impl How {
-    /// With our own streams, terminal and signals. Returns the status to exit with.
-    pub fn run(&self, workspace: &impl Reach, words: Vec<OsString>) -> Result<u8> {
-        let result_file = self
-            .result
-            .as_deref()
-            .map(|file| ResultFile::open("--result", file))
-            .transpose()?;
-        let mut command = workspace.command(match &self.session {
-            Some(session) => in_session(session, self.line(&words)?),
+    fn run_on_console(&self, workspace: &impl Handle, words: Vec<OsString>) -> Result<Completion> {
+        let argv = match &self.session {
+            Some(session) => in_session(session, self.session_line(&words)?),
             None if words.is_empty() => vec!["bash".into()],
             None => words,
-        });
+        };
+        let mut command = workspace.command(argv);
         let mut console = Console::attach(!self.no_input)?;
         console.prepare(&mut command);
         if self.session.is_none() {
@@ -116,58 +107,38 @@ impl How {
             command.environment.extend(variables(&self.env));
         }
         let stdin = std::io::stdin();
-        let input = if self.no_input {
-            Input::Nothing
-        } else {
-            Input::From(stdin.as_fd())
-        };
-        let most_output = self.output.unwrap_or(workspace.about().limits.output);
-        let ending = match (Run {
+        let exec = Exec {
             command,
-            input,
+            input: if self.no_input {
+                Input::Nothing
+            } else {
+                Input::From(stdin.as_fd())
+            },
             timeout: self.timeout,
-            most_output,
-        })
-        .on(workspace, &mut console)
-        {
-            Err(error) if is_broken_pipe(&error) => return Ok(Status::Signalled(libc::SIGPIPE).code() as u8),
-            other => other?,
+            most_output: self.output.unwrap_or(workspace.info().limits.output),
         };
-        drop(console);
-        let Ending {
-            outcome,
-            exit_status,
-            reason,
-        } = Ending::of(ending.status, &ending.report, &ending.limits);
-        let is_shared = |limit| matches!(limit, Limit::Memory | Limit::Pids | Limit::Disk);
-        match (&reason, ending.report.breach.is_some_and(is_shared)) {
-            (Some(reason), true) => notice::say(format!("{reason}, so every process in the workspace was killed")),
-            _ => reason.iter().for_each(notice::say),
-        }
-        if let Some(file) = result_file {
-            let record = json!({
-                "format": RESULT_FORMAT, "outcome": outcome, "exit_status": exit_status, "reason": reason,
-                "limit": ending.report.breach,
-            });
-            file.write(&format!("{record}\n"))?;
-        }
-        Ok(exit_status)
+        exec.run(workspace, &mut console)
     }
 
-    /// As with ssh, the words are joined by spaces. The flags come after the session's own state, and so win.
-    fn line(&self, words: &[OsString]) -> Result<OsString> {
-        let text = |word: &std::ffi::OsStr| {
-            word.to_str()
-                .map(shell_quote)
-                .ok_or_else(|| bad_input!("{}: with --session, give UTF-8", word.display()))
-        };
-        let mut line = String::new();
+    /// Returns the line of bash for a session. As with ssh, `words` are joined by spaces.
+    ///
+    /// The line begins with what `--env` and `--workdir` ask for, so that those win over the session's own state.
+    fn session_line(&self, words: &[OsString]) -> Result<OsString> {
+        let mut line = OsString::new();
         for (name, value) in variables(&self.env) {
-            line += &format!("export {}={}; ", text(&name)?, text(&value)?);
+            line.push(format!("export {}={}; ", quote(&name)?, quote(&value)?));
         }
         if let Some(folder) = &self.workdir {
-            line += &format!("cd -- {} || exit 126; ", text(folder.as_os_str())?);
+            line.push(format!("cd -- {} || exit 126; ", quote(folder.as_os_str())?));
         }
-        Ok([line.into(), words.join(" ".as_ref())].into_iter().collect())
+        line.push(words.join(OsStr::new(" ")));
+        Ok(line)
     }
+}
+
+fn quote(word: &OsStr) -> Result<String> {
+    let text = word
+        .to_str()
+        .ok_or_else(|| bad_input!("{}: with --session, give UTF-8", word.display()))?;
+    Ok(shell_quote(text))
 }

@@ -6,10 +6,10 @@ use anyhow::Result;
 
 use super::flags::WorkspaceFlags;
 use crate::base::units::parse_seconds;
-use crate::cli::print;
+use crate::cli::stdout::print;
 use crate::store::Store;
-use crate::workspace::host::{self, Order};
-use crate::workspace::{Folder, Name};
+use crate::workspace::host::{self, StartRequest};
+use crate::workspace::{Name, Registry};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -23,24 +23,25 @@ pub struct Arguments {
     workspace: WorkspaceFlags,
 }
 
-pub fn main(store: &Store, folder: &Folder, arguments: Arguments) -> Result<()> {
-    let order = Order {
-        name: free_name(folder, arguments.name)?,
-        blueprint: arguments.workspace.blueprint(store)?,
+pub fn main(store: &Store, registry: &Registry, arguments: Arguments) -> Result<u8> {
+    let request = StartRequest {
+        name: free_name(registry, arguments.name)?,
+        spec: arguments.workspace.only_spec(store)?,
         expires_after: Duration::from_secs_f64(arguments.expire),
     };
-    launch(store, &order)
+    launch(store, &request)?;
+    Ok(0)
 }
 
 /// Returns the chosen name or a random one, unless a running workspace has it.
-pub fn free_name(folder: &Folder, chosen: Option<Name>) -> Result<Name> {
+pub fn free_name(registry: &Registry, chosen: Option<Name>) -> Result<Name> {
     let name = chosen.map_or_else(Name::random, Ok)?;
-    folder.check_is_free(&name)?;
+    registry.check_is_free(&name)?;
     Ok(name)
 }
 
 /// Starts the workspace in a process of its own, and prints its name.
-pub fn launch(store: &Store, order: &Order) -> Result<()> {
-    host::spawn(store, order, &["workspace", "host"])?;
-    print(&format!("{}\n", order.name))
+pub fn launch(store: &Store, request: &StartRequest) -> Result<()> {
+    host::spawn(store, request, &["workspace", "host"])?;
+    print(&format!("{}\n", request.name))
 }

@@ -1,0 +1,74 @@
+//! `proofbox workspace export`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::flags::only_plan;
+use crate::base::error::bad_input;
+use crate::base::notice;
+use crate::cli::benchmark::{Benchmark, DatasetFlags, GradingFlags};
+use crate::grade::{Grader, Plan};
+use crate::rootfs::Builder;
+use crate::source::Repos;
+use crate::store::{Store, again_if_vanished};
+use crate::workspace::transfer::{self, Links};
+use crate::workspace::{Workspace, WorkspaceSpec};
+use crate::{source, tree};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A new or empty folder
+    #[arg(long, value_name = "DIR")]
+    tree: PathBuf,
+    #[command(flatten)]
+    dataset: DatasetFlags,
+}
+
+pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
+    let shown = arguments.tree.display();
+    let target = std::path::absolute(&arguments.tree)?;
+    let is_empty_folder = std::fs::read_dir(&target).is_ok_and(|mut entries| entries.next().is_none());
+    if target.exists() && !is_empty_folder {
+        return Err(bad_input!("--tree {shown}: is not an empty folder; name a new one"));
+    }
+    let benchmark = Benchmark::load(store, &arguments.dataset, &GradingFlags::default())?;
+    let tasks = benchmark.tasks()?;
+    let plan = only_plan(store, &benchmark, &tasks)?;
+
+    // The copy is made beside the target and renamed, so that it is never seen half-written.
+    let parent = target.parent().unwrap_or(&target);
+    fs_err::create_dir_all(parent)?;
+    let staging = tempfile::tempdir_in(parent)?;
+    let copy = staging.path().join("tree");
+    if plan.is_on_an_image() {
+        copy_from_image(store, &benchmark.repos, plan, &copy)?;
+    } else {
+        copy_from_sources(store, &benchmark.repos, plan, &copy)?;
+    }
+    fs_err::rename(copy, &target)?;
+    notice::say(format!(
+        "{} is in {shown}; `proofbox workspace grade` grades its changes",
+        plan.instance.id
+    ));
+    Ok(0)
+}
+
+/// Copies the checkout without its `.git`, whose hooks an editor would run on the host.
+fn copy_from_image(store: &Store, repos: &Repos, plan: &Plan, copy: &Path) -> Result<()> {
+    let builder = Builder::new(store, Default::default(), false);
+    let grader = Grader::new(&builder, repos, Default::default());
+    let workspace = Workspace::open(store, &WorkspaceSpec::new(&grader, plan, builder.options, None)?)?;
+    transfer::copy_out(&workspace, &plan.directory, copy, plan.limits.disk, Links::All)?;
+    Ok(())
+}
+
+/// Copies the stored sources. No sandbox has touched those, so their `.git` is safe on the host.
+fn copy_from_sources(store: &Store, repos: &Repos, plan: &Plan, copy: &Path) -> Result<()> {
+    let layer = again_if_vanished(|| store.unpacked(source::layer(store, repos, plan.sources())?))?;
+    tree::copy_layer(&layer.join(plan.directory.strip_prefix("/")?), copy, None, &[])?;
+    if let Some(pack) = source::earlier_files(store, repos, plan.sources())? {
+        source::Git { dir: copy.join(".git") }.output(&["index-pack", "--stdin"], &pack)?;
+    }
+    Ok(())
+}
