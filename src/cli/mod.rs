@@ -88,7 +88,7 @@ enum Command {
     /// Say what this host allows, and what to ask an administrator for
     Doctor(doctor::Arguments),
     /// Grade a dataset's own patches, or a model's
-    Eval(Box<eval::Arguments>),
+    Eval(Box<eval_arguments::Arguments>),
     /// Grade candidates from standard input, and print their results as they finish
     Score(score::Arguments),
     /// Grade candidates that come over HTTP, on a Unix socket or loopback

@@ -1,18 +1,18 @@
 //! `proofbox bundle create`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 use super::description::{ChosenImages, ChosenRootfs, Description, Environment, ROWS};
+use super::own_files::OwnFiles;
 use crate::base::digest::Digest;
-use crate::base::error::bad_input;
 use crate::base::units::show_size;
 use crate::base::{notice, parallel};
-use crate::cli::SOME_NOT_DONE;
 use crate::cli::benchmark::{Benchmark, DatasetFlags, GradingFlags};
+use crate::cli::exit_status::success_if;
 use crate::cli::out_file::OutFile;
 use crate::dataset::{self, Query, Selection};
 use crate::grade::{Grader, Plan};
@@ -31,147 +31,135 @@ pub struct Arguments {
     grading: GradingFlags,
 }
 
+/// A bundle that is ready to be written.
+struct Gathered {
+    bundle: Bundle,
+    /// How many of its instances have a prepared build.
+    builds: usize,
+}
+
 pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
     let benchmark = Benchmark::load(store, &arguments.dataset, &arguments.grading)?;
     let tasks = benchmark.tasks()?;
     benchmark.check(store, &tasks)?;
     let out = OutFile::open(&arguments.out)?;
-    let written = store.temporary_directory()?;
-    write_rows(store, &arguments.dataset, &benchmark, &written.path().join(ROWS))?;
+    let staging = store.temporary_directory()?;
+    write_rows(store, &arguments.dataset, &benchmark, &staging.path().join(ROWS))?;
     let plans: Vec<&Plan> = tasks.iter().flat_map(|task| &task.plan).collect();
     let builder = arguments.grading.build.builder(store, &[])?;
     let grader = Grader::new(&builder, &benchmark.repos, arguments.grading.manner());
-    let (bundle, builds) = again_if_vanished(|| gather(&builder, &grader, &plans, arguments, written.path()))?;
-    let size = show_size(bundle.bytes());
+    let Gathered { bundle, builds } =
+        again_if_vanished(|| gather(&builder, &grader, &plans, arguments, staging.path()))?;
     notice::say(format!(
-        "writing {size}: {} instances, {builds} of them with a prepared build",
+        "writing {}: {} instances, {builds} of them with a prepared build",
+        show_size(bundle.bytes()),
         plans.len()
     ));
     out.write(bundle.digest(), |out| bundle.write(out))?;
-    Ok(if plans.len() < tasks.len() { SOME_NOT_DONE } else { 0 })
+    Ok(success_if(plans.len() == tasks.len()))
 }
 
+/// Copies the rows that `benchmark` has chosen from their files to `path`.
 fn write_rows(store: &Store, flags: &DatasetFlags, benchmark: &Benchmark, path: &Path) -> Result<()> {
-    let query = Query {
-        sources: &flags.datasets,
-        split: flags.split.as_deref().unwrap_or("test"),
-        dialect: flags.dialect,
+    let all_rows = Query {
         selection: Selection {
             ids: &[],
             specifics: &[],
             skips: &[],
         },
+        ..flags.query()
     };
-    dataset::write_rows(
-        store,
-        &query,
-        &benchmark.dataset,
-        BufWriter::new(fs_err::File::create(path)?),
-    )
+    let file = BufWriter::new(fs_err::File::create(path)?);
+    dataset::write_rows(store, &all_rows, &benchmark.dataset, file)
 }
 
-/// Makes what is missing, builds of the instances aside, and says how many of those were found.
+/// Makes the root filesystems and sources that are missing, and lists all that goes into the bundle.
+///
+/// Instances are not built: their builds are included only if the store has them. New files go into `staging`.
 fn gather(
     builder: &Builder,
     grader: &Grader,
     plans: &[&Plan],
     arguments: &Arguments,
-    written: &Path,
-) -> Result<(Bundle, usize)> {
+    staging: &Path,
+) -> Result<Gathered> {
     let found = parallel::try_map(plans, arguments.grading.workers(), |plan| {
         grader.gather(plan).with_context(|| plan.instance.id.clone())
     })?;
-    let mut files = BTreeMap::from([(ROWS.to_owned(), written.join(ROWS))]);
-    let (mut root_filesystems, mut instances) = (BTreeMap::new(), BTreeMap::new());
+    let flags = &arguments.dataset;
+    let definitions = plans.iter().flat_map(|plan| plan.rootfs.users_files());
+    let own_files = OwnFiles::new(flags.recipe.iter().cloned().chain(definitions))?;
+    let mut files = BTreeMap::from([(ROWS.to_owned(), staging.join(ROWS))]);
+    for path in &own_files.paths {
+        files.insert(own_files.name(path)?, path.clone());
+    }
+
+    let mut description = describe_flags(builder, flags, &own_files)?;
     for (plan, found) in plans.iter().zip(&found) {
         let frozen = builder.freeze(&plan.rootfs)?;
         let rootfs = Digest::of_json(&frozen);
-        root_filesystems.insert(rootfs, frozen);
-        let shipped_recipe = copy_shipped_recipe(plan, written)?;
-        files.extend(shipped_recipe.iter().map(|name| (name.clone(), written.join(name))));
+        description.root_filesystems.insert(rootfs, frozen);
+        let shipped_recipe = copy_shipped_recipe(plan, staging)?;
+        if let Some(name) = &shipped_recipe {
+            files.insert(name.clone(), staging.join(name));
+        }
         let environment = Environment {
             rootfs,
             sources: found.sources,
             recipe: plan.recipe,
             shipped_recipe,
         };
-        instances.insert(plan.instance.id.clone(), environment);
+        description.instances.insert(plan.instance.id.clone(), environment);
     }
-    let flags = &arguments.dataset;
-    let settings = Settings::gather(
-        flags
-            .recipe
-            .iter()
-            .cloned()
-            .chain(plans.iter().flat_map(|plan| plan.rootfs.users_files())),
-    )?;
-    for path in &settings.paths {
-        files.insert(settings.name(path)?, path.clone());
-    }
-    let chosen = |name: &String| match rootfs::shipped_names().any(|shipped| shipped == name) {
-        true => Ok(ChosenRootfs::Shipped(name.clone())),
-        false if !Path::new(name).is_file() => Ok(ChosenRootfs::Image(name.clone())),
-        false => settings.name(Path::new(name)).map(ChosenRootfs::File),
-    };
-    let images = root_filesystems.values().flat_map(|frozen| &frozen.image);
-    let images: Vec<Digest> = images.flat_map(|image| image.layers.clone()).collect();
-    let description = Description {
+
+    let images = description.root_filesystems.values().flat_map(|frozen| &frozen.image);
+    let image_layers: Vec<Digest> = images.flat_map(|image| image.layers.clone()).collect();
+    Ok(Gathered {
+        bundle: builder
+            .store
+            .bundle(description, &Vec::from_iter(files), &image_layers)?,
+        builds: found.iter().filter(|found| found.has_build).count(),
+    })
+}
+
+/// Returns a description that holds the command line's choices, and no instances yet.
+fn describe_flags(builder: &Builder, flags: &DatasetFlags, own_files: &OwnFiles) -> Result<Description> {
+    Ok(Description {
         dialect: flags.dialect,
-        recipe: flags.recipe.as_deref().map(|path| settings.name(path)).transpose()?,
-        rootfs: flags.rootfs.as_ref().map(chosen).transpose()?,
+        recipe: flags.recipe.as_deref().map(|path| own_files.name(path)).transpose()?,
+        rootfs: flags
+            .rootfs
+            .as_deref()
+            .map(|name| chosen_rootfs(name, own_files))
+            .transpose()?,
         images: ChosenImages {
             always: flags.images,
             namespace: flags.namespace.clone(),
             tag: flags.image_tag.clone(),
         },
         kernel: builder.freeze_kernel()?,
-        root_filesystems,
-        instances,
-    };
-    let bundle = builder.store.bundle(description, &Vec::from_iter(files), &images)?;
-    Ok((bundle, found.iter().filter(|found| found.has_build).count()))
+        root_filesystems: BTreeMap::new(),
+        instances: BTreeMap::new(),
+    })
 }
 
-/// Its name among the bundle's files, if `plan` follows a shipped recipe.
-fn copy_shipped_recipe(plan: &Plan, written: &Path) -> Result<Option<String>> {
+fn chosen_rootfs(name: &str, own_files: &OwnFiles) -> Result<ChosenRootfs> {
+    if rootfs::shipped_names().any(|shipped| shipped == name) {
+        Ok(ChosenRootfs::Shipped(name.to_owned()))
+    } else if Path::new(name).is_file() {
+        Ok(ChosenRootfs::File(own_files.name(Path::new(name))?))
+    } else {
+        Ok(ChosenRootfs::Image(name.to_owned()))
+    }
+}
+
+/// If `plan` follows a shipped recipe, copies that into `staging` and returns its name in the bundle.
+fn copy_shipped_recipe(plan: &Plan, staging: &Path) -> Result<Option<String>> {
     let Some((file, text)) = recipe::SHIPPED.iter().find(|(_, text)| Digest::of(text) == plan.recipe) else {
         return Ok(None);
     };
     let name = format!("shipped/{file}");
-    fs_err::create_dir_all(written.join("shipped"))?;
-    fs_err::write(written.join(&name), text)?;
+    fs_err::create_dir_all(staging.join("shipped"))?;
+    fs_err::write(staging.join(&name), text)?;
     Ok(Some(name))
-}
-
-/// The user's recipe, definitions and locks. They name one another by relative paths, so they keep their places.
-struct Settings {
-    paths: BTreeSet<PathBuf>,
-    /// The deepest folder that holds them all.
-    top: PathBuf,
-}
-
-impl Settings {
-    fn gather(paths: impl Iterator<Item = PathBuf>) -> Result<Self> {
-        let paths: BTreeSet<PathBuf> = paths.map(|path| plain(&path)).collect::<Result<_>>()?;
-        let mut folders = paths.first().into_iter().flat_map(|first| first.ancestors().skip(1));
-        let top = folders
-            .find(|folder| paths.iter().all(|path| path.starts_with(folder)))
-            .unwrap_or(Path::new("/"))
-            .to_owned();
-        Ok(Self { paths, top })
-    }
-
-    fn name(&self, path: &Path) -> Result<String> {
-        let name = plain(path)?.strip_prefix(&self.top)?.to_owned();
-        let name = name
-            .to_str()
-            .ok_or_else(|| bad_input!("{}: a bundle needs names in UTF-8; rename it", path.display()))?;
-        Ok(format!("own/{name}"))
-    }
-}
-
-/// Absolute and without `..`, but under the file's own name even if it is a link.
-fn plain(path: &Path) -> Result<PathBuf> {
-    let path = std::path::absolute(path)?;
-    Ok(fs_err::canonicalize(path.parent().unwrap_or(&path))?.join(path.file_name().unwrap_or_default()))
 }

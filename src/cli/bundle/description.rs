@@ -8,10 +8,10 @@ use crate::base::digest::Digest;
 use crate::dataset::Dialect;
 use crate::rootfs::{Frozen, FrozenKernel};
 
-/// The chosen rows, among a bundle's files.
+/// The name of the bundle's file that holds the chosen rows.
 pub const ROWS: &str = "rows.jsonl";
 
-/// What a bundle says of itself. Paths are among its files.
+/// Each path in the description names one of the bundle's own files.
 #[derive(Serialize, Deserialize)]
 pub struct Description {
     pub dialect: Option<Dialect>,
@@ -24,6 +24,7 @@ pub struct Description {
     pub instances: BTreeMap<String, Environment>,
 }
 
+/// The value of `--rootfs`.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ChosenRootfs {
@@ -32,7 +33,7 @@ pub enum ChosenRootfs {
     Image(String),
 }
 
-/// `--images`, `--namespace` and `--image-tag`.
+/// The values of `--images`, `--namespace` and `--image-tag`.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 pub struct ChosenImages {
     pub always: bool,
@@ -51,9 +52,9 @@ impl ChosenImages {
 pub struct Environment {
     /// A key of [`Description::root_filesystems`].
     pub rootfs: Digest,
-    /// `None` on an image.
+    /// The layer that holds the sources. An instance that is graded on an image has none.
     pub sources: Option<Digest>,
     pub recipe: Digest,
-    /// A copy of its recipe if that was a shipped one, for a release that ships another.
+    /// The path of a copy of the recipe, if that is a shipped one. A later release may ship a different one.
     pub shipped_recipe: Option<String>,
 }

@@ -3,6 +3,7 @@
 mod create;
 mod description;
 mod load;
+mod own_files;
 
 use std::path::PathBuf;
 

@@ -8,7 +8,7 @@ use crate::base::error::bad_input;
 use crate::cli::benchmark::{Benchmark, DatasetFlags, GradingFlags};
 use crate::cli::out_file::OutFile;
 use crate::grade::Grader;
-use crate::rootfs::{Reference, Rootfs};
+use crate::rootfs::{Builder, Export, Reference, Rootfs};
 use crate::store::{Store, again_if_vanished};
 
 #[derive(clap::Args)]
@@ -28,48 +28,15 @@ pub struct Arguments {
 }
 
 pub fn main(store: &Store, arguments: &Arguments) -> Result<()> {
-    let Arguments { dataset, grading, .. } = arguments;
-    let given = arguments
-        .name
-        .as_deref()
-        .map(Reference::parse)
-        .transpose()
-        .context("--name")?;
-    let (out, builder) = (OutFile::open(&arguments.out_file)?, grading.build.builder(store, &[])?);
-    let export = match (&dataset.datasets[..], &dataset.instances[..]) {
-        ([name], []) => {
-            let rootfs = Rootfs::load(&name.to_string_lossy(), Path::new(""))
-                .map_err(|error| bad_input!("{error:#}\nto export an instance of a dataset, add -i ID"))?;
-            let own = rootfs.image().filter(|image| image.to_string() == rootfs.name).cloned();
-            let name = given.or(own).unwrap_or_else(|| Reference::local(&rootfs.name));
-            again_if_vanished(|| builder.build(&rootfs)?.export(store, None, &name))?
-        }
-        (_, [id]) => {
-            let benchmark = Benchmark::load(store, dataset, grading)?;
-            let tasks = benchmark.tasks()?;
-            benchmark.check(store, &tasks)?;
-            let [task] = &tasks[..] else {
-                return Err(bad_input!(
-                    "-i {id} selects {} instances; an image holds one",
-                    tasks.len()
-                ));
-            };
-            let plan = task.plan.as_ref().map_err(|why| anyhow!("{why}"))?;
-            if plan.is_on_an_image() {
-                // Its lower layers may hold the fix and the hidden tests, whatever is laid on top.
-                return Err(bad_input!(
-                    "{id} has an image already; export docker://{} instead",
-                    plan.rootfs.name
-                ));
-            }
-            let grader = Grader::new(&builder, &benchmark.repos, grading.manner());
-            let name = given.unwrap_or_else(|| Reference::local(&task.instance.id));
-            again_if_vanished(|| {
-                let base = grader.built_base(plan)?;
-                base.rootfs
-                    .export(store, Some((&[base.checkout], &plan.directory)), &name)
-            })?
-        }
+    let name = match &arguments.name {
+        Some(name) => Some(Reference::parse(name).context("--name")?),
+        None => None,
+    };
+    let out = OutFile::open(&arguments.out_file)?;
+    let builder = arguments.grading.build.builder(store, &[])?;
+    let export = match (&arguments.dataset.datasets[..], &arguments.dataset.instances[..]) {
+        ([rootfs], []) => export_rootfs(&builder, &rootfs.to_string_lossy(), name)?,
+        (_, [id]) => export_instance(&builder, arguments, id, name)?,
         _ => {
             return Err(bad_input!(
                 "an image holds one root filesystem, or one instance; give NAME, or DATASET -i ID"
@@ -77,4 +44,43 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<()> {
         }
     };
     out.write(export.digest, |out| export.write(out))
+}
+
+fn export_rootfs(builder: &Builder, rootfs: &str, name: Option<Reference>) -> Result<Export> {
+    let rootfs = Rootfs::load(rootfs, Path::new(""))
+        .map_err(|error| bad_input!("{error:#}\nto export an instance of a dataset, add -i ID"))?;
+    let name = name.unwrap_or_else(|| match rootfs.image() {
+        // An image with nothing added to it keeps its own name.
+        Some(image) if image.to_string() == rootfs.name => image.clone(),
+        _ => Reference::local(&rootfs.name),
+    });
+    again_if_vanished(|| builder.build(&rootfs)?.export(builder.store, None, &name))
+}
+
+fn export_instance(builder: &Builder, arguments: &Arguments, id: &str, name: Option<Reference>) -> Result<Export> {
+    let store = builder.store;
+    let benchmark = Benchmark::load(store, &arguments.dataset, &arguments.grading)?;
+    let tasks = benchmark.tasks()?;
+    benchmark.check(store, &tasks)?;
+    let [task] = &tasks[..] else {
+        return Err(bad_input!(
+            "-i {id} selects {} instances; an image holds one",
+            tasks.len()
+        ));
+    };
+    let plan = task.plan.as_ref().map_err(|why| anyhow!("{why}"))?;
+    if plan.is_on_an_image() {
+        // The image's lower layers may hold the fix and the hidden tests, whatever is laid on top.
+        return Err(bad_input!(
+            "{id} has an image already; export docker://{} instead",
+            plan.rootfs.name
+        ));
+    }
+    let grader = Grader::new(builder, &benchmark.repos, arguments.grading.manner());
+    let name = name.unwrap_or_else(|| Reference::local(&task.instance.id));
+    again_if_vanished(|| {
+        let base = grader.built_base(plan)?;
+        base.rootfs
+            .export(store, Some((&[base.checkout], &plan.directory)), &name)
+    })
 }

@@ -4,10 +4,10 @@ mod export;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::flags::BuildFlags;
-use super::print;
+use super::stdout::print;
 use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::recipe::Recipe;
@@ -76,85 +76,102 @@ impl Which {
 pub fn main(store: &Store, command: Command) -> Result<u8> {
     let builder = Builder::new(store, Options::default(), false);
     match command {
-        Command::Build { which, build } => {
-            let (rootfs, builder) = (which.load()?, build.builder(store, &[])?);
-            print(&format!("{}\n", again_if_vanished(|| builder.build(&rootfs))?.digest()))?;
-        }
+        Command::Build { which, build: flags } => build(store, &which, &flags)?,
         Command::Lock {
             vm_kernel: Some(path), ..
-        } => drop(builder.lock_kernel(&LockFile::Path(path))?),
-        Command::Lock { which, recipe, .. } => lock(&builder, &which.load()?, recipe.as_deref())?,
-        Command::Import { source, name } => {
-            let source = ImageSource::parse(&source)?;
-            let name = name_for(&source, name.as_deref())?;
-            print(&format!(
-                "{}\n",
-                Built::from(&again_if_vanished(|| builder.import(&source, &name))?).digest()
-            ))?;
+        } => {
+            builder.lock_kernel(&LockFile::Path(path))?;
         }
+        Command::Lock { which, recipe, .. } => lock(&builder, &which, recipe.as_deref())?,
+        Command::Import { source, name } => import(&builder, &source, name.as_deref())?,
         Command::Export(arguments) => export::main(store, &arguments)?,
-        Command::Remove { name } => ImageMetadata::named(store, &Reference::parse(&name)?)?
-            .ok_or_else(|| bad_input!("the store has no image {name}; see `proofbox rootfs list`"))?
-            .forget(store),
-        Command::List => {
-            for name in rootfs::shipped_names() {
-                let rootfs = Rootfs::load(name, Path::new(""))?;
-                let state = builder
-                    .find(&rootfs)?
-                    .map_or("not built".to_owned(), |built| built.digest().to_string());
-                print(&format!("{name:16}{:24}{state}\n", rootfs.description))?;
-            }
-            for image in ImageMetadata::all(store)? {
-                let how = if image.origin.is_some() {
-                    "image from a registry"
-                } else {
-                    "image from a file"
-                };
-                let state = if image.is_whole(store) {
-                    Built::from(&image).digest().to_string()
-                } else {
-                    "not stored".into()
-                };
-                print(&format!("{:15} {how:24}{state}\n", image.name))?;
-            }
-        }
-        Command::Verify { which } => {
-            let cure = format!("run `proofbox rootfs build {}`", which.name);
-            let built = builder
-                .find(&which.load()?)?
-                .with_context(|| format!("{} is not built; {cure}", which.name))?;
-            built
-                .0
-                .iter()
-                .try_for_each(|&layer| store.verify(layer))
-                .with_context(|| format!("{} is damaged; {cure}", which.name))?;
-            print(&format!("{}\n", built.digest()))?;
-        }
+        Command::Remove { name } => remove(store, &name)?,
+        Command::List => list(&builder)?,
+        Command::Verify { which } => verify(&builder, &which)?,
     }
     Ok(0)
 }
 
-fn name_for(source: &ImageSource, given: Option<&str>) -> Result<Reference> {
-    let name = match (given, source) {
+fn build(store: &Store, which: &Which, flags: &BuildFlags) -> Result<()> {
+    let rootfs = which.load()?;
+    let builder = flags.builder(store, &[])?;
+    print_digest(&again_if_vanished(|| builder.build(&rootfs))?)
+}
+
+fn lock(builder: &Builder, which: &Which, recipe: Option<&Path>) -> Result<()> {
+    let rootfs = which.load()?;
+    let wanted = match recipe {
+        Some(recipe) => Recipe::load(recipe)?.additions_to(&rootfs)?,
+        None => vec![rootfs],
+    };
+    for rootfs in &wanted {
+        let packages = builder.lock(rootfs)?;
+        notice::say(format!("locked {packages} packages for {}", rootfs.name));
+    }
+    Ok(())
+}
+
+fn import(builder: &Builder, source: &str, name: Option<&str>) -> Result<()> {
+    let source = ImageSource::parse(source)?;
+    let name = match (name, &source) {
         (Some(name), _) => Reference::parse(name).context("--name")?,
         (None, ImageSource::Registry(name)) => name.clone(),
         (None, _) => return Err(bad_input!("an image from a file needs a name; give it one with --name")),
     };
-    match rootfs::shipped_names().find(|shipped| *shipped == name.to_string()) {
-        Some(shipped) => Err(bad_input!(
-            "{shipped} is a shipped root filesystem; choose another --name"
-        )),
-        None => Ok(name),
+    if rootfs::shipped_names().any(|shipped| shipped == name.to_string()) {
+        return Err(bad_input!("{name} is a shipped root filesystem; choose another --name"));
     }
+    let image = again_if_vanished(|| builder.import(&source, &name))?;
+    print_digest(&Built::from(&image))
 }
 
-fn lock(builder: &Builder, rootfs: &Rootfs, recipe: Option<&Path>) -> Result<()> {
-    let wanted = match recipe {
-        Some(recipe) => Recipe::load(recipe)?.additions_to(rootfs)?,
-        None => vec![rootfs.clone()],
+fn remove(store: &Store, name: &str) -> Result<()> {
+    let Some(image) = ImageMetadata::named(store, &Reference::parse(name)?)? else {
+        return Err(bad_input!("the store has no image {name}; see `proofbox rootfs list`"));
     };
-    for rootfs in &wanted {
-        notice::say(format!("locked {} packages for {}", builder.lock(rootfs)?, rootfs.name));
+    image.forget(store);
+    Ok(())
+}
+
+fn list(builder: &Builder) -> Result<()> {
+    for name in rootfs::shipped_names() {
+        let rootfs = Rootfs::load(name, Path::new(""))?;
+        let state = match builder.find(&rootfs)? {
+            Some(built) => built.digest().to_string(),
+            None => "not built".to_owned(),
+        };
+        print(&format!("{name:16}{:24}{state}\n", rootfs.description))?;
+    }
+    for image in ImageMetadata::all(builder.store)? {
+        let description = match image.origin {
+            Some(_) => "image from a registry",
+            None => "image from a file",
+        };
+        let state = if image.is_whole(builder.store) {
+            Built::from(&image).digest().to_string()
+        } else {
+            "not stored".to_owned()
+        };
+        print(&format!("{:15} {description:24}{state}\n", image.name))?;
     }
     Ok(())
+}
+
+fn verify(builder: &Builder, which: &Which) -> Result<()> {
+    let name = &which.name;
+    let cure = format!("run `proofbox rootfs build {name}`");
+    let Some(built) = builder.find(&which.load()?)? else {
+        bail!("{name} is not built; {cure}");
+    };
+    for &layer in &built.0 {
+        builder
+            .store
+            .verify(layer)
+            .with_context(|| format!("{name} is damaged; {cure}"))?;
+    }
+    print_digest(&built)
+}
+
+fn print_digest(built: &Built) -> Result<()> {
+    print(&format!("{}\n", built.digest()))
 }

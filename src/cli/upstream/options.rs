@@ -1,4 +1,4 @@
-//! The options that the official harnesses have and proofbox spells otherwise, or has no use for.
+//! The options of the official harnesses that proofbox spells in another way, or has no use for.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -8,11 +8,12 @@ use anyhow::Result;
 
 use crate::base::error::bad_input;
 
+/// How many values an option takes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Arity {
     One,
     Many,
-    /// Bare, or with a word for true or false.
+    /// It takes either no value, or a word for true or false.
     Switch,
 }
 
@@ -38,8 +39,7 @@ const SWE_BENCH: &[(&str, Arity)] = &[
     ("env_image_tag", One),
 ];
 
-/// Also the keys of its configuration file.
-pub const MULTI_SWE_BENCH: &[(&str, Arity)] = &[
+const MULTI_SWE_BENCH: &[(&str, Arity)] = &[
     ("config", One),
     ("mode", One),
     ("workdir", One),
@@ -64,35 +64,44 @@ pub const MULTI_SWE_BENCH: &[(&str, Arity)] = &[
     ("log_level", One),
 ];
 
-/// The option that `flag` spells, whole or as the prefix of only one, as argparse allows.
-pub fn find(flag: &str, is_ours: impl Fn(&str) -> bool, lists_run_on: bool) -> Option<(&'static str, Arity)> {
+/// Returns the options that Multi-SWE-bench's configuration file can set.
+pub fn config_keys() -> impl Iterator<Item = (&'static str, Arity)> {
+    MULTI_SWE_BENCH.iter().copied().filter(|(name, _)| *name != "config")
+}
+
+/// Returns the option that `flag` spells, either whole or as an unambiguous prefix, as argparse allows.
+///
+/// Our own flags are not found, except for the lists if `lists_take_many`: ours take one value each, and theirs many.
+pub fn find(flag: &str, is_ours: impl Fn(&str) -> bool, lists_take_many: bool) -> Option<(&'static str, Arity)> {
     let name = match flag {
         "-d" => "dataset_name",
         "-id" => "run_id",
         "-n" => "namespace",
-        "-i" | "--instance" if lists_run_on => "instance_ids",
-        "--specifics" | "--skips" if lists_run_on => &flag[2..],
+        "-i" | "--instance" if lists_take_many => "instance_ids",
+        "--specifics" if lists_take_many => "specifics",
+        "--skips" if lists_take_many => "skips",
         "--workdir" => "workdir",
         _ => flag
             .strip_prefix("--")
             .filter(|name| !name.is_empty() && !is_ours(name))?,
     };
     let name = name.replace('-', "_");
-    let only = |table: &'static [(&'static str, Arity)]| {
-        let mut matches = table.iter().filter(|(known, _)| known.starts_with(&name));
-        matches.next().filter(|_| matches.next().is_none())
-    };
-    let exact = SWE_BENCH
-        .iter()
-        .chain(MULTI_SWE_BENCH)
-        .find(|(known, _)| *known == name);
-    exact
-        .or_else(|| only(SWE_BENCH))
-        .or_else(|| only(MULTI_SWE_BENCH))
-        .copied()
+    let mut all = SWE_BENCH.iter().chain(MULTI_SWE_BENCH).copied();
+    all.find(|(known, _)| *known == name)
+        .or_else(|| only_one_with_prefix(SWE_BENCH, &name))
+        .or_else(|| only_one_with_prefix(MULTI_SWE_BENCH, &name))
 }
 
-pub fn truth(word: &OsStr) -> Option<bool> {
+fn only_one_with_prefix(table: &[(&'static str, Arity)], prefix: &str) -> Option<(&'static str, Arity)> {
+    let matches: Vec<_> = table.iter().filter(|(name, _)| name.starts_with(prefix)).collect();
+    match matches[..] {
+        [&option] => Some(option),
+        _ => None,
+    }
+}
+
+/// Parses the words for true and false that the harnesses accept.
+pub fn parse_bool(word: &OsStr) -> Option<bool> {
     match word.to_string_lossy().to_lowercase().as_str() {
         "yes" | "true" | "t" | "y" | "1" => Some(true),
         "no" | "false" | "f" | "n" | "0" => Some(false),
@@ -100,11 +109,12 @@ pub fn truth(word: &OsStr) -> Option<bool> {
     }
 }
 
-/// Options by name. Those that are never taken out have no effect.
+/// The options that the user gave, by name. Each is taken out when it is translated, so those left have no effect.
 #[derive(Default)]
 pub struct Given(BTreeMap<&'static str, Vec<OsString>>);
 
 impl Given {
+    /// Adds `values` to a list, or replaces the earlier value of any other option.
     pub fn add(&mut self, name: &'static str, arity: Arity, values: Vec<OsString>) {
         let kept = self.0.entry(name).or_default();
         if arity != Many {
@@ -121,14 +131,17 @@ impl Given {
         self.0.contains_key(name)
     }
 
+    /// Takes out an option, and returns its values.
     pub fn take(&mut self, name: &str) -> Vec<OsString> {
         self.0.remove(name).unwrap_or_default()
     }
 
+    /// Takes out an option, and returns its last value.
     pub fn one(&mut self, name: &str) -> Option<OsString> {
         self.take(name).pop()
     }
 
+    /// Takes out a switch, and returns whether it is on. Returns `None` if it was not given.
     pub fn switch(&mut self, name: &str) -> Result<Option<bool>> {
         let Some(values) = self.0.remove(name) else {
             return Ok(None);
@@ -136,7 +149,7 @@ impl Given {
         let Some(word) = values.first() else {
             return Ok(Some(true));
         };
-        truth(word)
+        parse_bool(word)
             .map(Some)
             .ok_or_else(|| bad_input!("{name} is {word:?}; it should be true or false"))
     }
