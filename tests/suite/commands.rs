@@ -1,4 +1,6 @@
-//! Replayed build commands leave just what running them does. The "tests" here are digests of every file of the tree.
+//! Replaying a build command leaves the same files as running it.
+//!
+//! The projects here report a checksum of each file in their tree as a test's name, so any difference shows in a result.
 
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
@@ -10,15 +12,23 @@ use crate::project::{Project, RECIPE};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite, Ok(()); a_command_runs_when_what_it_learnt_has_changed, what_cannot_be_replayed_always_runs,
-        mutated_projects_build_as_from_scratch, instances_share_their_builds_and_nothing_else, tests_are_never_replayed, a_shell_killed_as_it_forks_leaves_nothing_stopped);
+    tests!(suite, Ok(());
+        a_command_runs_when_what_it_learnt_has_changed,
+        what_cannot_be_replayed_always_runs,
+        mutated_projects_build_as_from_scratch,
+        instances_share_their_builds_and_nothing_else,
+        tests_are_never_replayed,
+        a_shell_killed_as_it_forks_leaves_nothing_stopped,
+    );
 }
 
-/// Makes a script costly enough to be recorded.
+/// A loop that makes a script slow enough to be worth a trace.
 const BUSY: &str = "i=0; while [ $i -lt 60000 ]; do i=$((i + 1)); done\n";
+/// A test command that passes one test for each file, named after the file's path, type, mode and checksum.
 const EVERY_FILE: &str = r#"echo 'PASS: adds'; find . -name .git -prune -o -printf '%p:%y:%m:%l\n' | while read -r entry; do
     echo "PASS: $entry:$(cksum 2> /dev/null < "${entry%%:*}" | tr ' ' -)"; done"#;
 
+/// Writes a recipe that runs `build` and then [`EVERY_FILE`], and returns a row for it.
 fn with_build(project: &Project, build: &str) -> Value {
     let recipe = RECIPE.replace("['make']", &json!([build]).to_string());
     project.place.write(
@@ -30,7 +40,7 @@ fn with_build(project: &Project, build: &str) -> Value {
     row
 }
 
-/// A project whose build runs each script, and sends what it prints to `out/<name>`.
+/// Returns a project and its row. Its build runs each of the named `scripts`, with its output sent to `out/<name>`.
 fn with_scripts(scripts: &[(&str, &str)], set_up: &str) -> (Project, Value) {
     let texts: Vec<_> = scripts
         .iter()
@@ -48,17 +58,24 @@ fn with_scripts(scripts: &[(&str, &str)], set_up: &str) -> (Project, Value) {
     (project, row)
 }
 
-/// What `-v` says of one candidate.
-fn explanation(stderr: &str, index: usize) -> &str {
-    let rest = stderr.split_once(&format!("#{index}: replayed ")).unwrap().1;
-    &rest[..rest
-        .match_indices('\n')
-        .find(|(at, _)| !rest[*at..].starts_with("\n  ran"))
-        .unwrap()
-        .0]
+/// Returns the lines in which `-v` says what was replayed for the candidate at `index`, and why the rest ran.
+fn explanation(stderr: &str, index: usize) -> String {
+    let (_, rest) = stderr.split_once(&format!("#{index}: replayed ")).unwrap();
+    let (summary, rest) = rest.split_once('\n').unwrap();
+    let reasons: Vec<&str> = rest.lines().take_while(|line| line.starts_with("  ran")).collect();
+    format!("{summary}\n{}", reasons.join("\n"))
+}
+
+/// Checks that the `explanation` gives `reason` for running the script `name`.
+#[track_caller]
+fn assert_ran_because(explanation: &str, name: &str, reason: &str) {
+    let command = format!("`sh steps/{name}`");
+    let says_so = |line: &str| line.contains(&command) && line.contains(reason);
+    assert!(explanation.lines().any(says_so), "{name}: {explanation}");
 }
 
 fn a_command_runs_when_what_it_learnt_has_changed() {
+    // Each case has a name, a script, an edit that must make the script run again, and the reason that `-v` gives.
     let cases = [
         (
             "absent",
@@ -175,35 +192,28 @@ fn a_command_runs_when_what_it_learnt_has_changed() {
             &["--audit", "1", "-v"],
         )
         .expect(0);
-    let records = ran.records();
+    let results = ran.records();
     assert!(
-        records
+        results
             .iter()
-            .all(|record| record["audit"] == "agrees" && record["resolved"] == true),
+            .all(|result| result["audit"] == "agrees" && result["resolved"] == true),
         "{}",
         ran.stderr
     );
+    // The first candidate touches nothing that a script reads.
+    let untouched = explanation(&ran.stderr, 0);
     assert!(
-        records[0]["reused"]["commands"].as_u64() >= Some(cases.len() as u64),
-        "{}",
-        explanation(&ran.stderr, 0)
+        results[0]["reused"]["commands"].as_u64() >= Some(cases.len() as u64),
+        "{untouched}"
     );
-    assert!(
-        !explanation(&ran.stderr, 0).contains("steps/"),
-        "{}",
-        explanation(&ran.stderr, 0)
-    );
-    for ((name, _, _, why), index) in cases.into_iter().zip(1..) {
-        let said = explanation(&ran.stderr, index);
-        assert!(
-            said.lines()
-                .any(|line| line.contains(&format!("`sh steps/{name}`")) && line.contains(why)),
-            "{name}: {said}"
-        );
+    assert!(!untouched.contains("steps/"), "{untouched}");
+    for ((name, _, _, reason), index) in cases.into_iter().zip(1..) {
+        assert_ran_because(&explanation(&ran.stderr, index), name, reason);
     }
 }
 
 fn what_cannot_be_replayed_always_runs() {
+    // Each case has a name, a script, and the reason that `-v` gives for running it.
     let cases = [
         ("background", "sleep 60 &", "leaves a process running"),
         ("clock", "date +%N > /dev/null", "says something else"),
@@ -235,13 +245,8 @@ fn what_cannot_be_replayed_always_runs() {
     let ran = project
         .eval(&row, &[project.patch("echo >> tool.c")], &["--audit", "1", "-v"])
         .expect(0);
-    for (name, _, why) in cases {
-        let said = explanation(&ran.stderr, 0);
-        assert!(
-            said.lines()
-                .any(|line| line.contains(&format!("`sh steps/{name}`")) && line.contains(why)),
-            "{name}: {said}"
-        );
+    for (name, _, reason) in cases {
+        assert_ran_because(&explanation(&ran.stderr, 0), name, reason);
     }
     let piped = Project::with(&[(
         "filter",
@@ -276,7 +281,7 @@ shipped.c: shipped.in
 \tcp $< $@
 ";
 
-/// One random change to the project below, as a shell command that cannot fail.
+/// Returns a strategy for one random change to the project below, as a shell command that cannot fail.
 fn mutation() -> impl Strategy<Value = String> {
     let file = || {
         let files = [
@@ -328,7 +333,8 @@ fn mutated_projects_build_as_from_scratch() {
     ]);
     // The second make must find the same things stale, and so checks the times that replayed files are given.
     let row = with_build(&project, "sh configure; make -j2 -k; make -n 2>&1 | sort > again; :");
-    let (mut runner, edits) = (TestRunner::deterministic(), prop::collection::vec(mutation(), 1..4));
+    let mut runner = TestRunner::deterministic();
+    let edits = prop::collection::vec(mutation(), 1..4);
     let edits: Vec<String> = (0..24)
         .map(|_| edits.new_tree(&mut runner).unwrap().current().concat())
         .collect();
@@ -336,17 +342,15 @@ fn mutated_projects_build_as_from_scratch() {
         .iter()
         .map(|edit| project.patch(&format!("{edit}echo >> README")))
         .collect();
-    let [warm, cold] = [&[][..], &["--cold"]].map(|flags| project.eval(&row, &patches, flags).expect(0).records());
+    let warm = project.eval(&row, &patches, &[]).expect(0).records();
+    let cold = project.eval(&row, &patches, &["--cold"]).expect(0).records();
     for ((warm, cold), edit) in warm.iter().zip(&cold).zip(&edits) {
-        assert_eq!(
-            (&warm["outcome"], &warm["tests"]),
-            (&json!("resolved"), &cold["tests"]),
-            "{edit}"
-        );
+        assert_eq!(warm["outcome"], "resolved", "{edit}");
+        assert_eq!(warm["tests"], cold["tests"], "{edit}");
     }
-    let replaying = warm.iter().filter(|record| record["reused"]["commands"] != 0).count();
-    let said = |record: &Value| {
-        record["tests"]
+    let replaying = warm.iter().filter(|result| result["reused"]["commands"] != 0).count();
+    let said = |result: &Value| {
+        result["tests"]
             .as_object()
             .unwrap()
             .keys()
@@ -368,7 +372,7 @@ fn instances_share_their_builds_and_nothing_else() {
             "int main(void) { return 0; }\nchar *fix = \"the-later-fix\";\n",
         ),
     ]);
-    // A name of its own, so that no other test's build is taken for kin.
+    // The repository has a name of its own, so that no other test's build counts as a similar one.
     let rename = |mut row: Value| {
         row["repo"] = "acme/kin".into();
         row
@@ -390,10 +394,10 @@ fn instances_share_their_builds_and_nothing_else() {
         "{}",
         ran.stderr
     );
-    let record = ran.records().remove(0);
+    let result = ran.records().remove(0);
     assert!(
-        record["resolved"] == true && record["reused"]["compiler_runs"].as_u64() >= Some(3),
-        "{record}"
+        result["resolved"] == true && result["reused"]["compiler_runs"].as_u64() >= Some(3),
+        "{result}"
     );
 }
 
@@ -418,9 +422,9 @@ fn tests_are_never_replayed() {
         (project.row(SweBenchC), &[][..]),
         (scripted, &["--recipe", "recipe.toml"]),
     ] {
-        let records = project.eval(&row, &patches, flags).expect(0).records();
-        assert_ne!(records[0]["reused"]["commands"], 0);
-        assert_ne!(records[0]["tests"], records[1]["tests"]);
+        let results = project.eval(&row, &patches, flags).expect(0).records();
+        assert_ne!(results[0]["reused"]["commands"], 0);
+        assert_ne!(results[0]["tests"], results[1]["tests"]);
     }
 }
 

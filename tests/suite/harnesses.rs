@@ -4,11 +4,15 @@ use serde_json::{Value, json};
 
 use crate::project::Benchmark::{self, MultiSweBench, Multilingual};
 use crate::project::{FIX, Project};
+use crate::support::Place;
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite, Ok(());
-        swe_benchs_command_lines_work, multi_swe_benchs_config_gives_its_files, a_dry_run_plans_and_does_nothing,
+        swe_benchs_command_lines_work,
+        multi_swe_benchs_config_gives_its_files,
+        a_bad_config_is_refused_by_line,
+        a_dry_run_plans_and_does_nothing,
     );
 }
 
@@ -16,7 +20,7 @@ fn words(line: &str) -> Vec<&str> {
     line.split(' ').collect()
 }
 
-/// Rows 1 to `count` of the one project.
+/// Returns `count` rows of the project as JSON Lines, numbered from 1.
 fn rows(project: &Project, benchmark: Benchmark, count: u32) -> String {
     let mut row = project.row(benchmark);
     let numbered = |number: u32| {
@@ -113,22 +117,17 @@ fn multi_swe_benchs_config_gives_its_files() {
         String::new(),
         String::new(),
     ];
-    let line = |(patch, number): (&String, u32)| {
-        format!(
-            "{}\n",
-            json!({"org": "acme", "repo": "calc", "number": number, "fix_patch": patch})
-        )
+    let prediction = |number: u32, patch: &str| {
+        let prediction = json!({"org": "acme", "repo": "calc", "number": number, "fix_patch": patch});
+        format!("{prediction}\n")
     };
+    let mut predictions: String = (1..)
+        .zip(&patches)
+        .map(|(number, patch)| prediction(number, patch))
+        .collect();
     // The dataset has no row 99.
-    place.write(
-        "patches.jsonl",
-        patches
-            .iter()
-            .zip(1..)
-            .chain([(&patches[0], 99)])
-            .map(line)
-            .collect::<String>(),
-    );
+    predictions += &prediction(99, &patches[0]);
+    place.write("patches.jsonl", predictions);
     let mut config = json!({
         "mode": "evaluation", "workdir": "w", "patch_files": ["patches.jsonl"], "dataset_files": ["data/*.jsonl"],
         "force_build": false, "output_dir": "o", "specifics": [], "skips": ["pr-5"], "repo_dir": "repos", "need_clone": false,
@@ -174,10 +173,8 @@ fn multi_swe_benchs_config_gives_its_files() {
             "report --regrade --workdir w -d data/calc_dataset.jsonl --recipe recipe.toml",
         ))
         .expect(0);
-    assert_eq!(
-        (place.json("final_report.json"), &report(1)["valid"]),
-        (expected, &json!(true))
-    );
+    assert_eq!(place.json("final_report.json"), expected);
+    assert_eq!(report(1)["valid"], true);
 
     config["fix_patch_run_cmd"] =
         "bash -c \"sed -i 's@git apply.*@patch --batch --fuzz=5 -p1@' fix-run.sh; ./fix-run.sh\"".into();
@@ -188,6 +185,10 @@ fn multi_swe_benchs_config_gives_its_files() {
         ))
         .expect(0);
     assert_eq!(place.json("o2/final_report.json")["resolved_ids"], ids(&[3]));
+}
+
+fn a_bad_config_is_refused_by_line() {
+    let place = Place::new();
     for (text, message) in [
         ("mode: evaluation\nwork_dir: w", "c.yaml:2: unknown key `work_dir`"),
         ("dataset_files: [nothing/*]", "nothing/*: no file matches"),
@@ -220,9 +221,7 @@ fn a_dry_run_plans_and_does_nothing() {
         .run(&words("eval rows.jsonl --dry-run --gold --json --recipe recipe.toml"))
         .expect(0)
         .records();
-    assert_eq!(
-        (&plans[1]["dialect"], &plans[1]["plan"]["directory"]),
-        (&json!("multi-swe-bench"), &json!("/home/calc"))
-    );
+    assert_eq!(plans[1]["dialect"], "multi-swe-bench");
+    assert_eq!(plans[1]["plan"]["directory"], "/home/calc");
     assert!(!place.path("logs").exists());
 }

@@ -32,6 +32,7 @@ mod score;
 mod serve;
 mod server;
 mod several;
+mod signals;
 mod slurm;
 mod sources;
 mod store;
@@ -147,6 +148,7 @@ fn main() {
     inputs::register(&mut suite);
     hub::register(&mut suite);
     interrupts::register(&mut suite);
+    signals::register(&mut suite);
     let conclusion = libtest_mimic::run(&Arguments::from_args(), suite.0);
     print_notable_times();
     conclusion.exit();

@@ -1,4 +1,4 @@
-//! The small project as several instances, each with candidates whose outcomes are known.
+//! A dataset of several instances of the small project, each with candidates whose outcomes are known.
 
 use std::collections::BTreeSet;
 use std::process::Command;
@@ -16,9 +16,10 @@ pub enum Patch {
     Right,
     Wrong,
     Broken,
+    /// It does not apply.
     Misfit,
     Empty,
-    /// Right, but its build waits until the test lets it through.
+    /// It is right, but its build waits at a gate, which is a long `sleep`, until the test kills that.
     Gated,
 }
 
@@ -38,21 +39,32 @@ pub struct Several {
     pub place: Place,
     /// The index and outcome of every candidate.
     pub expected: Vec<(u64, String)>,
+    /// The argument of every gate's `sleep`, by which its process is found.
     sleep: String,
 }
 
 impl Several {
-    /// An instance's first candidate is by `org/model-0`, and so on. No two patches are alike, bar the empty ones.
+    /// Writes the dataset and the predictions. An instance's first candidate is by `org/model-0`, and so on.
+    ///
+    /// No two patches are alike, except the empty ones, so no candidate gets another's stored result.
     pub fn new(instances: &[&[Patch]]) -> Self {
-        let (project, sleep) = (Project::new(), marked_sleep());
-        let edit = |edit: &str| project.patch(&format!("{edit}; echo MARK > mark"));
-        let gate = project.fix_that_runs(&format!("sleep {sleep} 2>/dev/null; true MARK"));
-        let (right, wrong, broken) = (edit(FIX), edit("echo >> calc.c"), edit("echo broken >> calc.c"));
+        let project = Project::new();
+        let sleep = marked_sleep();
+        // MARK is replaced by each candidate's own number.
+        let marked_patch = |edit: &str| project.patch(&format!("{edit}; echo MARK > mark"));
+        let right = marked_patch(FIX);
+        let wrong = marked_patch("echo >> calc.c");
+        let broken = marked_patch("echo broken >> calc.c");
         let misfit = right.replace("calc.c", "absent.c");
-        let (mut row, mut rows, mut predictions, mut expected) = (project.row(SweBenchC), vec![], vec![], vec![]);
+        let gated = project.fix_that_runs(&format!("sleep {sleep} 2>/dev/null; true MARK"));
+
+        let mut row = project.row(SweBenchC);
+        let mut rows = String::new();
+        let mut predictions = String::new();
+        let mut expected = Vec::new();
         for (number, patches) in instances.iter().enumerate() {
             row["instance_id"] = format!("calc-{number}").into();
-            rows.push(format!("{row}\n"));
+            rows += &format!("{row}\n");
             for (model, patch) in patches.iter().enumerate() {
                 let text = match patch {
                     Patch::Right => &right,
@@ -60,18 +72,20 @@ impl Several {
                     Patch::Broken => &broken,
                     Patch::Misfit => &misfit,
                     Patch::Empty => "",
-                    Patch::Gated => &gate,
+                    Patch::Gated => &gated,
                 };
+                let index = expected.len() as u64;
                 let prediction = json!({
-                    "instance_id": row["instance_id"], "model_name_or_path": format!("org/model-{model}"),
-                    "model_patch": text.replace("MARK", &format!("candidate-{}.", expected.len())),
+                    "instance_id": row["instance_id"],
+                    "model_name_or_path": format!("org/model-{model}"),
+                    "model_patch": text.replace("MARK", &format!("candidate-{index}.")),
                 });
-                predictions.push(format!("{prediction}\n"));
-                expected.push((expected.len() as u64, patch.outcome().to_owned()));
+                predictions += &format!("{prediction}\n");
+                expected.push((index, patch.outcome().to_owned()));
             }
         }
-        project.place.write("rows.jsonl", rows.concat());
-        project.place.write("patches.jsonl", predictions.concat());
+        project.place.write("rows.jsonl", rows);
+        project.place.write("patches.jsonl", predictions);
         Self {
             place: project.place,
             expected,
@@ -97,11 +111,12 @@ impl Several {
         Ran::of(&mut self.command(command, flags))
     }
 
-    /// The processes that wait at a gate.
+    /// Returns the processes that wait at a gate.
     pub fn waiting(&self) -> BTreeSet<i32> {
         processes_with(&self.sleep).into_iter().collect()
     }
 
+    /// Opens every gate that a job comes to, until the condition `holds`.
     pub fn let_through_until(&self, what: &str, mut holds: impl FnMut() -> bool) {
         in_time(what, || {
             for pid in self.waiting() {
@@ -111,7 +126,7 @@ impl Several {
         });
     }
 
-    /// An eval that is let through every gate.
+    /// Runs `eval`, and lets it through every gate.
     pub fn eval_to_the_end(&self, flags: &[&str]) -> Ran {
         std::thread::scope(|scope| {
             let running = scope.spawn(|| self.run("eval", flags));
@@ -120,30 +135,30 @@ impl Several {
         })
     }
 
-    /// An `eval --json` with one worker, once it has printed `records` and come to a gate.
-    pub fn eval_to_a_gate(&self, flags: &[&str], records: usize) -> Background {
+    /// Starts `eval` with one worker. Returns once it has printed this many `results` and come to a gate.
+    pub fn eval_to_a_gate(&self, flags: &[&str], results: usize) -> Background {
         in_time("an earlier run is gone", || self.waiting().is_empty());
         let mut running = Background::start(&mut self.command("eval", &[flags, &["-j", "1"]].concat()));
-        (0..records).for_each(|_| assert_ne!(running.line(), ""));
+        for _ in 0..results {
+            assert_ne!(running.line(), "");
+        }
         in_time("it comes to a gate", || !self.waiting().is_empty());
         running
     }
 
-    /// Every whole record in the journal under `out`, repeated ones included, by index.
+    /// Returns every complete result in the journal under `out`, repeated ones included, sorted by index.
     pub fn journal(&self, out: &str) -> Vec<Value> {
-        let files = std::fs::read_dir(self.place.path(out).join("logs/run_evaluation/run/journal"));
-        let texts: Vec<_> = files
-            .into_iter()
-            .flatten()
-            .flat_map(|file| std::fs::read(file?.path()))
-            .collect();
-        let lines = texts.iter().flat_map(|text| text.split(|&byte| byte == b'\n'));
-        let mut records: Vec<Value> = lines.flat_map(serde_json::from_slice).collect();
-        records.sort_by_key(|record| record["index"].as_u64());
-        records
+        let folder = self.place.path(out).join("logs/run_evaluation/run/journal");
+        let mut results: Vec<Value> = Vec::new();
+        for file in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+            let text = std::fs::read(file.path()).unwrap_or_default();
+            results.extend(text.split(|&byte| byte == b'\n').flat_map(serde_json::from_slice));
+        }
+        results.sort_by_key(|result| result["index"].as_u64());
+        results
     }
 
-    /// The name and text of each final report under `out`.
+    /// Returns the name and text of each final report under `out`.
     pub fn reports(&self, out: &str) -> BTreeSet<(String, String)> {
         let names = std::fs::read_dir(self.place.path(out)).into_iter().flatten();
         let names = names.map(|file| file.unwrap().file_name().into_string().unwrap());
@@ -152,7 +167,7 @@ impl Several {
     }
 }
 
-/// For a question that is dear to ask, about work that takes long on a busy machine.
+/// Waits until the condition `holds`. Unlike `eventually`, it asks seldom and allows for long work on a busy machine.
 #[track_caller]
 pub fn in_time(what: &str, mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(300);
@@ -162,12 +177,11 @@ pub fn in_time(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
-pub fn outcomes(records: &[Value]) -> Vec<(u64, String)> {
-    let outcome = |record: &Value| {
-        (
-            record["index"].as_u64().unwrap(),
-            record["outcome"].as_str().unwrap().to_owned(),
-        )
+/// Returns the index and outcome of each result, to compare with [`Several::expected`].
+pub fn outcomes(results: &[Value]) -> Vec<(u64, String)> {
+    let index_and_outcome = |result: &Value| {
+        let index = result["index"].as_u64().unwrap();
+        (index, result["outcome"].as_str().unwrap().to_owned())
     };
-    records.iter().map(outcome).collect()
+    results.iter().map(index_and_outcome).collect()
 }
