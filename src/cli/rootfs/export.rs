@@ -8,7 +8,8 @@ use crate::base::error::bad_input;
 use crate::cli::benchmark::{Benchmark, DatasetFlags, GradingFlags};
 use crate::cli::out_file::OutFile;
 use crate::grade::Grader;
-use crate::rootfs::{Builder, Export, Reference, Rootfs};
+use crate::oci::Export;
+use crate::rootfs::{Builder, Reference, Rootfs};
 use crate::store::{Store, again_if_vanished};
 
 #[derive(clap::Args)]
