@@ -431,14 +431,7 @@ impl<'a> Job<'a> {
     }
 
     fn exec(&mut self, command: Command, scope: Scope, input: Input, session: &mut impl Session) -> Result<Status> {
-        let request = |mode| {
-            Request {
-                mode,
-                scope,
-                in_tests: self.scope_in_tests(),
-            }
-            .to_observe()
-        };
+        let request = |mode| Request::new(mode, scope, self.scope_in_tests()).to_observe();
         let observe = self.mode.filter(|_| scope != Scope::Nothing).map(request);
         let exit = self.sandbox.exec(&Command { observe, ..command }, input, session)?;
         match exit.observed {

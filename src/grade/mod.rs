@@ -317,6 +317,7 @@ impl<'a> Grader<'a> {
                 commands,
                 compiler_runs,
                 misses,
+                ..
             } = findings;
             let misses: String = misses.iter().map(line).collect();
             notice::say(format!(

@@ -241,7 +241,7 @@ impl Grader<'_> {
             donor = self.record(&spec, &hurried, rootfs, keep).ok().map(|()| folder.clone());
         }
         spec.mounts
-            .extend(donor.map(|record| mount(&record, reuse::DONOR_DIRECTORY)));
+            .extend(donor.map(|record| mount(&record, reuse::SIMILAR_TRACE_DIRECTORY)));
         self.record(&spec, plan, rootfs, |record| Ok(io::copy(record, out).map(drop)?))
     }
 

@@ -1,5 +1,6 @@
 //! File times, in nanoseconds. The kernel stamps files from a coarse clock, which lags the true one by up to a tick.
 
+use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::sync::LazyLock;
@@ -19,12 +20,12 @@ fn read(clock: ClockId) -> i64 {
     nanoseconds(time.tv_sec, time.tv_nsec)
 }
 
-/// No file written so far is newer than this.
+/// Returns the true time. No file written so far is newer.
 pub fn now() -> i64 {
     read(ClockId::Realtime)
 }
 
-/// No file written from here on is older than this.
+/// Returns the coarse time. No file written from now on is older.
 pub fn coarse_now() -> i64 {
     read(ClockId::RealtimeCoarse)
 }
@@ -40,17 +41,20 @@ pub fn wait_past(time: i64) -> io::Result<()> {
     Ok(())
 }
 
-/// Whether a new file gets this machine's time, in full. Old and remote file systems may round it, or use their own.
+/// Returns whether a new file gets this machine's exact time. Old and remote file systems may round it, or use their own.
 pub fn files_keep_our_time() -> bool {
     static ANSWER: LazyLock<bool> = LazyLock::new(|| {
         let before = coarse_now();
-        tempfile::tempfile_in("/tmp")
-            .and_then(|file| file.metadata())
-            .is_ok_and(|new| {
-                new.mtime_nsec() != 0 && (before..=now()).contains(&nanoseconds(new.mtime(), new.mtime_nsec()))
-            })
+        let Ok(new) = tempfile::tempfile_in("/tmp").and_then(|file| file.metadata()) else {
+            return false;
+        };
+        new.mtime_nsec() != 0 && (before..=now()).contains(&modified(&new))
     });
     *ANSWER
+}
+
+pub fn modified(file: &Metadata) -> i64 {
+    nanoseconds(file.mtime(), file.mtime_nsec())
 }
 
 pub fn set_modified(path: &str, time: i64) -> io::Result<()> {

@@ -1,73 +1,44 @@
-//! A program that has just been loaded, and everything that it was told.
+//! A program that has just been loaded, with its arguments and its directory.
 
 use std::io;
 use std::path::Path;
 
-use super::descriptors::Descriptors;
 use super::program::Program;
 use crate::base::digest::Digest;
-use crate::sandbox::host;
+use crate::base::text;
+use crate::sandbox::observer::Pid;
+
+/// Prefixes of the options that bring in code or settings which may read any variable.
+const OPEN_ENDED_OPTIONS: &[&str] = &["@", "-specs", "--specs", "-fplugin", "-wrapper", "-fmodule"];
+const SOURCE_EXTENSIONS: &[&str] = &[".c", ".cc", ".cpp", ".cxx", ".S", ".s"];
+/// The options with which gcc stops before linking.
+const NO_LINK_OPTIONS: &[&str] = &["-c", "-S", "-E", "-M", "-MM"];
+/// Marks the number of a temporary file in a trace. No real argument or path begins with it.
+const TEMPORARY: char = '\0';
 
 pub struct Invocation {
+    pub pid: Pid,
     pub program: Program,
     pub executable: String,
     pub arguments: Vec<String>,
     pub directory: String,
-    /// The driver's temporary files among the arguments. Their random names stand in the record as numbers.
+    /// The driver's temporary files among the arguments. A trace holds numbers in place of their random names.
     temporaries: Vec<String>,
 }
 
-/// What a program starts with besides its arguments.
-pub struct Context {
-    pub environment: Vec<String>,
-    pub descriptors: Descriptors,
-    /// Of all of it, and of the kind of host.
-    pub whole: Digest,
-    /// Of what GCC and binutils can be told by it.
-    pub for_compilers: Digest,
+/// Returns the target of a link in a process's `/proc` directory.
+pub fn proc_link(pid: Pid, name: &str) -> io::Result<String> {
+    let target = std::fs::read_link(format!("/proc/{pid}/{name}"))?.into_os_string();
+    target.into_string().map_err(|_| io::ErrorKind::InvalidData.into())
 }
 
-/// Prefixes of the variables that GCC, binutils or the C library read. Others, such as make's, cannot matter to them.
-#[rustfmt::skip]
-const VARIABLES: &[&str] = &[
-    "PATH=", "PWD=", "TMP", "TEMP", "LANG", "LC_", "LOCPATH", "NLSPATH", "GCONV_", "OUTPUT_CHARSET", "TZ", "TERM", "COLUMNS",
-    "COLORTERM", "GCC", "COLLECT_", "COMPILER_PATH", "LIBRARY_PATH", "LPATH", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH",
-    "OBJC", "CXX_MODULE", "DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES", "SOURCE_DATE_EPOCH", "BUILD_PATH_PREFIX_MAP",
-    "BINUTILS_ROOT", "OFFLOAD_", "DEB_", "LD_", "LDEMULATION", "GNUTARGET", "POSIXLY_CORRECT", "MALLOC_", "GLIBC_",
-];
-
-/// Options that bring in code and settings that may read any variable.
-const OPEN_ENDED: &[&str] = &["@", "-specs", "--specs", "-fplugin", "-wrapper", "-fmodule"];
-const JOBSERVER: &str = "--jobserver-auth=";
-/// Begins no real argument or path.
-const TEMPORARY: char = '\0';
-
-fn link(pid: i32, name: &str) -> io::Result<String> {
-    let target = std::fs::read_link(format!("/proc/{pid}/{name}"))?;
-    target
-        .into_os_string()
-        .into_string()
-        .map_err(|_| io::ErrorKind::InvalidData.into())
+/// Returns the NUL-terminated words of a file in a process's `/proc` directory.
+pub fn proc_words(pid: Pid, name: &str) -> io::Result<Vec<String>> {
+    let text = std::fs::read_to_string(format!("/proc/{pid}/{name}"))?;
+    Ok(text.split_terminator('\0').map(str::to_owned).collect())
 }
 
-fn words(pid: i32, name: &str) -> io::Result<Vec<String>> {
-    Ok(std::fs::read_to_string(format!("/proc/{pid}/{name}"))?
-        .split_terminator('\0')
-        .map(str::to_owned)
-        .collect())
-}
-
-fn lines_of(pid: i32, name: &str, beginnings: &[&str]) -> Option<Vec<String>> {
-    let text = std::fs::read_to_string(format!("/proc/{pid}/{name}")).ok()?;
-    Some(
-        text.lines()
-            .filter(|line| beginnings.iter().any(|start| line.starts_with(start)))
-            .map(str::to_owned)
-            .collect(),
-    )
-}
-
-/// Like `/tmp/ccAb12Cd.s`.
+/// Returns whether an argument looks like `/tmp/ccAb12Cd.s`.
 fn is_temporary(argument: &str) -> bool {
     let path = Path::new(argument);
     let stem = path.file_stem().unwrap_or_default().as_encoded_bytes();
@@ -78,66 +49,56 @@ fn is_temporary(argument: &str) -> bool {
 }
 
 impl Invocation {
-    pub fn of(pid: i32) -> io::Result<Self> {
-        let (executable, arguments) = (link(pid, "exe")?, words(pid, "cmdline")?);
+    pub fn of(pid: Pid) -> io::Result<Self> {
+        let executable = proc_link(pid, "exe")?;
+        let arguments = proc_words(pid, "cmdline")?;
         let program = Program::of(&executable, &arguments);
-        let temporaries = arguments
-            .iter()
-            .filter(|argument| program == Program::Stage && is_temporary(argument))
-            .cloned()
-            .collect();
+        let mut temporaries = Vec::new();
+        if program == Program::Stage {
+            temporaries.extend(arguments.iter().filter(|argument| is_temporary(argument)).cloned());
+        }
         Ok(Self {
+            pid,
             program,
             executable,
-            directory: link(pid, "cwd")?,
             arguments,
+            directory: proc_link(pid, "cwd")?,
             temporaries,
         })
     }
 
-    /// What its runs are filed under.
+    /// Returns the key of its runs in a trace.
     pub fn key(&self) -> Digest {
-        let arguments: Vec<String> = self
-            .arguments
-            .iter()
-            .map(|argument| self.generalise(argument))
-            .collect();
+        let arguments: Vec<String> = self.arguments.iter().map(|word| self.path_in_trace(word)).collect();
         Digest::of_json(&(&self.executable, arguments, &self.directory))
     }
 
+    /// Returns a short text for messages, with the first two and the last four words of a long command.
     pub fn describe(&self) -> String {
-        let shorten = |count: usize| match self.arguments.len().checked_sub(count) {
-            Some(2..) => [
-                &self.arguments[..2],
-                &["...".into()],
-                &self.arguments[self.arguments.len() - count + 2..],
-            ]
-            .concat(),
-            _ => self.arguments.clone(),
+        let words = &self.arguments;
+        let command = if words.len() > 7 {
+            format!("{} ... {}", words[..2].join(" "), words[words.len() - 4..].join(" "))
+        } else {
+            words.join(" ")
         };
-        format!(
-            "`{}` in {}",
-            crate::base::text::one_line(&shorten(6).join(" "), 160),
-            self.directory
-        )
+        format!("`{}` in {}", text::one_line(&command, 160), self.directory)
     }
 
-    /// Whether this is a part of GCC or binutils that can be told nothing but through [`Context::for_compilers`].
+    /// Returns whether this is a part of GCC or binutils that reads no variables but the well-known ones.
     pub fn is_plain_compiler(&self) -> bool {
-        let is_open_ended =
-            |word: &String| word.contains("=native") || OPEN_ENDED.iter().any(|sign| word.starts_with(sign));
+        let is_open_ended = |word: &String| {
+            word.contains("=native") || OPEN_ENDED_OPTIONS.iter().any(|option| word.starts_with(option))
+        };
         self.program.is_toolchain() && !self.arguments.iter().any(is_open_ended)
     }
 
-    /// Autotools sleep so that make can tell their products apart on file systems that keep only whole seconds.
+    /// Returns whether this is a part of autotools, which sleep only for file systems that keep whole seconds.
     pub fn sleeps_for_old_file_systems(&self) -> bool {
-        self.arguments
-            .iter()
-            .take(3)
-            .any(|word| word.ends_with("/configure") || word == "/usr/bin/autoreconf")
+        let mut first_words = self.arguments.iter().take(3);
+        first_words.any(|word| word.ends_with("/configure") || word == "/usr/bin/autoreconf")
     }
 
-    /// Whether the programs that it starts are worth reusing one by one when it has to run.
+    /// Returns whether the programs that it starts are reused one by one when it has to run.
     pub fn is_followed(&self) -> bool {
         match self.program {
             Program::Shell | Program::BuildTool => true,
@@ -147,72 +108,26 @@ impl Invocation {
     }
 
     fn has_several_products(&self) -> bool {
-        let sources = self.arguments.iter().filter(|argument| {
-            [".c", ".cc", ".cpp", ".cxx", ".S", ".s"]
-                .iter()
-                .any(|end| argument.ends_with(end))
-        });
-        sources.count() > 1
-            || !self
-                .arguments
-                .iter()
-                .any(|argument| matches!(argument.as_str(), "-c" | "-S" | "-E" | "-M" | "-MM"))
+        let is_source = |word: &&String| SOURCE_EXTENSIONS.iter().any(|extension| word.ends_with(extension));
+        let links = !self
+            .arguments
+            .iter()
+            .any(|word| NO_LINK_OPTIONS.contains(&word.as_str()));
+        links || self.arguments.iter().filter(is_source).count() > 1
     }
 
-    /// A path as the record holds it.
-    pub fn generalise(&self, path: &str) -> String {
-        self.temporaries
-            .iter()
-            .position(|temporary| temporary == path)
-            .map_or_else(|| path.to_owned(), |number| format!("{TEMPORARY}{number}"))
-    }
-
-    /// A path of the record, for this run.
-    pub fn specialise<'a>(&'a self, path: &'a str) -> &'a str {
-        path.strip_prefix(TEMPORARY)
-            .and_then(|number| self.temporaries.get(number.parse::<usize>().ok()?))
-            .map_or(path, String::as_str)
-    }
-}
-
-impl Context {
-    pub fn of(pid: i32) -> Result<Self, &'static str> {
-        let unreadable = "its environment cannot be read";
-        let environment = words(pid, "environ").map_err(|_| unreadable)?;
-        let flags = environment.iter().find(|pair| pair.starts_with("MAKEFLAGS="));
-        let jobserver = flags.and_then(|flags| flags.split(' ').find_map(|word| word.strip_prefix(JOBSERVER)));
-        let tokens: Vec<i32> = jobserver
-            .iter()
-            .flat_map(|pair| pair.split(','))
-            .flat_map(str::parse)
-            .collect();
-        let descriptors = Descriptors::of(pid, &tokens).ok_or("it was given input to read")?;
-        // With fewer capabilities or tighter limits, the same run could fail.
-        let state = (
-            lines_of(pid, "status", &["Umask:", "CapEff:"]).ok_or(unreadable)?,
-            lines_of(pid, "limits", &["Max cpu time", "Max data size", "Max address space"]).ok_or(unreadable)?,
-            descriptors.shape(),
-        );
-        // Shells pass variables on in no fixed order, and make 4.4 names its pipe of tokens by its pid.
-        let fifo = jobserver.filter(|auth| auth.starts_with("fifo:"));
-        let mut settled: Vec<String> = environment
-            .iter()
-            .map(|pair| fifo.map_or_else(|| pair.clone(), |fifo| pair.replace(fifo, "")))
-            .collect();
-        settled.sort_by(|a, b| a.split('=').next().cmp(&b.split('=').next()));
-        let whole = Digest::of_json(&(&state, &settled, host::kind()));
-        // A preloaded library may read any variable.
-        if !settled
-            .iter()
-            .any(|pair| pair.starts_with("LD_PRELOAD=") || pair.starts_with("LD_AUDIT="))
-        {
-            settled.retain(|pair| VARIABLES.iter().any(|name| pair.starts_with(name)));
+    /// Returns a path of this run as a trace holds it.
+    pub fn path_in_trace(&self, path: &str) -> String {
+        match self.temporaries.iter().position(|temporary| temporary == path) {
+            Some(number) => format!("{TEMPORARY}{number}"),
+            None => path.to_owned(),
         }
-        Ok(Self {
-            environment,
-            descriptors,
-            whole,
-            for_compilers: Digest::of_json(&(&state, &settled)),
-        })
+    }
+
+    /// Returns what a path of a trace stands for in this run.
+    pub fn actual_path<'a>(&'a self, path: &'a str) -> &'a str {
+        let number = path.strip_prefix(TEMPORARY).and_then(|number| number.parse().ok());
+        let temporary = number.and_then(|number: usize| self.temporaries.get(number));
+        temporary.map_or(path, String::as_str)
     }
 }

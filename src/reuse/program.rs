@@ -1,4 +1,4 @@
-//! What is known of the root filesystem's programs. Of any other, the worst is assumed.
+//! The kinds of the root filesystem's programs. Any other program is assumed to depend on all that it can see.
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Program {
@@ -8,13 +8,14 @@ pub enum Program {
     Stage,
     Linker,
     Shell,
-    /// Something else that starts compilers and does not mind being traced.
+    /// Another program that starts compilers, and passes on no state that a context does not show.
     BuildTool,
-    /// A filter or the like, which takes no notice of file times.
+    /// A filter or the like, which ignores file times.
     Plain,
-    /// Takes notice of the times of files, but not of directories.
+    /// A program that may use the times of files, but not those of directories.
     FileTool,
-    /// Prints a few words about everything, or about the host. It is run again, and judged by what it prints.
+    /// A program that prints a few words about the whole checkout or the host. It is run again to see that they are
+    /// the same.
     Probe,
     Other,
 }
@@ -24,55 +25,32 @@ const PLAIN: &[&str] = &[
     "basename", "cat", "chmod", "cmp", "cut", "dirname", "expr", "gawk", "grep", "head", "ln", "m4", "mawk", "mkdir", "nm",
     "objdump", "readlink", "realpath", "rm", "rmdir", "sed", "sort", "tail", "tr", "uname", "uniq", "wc",
 ];
-const GIT_QUESTIONS: &[&str] = &[
-    "describe",
-    "diff",
-    "log",
-    "ls-files",
-    "rev-list",
-    "rev-parse",
-    "show",
-    "show-ref",
-    "status",
-];
+#[rustfmt::skip]
+const GIT_QUERIES: &[&str] = &["describe", "diff", "log", "ls-files", "rev-list", "rev-parse", "show", "show-ref", "status"];
+const SYSTEM_DIRECTORIES: &[&str] = &["/usr/bin/", "/bin/", "/usr/lib/gcc/", "/usr/libexec/gcc/"];
+/// Prefixes of the Perl scripts of autoconf and automake.
+const AUTOTOOLS: &[&str] = &["/usr/bin/auto", "/usr/bin/aclocal"];
 
 impl Program {
     pub fn of(executable: &str, arguments: &[String]) -> Self {
-        if !["/usr/bin/", "/bin/", "/usr/lib/gcc/", "/usr/libexec/gcc/"]
-            .iter()
-            .any(|dir| executable.starts_with(dir))
-        {
+        if !SYSTEM_DIRECTORIES.iter().any(|dir| executable.starts_with(dir)) {
             return Self::Other;
         }
-        let name = executable
-            .rsplit('/')
-            .next()
-            .unwrap_or_default()
-            .trim_start_matches("x86_64-linux-gnu-");
-        let subject = arguments
-            .iter()
-            .skip(1)
-            .find(|word| !word.starts_with('-'))
-            .map_or("", String::as_str);
-        match (
-            name,
-            name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '-' || c == '.'),
-        ) {
-            (_, "gcc" | "g++") => Self::Driver,
-            ("cc1" | "cc1plus" | "as", _) => Self::Stage,
-            ("collect2" | "ld.bfd", _) => Self::Linker,
-            ("dash" | "bash", _) => Self::Shell,
-            ("make" | "cmake" | "ninja" | "env" | "nice" | "xargs", _) => Self::BuildTool,
-            ("ar" | "cp" | "mv" | "ranlib" | "tar", _) => Self::FileTool,
-            ("perl", _)
-                if ["/usr/bin/auto", "/usr/bin/aclocal"]
-                    .iter()
-                    .any(|tool| subject.starts_with(tool)) =>
-            {
-                Self::FileTool
-            }
-            ("date" | "getconf" | "nproc", _) => Self::Probe,
-            ("git", _) if GIT_QUESTIONS.contains(&subject) => Self::Probe,
+        let file_name = executable.rsplit('/').next().unwrap_or_default();
+        let name = file_name.trim_start_matches("x86_64-linux-gnu-");
+        let unversioned = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '-' || c == '.');
+        let first_operand = arguments.iter().skip(1).find(|word| !word.starts_with('-'));
+        let first_operand = first_operand.map_or("", String::as_str);
+        match name {
+            _ if matches!(unversioned, "gcc" | "g++") => Self::Driver,
+            "cc1" | "cc1plus" | "as" => Self::Stage,
+            "collect2" | "ld.bfd" => Self::Linker,
+            "dash" | "bash" => Self::Shell,
+            "make" | "cmake" | "ninja" | "env" | "nice" | "xargs" => Self::BuildTool,
+            "ar" | "cp" | "mv" | "ranlib" | "tar" => Self::FileTool,
+            "perl" if AUTOTOOLS.iter().any(|tool| first_operand.starts_with(tool)) => Self::FileTool,
+            "date" | "getconf" | "nproc" => Self::Probe,
+            "git" if GIT_QUERIES.contains(&first_operand) => Self::Probe,
             _ if PLAIN.contains(&name) => Self::Plain,
             _ => Self::Other,
         }

@@ -22,7 +22,6 @@ mod wire;
 
 pub use changes::{Change, ChangeKind, ChangeQuery, Changes};
 pub use diagnose::SetupError;
-pub use observer as trace;
 pub use spec::*;
 pub use supervisor::channel::{Channel, Control, Input, Session};
 pub use supervisor::handle::Sandbox;

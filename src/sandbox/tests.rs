@@ -14,12 +14,16 @@ use crate::base::digest::Digest;
 #[unsafe(link_section = ".init_array")]
 static BECOME_HELPER: extern "C" fn() = {
     extern "C" fn become_helper() {
-        become_helper_if_asked(follow_everything);
+        become_helper_if_asked(observe);
     }
     become_helper
 };
 
-fn follow_everything(_request: &str, tracer: &mut Tracer) -> anyhow::Result<String> {
+/// Follows everything for an empty request. A program has one observer, so other modules' tests use this one too.
+fn observe(request: &str, tracer: &mut Tracer) -> anyhow::Result<String> {
+    if !request.is_empty() {
+        return crate::reuse::observe(request, tracer);
+    }
     while let Some(event) = tracer.next()? {
         if let Event::Executed(pid) | Event::Calling { pid, .. } = event {
             tracer.resume(pid)?;

@@ -385,7 +385,7 @@ fn instances_share_their_builds_and_nothing_else() {
     let commit = "cd repos/acme/calc; sed -i /the-later-fix/d tool.c; git commit -qam earlier; git rev-parse HEAD";
     project.base = project.place.host(commit).trim().to_owned();
     let look =
-        "test ! -e /run/proofbox-donor && test -s /.proofbox/products && ! grep -q 'the-later-fi[x]' /.proofbox/*";
+        "test ! -e /run/proofbox-similar && test -s /.proofbox/products && ! grep -q 'the-later-fi[x]' /.proofbox/*";
     let ran = project
         .eval(&rename(project.row(SweBenchC)), &[project.fix_that_runs(look)], &["-v"])
         .expect(0);

@@ -111,11 +111,7 @@ fn reuse(store: &Store) -> Check {
 /// Runs an empty file under the observer. It fails to start, but only after the observer has attached to it.
 fn trace_a_command(sandbox: &mut Sandbox) -> Result<()> {
     sandbox.import(|out| Ok(tree::one_file(out, "empty", &[])?))?;
-    let request = Request {
-        mode: Mode::Record,
-        scope: Scope::Compilers,
-        in_tests: Scope::Nothing,
-    };
+    let request = Request::new(Mode::Record, Scope::Compilers, Scope::Nothing);
     let command = Command {
         observe: Some(request.to_observe()),
         ..Command::new(["/empty"], "/")

@@ -1,6 +1,6 @@
 //! Resolving a path as the kernel does, so that every file has one name and every link on the way is an input.
 
-use super::facts::{Entry, Seen};
+use crate::reuse::file_state::{Entry, FileState};
 
 const MOST_LINKS: usize = 40;
 
@@ -16,7 +16,7 @@ const JOBSERVER: &str = "/tmp/GMfifo";
 
 pub enum Resolved {
     /// The last part was reached, whether or not anything is there.
-    At(String, Seen),
+    At(String, FileState),
     /// A part before the last is no directory, so the call fails.
     Nowhere,
     Harmless,
@@ -28,63 +28,72 @@ pub fn parent(path: &str) -> &str {
 }
 
 /// Walks `path` from `start`, a resolved directory. `passed` gets every entry on the way but the one returned.
-pub fn resolve(start: &str, path: &str, follows_last: bool, mut passed: impl FnMut(&str, &Seen)) -> Resolved {
-    let mut here = if path.starts_with('/') {
-        ""
-    } else {
-        start.trim_end_matches('/')
+pub fn resolve(start: &str, path: &str, follows_link: bool, mut passed: impl FnMut(&str, &FileState)) -> Resolved {
+    // The root is the empty text, so that each part adds a slash and a name.
+    let mut here = String::new();
+    if !path.starts_with('/') {
+        here += start.trim_end_matches('/');
     }
-    .to_owned();
-    // In reverse. A final slash asks for a directory, as a final dot does.
-    let parts_of = |path: &str| path.rsplit('/').map(str::to_owned).collect::<Vec<_>>();
-    let (mut left, mut links) = (parts_of(path), 0);
-    while let Some(part) = left.pop() {
+    let mut remaining = reversed_parts(path);
+    let mut links = 0;
+    while let Some(part) = remaining.pop() {
+        if part == ".." {
+            here.truncate(here.rfind('/').unwrap_or(0));
+        }
         if matches!(part.as_str(), "" | "." | "..") {
-            here.truncate(if part == ".." {
-                here.rfind('/').unwrap_or(0)
-            } else {
-                here.len()
-            });
             continue;
         }
-        let length = here.len();
+        let directory_length = here.len();
         here = here + "/" + &part;
-        if ["dev", "proc"].contains(&here.split('/').nth(1).unwrap_or_default()) || here.starts_with(JOBSERVER) {
-            let whole = left
-                .iter()
-                .rev()
-                .filter(|part| !part.is_empty())
-                .fold(here, |whole, part| whole + "/" + part);
-            let is_harmless = HARMLESS.contains(&whole.as_str()) || whole.starts_with(JOBSERVER);
-            return if is_harmless {
-                Resolved::Harmless
-            } else {
-                Resolved::Unpredictable
-            };
+        if is_special(&here) {
+            return resolve_special(here, &remaining);
         }
-        let seen = Seen::at(&here);
-        match &seen.entry {
+        let state = FileState::at(&here);
+        match &state.entry {
             Entry::Unpredictable => return Resolved::Unpredictable,
             Entry::Link(_) if links == MOST_LINKS => return Resolved::Unpredictable,
-            Entry::Link(target) if follows_last || !left.is_empty() => {
-                passed(&here, &seen);
-                here.truncate(if target.starts_with('/') { 0 } else { length });
-                left.extend(parts_of(target));
+            Entry::Link(target) if follows_link || !remaining.is_empty() => {
+                passed(&here, &state);
+                here.truncate(if target.starts_with('/') { 0 } else { directory_length });
+                remaining.extend(reversed_parts(target));
                 links += 1;
             }
             // mkdir makes `new/` as it makes `new`.
-            Entry::Absent if left.iter().all(String::is_empty) => return Resolved::At(here, seen),
-            _ if left.is_empty() => return Resolved::At(here, seen),
-            Entry::Directory { .. } => passed(&here, &seen),
+            Entry::Absent if remaining.iter().all(String::is_empty) => return Resolved::At(here, state),
+            _ if remaining.is_empty() => return Resolved::At(here, state),
+            Entry::Directory { .. } => passed(&here, &state),
             _ => {
-                passed(&here, &seen);
+                passed(&here, &state);
                 return Resolved::Nowhere;
             }
         }
     }
-    let here = if here.is_empty() { "/".to_owned() } else { here };
-    let seen = Seen::at(&here);
-    Resolved::At(here, seen)
+    if here.is_empty() {
+        here.push('/');
+    }
+    let state = FileState::at(&here);
+    Resolved::At(here, state)
+}
+
+/// Splits a path, last part first. A final slash leaves an empty part, which asks for a directory as a dot does.
+fn reversed_parts(path: &str) -> Vec<String> {
+    path.rsplit('/').map(str::to_owned).collect()
+}
+
+/// Returns whether a path leads out of ordinary files. The observer would not see there what the caller does.
+fn is_special(path: &str) -> bool {
+    matches!(path.split('/').nth(1), Some("dev" | "proc")) || path.starts_with(JOBSERVER)
+}
+
+fn resolve_special(mut path: String, remaining: &[String]) -> Resolved {
+    for part in remaining.iter().rev().filter(|part| !part.is_empty()) {
+        path = path + "/" + part;
+    }
+    if HARMLESS.contains(&path.as_str()) || path.starts_with(JOBSERVER) {
+        Resolved::Harmless
+    } else {
+        Resolved::Unpredictable
+    }
 }
 
 #[cfg(test)]
@@ -106,7 +115,7 @@ mod tests {
                 std::os::unix::fs::symlink(target, root.join(name)).unwrap();
             }
             let found = match resolve(root.to_str().unwrap(), &path, true, |_, _| {}) {
-                Resolved::At(found, seen) if seen.entry != Entry::Absent => Some(found.into()),
+                Resolved::At(found, state) if !state.entry.is_absent() => Some(found.into()),
                 _ => None,
             };
             prop_assert_eq!(found, root.join(&path).canonicalize().ok());
