@@ -1,11 +1,45 @@
-//! Replayed compiler runs never change a result.
+//! Replayed commands never change a result.
+
+use serde_json::{Value, json};
 
 use crate::project::Benchmark::{Multilingual, SweBenchC};
-use crate::project::{FIX, Project, column};
+use crate::project::{FIX, Project, RECIPE, column};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite, Ok(()); patches_that_fool_make_get_the_cold_result, only_unchanged_runs_are_replayed, a_candidate_cannot_spoil_reuse, a_background_shell_does_not_hold_the_observer);
+    tests!(suite, Ok(());
+        patches_that_fool_make_get_the_cold_result,
+        inherited_process_state_gets_the_cold_result,
+        only_unchanged_runs_are_replayed,
+        the_time_of_compilation_is_not_replayed,
+        a_candidate_cannot_spoil_reuse,
+        a_background_shell_does_not_hold_the_observer,
+    );
+}
+
+fn replayed_compilers(result: &Value) -> u64 {
+    result["reused"]["compiler_runs"].as_u64().unwrap()
+}
+
+/// Grades a harmless edit and then `edits`, and checks that each of those fails just as it does under `--cold`.
+///
+/// Returns the result of the harmless edit, which shows what there was to replay.
+fn compare_with_cold(project: &Project, harmless: &str, edits: &[&str]) -> Value {
+    let mut patches = vec![project.patch(harmless)];
+    patches.extend(edits.iter().map(|edit| project.patch(edit)));
+    let mut row = project.row(SweBenchC);
+    row["FAIL_TO_PASS"] = json!(["zero"]);
+    let warm = project.eval(&row, &patches, &[]).expect(0).records();
+    let cold = project.eval(&row, &patches[1..], &["--cold"]).expect(0).records();
+    assert_eq!(cold.len(), edits.len());
+    for ((warm, cold), edit) in warm[1..].iter().zip(&cold).zip(edits) {
+        assert_eq!(warm["outcome"], cold["outcome"], "{edit}");
+        assert_eq!(warm["tests"], cold["tests"], "{edit}");
+        assert_eq!(cold["resolved"], false, "{edit} changes nothing");
+        assert_eq!(replayed_compilers(cold), 0, "{edit}");
+    }
+    assert_eq!(warm[0]["outcome"], "resolved");
+    warm[0].clone()
 }
 
 /// Each edit alone makes `zero` fail without touching a C file's text, so a stale object would let it pass.
@@ -27,22 +61,31 @@ fn patches_that_fool_make_get_the_cold_result() {
         "sed -i 's/return 0/return 1/' warns.c",
         "echo oops >> calc.c",
     ];
-    let patches = edits.map(|edit| project.patch(edit));
-    let mut row = project.row(SweBenchC);
-    row["FAIL_TO_PASS"] = serde_json::json!(["zero"]);
-    let [warm, cold] = [&[][..], &["--cold"]].map(|flags| project.eval(&row, &patches, flags).expect(0).records());
-    for ((warm, cold), edit) in warm.iter().zip(&cold).zip(edits) {
-        assert_eq!(
-            (&warm["outcome"], &warm["tests"]),
-            (&cold["outcome"], &cold["tests"]),
-            "{edit}"
-        );
-        assert_eq!(cold["resolved"], false, "{edit} changes nothing");
-    }
-    assert_eq!(
-        project.eval(&row, &[project.patch("echo >> README")], &[]).records()[0]["outcome"],
-        "resolved"
-    );
+    let harmless = compare_with_cold(&project, "echo >> README", &edits);
+    // Unless check.o, calc.o and tool can all be replayed, no edit could have got a stale one.
+    assert!(replayed_compilers(&harmless) >= 3, "{harmless}");
+}
+
+/// The build fails if `show-state` prints anything else after `SET_UP`, or if the compiler cannot run.
+fn inherited_process_state_gets_the_cold_result() {
+    let project = Project::with(&[
+        ("GNUmakefile", include_str!("reuse/state.mk")),
+        ("show-state", include_str!("reuse/show-state.sh")),
+    ]);
+    let settings = [
+        "CC = ulimit -f 0; cc",
+        "CC = ulimit -n 4; cc",
+        "CC = ulimit -s 16; cc",
+        "SET_UP = ulimit -S -n 100",
+        "SET_UP = ulimit -l 0",
+        "SET_UP = umask 077",
+        "SET_UP = trap \"\" USR1",
+    ];
+    let edits = settings.map(|setting| format!("echo '{setting}' >> GNUmakefile"));
+    let harmless = "echo 'CC = :; cc' >> GNUmakefile";
+    let harmless = compare_with_cold(&project, harmless, &edits.each_ref().map(String::as_str));
+    assert!(replayed_compilers(&harmless) >= 3, "{harmless}");
+    assert!(harmless["reused"]["commands"].as_u64() >= Some(2), "{harmless}");
 }
 
 fn only_unchanged_runs_are_replayed() {
@@ -55,10 +98,7 @@ fn only_unchanged_runs_are_replayed() {
         // Replayed objects depend on no earlier link here, since stamp.c holds the time and is compiled anew.
         std::thread::sleep(std::time::Duration::from_millis(1100));
         let records = project.eval(&project.row(benchmark), &patches, &[]).expect(0).records();
-        let replayed: Vec<u64> = records
-            .iter()
-            .map(|record| record["reused"]["compiler_runs"].as_u64().unwrap())
-            .collect();
+        let replayed: Vec<u64> = records.iter().map(replayed_compilers).collect();
         // Of the one command that makes `tool`, the compiler's run for warns.c is replayed by itself.
         assert!(replayed[0] >= replayed[1] + 2 && replayed[1] >= 1, "{replayed:?}");
         let log = project
@@ -66,16 +106,19 @@ fn only_unchanged_runs_are_replayed() {
             .read("logs/run_evaluation/run/org__model/acme__calc-7/test_output.txt");
         assert!(log.contains("warning: #warning this is recorded"), "{log}");
     }
+}
+
+fn the_time_of_compilation_is_not_replayed() {
+    let project = Project::new();
     let compare = "[ \"$(strings stamp.o | grep :..:)\" \\> \"$(cat before)\" ] || [ $(date +%H%M) = 0000 ]";
-    let mut row = project.row(SweBenchC);
+    let row = project.row(SweBenchC);
     project.place.write(
         "recipe.toml",
-        crate::project::RECIPE.replace(
+        RECIPE.replace(
             "['make']",
             &format!("['date +%T > before; sleep 1.1; make', '''{compare}''']"),
         ),
     );
-    row["version"] = "2".into();
     assert_eq!(
         column(&project.eval(&row, &[project.patch(FIX)], &[]).records(), "outcome"),
         ["resolved"],
@@ -104,14 +147,15 @@ fn a_candidate_cannot_spoil_reuse() {
         "{:#?}",
         column(&records, "reason")
     );
-    assert!(records[1]["reused"]["compiler_runs"] == 0 && records[3]["reused"]["compiler_runs"] != 0);
+    assert_eq!(replayed_compilers(&records[1]), 0);
+    assert_ne!(replayed_compilers(&records[3]), 0);
 }
 
 fn a_background_shell_does_not_hold_the_observer() {
     let project = Project::new();
     project.place.write(
         "recipe.toml",
-        crate::project::RECIPE.replace("'make'", "'make; (while :; do sleep 1; done) & exec touch done'"),
+        RECIPE.replace("'make'", "'make; (while :; do sleep 1; done) & exec touch done'"),
     );
     let records = project
         .eval(&project.row(SweBenchC), &[project.patch(FIX)], &["--timeout", "60"])
