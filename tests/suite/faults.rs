@@ -259,7 +259,7 @@ fn wrong_bytes_in_scratch_are_repaired_after_a_failed_job() {
     assert_eq!(outcome("echo oops >> calc.c"), "build_failed");
     assert_eq!(inode(), first_copy, "an intact layer was unpacked again");
 
-    overwrite(&files.join("testbed/tool.c"), b"wrong");
+    overwrite(&files.join("testbed/tool.c"), b"#error damaged\n");
     assert_eq!(outcome(FIX), "resolved");
     assert_ne!(inode(), first_copy);
 }
