@@ -6,7 +6,7 @@ use std::path::Path;
 use super::program::Program;
 use crate::base::digest::Digest;
 use crate::base::text;
-use crate::sandbox::observer::Pid;
+use crate::sandbox::observer::{Pid, read_proc};
 
 /// Prefixes of the options that bring in code or settings which may read any variable.
 const OPEN_ENDED_OPTIONS: &[&str] = &["@", "-specs", "--specs", "-fplugin", "-wrapper", "-fmodule"];
@@ -34,7 +34,7 @@ pub fn proc_link(pid: Pid, name: &str) -> io::Result<String> {
 
 /// Returns the NUL-terminated words of a file in a process's `/proc` directory.
 pub fn proc_words(pid: Pid, name: &str) -> io::Result<Vec<String>> {
-    let text = std::fs::read_to_string(format!("/proc/{pid}/{name}"))?;
+    let text = String::from_utf8(read_proc(pid, name)?).map_err(io::Error::other)?;
     Ok(text.split_terminator('\0').map(str::to_owned).collect())
 }
 

@@ -30,7 +30,7 @@ pub use self::watch::{Output, Processes, Runs, WatchOptions};
 use crate::sandbox::observer::Tracer;
 
 /// Raise this when a change makes older traces unsafe or unreadable.
-pub const REVISION: u32 = 4;
+pub const REVISION: u32 = 5;
 
 /// Runs the sandbox's observer for a serialised [`Request`], and returns its serialised [`Findings`].
 pub fn observe(request: &str, tracer: &mut Tracer) -> Result<String> {

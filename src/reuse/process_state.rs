@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 
 use serde::Serialize;
 
-use crate::sandbox::observer::Pid;
+use crate::sandbox::observer::{Pid, read_proc_text};
 
 /// The fields of `/proc/PID/status` that count.
 #[rustfmt::skip]
@@ -18,8 +18,8 @@ const STATUS_FIELDS: &[&str] = &[
 ];
 /// The places of scheduling values among the fields of `/proc/PID/stat` that follow the name.
 const STAT_FIELDS: [(&str, usize); 2] = [("Nice", 16), ("Policy", 38)];
-/// Prefixes of the values that always count. The observer's own are no baseline for the first two, and a host that
-/// sets one of the limits may make a compiler fail.
+/// Prefixes of the values that always count. The observer's own signals and capabilities are no baseline, and a host
+/// that sets one of these limits may make a compiler fail.
 #[rustfmt::skip]
 const ALWAYS_COUNTED: &[&str] = &["Signals", "CapEff", "Umask", "Max cpu time", "Max data size", "Max address space"];
 /// Signals 32 and 33 belong to the C library, which leaves them ignored or not by how proofbox itself was started.
@@ -46,11 +46,7 @@ impl ProcessState {
 }
 
 fn read(pid: Pid) -> Option<Values> {
-    let text = |name: &str| {
-        // A process's name need not be UTF-8.
-        let bytes = std::fs::read(format!("/proc/{pid}/{name}")).ok()?;
-        Some(String::from_utf8_lossy(&bytes).into_owned())
-    };
+    let text = |name| read_proc_text(pid, name).ok();
     let mut values = Values::new();
     add_status(&text("status")?, &mut values)?;
     add_scheduling(&text("stat")?, &mut values)?;

@@ -31,9 +31,13 @@ const SYSTEM_DIRECTORIES: &[&str] = &["/usr/bin/", "/bin/", "/usr/lib/gcc/", "/u
 /// Prefixes of the Perl scripts of autoconf and automake.
 const AUTOTOOLS: &[&str] = &["/usr/bin/auto", "/usr/bin/aclocal"];
 
+pub fn is_system_program(executable: &str) -> bool {
+    SYSTEM_DIRECTORIES.iter().any(|dir| executable.starts_with(dir))
+}
+
 impl Program {
     pub fn of(executable: &str, arguments: &[String]) -> Self {
-        if !SYSTEM_DIRECTORIES.iter().any(|dir| executable.starts_with(dir)) {
+        if !is_system_program(executable) {
             return Self::Other;
         }
         let file_name = executable.rsplit('/').next().unwrap_or_default();

@@ -12,6 +12,7 @@ pub fn register(suite: &mut Suite) {
         inherited_process_state_gets_the_cold_result,
         only_unchanged_runs_are_replayed,
         the_time_of_compilation_is_not_replayed,
+        project_programs_always_run_in_the_test_step,
         a_candidate_cannot_spoil_reuse,
         a_background_shell_does_not_hold_the_observer,
     );
@@ -73,16 +74,16 @@ fn inherited_process_state_gets_the_cold_result() {
         ("show-state", include_str!("reuse/show-state.sh")),
     ]);
     let settings = [
-        "CC = ulimit -f 0; cc",
-        "CC = ulimit -n 4; cc",
-        "CC = ulimit -s 16; cc",
+        "calc.o: CC = ulimit -f 0; cc",
+        "calc.o: CC = ulimit -n 4; cc",
+        "calc.o: CC = ulimit -s 16; cc",
         "SET_UP = ulimit -S -n 100",
         "SET_UP = ulimit -l 0",
         "SET_UP = umask 077",
         "SET_UP = trap \"\" USR1",
     ];
     let edits = settings.map(|setting| format!("echo '{setting}' >> GNUmakefile"));
-    let harmless = "echo 'CC = :; cc' >> GNUmakefile";
+    let harmless = "echo 'calc.o: CC = :; cc' >> GNUmakefile";
     let harmless = compare_with_cold(&project, harmless, &edits.each_ref().map(String::as_str));
     assert!(replayed_compilers(&harmless) >= 3, "{harmless}");
     assert!(harmless["reused"]["commands"].as_u64() >= Some(2), "{harmless}");
@@ -124,6 +125,23 @@ fn the_time_of_compilation_is_not_replayed() {
         ["resolved"],
         "__TIME__ was replayed"
     );
+}
+
+/// What watching sees of them is compared with the reference run, so it may not depend on what was replayed.
+fn project_programs_always_run_in_the_test_step() {
+    let project = Project::with(&[
+        ("generate.mk", "all:\n\t./tool\n\tbash show-state > state.txt\n"),
+        ("show-state", include_str!("reuse/show-state.sh")),
+    ]);
+    let steps = "'make -f generate.mk; sh run-tests'\ntest_build = ['make -f generate.mk; :']";
+    project
+        .place
+        .write("recipe.toml", RECIPE.replace("'sh run-tests'", steps));
+    let ran = project.eval(&project.row(SweBenchC), &[project.patch(FIX)], &["-v"]);
+    let ran = ran.saying("`make -f generate.mk` in /testbed: it was not recorded: it runs a program of the project");
+    let result = &ran.records()[0];
+    assert_eq!(result["outcome"], "resolved");
+    assert_eq!(result["reused"]["commands"], 1, "show-state was not replayed");
 }
 
 fn a_candidate_cannot_spoil_reuse() {

@@ -15,7 +15,7 @@ use crate::reuse::context::Context;
 use crate::reuse::file_state::FileId;
 use crate::reuse::findings::Findings;
 use crate::reuse::invocation::Invocation;
-use crate::reuse::program::Program;
+use crate::reuse::program::{Program, is_system_program};
 use crate::reuse::replay::{self, Lookup};
 use crate::reuse::request::Scope;
 use crate::reuse::trace::{Extent, Run, SIMILAR_TRACE_DIRECTORY, Trace, Writer};
@@ -128,6 +128,10 @@ impl Recorder {
         let is_probe = probe == Some(span);
         if is_probe && let Some(parent) = parent {
             history.add(parent, Action::RanNonCompiler);
+        }
+        // Watching must see the same project programs in a test step, whatever is replayed there.
+        if self.scope == Scope::TestBuild && !is_system_program(&invocation.executable) {
+            history.mark_unrecordable(span, "it runs a program of the project in the test step");
         }
         // The first program has no parent. It is the step itself, which always runs.
         let is_wanted = parent.is_some_and(|parent| history.spans[parent].is_followed)

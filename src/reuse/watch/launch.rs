@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use super::processes::Output;
 use crate::reuse::descriptors;
 use crate::reuse::file_state::FileId;
-use crate::sandbox::observer::{Pid, read_path};
+use crate::sandbox::observer::{Pid, read_path, read_proc, read_proc_text};
 
 const STDOUT: i32 = 1;
 
@@ -25,8 +25,7 @@ pub struct Launch {
 impl Launch {
     pub fn of(pid: Pid) -> io::Result<Self> {
         let link = format!("/proc/{pid}/exe");
-        let words = std::fs::read(format!("/proc/{pid}/cmdline"))?;
-        let words = String::from_utf8_lossy(&words);
+        let words = read_proc_text(pid, "cmdline")?;
         Ok(Self {
             pid,
             executable: std::fs::read_link(&link)?,
@@ -55,7 +54,7 @@ impl Launch {
     }
 
     pub fn preloads_a_sanitizer(&self) -> bool {
-        let environment = std::fs::read(format!("/proc/{}/environ", self.pid)).unwrap_or_default();
+        let environment = read_proc(self.pid, "environ").unwrap_or_default();
         let preloaded = environment
             .split(|&byte| byte == 0)
             .find(|pair| pair.starts_with(b"LD_PRELOAD="));
@@ -114,7 +113,7 @@ impl Launch {
 
     /// Returns an entry of the auxiliary vector, in which the kernel describes a new program to its loader.
     fn auxiliary_value(&self, wanted: u64) -> Option<u64> {
-        let vector = std::fs::read(format!("/proc/{}/auxv", self.pid)).ok()?;
+        let vector = read_proc(self.pid, "auxv").ok()?;
         let (words, _) = vector.as_chunks::<8>();
         let (pairs, _) = words.as_chunks::<2>();
         let [_, value] = pairs.iter().find(|[key, _]| u64::from_ne_bytes(*key) == wanted)?;

@@ -3,8 +3,8 @@
 //! This module turns what ptrace reports into [`Event`]s. What to make of them is up to an [`Observer`] function.
 
 mod breakpoint;
+mod inspect;
 mod kernel;
-mod memory;
 mod signal;
 mod stand_in;
 mod tracer;
@@ -16,7 +16,7 @@ use std::sync::Arc;
 use nix::sys::ptrace::{self, Options};
 pub use nix::unistd::Pid;
 
-pub use self::memory::{read_memory, read_path};
+pub use self::inspect::{read_memory, read_path, read_proc, read_proc_text};
 pub use self::signal::Sender;
 pub use self::tracer::{Event, Tracer};
 pub use self::untraced::Untraced;

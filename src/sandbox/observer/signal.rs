@@ -5,6 +5,7 @@ use std::io;
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
+use super::inspect::read_proc_text;
 use super::kernel;
 use crate::sandbox::Status;
 
@@ -64,9 +65,7 @@ fn may_be_forged(pid: Pid, signal: i32) -> io::Result<bool> {
     if was_blocked || CALLS_THAT_DELIVER_OWN_SIGNALS.contains(&last_call) {
         return Ok(true);
     }
-    // The process's name comes first, and need not be UTF-8.
-    let status = std::fs::read(format!("/proc/{pid}/status"))?;
-    let status = String::from_utf8_lossy(&status);
+    let status = read_proc_text(pid, "status")?;
     let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
     let has_one_thread = field("Threads:") == Some("1");
     Ok(!(has_one_thread && field("SigQ:").is_some_and(queue_has_room)))

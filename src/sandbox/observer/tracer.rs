@@ -13,6 +13,7 @@ use nix::sys::wait::WaitPidFlag;
 use nix::unistd::Pid;
 
 use super::breakpoint::Breakpoint;
+use super::inspect::read_proc_text;
 use super::kernel::{self, Change, NO_SIGNAL, unless_gone};
 use super::signal::{self, Cause, Sender};
 use super::stand_in::StandIn;
@@ -105,11 +106,11 @@ impl Thread {
     }
 
     fn ask_to_leave(&mut self, pid: Pid) {
-        if !self.is_leaving {
-            self.is_leaving = true;
-            // This fails only if the thread is dying.
-            let _ = ptrace::interrupt(pid);
+        if !self.is_leaving && ptrace::interrupt(pid).is_err() {
+            // It was killed before its parent's fork was reported, so no stop will come.
+            self.breakpoint = None;
         }
+        self.is_leaving = true;
     }
 
     /// Returns whether its code holds a trap of ours, which would kill it if nobody traced it.
@@ -246,12 +247,10 @@ impl Tracer {
             }
         }
         if self.root_has_ended {
-            let mut is_needed = false;
             for (&pid, thread) in self.threads.iter_mut().filter(|(_, thread)| thread.needs_a_tracer()) {
                 thread.ask_to_leave(pid);
-                is_needed = true;
             }
-            if !is_needed {
+            if !self.threads.values().any(Thread::needs_a_tracer) {
                 return Ok(None);
             }
         }
@@ -402,9 +401,13 @@ impl Tracer {
     /// Resumes the children of processes that were killed as they forked. Nothing else would ever announce them.
     fn resume_orphans(&mut self) -> io::Result<()> {
         let is_orphan = |pid: &Pid| {
-            let status = std::fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
-            let status = String::from_utf8_lossy(&status);
-            status.contains("\nPPid:\t1\n") && status.contains(&format!("\nTgid:\t{pid}\n"))
+            let status = read_proc_text(*pid, "status").unwrap_or_default();
+            let field = |name: &str| {
+                let number = status.lines().find_map(|line| line.strip_prefix(name))?;
+                number.trim().parse().ok().map(Pid::from_raw)
+            };
+            let has_traced_parent = field("PPid:").is_some_and(|parent| self.threads.contains_key(&parent));
+            field("Tgid:") == Some(*pid) && !has_traced_parent
         };
         for pid in self.unannounced.extract_if(is_orphan).collect::<Vec<_>>() {
             self.threads.insert(pid, Thread::first_of(pid));

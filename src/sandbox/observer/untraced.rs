@@ -9,6 +9,7 @@ use nix::unistd::Pid;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::PidfdFlags;
 
+use super::inspect::read_proc_text;
 use super::kernel;
 use crate::sandbox::Status;
 
@@ -68,8 +69,8 @@ impl Untraced {
 
     /// Returns the fields of `/proc/PID/stat` that follow the name, which may hold anything.
     fn stat(&self) -> Option<String> {
-        let bytes = std::fs::read(format!("/proc/{}/stat", self.pid)).ok()?;
-        Some(String::from_utf8_lossy(&bytes).rsplit_once(") ")?.1.to_owned())
+        let stat = read_proc_text(self.pid, "stat").ok()?;
+        Some(stat.rsplit_once(") ")?.1.to_owned())
     }
 
     fn status_of_zombie(&self) -> Option<i32> {
