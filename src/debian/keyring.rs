@@ -14,7 +14,7 @@ use crate::base::error::bad_input;
 const DEBIAN_KEYS: &str = include_str!("../../rootfs/debian-archive-keys.asc");
 const ARMOR_START: &str = "-----BEGIN PGP PUBLIC KEY BLOCK-----";
 const LARGEST_KEYRING: u64 = 8 << 20;
-/// The parser can yield errors without end for a damaged file, so only this many items are taken from it.
+/// This bounds the work on a damaged file, for which the parser may yield error after error.
 const MAX_KEYS: usize = 10_000;
 
 pub struct Keyring {

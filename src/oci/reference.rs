@@ -232,7 +232,7 @@ mod tests {
         }
 
         #[test]
-        fn names_are_read_as_oci_spec_reads_them(text in "(docker.io/|a.b:1/|localhost/)?([ab1]{1,2}([./_-]|__)?){1,4}(:[vV.1]{1,2})?") {
+        fn names_are_read_as_oci_spec_reads_them(text in "(docker[.]io/|a[.]b:1/|localhost/)?([ab1]{1,2}([./_-]|__)?){1,4}(:[vV.1]{1,2})?") {
             let theirs = text.parse::<distribution::Reference>().ok();
             // oci-spec lets a repository's name pass for a registry's, though no host has an underscore.
             prop_assume!(theirs.as_ref().is_none_or(|name| !name.registry().contains('_')));

@@ -1,6 +1,7 @@
 //! Container images in and out, and root filesystems from other archives than Debian's.
 
 mod archives;
+mod compatibility;
 mod grading;
 mod image;
 mod peers;
@@ -23,12 +24,13 @@ pub fn register(suite: &mut Suite) {
     );
     tests!(suite, has_qemu(); the_vm_sees_the_same_tree);
     archives::register(suite);
+    compatibility::register(suite);
     grading::register(suite);
     peers::register(suite);
     registry::register(suite);
 }
 
-/// Returns its digest.
+/// Imports `image` under `name`, and returns the printed digest.
 fn import(place: &Place, image: &Image, name: &str) -> String {
     place.host("rm -rf layout");
     image.write(place, "layout");
@@ -38,20 +40,15 @@ fn import(place: &Place, image: &Image, name: &str) -> String {
         .stdout
 }
 
+/// Lists the files that a sandbox of `rootfs` sees.
 fn tree(place: &Place, rootfs: &str, flags: &[&str]) -> String {
-    place
-        .run(
-            &[
-                &["run", "--no-checkout", "--rootfs", rootfs],
-                flags,
-                &["--", "/show", "/"],
-            ]
-            .concat(),
-        )
-        .expect(0)
-        .stdout
+    let mut arguments = vec!["run", "--no-checkout", "--rootfs", rootfs];
+    arguments.extend(flags);
+    arguments.extend(["--", "/show", "/"]);
+    place.run(&arguments).expect(0).stdout
 }
 
+/// Counts the entries in a folder of the store.
 fn count(place: &Place, folder: &str) -> usize {
     std::fs::read_dir(place.store.join(folder)).map_or(0, Iterator::count)
 }
@@ -77,7 +74,7 @@ fn an_image_gives_its_variables_and_folder_and_both_are_in_its_digest() {
     let mut said = Vec::from_iter(place.run(&run).expect(0).stdout.lines().map(str::to_owned));
     said.sort();
     assert_eq!(said, ["A=b=c", "B=flag", "HOME=/root", "PATH=/", "in /not/there"]);
-    // Docker provides it, and tests look `localhost` up.
+    // Docker provides this file, and tests look `localhost` up.
     assert!(tree(&place, "own/x", &[]).contains("/etc/hosts 100644"));
     let layers = count(&place, "layers");
     let second = import(
@@ -86,13 +83,8 @@ fn an_image_gives_its_variables_and_folder_and_both_are_in_its_digest() {
         "own/x",
     );
     assert_ne!(first, second);
-    assert_eq!(
-        (
-            place.run(&["rootfs", "build", "own/x", "--offline"]).stdout,
-            count(&place, "layers")
-        ),
-        (second, layers)
-    );
+    assert_eq!(place.run(&["rootfs", "build", "own/x", "--offline"]).stdout, second);
+    assert_eq!(count(&place, "layers"), layers);
     place
         .run(&["run", "--rootfs", "own/y", "--", "show"])
         .expect(2)
@@ -108,7 +100,7 @@ fn an_image_gives_its_variables_and_folder_and_both_are_in_its_digest() {
         .saying("no image v2, only: v1");
 }
 
-/// Among them the same layer twice, which an overlay would refuse.
+/// Returns an image with 600 layers. One occurs twice, which an overlay would refuse.
 fn deep() -> Image {
     let repeated = [
         Layer::base(),
@@ -128,7 +120,7 @@ fn hundreds_of_layers_run() {
         Vec::from_iter(listed.lines().filter_map(|line| line.split(' ').next())),
         ["/again", "/f599", "/show"]
     );
-    // Not by falling back to a copy, on a host where a small image needs none.
+    // The deep image must not fall back to a copy on a host where a small image needs none.
     import(&place, &Image::new(&[Layer::base()]), "flat");
     tree(&place, "flat", &["--result", "flat.json"]);
     assert_eq!(
@@ -197,7 +189,9 @@ fn a_bad_image_is_refused_and_leaves_the_store_whole() {
             .saying("cannot import layout")
             .saying(why);
     };
-    cases.iter().for_each(|(image, why)| refuse(image, "", why));
+    for (image, why) in &cases {
+        refuse(image, "", why);
+    }
     refuse(&of_blob(padded.concat()), "20M", "expands to more than 20M");
     place.write("cut.tar", &Layer::of("a b").tar()[..1024]);
     place
@@ -209,7 +203,8 @@ fn a_bad_image_is_refused_and_leaves_the_store_whole() {
         .run(&["rootfs", "import", "text", "--name", "x"])
         .expect(2)
         .saying("not a whole tar archive");
-    assert_eq!((count(&place, "layers"), count(&place, "staging")), (2, 0));
+    assert_eq!(count(&place, "layers"), 2);
+    assert_eq!(count(&place, "staging"), 0);
     place.run(&["store", "verify"]).expect(0);
     assert_eq!(place.run(&["rootfs", "verify", "x"]).expect(0).stdout, good);
 
@@ -230,10 +225,8 @@ fn an_image_from_a_file_is_kept_until_it_is_removed() {
     assert_eq!(count(&place, "layers"), 3);
     let usage: serde_json::Value = serde_json::from_str(&place.run(&["store", "du", "--json"]).stdout).unwrap();
     let images = &usage["store"]["parts"]["images"];
-    assert_eq!(
-        (&images["files"], &images["bytes_fetched"]),
-        (&json!(3), &images["bytes"])
-    );
+    assert_eq!(images["files"], 3);
+    assert_eq!(images["bytes_fetched"], images["bytes"]);
     place.run(&["rootfs", "list"]).expect(0).saying(first.trim());
     place.run(&["rootfs", "remove", "b"]).expect(0);
     collect();
@@ -258,7 +251,8 @@ fn an_image_from_a_file_is_kept_until_it_is_removed() {
 }
 
 fn an_export_is_reproducible_and_imports_to_the_same_digest() {
-    let (place, mut other) = (Place::apart(&[]), Place::apart(&[]));
+    let place = Place::apart(&[]);
+    let mut other = Place::apart(&[]);
     other.wrapper = ["sh", "-c", "umask 077; TZ=Asia/Kathmandu exec \"$@\"", "sh"]
         .map(String::from)
         .into();

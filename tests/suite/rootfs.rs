@@ -2,11 +2,13 @@
 
 use std::sync::LazyLock;
 
+use serde::Deserialize;
+
 use crate::server::Server;
 use crate::support::{Place, Ran, has_program, slow};
 use crate::{Suite, tests};
 
-/// What every user on every machine must get. `scripts/relock` rewrites it.
+/// Every user on every machine must get these digests. `scripts/relock` rewrites the file.
 const DIGESTS: &str = include_str!("../rootfs-digests.txt");
 const WITH_ONIGURUMA: &str = "format = 1\nbase = 'bookworm-gcc12'\npackages = ['libonig-dev']\n";
 
@@ -36,14 +38,10 @@ pub fn register(suite: &mut Suite) {
     tests!(suite, mirror; locking_trusts_only_what_debian_signed);
 }
 
+/// Returns the line that `rootfs build` prints for a shipped root filesystem.
 pub fn digest_of(name: &str) -> String {
-    DIGESTS
-        .lines()
-        .find_map(|line| line.strip_prefix(name))
-        .unwrap()
-        .trim()
-        .to_owned()
-        + "\n"
+    let digest = DIGESTS.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+    format!("{}\n", digest.trim())
 }
 
 fn another_store_zone_and_umask_give_the_same_digest() {
@@ -59,7 +57,8 @@ fn another_store_zone_and_umask_give_the_same_digest() {
     assert_eq!(built.stdout, digest_of("bookworm-gcc12"));
     assert_eq!(built.stdout, Place::new().run(&["rootfs", "build"]).stdout);
     let again = place.run(&["rootfs", "build", "bookworm-gcc12"]).expect(0);
-    assert_eq!((&again.stdout, again.stderr.as_str()), (&built.stdout, ""));
+    assert_eq!(again.stdout, built.stdout);
+    assert_eq!(again.stderr, "");
     place.run(&["rootfs", "list"]).expect(0).saying(built.stdout.trim());
     place.run(&["rootfs", "verify"]).expect(0);
     place.host("truncate -s -1000 ../store/layers/*");
@@ -81,9 +80,7 @@ fn the_newest_one_builds_and_runs() {
 fn builds_and_runs(name: &str, version: &str) {
     let place = Place::new();
     place.write("a.cc", "#include <iostream>\nint main() { std::cout << __GNUC__; }");
-    let script = "for tool in make autoconf automake libtoolize cmake bison flex git patch python3; do $tool --version > /dev/null || exit; done
-        echo 'puts -nonewline tcl' | tclsh; g++ a.cc && ./a.out";
-
+    let script = include_str!("rootfs/use-toolchain.sh");
     assert_eq!(place.run(&["rootfs", "build", name]).expect(0).stdout, digest_of(name));
     assert_eq!(
         place
@@ -94,18 +91,21 @@ fn builds_and_runs(name: &str, version: &str) {
     );
 }
 
-/// The files that the definition's lock names, with their hashes.
-fn locked_files(place: &Place) -> (String, Vec<(String, String)>) {
-    let lock: toml::Table = place.read("own.lock").parse().unwrap();
-    let text = |value: &toml::Value, key: &str| value[key].as_str().unwrap().to_owned();
-    let packages = lock["lock"][0]["packages"].as_array().unwrap();
-    (
-        text(&lock["lock"][0], "date"),
-        packages
-            .iter()
-            .map(|package| (text(package, "file"), text(package, "sha256")))
-            .collect(),
-    )
+#[derive(Deserialize)]
+struct Lock {
+    date: String,
+    packages: Vec<LockedPackage>,
+}
+
+#[derive(Deserialize)]
+struct LockedPackage {
+    file: String,
+    sha256: String,
+}
+
+fn read_own_lock(place: &Place) -> Lock {
+    let file: toml::Table = place.read("own.lock").parse().unwrap();
+    file["lock"][0].clone().try_into().unwrap()
 }
 
 fn packages_come_from_the_first_source_that_has_them_whole() {
@@ -116,7 +116,7 @@ fn packages_come_from_the_first_source_that_has_them_whole() {
         .expect(0)
         .saying("wrote own.lock")
         .stdout;
-    let (date, files) = locked_files(&shared);
+    let Lock { date, packages } = read_own_lock(&shared);
     let layer = format!(
         "{}.tar.zst",
         digest_of("bookworm-gcc12").trim().trim_start_matches("sha256:")
@@ -127,10 +127,13 @@ fn packages_come_from_the_first_source_that_has_them_whole() {
         shared.path("").display()
     ));
     let whole = |hash: &str| std::fs::read(shared.store.join("blobs").join(hash)).unwrap();
-    let mut altered = whole(&files[1].1);
+    let mut altered = whole(&packages[1].sha256);
     altered[999] ^= 1;
-    place.write(&format!("served/mirror/{}", files[0].0), whole(&files[0].1));
-    place.write(&format!("served/mirror/{}", files[1].0), altered);
+    place.write(
+        &format!("served/mirror/{}", packages[0].file),
+        whole(&packages[0].sha256),
+    );
+    place.write(&format!("served/mirror/{}", packages[1].file), altered);
     let server = Server::start(place.path("served"), 1);
     let build = || {
         let mut command = place.command(&["rootfs", "build", "own.toml"]);
@@ -145,8 +148,8 @@ fn packages_come_from_the_first_source_that_has_them_whole() {
         .saying("SHA-256 is not the one pinned")
         .saying("HTTP 404");
     place.write(
-        &format!("served/old/{}T235959Z/{}", date.replace('-', ""), files[1].0),
-        whole(&files[1].1),
+        &format!("served/old/{}T235959Z/{}", date.replace('-', ""), packages[1].file),
+        whole(&packages[1].sha256),
     );
     assert_eq!(build().expect(0).stdout, digest);
     place
@@ -166,13 +169,13 @@ fn a_package_that_is_gone_is_named_with_the_flag_that_cures_it() {
     let place = Place::new();
     place.write("own.toml", WITH_ONIGURUMA);
     place.run(&["rootfs", "lock", "own.toml"]).expect(0);
-    let (file, hash) = locked_files(&place).1.remove(0);
+    let LockedPackage { file, sha256 } = read_own_lock(&place).packages.remove(0);
     let current = place.read("own.lock");
     place.write(
         "own.lock",
         current
             .replace(&file, &file.replace("_amd64", "+gone_amd64"))
-            .replace(&hash, &"0".repeat(64)),
+            .replace(&sha256, &"0".repeat(64)),
     );
     let snapshots = format!("file:{}", place.path("none").display());
     let build = |flags: &[&str]| {
@@ -195,7 +198,8 @@ fn locking_trusts_only_what_debian_signed() {
     let place = Place::new();
     let mirror = MIRROR.as_ref().unwrap().trim_end_matches('/');
     place.host(&format!("curl -fsSL -o signed {mirror}/dists/bookworm/InRelease"));
-    let (signed, server) = (place.read("signed"), Server::start(place.path("served"), 0));
+    let signed = place.read("signed");
+    let server = Server::start(place.path("served"), 0);
     for (suite, release, complaint) in [
         (
             "bookworm",

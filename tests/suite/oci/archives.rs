@@ -6,31 +6,6 @@ use crate::server::Server;
 use crate::support::{Place, Ran, has_program};
 use crate::{Suite, tests};
 
-/// A signed suite with two components and its updates, and a flat archive in the older form.
-const MAKE_ARCHIVE: &str = r#"
-export GNUPGHOME=$(mktemp -d); trap 'gpgconf --kill all; rm -rf $GNUPGHOME' EXIT
-for name in own other; do gpg -q --batch --passphrase '' --quick-gen-key $name@example.invalid ed25519 sign never; done
-gpg --export other@ own@ > own.gpg; gpg --armor --export own@ | sed 's/$/\r/' > own.asc; gpg --export other@ > other.gpg
-package() {
-    mkdir -p tree/DEBIAN tree/usr/share "served/pool" "served/$1"; chmod 755 tree/DEBIAN; rm -f tree/usr/share/*
-    printf 'Package: %s\nVersion: %s\nArchitecture: all\nMaintainer: m\nDescription: d\n%b' $2 $3 "$4" > tree/DEBIAN/control
-    echo $2 $3 > tree/usr/share/$2; deb=pool/$2_$3.deb; dpkg-deb -b tree served/$deb > /dev/null
-    { cat tree/DEBIAN/control; echo Filename: $deb; echo Size: $(stat -c %s served/$deb)
-      echo SHA256: $(sha256sum < served/$deb | cut -c -64); echo; } >> served/$1/Packages
-}
-release() (
-    cd served/$1; find . -name Packages -exec gzip {} +
-    { printf 'Suite: %s\nDate: Thu, 21 Apr 2022 17:16:08 UTC\nSHA256:\n' ${1##*/}
-      for list in $(find * -name Packages.gz); do echo " $(sha256sum < $list | cut -c -64) $(stat -c %s $list) $list"; done; } > Release
-    gpg -q -u own@ $2 -o $3 Release
-)
-package dists/jolly/main/binary-amd64 helper 1
-package dists/jolly/universe/binary-amd64 greeter 1 'Depends: helper, libc6\n'
-package dists/jolly-updates/main/binary-amd64 helper 2
-package dists/jolly-updates/universe/binary-amd64 unwanted 1
-package flat helper 3
-release dists/jolly --clearsign InRelease; release dists/jolly-updates --clearsign InRelease; release flat -b Release.gpg
-"#;
 const SUITES: &str = "suite = 'jolly'\nupdates = ['jolly-updates']\ncomponents = ['main', 'universe']";
 
 pub fn register(suite: &mut Suite) {
@@ -42,7 +17,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn with_archive(place: &Place) -> Server {
-    place.host(MAKE_ARCHIVE);
+    place.host(include_str!("scripts/make-archive.sh"));
     Server::start(place.path("served"), 0)
 }
 
@@ -137,7 +112,8 @@ fn an_archive_is_trusted_only_through_its_keyring() {
     lock("other.gpg", flat)
         .expect(1)
         .saying("Release has no good signature");
-    place.host("cd served; cp flat/Packages.gz dists/jolly/main/binary-amd64; truncate -s 99 dists/jolly/main/*/*; echo >> flat/Release");
+    place.host("truncate -s 99 served/dists/jolly/main/binary-amd64/Packages.gz");
+    place.host("echo >> served/flat/Release");
     lock("own.gpg", &greeter)
         .expect(1)
         .saying("is not the file that InRelease signs");
@@ -151,7 +127,8 @@ fn an_archive_is_trusted_only_through_its_keyring() {
 
 fn its_packages_install_on_a_toolchain_and_on_an_image() {
     let place = Place::apart(&["blobs", "layers", "refs/rootfs"]);
-    let (server, image) = (with_archive(&place), "toolchain");
+    let server = with_archive(&place);
+    let image = "toolchain";
     place
         .run(&["rootfs", "export", "bookworm-gcc12", "-o", "x.tar"])
         .expect(0);

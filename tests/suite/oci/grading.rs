@@ -14,7 +14,7 @@ use crate::server::{Reply, Request, Server};
 use crate::support::{Background, Place, eventually, has_qemu};
 use crate::{Suite, tests};
 
-/// What each image has of its own.
+/// Each image has a layer of this size that no other has.
 const OWN_BYTES: u64 = 1 << 20;
 
 pub fn register(suite: &mut Suite) {
@@ -26,7 +26,7 @@ pub fn register(suite: &mut Suite) {
     tests!(suite, has_qemu().and(slow()); the_vms_disks_go_with_their_images);
 }
 
-/// A shell, git and a checkout.
+/// The layer that all the images share, with a shell, git and a checkout.
 struct Base {
     layer: (String, Vec<u8>),
     commit: String,
@@ -35,10 +35,7 @@ struct Base {
 
 static BASE: LazyLock<Base> = LazyLock::new(|| {
     let project = Project::new();
-    let gather = "mkdir -p /tmp/top/{tmp,usr/bin}; cp -a repos/acme/calc /tmp/top/testbed; ln -s usr/bin /tmp/top/bin
-        for name in bash sh git patch cat grep mkdir mktemp rm tar find xargs cp touch sleep stat cut head; do
-            cp /usr/bin/$name /tmp/top/usr/bin; ldd /usr/bin/$name | grep -o '/lib[^ ]*' | xargs cp -Ln --parents -t /tmp/top
-        done; tar -cf base.tar -C /tmp/top .";
+    let gather = include_str!("scripts/make-base.sh");
     project
         .place
         .run(&["run", "--copy-out", "base.tar", "--", "bash", "-ec", gather])
@@ -90,19 +87,30 @@ fn bytes_in(path: &Path) -> u64 {
     }
 }
 
+/// The most that was on disk at any request to the registry.
+#[derive(Clone, Copy, Debug, Default)]
+struct Peaks {
+    stored_bytes: u64,
+    unpacked_layers: usize,
+}
+
 fn more_images_than_fit_are_graded_within_the_limit() {
     let place = Place::apart(&[]);
-    let (store, peaks) = (place.store.clone(), Arc::new(Mutex::new((0, 0))));
+    let store = place.store.clone();
+    let peaks = Arc::new(Mutex::new(Peaks::default()));
     let unpacked = place
         .scratch
         .join(format!("proofbox-{}/layers", rustix::process::geteuid().as_raw()));
-    let (seen, layers) = (peaks.clone(), unpacked.clone());
+    let seen = peaks.clone();
+    let layers = unpacked.clone();
     let registry = benchmark(&place, 13, 12, move |_| {
-        let (bytes, count) = &mut *seen.lock().unwrap();
-        *bytes = bytes_in(&store.join("layers")).max(*bytes);
-        *count = std::fs::read_dir(&layers).map_or(0, Iterator::count).max(*count);
+        let mut seen = seen.lock().unwrap();
+        seen.stored_bytes = bytes_in(&store.join("layers")).max(seen.stored_bytes);
+        seen.unpacked_layers = std::fs::read_dir(&layers)
+            .map_or(0, Iterator::count)
+            .max(seen.unpacked_layers);
     });
-    // The base stays, as one that was imported does.
+    // An imported image is never evicted, so this keeps the shared layer.
     through(&registry, &place, &["rootfs", "import", "docker://own/i0"]).expect(0);
     let limit = bytes_in(&place.store) + 7 * OWN_BYTES / 2;
     let eval = format!("eval rows.jsonl --gold --images --json -j 4 --store-limit {limit}");
@@ -115,12 +123,11 @@ fn more_images_than_fit_are_graded_within_the_limit() {
         "{ran:?}"
     );
     assert!(records[12]["reason"].as_str().unwrap().contains("has no such image"));
-    let (bytes, most_unpacked) = *peaks.lock().unwrap();
-    assert!(bytes.max(bytes_in(&place.store)) <= limit, "{bytes} of {limit}");
-    assert!(
-        most_unpacked <= 5 && std::fs::read_dir(unpacked).unwrap().count() == 0,
-        "{most_unpacked}"
-    );
+    let peaks = *peaks.lock().unwrap();
+    assert!(peaks.stored_bytes <= limit, "{peaks:?} with a limit of {limit}");
+    assert!(bytes_in(&place.store) <= limit);
+    assert!(peaks.unpacked_layers <= 5, "{peaks:?}");
+    assert_eq!(std::fs::read_dir(unpacked).unwrap().count(), 0);
     let blobs = Vec::from_iter(
         registry
             .take_requests()
@@ -133,14 +140,14 @@ fn more_images_than_fit_are_graded_within_the_limit() {
         "the base once, and each configuration and own layer: {blobs:?}"
     );
 
-    // Verdicts stand though their images have gone.
+    // Stored results are served though their images have been evicted.
     assert_eq!(
         column(&through(&registry, &place, &eval).expect(1).records(), "outcome"),
         column(&records, "outcome")
     );
     // The missing image is asked for ahead of time, and once more by its candidate.
     assert_eq!(registry.take_requests(), ["/v2/own/i12/manifests/latest"; 2]);
-    // Another patch has them back.
+    // Another patch has the evicted images pulled again.
     let guess = |number| json!({"instance_id": format!("i{number}"), "model_name_or_path": "m", "model_patch": BASE.fix.replace("a + b", "b + a")});
     place.write("patches.json", json!([guess(1), guess(2)]).to_string());
     let ran = through(
@@ -171,7 +178,8 @@ fn the_vms_disks_go_with_their_images() {
 }
 
 fn fetched_images_stay_and_travel_in_a_bundle() {
-    let (place, elsewhere) = (Place::apart(&[]), Place::apart(&[]));
+    let place = Place::apart(&[]);
+    let elsewhere = Place::apart(&[]);
     let registry = benchmark(&place, 2, 2, |_| ());
     let run = |line: &str| through(&registry, &place, &Vec::from_iter(line.split(' ')));
     run("fetch rows.jsonl --images --dry-run").expect(0).saying("2 images");

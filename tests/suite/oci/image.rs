@@ -23,7 +23,7 @@ pub fn digest(bytes: &[u8]) -> String {
     format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
 }
 
-/// Bytes that do not shrink.
+/// Returns bytes that do not compress.
 pub fn noise(seed: usize, length: usize) -> Vec<u8> {
     (0..length / 32)
         .flat_map(|at| Sha256::digest(format!("{seed} {at}")))
@@ -40,7 +40,7 @@ pub fn gzip(bytes: &[u8]) -> Vec<u8> {
 pub struct Layer(Vec<u8>);
 
 impl Layer {
-    /// With `/show`, the one program that these images have.
+    /// Returns a layer with `/show`, the one program that these images have.
     pub fn base() -> Self {
         Self::default().entry(EntryType::Regular, "show", 0o755, "", &SHOW)
     }
@@ -75,7 +75,7 @@ impl Layer {
         self.entry(EntryType::Regular, path, 0o644, "", content.as_ref())
     }
 
-    /// Each word is `folder/`, `link->target`, `name=file` for a hard link, or a file that holds its own name.
+    /// Adds an entry for each word: `folder/`, `link->target`, `name=file` for a hard link, or else a file.
     pub fn with(self, words: &str) -> Self {
         words.split_whitespace().fold(self, |layer, word| {
             match (word.split_once("->"), word.split_once('=')) {
@@ -98,7 +98,7 @@ impl Layer {
 
 #[derive(Clone)]
 pub struct Image {
-    /// By digest, the manifest too.
+    /// Every blob by its digest, the manifest included.
     pub blobs: BTreeMap<String, Vec<u8>>,
     pub manifest: Value,
     pub layers: Vec<String>,
@@ -114,7 +114,7 @@ impl Image {
         Self::packed(tars.map(|tar| (digest(&tar), gzip(&tar))).collect(), configure)
     }
 
-    /// Of each layer's digest before compression, and its blob.
+    /// Makes an image from each layer's digest before compression, and its blob.
     pub fn packed(layers: Vec<(String, Vec<u8>)>, configure: impl FnOnce(&mut Value)) -> Self {
         let mut image = Self {
             blobs: BTreeMap::new(),
@@ -142,12 +142,12 @@ impl Image {
         descriptor
     }
 
-    /// The manifest, or the index that has taken its place.
+    /// Returns the manifest, or the index that has taken its place.
     pub fn top(&self) -> Vec<u8> {
         self.blobs[self.manifest["digest"].as_str().unwrap()].clone()
     }
 
-    /// As an OCI layout, with the tag `v1`.
+    /// Writes the image as an OCI layout, with the tag `v1`.
     pub fn write(&self, place: &Place, folder: &str) {
         for (digest, blob) in &self.blobs {
             place.write(&format!("{folder}/blobs/{}", digest.replace(':', "/")), blob);
@@ -162,7 +162,7 @@ impl Image {
     }
 }
 
-/// Every way in which one layer can bear on another.
+/// Returns an image with every way in which one layer can affect another.
 pub fn intricate() -> Image {
     let first = Layer::base()
         .with("./ etc/ etc/hosts usr/ usr/lib/ usr/lib/old lib->usr/lib var/ run/ var/run->/run odd->./usr//lib/")

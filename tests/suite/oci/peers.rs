@@ -1,4 +1,4 @@
-//! Against the tools that people use: umoci, skopeo, podman and Debian's docker-registry.
+//! Checks against the tools that people use: umoci, skopeo, podman and Debian's docker-registry.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
@@ -21,24 +21,19 @@ pub fn register(suite: &mut Suite) {
     let registry = tools.and(has_program("docker-registry", "docker-registry is not installed"));
     tests!(suite, registry; a_real_registry_serves_that_tree_with_and_without_a_password);
     let podman = has_program("podman", "podman is not installed").and(has_program("runc", "runc is not installed"));
-    let is_ordinary = (!rustix::process::geteuid().is_root()).then_some(());
-    let podman = podman.and(is_ordinary.ok_or("as root, podman would make cgroups of its own on the host"));
+    let podman = if rustix::process::geteuid().is_root() {
+        podman.and(Err("as root, podman would make cgroups of its own on the host"))
+    } else {
+        podman
+    };
     tests!(suite, podman; podman_runs_an_export_and_what_it_builds_on_it_comes_back);
     tests!(suite, podman.and(slow()); podman_runs_an_exported_instance);
 }
 
-/// The intricate image at `oci:layout:v1`, with two more layers of umoci's own making; and its tree as umoci sees it.
+/// Writes the intricate image to `oci:layout:v1` with two more layers, and returns its tree as umoci sees it.
 fn unpacked_by_umoci(place: &Place) -> String {
     intricate().write(place, "layout");
-    let listed = place.host(
-        "umoci unpack --rootless --image layout:v1 first
-        (cd first/rootfs; rm -r no special-*; echo changed > spared; ln spared usr/spared; mkdir -p $(seq -s / 60))
-        umoci repack --image layout:v1 first
-        mkdir inserted; echo new > inserted/new; umoci insert --rootless --image layout:v1 --opaque inserted /renewed
-        umoci unpack --rootless --image layout:v1 whole
-        unshare -r sh -c 'chmod u+r whole/rootfs/shut/secret; chmod u+rx whole/rootfs/shut; whole/rootfs/show whole/rootfs
-            rm -r first whole'",
-    );
+    let listed = place.host(include_str!("scripts/unpack-with-umoci.sh"));
     assert!(
         listed.contains("/usr/third 100644 links=3") && listed.contains("/shut 40500"),
         "{listed}"
@@ -70,13 +65,7 @@ fn every_kind_of_file_imports_to_the_tree_that_umoci_unpacks() {
         .stdout;
     assert_same_tree(&tree(&place, "x", &[]), &expected);
     assert_same_tree(&tree(&place, "x", &["--no-overlay"]), &expected);
-    place.host(
-        "copy() { skopeo --insecure-policy --tmpdir . copy -q oci:layout:v1 \"$@\"; }
-        copy oci-archive:oci.tar:v1; copy docker-archive:saved.tar:localhost/x:1; gzip -k1 saved.tar; copy dir:flat
-        copy dir:plain --dest-decompress
-        skopeo --insecure-policy copy -q --dest-compress-format zstd --dest-compress dir:plain oci:zstd:v1
-        grep -rq tar+zstd zstd/blobs",
-    );
+    place.host(include_str!("scripts/copy-with-skopeo.sh"));
     for source in [
         "oci-archive:oci.tar",
         "docker-archive:saved.tar:localhost/x:1",
@@ -91,7 +80,9 @@ fn every_kind_of_file_imports_to_the_tree_that_umoci_unpacks() {
             "{source}"
         );
     }
-    place.host("umoci unpack --rootless --image layout:v1 whole; unshare -r sh -c 'tar -C whole/rootfs -cJf x.txz .; rm -r whole'");
+    place.host("umoci unpack --rootless --image layout:v1 whole");
+    place.host("unshare -r tar -C whole/rootfs -cJf x.txz .");
+    place.host("unshare -r rm -r whole");
     let mut piped = place.command(&["rootfs", "import", "tarball:-", "--name", "bare"]);
     let mut cat = Command::new("cat")
         .arg(place.path("x.txz"))
@@ -200,23 +191,11 @@ fn a_real_registry_serves_that_tree_with_and_without_a_password() {
 
 /// Runs `script` with a `podman` whose storage is its own, and which needs no subuid range and no cgroup.
 fn with_podman(place: &Place, script: &str) -> String {
-    // Its sockets' paths must be short.
     let state = tempfile::tempdir().unwrap();
     let state = state.path().display();
     place.write("policy.json", r#"{"default":[{"type":"insecureAcceptAnything"}]}"#);
-    place.write(
-        "with-podman",
-        format!(
-            "export HOME=$PWD XDG_RUNTIME_DIR={state}
-            podman() {{
-                command podman --root $HOME/podman --runroot {state}/run --tmpdir {state}/tmp --storage-driver vfs \
-                    --storage-opt vfs.ignore_chown_errors=true --runtime runc --cgroup-manager cgroupfs --events-backend none \"$@\"
-            }}
-            run() {{ podman run --pull never --network none --ulimit host \"$@\"; }}
-            trap 'podman rm -fa > /dev/null; podman system migrate; unshare -r rm -rf podman' EXIT
-            {script}"
-        ),
-    );
+    let prelude = include_str!("scripts/private-podman.sh");
+    place.write("with-podman", format!("XDG_RUNTIME_DIR={state}\n{prelude}{script}"));
     place.host("sh -e with-podman")
 }
 

@@ -11,13 +11,14 @@ use crate::server::{Reply, Request, Server};
 use crate::support::{Place, Ran};
 use crate::{Suite, tests};
 
-/// `me:secret`.
+/// This is `me:secret` in base64.
 const LOGIN: &str = "bWU6c2VjcmV0";
 
 pub fn register(suite: &mut Suite) {
     tests!(suite, Ok(());
         a_token_is_asked_for_with_each_kind_of_login_and_renewed,
         no_login_follows_a_redirect,
+        a_relative_redirect_is_resolved_and_keeps_the_login,
         outages_are_waited_out_and_blobs_resumed,
         a_bad_blob_is_refused_and_nothing_of_it_stays,
         an_index_leads_to_this_platform,
@@ -25,7 +26,7 @@ pub fn register(suite: &mut Suite) {
     );
 }
 
-/// What a good registry answers, under whatever name the image is asked for.
+/// Answers as a good registry does, under whatever name the image is asked for.
 pub fn answer(image: &Image, request: &Request) -> Reply {
     let name = request.path.rsplit('/').next().unwrap();
     match image.blobs.get(name) {
@@ -39,7 +40,7 @@ fn host(server: &Server) -> &str {
     server.url.trim_start_matches("http://")
 }
 
-/// With Docker Hub's names sent to `server`, and no login but the place's own.
+/// Returns a command that asks `server` in place of Docker Hub, with no login but the place's own.
 pub fn command_through(server: &Server, place: &Place, arguments: &[&str]) -> Command {
     let mut command = place.command(arguments);
     command
@@ -74,11 +75,12 @@ fn a_token_is_asked_for_with_each_kind_of_login_and_renewed() {
         };
         Reply::new(200, json!({key: format!("t{}", counter.lock().unwrap())}).to_string())
     });
-    let (image, mut used) = (small(), Vec::new());
+    let image = small();
+    let mut used = Vec::new();
     let challenge = format!("Bearer realm=\"{}/token\",service=\"the registry\"", tokens.url);
     let registry = Server::answering(move |request| {
         let current = format!("Bearer t{}", issued.lock().unwrap());
-        // Each lapses after two uses.
+        // Each token expires after two uses.
         if request.header("authorization") != Some(&current) || used.iter().filter(|it| **it == current).count() == 2 {
             return Reply::new(401, "").with("WWW-Authenticate", &challenge);
         }
@@ -129,12 +131,14 @@ fn a_token_is_asked_for_with_each_kind_of_login_and_renewed() {
 
 fn no_login_follows_a_redirect() {
     let thief = Server::answering(|_| Reply::new(200, r#"{"token":"t"}"#));
-    let (image, challenge) = (small(), format!("Bearer realm=\"{}\"", thief.url));
+    let image = small();
+    let challenge = format!("Bearer realm=\"{}\"", thief.url);
     let storage = Server::answering(move |request| match request.path.contains("/greedy/") {
         true => Reply::new(401, "").with("WWW-Authenticate", &challenge),
         false => answer(&image, request),
     });
-    let (image, elsewhere) = (small(), storage.url.clone());
+    let image = small();
+    let elsewhere = storage.url.clone();
     let registry = Server::answering(move |request| match &request.path {
         _ if request.header("authorization") != Some(&format!("Basic {LOGIN}")) => {
             Reply::new(401, "").with("WWW-Authenticate", "Basic realm=\"r\"")
@@ -161,6 +165,38 @@ fn no_login_follows_a_redirect() {
         [None; 3]
     );
     assert_eq!(thief.take_requests(), [""; 0]);
+}
+
+fn a_relative_redirect_is_resolved_and_keeps_the_login() {
+    let image = small();
+    let redirects = [
+        ("?page=2", "/v2/own/x/manifests/latest?page=2"),
+        ("../moved/./a", "/v2/own/x/moved/a?"),
+        ("b?to=http://other.test/c", "/v2/own/x/moved/b?to=http://other.test/c"),
+        ("/root/latest#part", "/root/latest?"),
+    ];
+    let mut locations = redirects.map(|(location, _)| location).into_iter();
+    let registry = Server::answering(move |request| {
+        if request.header("authorization") != Some(&format!("Basic {LOGIN}")) {
+            return Reply::new(401, "").with("WWW-Authenticate", "Basic realm=\"r\"");
+        }
+        match locations.next() {
+            Some(location) => Reply::new(307, "").with("Location", location),
+            None => answer(&image, request),
+        }
+    });
+    let place = Place::apart(&[]);
+    let logins = json!({"auths": {host(&registry): {"auth": LOGIN}}});
+    place.write("config.json", logins.to_string());
+    pull(&registry, &place).expect(0);
+
+    // The first two requests are for the manifest, without the login and with it.
+    let requests = registry.take_whole_requests();
+    let targets: Vec<String> = requests[2..2 + redirects.len()]
+        .iter()
+        .map(|request| format!("{}?{}", request.path, request.query))
+        .collect();
+    assert_eq!(targets, redirects.map(|(_, target)| target));
 }
 
 fn outages_are_waited_out_and_blobs_resumed() {
@@ -244,7 +280,8 @@ fn an_index_leads_to_this_platform() {
 
 fn layers_are_pulled_once_and_a_name_keeps_its_image() {
     let [old, new] = ["old", "new"].map(|name| Image::new(&[Layer::base(), Layer::of(name)]));
-    let (base, mut moved) = (old.layers[0].clone(), new.clone());
+    let base = old.layers[0].clone();
+    let mut moved = new.clone();
     moved.blobs.extend(old.blobs.clone());
     let [before, after] = [old, moved].map(|image| Server::answering(move |request| answer(&image, request)));
     let place = Place::apart(&[]);
@@ -270,7 +307,7 @@ fn layers_are_pulled_once_and_a_name_keeps_its_image() {
         asked[0] == "/v2/library/y/manifests/latest" && !asked.iter().any(|path| path.ends_with(&base)),
         "{asked:?}"
     );
-    // What was pulled in passing makes room, and comes back the same though its tag has moved.
+    // An image that was pulled and not imported is evicted, and comes back the same though its tag has moved.
     place.run(&["store", "gc", "--all", "--grace", "0"]).expect(0);
     assert_eq!(count(&place, "layers"), 0);
     run(&after, "own/x", &[])
