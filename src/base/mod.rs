@@ -6,6 +6,7 @@ pub mod cleanup;
 pub mod digest;
 pub mod download;
 pub mod error;
+pub mod log;
 pub mod notice;
 pub mod parallel;
 pub mod text;

@@ -46,7 +46,7 @@ use self::exit_status::{BAD_INPUT, OUR_FAULT, SOME_NOT_DONE};
 use self::stdout::print;
 use crate::base::error::BadInput;
 use crate::base::units::parse_size;
-use crate::base::{cancel, cleanup, download, notice};
+use crate::base::{cancel, cleanup, download, log, notice};
 use crate::store::Store;
 use crate::{reuse, sandbox};
 
@@ -152,7 +152,8 @@ impl Command {
 
 pub fn main() -> ExitCode {
     notice::send_to(|message| progress::say(&format!("proofbox: {message}")));
-    let arguments = match upstream::translate(std::env::args_os().collect(), Arguments::command) {
+    let words = log::start().and_then(|()| upstream::translate(std::env::args_os().collect(), Arguments::command));
+    let arguments = match words {
         Ok(words) => Arguments::parse_from(words),
         Err(error) => {
             notice::say(format!("error: {error:#}"));

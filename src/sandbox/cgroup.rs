@@ -9,11 +9,12 @@ use std::sync::{LazyLock, OnceLock};
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
+use crate::sandbox::mount_table::{self, MountEntry};
 use crate::sandbox::sys::{field, read_at};
-use crate::sandbox::{Limits, Mechanism, host};
+use crate::sandbox::{Limits, Mechanism};
 use crate::tree;
 
-/// Where the supervisor goes in v2, which will not share controllers out of a group that holds a process.
+/// In v2, a group that holds a process cannot enable controllers for its children, so the supervisor moves here.
 const SUPERVISOR_LEAF: &str = "proofbox-supervisor";
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -22,65 +23,71 @@ pub struct Group {
     pub v2: bool,
 }
 
-/// One group for each controller; in v2 they are the same.
+/// One group for each controller. In v2 they are the same group.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Groups {
     pub memory: Option<Group>,
     pub pids: Option<Group>,
 }
 
+/// The groups that this process was started in.
 static OWN: LazyLock<Groups> = LazyLock::new(|| {
     let membership = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let mounts = host::mount_table().unwrap_or_default();
-    let find = |controller: &str| {
-        let lines = membership
-            .lines()
-            .filter_map(|line| line.split_once(':')?.1.split_once(':'));
-        let v1 = lines
-            .clone()
-            .find(|(controllers, _)| controllers.split(',').any(|name| name == controller));
-        let (_, path) = v1.or_else(|| lines.clone().find(|(controllers, _)| controllers.is_empty()))?;
-        let v2 = v1.is_none();
-        mounts.iter().rev().find_map(|mount| {
-            let serves = mount.kind == "cgroup" && mount.options.split(',').any(|name| name == controller);
-            let below = Path::new(path)
-                .strip_prefix(&mount.root)
-                .ok()
-                .filter(|below| !below.starts_with(".."))?;
-            (if v2 { mount.kind == "cgroup2" } else { serves }).then(|| Group {
-                path: mount.point.join(below),
-                v2,
-            })
-        })
-    };
+    let mounts = mount_table::read().unwrap_or_default();
     Groups {
-        memory: find("memory"),
-        pids: find("pids"),
+        memory: find_own_group("memory", &membership, &mounts),
+        pids: find_own_group("pids", &membership, &mounts),
     }
 });
 
-/// The v2 group that the supervisor stepped out of, and the controllers that it then turned on there.
-static VACATED: OnceLock<(PathBuf, Vec<&str>)> = OnceLock::new();
+/// Finds our group for `controller` in a v1 hierarchy or, if none has that controller, in v2.
+fn find_own_group(controller: &str, membership: &str, mounts: &[MountEntry]) -> Option<Group> {
+    let has_controller = |list: &str| list.split(',').any(|name| name == controller);
+    // Each line reads `ID:CONTROLLERS:PATH`. The line of v2 names no controller.
+    let lines: Vec<(&str, &str)> = membership
+        .lines()
+        .filter_map(|line| line.split_once(':')?.1.split_once(':'))
+        .collect();
+    let v1 = lines.iter().find(|(controllers, _)| has_controller(controllers));
+    let (_, path) = v1.or_else(|| lines.iter().find(|(controllers, _)| controllers.is_empty()))?;
+    let v2 = v1.is_none();
+    for mount in mounts.iter().rev() {
+        let is_the_hierarchy = if v2 {
+            mount.kind == "cgroup2"
+        } else {
+            mount.kind == "cgroup" && has_controller(&mount.options)
+        };
+        if is_the_hierarchy
+            && let Ok(below) = Path::new(path).strip_prefix(&mount.root)
+            && !below.starts_with("..")
+        {
+            let path = mount.point.join(below);
+            return Some(Group { path, v2 });
+        }
+    }
+    None
+}
 
-/// The groups beneath which we may make our own.
+/// The v2 group that the supervisor moved out of, and the controllers that it then enabled there.
+struct Delegated {
+    path: PathBuf,
+    controllers: Vec<&'static str>,
+}
+
+static DELEGATED: OnceLock<Delegated> = OnceLock::new();
+
+/// Returns the groups beneath which we may make our own.
 pub fn parents() -> &'static Groups {
     static PARENTS: LazyLock<Groups> = LazyLock::new(|| {
-        let writable = |group: &Group| rustix::fs::access(&group.path, rustix::fs::Access::WRITE_OK).is_ok();
-        if let Some(group) = [&OWN.memory, &OWN.pids]
-            .into_iter()
-            .flatten()
-            .find(|group| group.v2 && writable(group))
+        let mut own = [&OWN.memory, &OWN.pids].into_iter().flatten();
+        if let Some(group) = own.find(|group| group.v2 && group.is_writable())
+            && let Err(error) = enable_controllers(&group.path)
         {
-            let _ = share_out_controllers(&group.path);
+            tracing::debug!(%error, "cannot enable cgroup controllers");
         }
-        let usable = |own: &Option<Group>, controller| {
-            own.clone().filter(|group| {
-                writable(group) && (!group.v2 || lists(&group.path, "cgroup.subtree_control", controller))
-            })
-        };
         Groups {
-            memory: usable(&OWN.memory, "memory"),
-            pids: usable(&OWN.pids, "pids"),
+            memory: OWN.memory.clone().filter(|group| group.can_limit_children("memory")),
+            pids: OWN.pids.clone().filter(|group| group.can_limit_children("pids")),
         }
     });
     &PARENTS
@@ -90,35 +97,41 @@ fn lists(group: &Path, file: &str, word: &str) -> bool {
     std::fs::read_to_string(group.join(file)).is_ok_and(|text| text.split_whitespace().any(|listed| listed == word))
 }
 
-/// Only a group that holds us alone is taken to be delegated; other people's processes are never moved.
-fn share_out_controllers(own: &Path) -> io::Result<()> {
-    let wanted = |name: &&str| lists(own, "cgroup.controllers", name) && !lists(own, "cgroup.subtree_control", name);
-    let controllers: Vec<&str> = ["memory", "pids"].into_iter().filter(wanted).collect();
-    if controllers.is_empty()
-        || fs_err::read_to_string(own.join("cgroup.procs"))?.trim() != std::process::id().to_string()
-    {
+/// Enables our controllers for the children of a v2 group, if we are alone in it. Other processes are never moved.
+fn enable_controllers(own: &Path) -> io::Result<()> {
+    let is_off = |name: &&str| lists(own, "cgroup.controllers", name) && !lists(own, "cgroup.subtree_control", name);
+    let controllers: Vec<&str> = ["memory", "pids"].into_iter().filter(is_off).collect();
+    if controllers.is_empty() {
         return Ok(());
     }
+    if fs_err::read_to_string(own.join("cgroup.procs"))?.trim() != std::process::id().to_string() {
+        return Err(io::Error::other("the group holds other processes"));
+    }
     fs_err::create_dir_all(own.join(SUPERVISOR_LEAF))?;
-    let (_, controllers) = VACATED.get_or_init(|| (own.to_owned(), controllers));
+    let delegated = DELEGATED.get_or_init(|| Delegated {
+        path: own.to_owned(),
+        controllers,
+    });
     fs_err::write(own.join(SUPERVISOR_LEAF).join("cgroup.procs"), "0")?;
-    controllers
-        .iter()
-        .try_for_each(|name| fs_err::write(own.join("cgroup.subtree_control"), format!("+{name}")))
+    for name in &delegated.controllers {
+        fs_err::write(own.join("cgroup.subtree_control"), format!("+{name}"))?;
+    }
+    Ok(())
 }
 
 /// Leaves a delegated v2 group as it was found. Call it once no sandbox is left.
 pub fn release() {
-    if let Some((own, controllers)) = VACATED.get() {
-        for name in controllers {
-            let _ = std::fs::write(own.join("cgroup.subtree_control"), format!("-{name}"));
-        }
-        let _ = std::fs::write(own.join("cgroup.procs"), "0");
-        let _ = std::fs::remove_dir(own.join(SUPERVISOR_LEAF));
+    let Some(Delegated { path, controllers }) = DELEGATED.get() else {
+        return;
+    };
+    for name in controllers {
+        let _ = std::fs::write(path.join("cgroup.subtree_control"), format!("-{name}"));
     }
+    let _ = std::fs::write(path.join("cgroup.procs"), "0");
+    let _ = std::fs::remove_dir(path.join(SUPERVISOR_LEAF));
 }
 
-/// The tightest memory limit on the groups above us.
+/// Returns the tightest memory limit on the groups above us.
 pub fn inherited_memory_limit() -> Option<u64> {
     let own = OWN.memory.as_ref()?;
     let file = if own.v2 { "memory.max" } else { "memory.limit_in_bytes" };
@@ -133,6 +146,14 @@ pub fn own_memory_events() -> Option<PathBuf> {
 }
 
 impl Group {
+    fn is_writable(&self) -> bool {
+        rustix::fs::access(&self.path, rustix::fs::Access::WRITE_OK).is_ok()
+    }
+
+    fn can_limit_children(&self, controller: &str) -> bool {
+        self.is_writable() && (!self.v2 || lists(&self.path, "cgroup.subtree_control", controller))
+    }
+
     fn memory_events(&self) -> &'static str {
         if self.v2 { "memory.events" } else { "memory.oom_control" }
     }
@@ -141,7 +162,7 @@ impl Group {
         fs_err::write(self.path.join(file), value.to_string())
     }
 
-    /// For a file that only some kernels have, such as swap accounting.
+    /// Writes a file that only some kernels have, such as those of swap accounting.
     fn set_if_present(&self, file: &str, value: u64) -> io::Result<()> {
         if self.path.join(file).exists() {
             self.set(file, value)
@@ -172,9 +193,9 @@ impl Groups {
     }
 
     pub fn create(&self, limits: &Limits) -> io::Result<()> {
-        self.distinct()
-            .into_iter()
-            .try_for_each(|group| fs_err::create_dir(&group.path))?;
+        for group in self.distinct() {
+            fs_err::create_dir(&group.path)?;
+        }
         match &self.memory {
             Some(group) if group.v2 => {
                 group.set("memory.max", limits.memory)?;
@@ -188,18 +209,19 @@ impl Groups {
             }
             None => {}
         }
-        self.pids
-            .as_ref()
-            .map_or(Ok(()), |group| group.set("pids.max", limits.pids))
+        if let Some(group) = &self.pids {
+            group.set("pids.max", limits.pids)?;
+        }
+        Ok(())
     }
 
-    /// Files through which a process joins these groups by writing `0`.
-    pub fn open_entrances(&self) -> io::Result<Vec<File>> {
+    /// Opens the files to which a process writes `0` to join these groups.
+    pub fn open_procs_files(&self) -> io::Result<Vec<File>> {
         // In v1, moving a thread rather than a process avoids a machine-wide lock that takes milliseconds.
-        let entrance = |group: &Group| group.path.join(if group.v2 { "cgroup.procs" } else { "tasks" });
+        let procs_file = |group: &Group| group.path.join(if group.v2 { "cgroup.procs" } else { "tasks" });
         self.distinct()
             .into_iter()
-            .map(|group| File::options().write(true).open(entrance(group)))
+            .map(|group| File::options().write(true).open(procs_file(group)))
             .collect()
     }
 }
@@ -226,6 +248,11 @@ pub struct MemoryCounts {
     pub at_limit: bool,
 }
 
+pub struct PidsCounts {
+    pub peak: u64,
+    pub refused_forks: u64,
+}
+
 impl Counters {
     pub fn open(group: &Group) -> io::Result<Self> {
         Ok(Self {
@@ -234,7 +261,7 @@ impl Counters {
         })
     }
 
-    /// The first of `files` that this kernel has.
+    /// Reads the first of `files` that this kernel has.
     fn number(&self, files: &[&str]) -> u64 {
         files
             .iter()
@@ -263,12 +290,14 @@ impl Counters {
         })
     }
 
-    /// The most processes seen, and how many forks were refused.
-    pub fn pids(&self) -> io::Result<(u64, u64)> {
-        let refusals = field(&read_at(&self.dir, "pids.events")?, "max").unwrap_or(0);
-        Ok((self.number(&["pids.peak", "pids.current"]), refusals))
+    pub fn pids(&self) -> io::Result<PidsCounts> {
+        Ok(PidsCounts {
+            refused_forks: field(&read_at(&self.dir, "pids.events")?, "max").unwrap_or(0),
+            peak: self.number(&["pids.peak", "pids.current"]),
+        })
     }
 
+    /// Makes the out-of-memory killer end one process at a time, and not the whole group.
     pub fn kill_singly(&self) -> io::Result<()> {
         match rustix::fs::openat(
             &self.dir,

@@ -9,7 +9,7 @@ use crate::sandbox::host;
 /// The step of the start-up sequence that failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Stage {
-    /// By the name that the kernel's `user.max_*_namespaces` settings use.
+    /// Creating a namespace, whose kind is named as in the kernel's `user.max_*_namespaces` settings.
     Namespace(String),
     IdMap,
     /// The first use of a capability in the new user namespace.
@@ -27,6 +27,7 @@ pub struct SetupError {
     pub detail: String,
 }
 
+/// Turns an I/O error into a [`SetupError`] that names the step.
 pub trait During<T> {
     fn during(self, stage: Stage) -> Result<T, SetupError>;
 
@@ -40,59 +41,61 @@ pub trait During<T> {
 
 impl<T, E: Into<std::io::Error>> During<T> for Result<T, E> {
     fn during(self, stage: Stage) -> Result<T, SetupError> {
-        self.map_err(Into::into).map_err(|error| SetupError {
-            stage,
-            errno: error.raw_os_error(),
-            detail: error.to_string(),
+        self.map_err(|error| {
+            let error: std::io::Error = error.into();
+            SetupError {
+                stage,
+                errno: error.raw_os_error(),
+                detail: error.to_string(),
+            }
         })
     }
 }
 
 const USE_THE_VM: &str = "Without an administrator, use --backend vm.";
 
+const USE_THE_VM_OR_HOST_NETWORK: &str =
+    "Without an administrator, use --backend vm, or --net host, which lets code under test reach the network.";
+const MASKED_PROC: &str = "the surrounding container hides parts of /proc, so the kernel refuses a fresh one. \
+    Start it with --security-opt systempaths=unconfined (Docker), --security-opt unmask=ALL (podman) or \
+    procMount: Unmasked (Kubernetes). Otherwise use --backend vm, or --host-proc, which shows the container's \
+    processes to code under test.";
+
 impl SetupError {
-    /// The kernel frees namespaces lazily, so a busy host can run out of them for a moment.
-    pub fn may_pass(&self) -> bool {
+    /// Returns whether trying again may help. The kernel frees namespaces lazily, so a busy host can run out of them.
+    pub fn is_transient(&self) -> bool {
         matches!(&self.stage, Stage::Namespace(kind) if self.errno == Some(libc::ENOSPC) && !is_turned_off(kind))
     }
 
-    /// The cause and the cure, in words that can be sent to an administrator.
+    /// Returns the cause and the cure, in words that can be sent to an administrator.
     pub fn advice(&self) -> Option<String> {
         let in_user_namespace = matches!(self.stage, Stage::IdMap | Stage::Privilege | Stage::Namespace(_));
         if in_user_namespace && self.errno != Some(libc::ENOSPC) && host::sysctl(APPARMOR_RULE) == Some(1) {
             return Some(apparmor_advice());
         }
         Some(match &self.stage {
-            Stage::Namespace(kind) if self.errno == Some(libc::ENOSPC) => {
-                let setting = limit_setting(kind);
-                let value = host::sysctl(&setting).unwrap_or(0);
-                let state = if value == 0 { "turned off" } else { "used up, here or in a namespace around this one" };
-                let otherwise = match kind.as_str() {
-                    "net" => "Without an administrator, use --backend vm, or --net host, which lets code under test reach the network.",
-                    _ => USE_THE_VM,
-                };
-                format!("{kind} namespaces are {state} ({setting} = {value}). Ask an administrator for: sysctl -w {setting}=15000. {otherwise}")
-            }
+            Stage::Namespace(kind) if self.errno == Some(libc::ENOSPC) => namespace_limit_advice(kind),
             Stage::Namespace(kind) if kind == "user" && host::sysctl(DEBIAN_SWITCH) == Some(0) => format!(
-                "user namespaces are turned off ({DEBIAN_SWITCH} = 0). Ask an administrator for: sysctl -w {DEBIAN_SWITCH}=1. {USE_THE_VM}"
+                "user namespaces are turned off ({DEBIAN_SWITCH} = 0). \
+                 Ask an administrator for: sysctl -w {DEBIAN_SWITCH}=1. {USE_THE_VM}"
             ),
             Stage::Namespace(kind) if self.errno == Some(libc::EINVAL) => {
                 format!("this kernel was built without {kind} namespaces. {USE_THE_VM}")
             }
             Stage::Namespace(_) | Stage::IdMap | Stage::Privilege => format!(
-                "a seccomp or security policy, or a chroot, forbids it. A container must allow unshare, mount and pivot_root: \
+                "a seccomp or security policy, or a chroot, forbids it. \
+                 A container must allow unshare, mount and pivot_root: \
                  for Docker, --security-opt seccomp=unconfined --security-opt apparmor=unconfined. {USE_THE_VM}"
             ),
-            Stage::Proc => "the surrounding container hides parts of /proc, so the kernel refuses a fresh one. Start it with \
-                 --security-opt systempaths=unconfined (Docker), --security-opt unmask=ALL (podman) or procMount: Unmasked \
-                 (Kubernetes). Otherwise use --backend vm, or --host-proc, which shows the container's processes to code under test."
-                .to_owned(),
-            Stage::Seccomp => format!("seccomp filters need Linux 4.17 or later, built with CONFIG_SECCOMP_FILTER. {USE_THE_VM}"),
+            Stage::Proc => MASKED_PROC.to_owned(),
+            Stage::Seccomp => {
+                format!("seccomp filters need Linux 4.17 or later, built with CONFIG_SECCOMP_FILTER. {USE_THE_VM}")
+            }
             Stage::Overlay | Stage::Other(_) => return None,
         })
     }
 
-    /// What failed, without the advice.
+    /// Says what failed, without the advice.
     pub fn summary(&self) -> String {
         let what = match &self.stage {
             Stage::Namespace(kind) => &format!("create a {kind} namespace"),
@@ -118,6 +121,23 @@ fn is_turned_off(kind: &str) -> bool {
     host::sysctl(&limit_setting(kind)) == Some(0)
 }
 
+fn namespace_limit_advice(kind: &str) -> String {
+    let setting = limit_setting(kind);
+    let value = host::sysctl(&setting).unwrap_or(0);
+    let state = match value {
+        0 => "turned off",
+        _ => "used up, here or in a namespace around this one",
+    };
+    let otherwise = match kind {
+        "net" => USE_THE_VM_OR_HOST_NETWORK,
+        _ => USE_THE_VM,
+    };
+    format!(
+        "{kind} namespaces are {state} ({setting} = {value}). \
+         Ask an administrator for: sysctl -w {setting}=15000. {otherwise}"
+    )
+}
+
 fn apparmor_advice() -> String {
     let binary = std::env::current_exe().unwrap_or_default();
     format!(
@@ -131,7 +151,10 @@ fn apparmor_advice() -> String {
 impl fmt::Display for SetupError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.summary())?;
-        self.advice().map_or(Ok(()), |advice| write!(f, "; {advice}"))
+        if let Some(advice) = self.advice() {
+            write!(f, "; {advice}")?;
+        }
+        Ok(())
     }
 }
 

@@ -1,16 +1,30 @@
 //! Runs commands under a declarative [`Spec`]. Knows nothing of C or benchmarks.
 //!
-//! Three processes make a sandbox. The *supervisor* holds a [`Sandbox`]. The *keeper*, a single-threaded copy of
-//! this program, makes the namespaces and enforces the limits from outside the pid namespace. Its child, *init*, is pid
-//! 1 and starts commands. Neither is loaded from the root filesystem, so both start whatever C library that has.
+//! Each folder holds the code of one process:
+//!
+//! - The `supervisor` is the process that holds a [`Sandbox`].
+//! - The `keeper` is a single-threaded copy of this program. It makes the namespaces and enforces the limits from
+//!   outside the pid namespace.
+//! - `init` is the keeper's child and the sandbox's pid 1. It starts commands.
+//! - The `observer` is a fork of init that traces one command.
+//! - The `vm` backend runs a supervisor, a keeper and an init inside a virtual machine.
+//!
+//! None of them is loaded from the root filesystem, so they start whatever C library that has. The files beside
+//! this one are shared by several of the processes.
 
 mod cgroup;
 mod changes;
+mod command;
+mod defaults;
 mod diagnose;
 pub mod host;
 mod init;
 mod keeper;
+mod mount_table;
 pub mod observer;
+mod plan;
+mod process;
+mod report;
 mod spec;
 mod supervisor;
 mod switchboard;
@@ -18,17 +32,21 @@ mod sys;
 #[cfg(test)]
 mod tests;
 mod vm;
+mod wait_flag;
 mod wire;
 
-pub use changes::{Change, ChangeKind, ChangeQuery, Changes};
+pub use changes::*;
+pub use command::*;
+pub use defaults::ChosenLimits;
 pub use diagnose::SetupError;
+pub use process::{close_inherited_files, die_with_this_thread};
+pub use report::*;
 pub use spec::*;
 pub use supervisor::channel::{Channel, Control, Input, Session};
 pub use supervisor::handle::Sandbox;
 pub use supervisor::job_dir::remove_all as remove_job_dirs;
 pub use supervisor::keeper_process::fork_spare as fork_spare_keeper;
-pub use supervisor::shared::{Shared, Standing, Strikes};
-pub use sys::die_with_this_thread;
+pub use supervisor::shared::{Shared, Standing};
 pub use vm::{QEMU, check as check_vm, kvm_is_usable, qemu_version};
 pub use wire::{receive, send};
 
@@ -38,16 +56,11 @@ pub fn release() {
     cgroup::release();
 }
 
-/// For a process that outlives its caller, whose pipes and locks it must not hold. Call it before opening any file.
-pub fn close_inherited_files() -> std::io::Result<()> {
-    sys::close_all_except(&[])
-}
-
-/// Takes over the process if it was started as one of the sandbox's helpers. Call it before any thread exists.
+/// Takes over the process if it was started as a keeper or as a virtual machine's pid 1. Call it first in `main`.
 pub fn become_helper_if_asked(observer: observer::Observer) {
     match std::env::args_os().nth(1).as_ref().and_then(|word| word.to_str()) {
-        Some(supervisor::keeper_process::KEEPER_ARGUMENT) => keeper::main(observer, None),
-        Some(vm::guest::ARGUMENT) if std::process::id() == 1 => vm::guest::main(),
+        Some(keeper::ARGUMENT) => keeper::main(observer, None),
+        Some(vm::protocol::GUEST_ARGUMENT) if std::process::id() == 1 => vm::guest::main(),
         _ => {}
     }
 }

@@ -1,18 +1,18 @@
 //! Many byte streams over the one socket between supervisor and init. Both ends run the same code.
 //!
-//! Nothing here blocks. Each line has one chunk under way at most, so a slow reader holds up its own line alone.
+//! That socket is the *trunk*, and each stream is a *line*. Nothing here blocks. A line has at most one chunk that is
+//! not acknowledged, so a slow reader holds up only its own line.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
-use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, Shutdown};
 use serde::{Deserialize, Serialize};
 
-use crate::sandbox::sys;
+use crate::sandbox::sys::{self, Watch};
 use crate::sandbox::wire::{self, CHUNK};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -24,11 +24,12 @@ pub enum Purpose {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Signal {
+enum Message {
     Open(Purpose),
-    /// With no bytes, the end of the stream.
+    /// Carries bytes of the stream. With none, it ends the stream.
     Data,
-    Taken,
+    /// The last `Data` was delivered, so the next may be sent.
+    Ack,
     /// The reader has gone.
     Refused,
 }
@@ -53,9 +54,9 @@ struct Line {
     purpose: Purpose,
     /// From the other end, and not yet written to the socket.
     pending: Vec<u8>,
-    awaits_room: bool,
-    is_read_out: bool,
-    is_written_out: bool,
+    awaits_ack: bool,
+    read_ended: bool,
+    write_ended: bool,
 }
 
 pub struct Turn {
@@ -71,9 +72,9 @@ impl Line {
             socket,
             purpose,
             pending: Vec::new(),
-            awaits_room: false,
-            is_read_out: false,
-            is_written_out: false,
+            awaits_ack: false,
+            read_ended: false,
+            write_ended: false,
         }
     }
 }
@@ -92,80 +93,81 @@ impl Switchboard {
     pub fn open(&mut self, socket: OwnedFd, purpose: Purpose) -> io::Result<()> {
         self.next += 2;
         self.lines.insert(self.next, Line::new(socket, purpose));
-        wire::send(&mut self.unsent, &(self.next, Signal::Open(purpose)), &[])
+        wire::send(&mut self.unsent, &(self.next, Message::Open(purpose)), &[])
     }
 
     pub fn count(&self, is_counted: impl Fn(Purpose) -> bool) -> usize {
         self.lines.values().filter(|line| is_counted(line.purpose)).count()
     }
 
-    /// Waits until there is something to do, or one of `others` is readable. `None` once the other end is gone.
+    /// Waits until there is something to do, or one of `others` is readable. Returns `None` once the other end is gone.
     pub fn turn(&mut self, others: &[Option<BorrowedFd>]) -> io::Result<Option<Turn>> {
-        let mut watched: Vec<_> = others.iter().map(|&fd| (fd, PollFlags::IN)).collect();
-        watched.push(sys::readable(&self.trunk));
-        watched.push((
-            Some(self.trunk.as_fd()).filter(|_| !self.unsent.is_empty()),
-            PollFlags::OUT,
-        ));
+        let mut watched: Vec<_> = others.iter().map(|&fd| Watch::readable(fd)).collect();
+        watched.push(Watch::readable(self.trunk.as_fd()));
+        watched.push(Watch::writable(self.trunk.as_fd()).only_if(!self.unsent.is_empty()));
         for line in self.lines.values() {
-            let socket = Some(line.socket.as_fd());
-            watched.push((socket.filter(|_| !line.awaits_room && !line.is_read_out), PollFlags::IN));
-            watched.push((socket.filter(|_| !line.pending.is_empty()), PollFlags::OUT));
+            watched.push(Watch::readable(line.socket.as_fd()).only_if(!line.awaits_ack && !line.read_ended));
+            watched.push(Watch::writable(line.socket.as_fd()).only_if(!line.pending.is_empty()));
         }
         let mut ready = sys::poll(&watched, None)?;
-        let ours = ready.split_off(others.len());
-        for ((&id, line), ready) in self.lines.iter_mut().zip(ours[2..].chunks(2)) {
-            if ready[0]
-                && let Some(bytes) = read_available(&line.socket)
-            {
-                (line.awaits_room, line.is_read_out) = (true, bytes.is_empty());
-                wire::send(&mut self.unsent, &(id, Signal::Data), &bytes)?;
+        let lines_ready = ready.split_off(others.len() + 2);
+        let trunk_is_readable = ready[others.len()];
+        ready.truncate(others.len());
+
+        for ((&id, line), &[is_readable, is_writable]) in self.lines.iter_mut().zip(lines_ready.as_chunks().0) {
+            if is_readable && let Some(bytes) = read_available(&line.socket) {
+                line.awaits_ack = true;
+                line.read_ended = bytes.is_empty();
+                wire::send(&mut self.unsent, &(id, Message::Data), &bytes)?;
             }
-            if ready[1] {
+            if is_writable {
                 deliver(id, line, &mut self.unsent)?;
             }
         }
         let mut calls = Vec::new();
-        if ours[0] && !self.hear(&mut calls)? {
+        if trunk_is_readable && !self.receive_messages(&mut calls)? {
             return Ok(None);
         }
-        self.lines.retain(|_, line| !(line.is_read_out && line.is_written_out));
-        Ok(write_available(&self.trunk, &mut self.unsent).then_some(Turn { ready, calls }))
+        self.lines.retain(|_, line| !(line.read_ended && line.write_ended));
+        if !write_available(&self.trunk, &mut self.unsent) {
+            return Ok(None);
+        }
+        Ok(Some(Turn { ready, calls }))
     }
 
-    /// False once the other end is gone.
-    fn hear(&mut self, calls: &mut Vec<(Purpose, UnixStream)>) -> io::Result<bool> {
+    /// Handles what has arrived on the trunk. Returns false once the other end is gone.
+    fn receive_messages(&mut self, calls: &mut Vec<(Purpose, UnixStream)>) -> io::Result<bool> {
         match read_available(&self.trunk) {
             Some(bytes) if bytes.is_empty() => return Ok(false),
             bytes => self.received.extend(bytes.unwrap_or_default()),
         }
         while let Some(length) = wire::whole_frame(&self.received)? {
-            let Some(((id, signal), bytes)) = wire::receive(&self.received[..length])? else {
+            let Some(((id, message), bytes)) = wire::receive(&self.received[..length])? else {
                 return Ok(false);
             };
             self.received.drain(..length);
-            match (signal, self.lines.get_mut(&id)) {
-                (Signal::Open(purpose), _) => match UnixStream::pair() {
+            match (message, self.lines.get_mut(&id)) {
+                (Message::Open(purpose), _) => match UnixStream::pair() {
                     Ok((ours, theirs)) => {
                         self.lines.insert(id, Line::new(ours.into(), purpose));
                         calls.push((purpose, theirs));
                     }
                     Err(_) => {
-                        wire::send(&mut self.unsent, &(id, Signal::Data), &[])?;
-                        wire::send(&mut self.unsent, &(id, Signal::Refused), &[])?;
+                        wire::send(&mut self.unsent, &(id, Message::Data), &[])?;
+                        wire::send(&mut self.unsent, &(id, Message::Refused), &[])?;
                     }
                 },
-                (Signal::Data, Some(line)) if bytes.is_empty() => {
-                    line.is_written_out = true;
+                (Message::Data, Some(line)) if bytes.is_empty() => {
+                    line.write_ended = true;
                     let _ = rustix::net::shutdown(&line.socket, Shutdown::Write);
                 }
-                (Signal::Data, Some(line)) => {
+                (Message::Data, Some(line)) => {
                     line.pending = bytes;
                     deliver(id, line, &mut self.unsent)?;
                 }
-                (Signal::Taken, Some(line)) => line.awaits_room = false,
-                (Signal::Refused, Some(line)) => {
-                    line.is_read_out = true;
+                (Message::Ack, Some(line)) => line.awaits_ack = false,
+                (Message::Refused, Some(line)) => {
+                    line.read_ended = true;
                     let _ = rustix::net::shutdown(&line.socket, Shutdown::Read);
                 }
                 (_, None) => {}
@@ -177,17 +179,18 @@ impl Switchboard {
 
 fn deliver(id: u64, line: &mut Line, unsent: &mut Vec<u8>) -> io::Result<()> {
     if !write_available(&line.socket, &mut line.pending) {
-        (line.is_written_out, line.pending) = (true, Vec::new());
-        return wire::send(unsent, &(id, Signal::Refused), &[]);
+        line.write_ended = true;
+        line.pending.clear();
+        return wire::send(unsent, &(id, Message::Refused), &[]);
     }
     if line.pending.is_empty() {
-        wire::send(unsent, &(id, Signal::Taken), &[])
+        wire::send(unsent, &(id, Message::Ack), &[])
     } else {
         Ok(())
     }
 }
 
-/// No bytes at the stream's end; `None` if there are none yet.
+/// Reads without blocking. Returns no bytes at the stream's end, and `None` if there are none yet.
 fn read_available(socket: impl AsFd) -> Option<Vec<u8>> {
     let mut bytes = Vec::with_capacity(CHUNK);
     match rustix::net::recv(socket, rustix::buffer::spare_capacity(&mut bytes), RecvFlags::DONTWAIT) {
@@ -196,7 +199,7 @@ fn read_available(socket: impl AsFd) -> Option<Vec<u8>> {
     }
 }
 
-/// Takes from `bytes` what the socket has room for. False if its reader has gone.
+/// Takes from `bytes` what the socket has room for. Returns false if its reader has gone.
 fn write_available(socket: impl AsFd, bytes: &mut Vec<u8>) -> bool {
     if bytes.is_empty() {
         return true;

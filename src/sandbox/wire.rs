@@ -7,12 +7,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::sandbox::diagnose::SetupError;
-use crate::sandbox::supervisor::namespaces::Plan;
+use crate::sandbox::plan::Plan;
 use crate::sandbox::{ChangeQuery, Command, Observed, Report, Status, Stream, Strikes};
 use crate::tree::Times;
 
 /// The most bytes sent at once. It is well under a socket's buffer, so that sending one chunk never blocks.
 pub const CHUNK: usize = 1 << 16;
+const HEADER: usize = 8;
 const LARGEST_PART: usize = 32 << 20;
 
 #[derive(Serialize, Deserialize)]
@@ -21,8 +22,9 @@ pub enum ToKeeper {
     IdsMapped,
     /// From now on, a broken limit ends the processes and not the sandbox, where it can.
     Share,
-    Ask {
-        looks_first: bool,
+    /// Asks a shared sandbox's keeper for its `Strikes`.
+    AskStrikes {
+        check_limits_first: bool,
     },
     /// The answer is chunks of JSON, then `Listed`.
     ListChanges(ChangeQuery),
@@ -31,10 +33,11 @@ pub enum ToKeeper {
 
 #[derive(Serialize, Deserialize)]
 pub enum FromKeeper {
+    /// Asks the supervisor to write the id maps, and to answer with `IdsMapped`.
     MapIds,
     Ready,
     Failed(SetupError),
-    Struck(Strikes),
+    Strikes(Strikes),
     Chunk,
     Listed(Result<(), String>),
     Ended(Result<Report, String>),
@@ -84,26 +87,38 @@ pub enum FromInit {
     Done(Result<(), String>),
 }
 
+/// In a shared sandbox, init and the keeper exchange single bytes.
+pub mod shared {
+    /// From init: there are other processes.
+    pub const BUSY: u8 = b'+';
+    /// From init: it is alone.
+    pub const IDLE: u8 = b'-';
+    /// From the keeper: kill all other processes.
+    pub const KILL_ALL: u8 = b'!';
+    /// From init: the answer to `KILL_ALL`.
+    pub const KILLED_ALL: u8 = b'0';
+}
+
 pub fn send(mut channel: impl Write, message: &impl Serialize, bytes: &[u8]) -> io::Result<()> {
-    let mut frame = vec![0; 8];
+    let mut frame = vec![0; HEADER];
     serde_json::to_writer(&mut frame, message)?;
-    let lengths = [frame.len() as u32 - 8, bytes.len() as u32];
-    frame[..8].copy_from_slice(lengths.map(u32::to_le_bytes).as_flattened());
+    let lengths = [(frame.len() - HEADER) as u32, bytes.len() as u32];
+    frame[..HEADER].copy_from_slice(lengths.map(u32::to_le_bytes).as_flattened());
     frame.extend_from_slice(bytes);
     channel.write_all(&frame)
 }
 
 /// Ends a channel that cannot be closed.
 pub fn send_hang_up(mut channel: impl Write) -> io::Result<()> {
-    channel.write_all(&[0; 8])
+    channel.write_all(&[0; HEADER])
 }
 
-/// The next frame, or `None` once the other side is gone, even if it died in mid-frame.
+/// Reads the next frame. Returns `None` once the other side is gone, even if it died in mid-frame.
 pub fn receive<T: DeserializeOwned>(mut channel: impl Read) -> io::Result<Option<(T, Vec<u8>)>> {
     let mut read = || {
         let mut lengths = [[0; 4]; 2];
         channel.read_exact(lengths.as_flattened_mut())?;
-        let [message_length, bytes_length] = checked(lengths)?;
+        let [message_length, bytes_length] = decode_lengths(lengths)?;
         if message_length == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
@@ -118,20 +133,22 @@ pub fn receive<T: DeserializeOwned>(mut channel: impl Read) -> io::Result<Option
     }
 }
 
-fn checked(lengths: [[u8; 4]; 2]) -> io::Result<[usize; 2]> {
+fn decode_lengths(lengths: [[u8; 4]; 2]) -> io::Result<[usize; 2]> {
     let lengths = lengths.map(|length| u32::from_le_bytes(length) as usize);
-    match lengths.iter().any(|&length| length > LARGEST_PART) {
-        true => Err(io::Error::other("a message to or from the sandbox is too long")),
-        false => Ok(lengths),
+    if lengths.iter().any(|&length| length > LARGEST_PART) {
+        return Err(io::Error::other("a message to or from the sandbox is too long"));
     }
+    Ok(lengths)
 }
 
-/// The length of the frame that `bytes` begin with, if they hold all of it.
+/// Returns the length of the frame that `bytes` begin with, if they hold all of it.
 pub fn whole_frame(bytes: &[u8]) -> io::Result<Option<usize>> {
     let Some(&lengths) = bytes.as_chunks().0.first_chunk() else {
         return Ok(None);
     };
-    Ok(Some(8 + checked(lengths)?.iter().sum::<usize>()).filter(|&length| length <= bytes.len()))
+    let [message_length, bytes_length] = decode_lengths(lengths)?;
+    let length = HEADER + message_length + bytes_length;
+    Ok(if length <= bytes.len() { Some(length) } else { None })
 }
 
 pub fn is_hang_up(error: &io::Error) -> bool {

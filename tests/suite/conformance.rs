@@ -99,7 +99,7 @@ pub fn register(suite: &mut Suite) {
     }
 }
 
-/// Prints what can be found of a file, a process, a variable and a port. Its own words match none of them.
+/// Returns a script that searches for a file, a process, a variable and a port. Its own text matches none of them.
 fn search(file: &str, sleep: &str, port: u16) -> String {
     let (start, end) = sleep.split_at(5);
     format!(
@@ -113,7 +113,7 @@ fn search(file: &str, sleep: &str, port: u16) -> String {
     )
 }
 
-/// What a fallback's flag is documented to give away.
+/// Returns what a fallback's flag is documented to expose.
 fn conceded(mode: Mode) -> &'static str {
     match mode {
         HOST_NET => "port\n",
@@ -123,7 +123,8 @@ fn conceded(mode: Mode) -> &'static str {
 }
 
 fn the_host_is_out_of_reach(mode: Mode) {
-    let (place, sleep) = (mode.place(), marked_sleep());
+    let place = mode.place();
+    let sleep = marked_sleep();
     std::fs::write(place.outside("secret"), "file\n").unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let mut process = Background::start(Command::new("sleep").arg(&sleep).env("SECRET_TOKEN", "1"));
@@ -138,7 +139,7 @@ fn the_host_is_out_of_reach(mode: Mode) {
         "the search itself is blind"
     );
 
-    // A descriptor that the caller left open, as shells and make do.
+    // The caller leaves a descriptor open, as shells and make do.
     let inherited = rustix::io::dup(std::fs::File::open(place.outside("")).unwrap()).unwrap();
     std::fs::write(place.path("start"), "#!/proc/self/exe --version\n").unwrap();
     std::fs::set_permissions(place.path("start"), PermissionsExt::from_mode(0o755)).unwrap();
@@ -173,7 +174,8 @@ fn our_own_arguments_are_out_of_reach(mode: Mode) {
 }
 
 fn a_neighbour_is_out_of_reach(mode: Mode) {
-    let (place, sleep) = (mode.place(), marked_sleep());
+    let place = mode.place();
+    let sleep = marked_sleep();
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let listen = format!(
         "import socket, sys; s = socket.create_server(('127.0.0.1', {port})); print('listening', flush=True); sys.stdin.read()"
@@ -284,8 +286,9 @@ fn debuggers_and_sanitizers_work(mode: Mode) {
 }
 
 fn streams_signals_and_status_pass_through(mode: Mode) {
-    let (place, sleep) = (mode.place(), marked_sleep());
-    // More than any buffer on the way, and with a background process that keeps the pipes open.
+    let place = mode.place();
+    let sleep = marked_sleep();
+    // The input is larger than any buffer on the way, and a background process keeps the pipes open.
     let bytes: Vec<u8> = (0..1_000_000u32).map(|i| (i % 251) as u8).collect();
     std::fs::write(place.outside("input"), &bytes).unwrap();
     let mut command = mode.shell(
@@ -369,7 +372,8 @@ fn a_terminal_is_passed_on(mode: Mode) {
 }
 
 fn a_timeout_kills_the_whole_tree(mode: Mode) {
-    let (place, sleep) = (mode.place(), marked_sleep());
+    let place = mode.place();
+    let sleep = marked_sleep();
     let script = format!("trap '' TERM; setsid sleep {sleep} & (nohup sleep {sleep} >/dev/null &); sleep {sleep}");
     mode.run(&place, &["--timeout", "1.5", "--result", "result"], &script)
         .expect(124)

@@ -13,14 +13,20 @@ const NO_USER_NAMESPACES: &str = "echo 0 > /proc/sys/user/max_user_namespaces";
 pub fn register(suite: &mut Suite) {
     let unshare = has_program("unshare", "no unshare");
     tests!(suite, unshare.and(has_qemu()).and(slow()); without_user_namespaces_the_vm_grades);
-    tests!(suite, has_qemu().and(slow()); a_mended_layer_gets_a_new_disk_image);
+    tests!(suite, has_qemu().and(slow()); a_repaired_layer_gets_a_new_disk_image);
     tests!(suite, unshare;
         doctor_names_each_obstacle_and_its_cure,
         a_scratch_that_takes_no_overlay_gets_copies,
         on_the_hosts_network_suites_take_turns,
         a_full_scratch_disk_is_our_fault,
     );
-    tests!(suite, Ok(()); a_slurm_allocation_bounds_cores_and_memory, what_holds_more_than_a_project_is_not_shown, the_host_user_is_never_root);
+    tests!(suite, Ok(());
+        a_slurm_allocation_bounds_cores_and_memory,
+        what_holds_more_than_a_project_is_not_shown,
+        the_host_user_is_never_root,
+        every_process_logs_and_no_graded_output_has_it,
+    );
+    tests!(suite, has_qemu(); the_guest_logs_too);
     let is_static = cfg!(target_feature = "crt-static") && std::env::var_os("PROOFBOX_TEST_BINARY").is_none();
     tests!(suite, is_static.then_some(()).ok_or("this build is dynamic"); the_binary_needs_no_library);
     tests!(suite, unshare.and(has_qemu()).and(slow()); the_vm_builds_the_same_rootfs);
@@ -64,7 +70,7 @@ fn doctor_names_each_obstacle_and_its_cure() {
             .saying(cure)
             .saying("--backend vm");
     }
-    // As Ubuntu 24.04 shows it: the setting is on, and the namespace is refused.
+    // On Ubuntu 24.04 the setting is on, and the namespace is refused.
     let rule = "mkdir ../jail; mount -t tmpfs none /proc/sys/kernel; echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns";
     let place = Place::new().on_host(&format!(
         "{rule}; mount --rbind / ../jail; set -- chroot ../jail \"$@\"; PATH=$PATH:/usr/sbin"
@@ -97,26 +103,27 @@ fn without_user_namespaces_the_vm_grades() {
         project.patch("echo >> calc.c"),
         project.patch("echo oops >> calc.c"),
     ];
-    let records = project
+    let results = project
         .eval(&project.row(SweBenchC), &patches, &["--backend", "vm"])
         .expect(0)
         .records();
     assert_eq!(
-        column(&records, "outcome"),
+        column(&results, "outcome"),
         ["resolved", "tests_failed", "build_failed"]
     );
     assert!(
-        records[0]["isolation"]["backend"] == "vm" && records[0]["reused"]["compiler_runs"] != 0,
+        results[0]["isolation"]["backend"] == "vm" && results[0]["reused"]["compiler_runs"] != 0,
         "{}",
-        records[0]
+        results[0]
     );
 }
 
-fn a_mended_layer_gets_a_new_disk_image() {
+fn a_repaired_layer_gets_a_new_disk_image() {
     let project = Project::new();
-    let (row, gold) = (project.row(SweBenchC), [project.patch(FIX)]);
-    let record = project.eval(&row, &gold, &[]).expect(0).records().remove(0);
-    let sources = record["digests"]["sources"]
+    let row = project.row(SweBenchC);
+    let gold = [project.patch(FIX)];
+    let result = project.eval(&row, &gold, &[]).expect(0).records().remove(0);
+    let sources = result["digests"]["sources"]
         .as_str()
         .unwrap()
         .trim_start_matches("sha256:");
@@ -142,7 +149,7 @@ fn the_vm_builds_the_same_rootfs() {
     );
 }
 
-/// As in a container, whose own root is an overlay already.
+/// Imitates a container, whose own root is an overlay already.
 fn a_scratch_that_takes_no_overlay_gets_copies() {
     let mount = "mkdir -p ../lower ../upper ../w ../scratch; mount -t overlay -o userxattr,lowerdir=../lower,upperdir=../upper,workdir=../w none ../scratch";
     let mut place = Place::new().on_host(mount);
@@ -158,7 +165,7 @@ fn a_scratch_that_takes_no_overlay_gets_copies() {
     place.host("chmod -R u+rwx ../w");
 }
 
-/// The most jobs that sleep at one time, of three that each sleep for a second.
+/// Grades three patches that each sleep for a second, and returns the most that slept at one time.
 fn most_at_once(project: &Project, flags: &[&str], variables: &[(&str, &str)]) -> (usize, Ran) {
     let sleep = marked_sleep().replace("300.", "1.0");
     let patches = [1, 2, 3].map(|number| project.fix_that_runs(&format!("sleep {sleep} # {number}")));
@@ -242,7 +249,8 @@ fn what_holds_more_than_a_project_is_not_shown() {
 }
 
 fn the_host_user_is_never_root() {
-    let (place, sleep) = (Place::new(), marked_sleep());
+    let place = Place::new();
+    let sleep = marked_sleep();
     let mut running = crate::support::Background::start(&mut place.command(&[
         "run",
         "--",
@@ -277,4 +285,43 @@ fn the_binary_needs_no_library() {
         .run(&["run", "--ro-bind", &bind, "--", "sh", "-c", script])
         .expect(0)
         .saying("proofbox 0.");
+}
+
+fn run_with_log(place: &Place, level: &str, arguments: &[&str]) -> Ran {
+    Ran::of(place.command(arguments).env("PROOFBOX_LOG", level))
+}
+
+fn every_process_logs_and_no_graded_output_has_it() {
+    let project = Project::new();
+    let place = &project.place;
+    let arguments = project.arguments(&project.row(SweBenchC), &[project.patch(FIX)]);
+    let ran = run_with_log(place, "trace", &arguments)
+        .expect(0)
+        .saying("starting a sandbox")
+        .saying("the sandbox is ready")
+        .saying(":init: ")
+        .saying(":observer: ");
+    assert_eq!(column(&ran.records(), "outcome"), ["resolved"]);
+    assert_ne!(place.host("grep -rl PASS logs"), "");
+    assert_eq!(place.host("grep -rl proofbox::sandbox logs || true"), "");
+
+    let peek = "ls /proc/self/fd | xargs; echo forged > /proc/1/fd/2 || echo refused";
+    let ran = run_with_log(place, "debug", &["run", "--", "sh", "-c", peek]);
+    assert_eq!(ran.expect(0).saying(":init: ").stdout, "0 1 2 3\nrefused\n");
+    assert_eq!(
+        run_with_log(place, "error", &["run", "--", "true"]).expect(0).stderr,
+        ""
+    );
+    run_with_log(place, "loud", &["run", "--", "true"])
+        .expect(2)
+        .saying("PROOFBOX_LOG is \"loud\"; set it to error, warn, info, debug or trace");
+}
+
+fn the_guest_logs_too() {
+    let arguments = ["run", "--backend", "vm", "--", "sh", "-c", "echo output; sleep 1"];
+    let ran = run_with_log(&Place::new(), "debug", &arguments)
+        .expect(0)
+        .saying("the guest has booted")
+        .saying(":init: ");
+    assert_eq!(ran.stdout, "output\n");
 }

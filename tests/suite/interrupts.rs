@@ -1,25 +1,37 @@
 //! Being stopped or killed, at any moment.
 
+use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::json;
 
 use crate::project::Benchmark::{Multilingual, SweBenchC};
 use crate::project::{FIX, Project, column};
 use crate::support::{Background, Place, eventually, has_qemu, marked_sleep, processes_with};
+use crate::workspaces::{Workspace, dataset};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite, Ok(());
-            sigkill_at_any_moment_leaves_nothing,
-            ctrl_c_keeps_what_finished_and_leaves_nothing,
-            a_job_killed_from_outside_is_rerun_once,
-            a_candidate_that_kills_itself_is_not_our_fault,
-    time_spent_suspended_is_no_timeout,
-        );
-    tests!(suite, has_qemu(); sigkill_takes_the_virtual_machine_along);
+        sigkill_at_any_moment_leaves_nothing,
+        ctrl_c_keeps_what_finished_and_leaves_nothing,
+        a_job_killed_from_outside_is_rerun_once,
+        a_candidate_that_kills_itself_is_not_our_fault,
+        time_spent_suspended_is_no_timeout,
+        ctrl_z_on_eval_changes_no_verdict,
+        the_clock_waits_for_whichever_of_our_processes_is_stopped,
+        a_hung_command_times_out_while_proofbox_is_stopped,
+        a_signal_to_the_keeper_or_init_is_our_fault,
+        a_command_cannot_pose_as_a_signal_from_outside,
+        a_workspace_command_cannot_escape_through_its_parent,
+    );
+    tests!(suite, has_qemu();
+        sigkill_takes_the_virtual_machine_along,
+        the_virtual_machines_clock_waits_for_a_stopped_proofbox,
+    );
 }
 
 fn stat_field(pid: i32, field: usize) -> Option<String> {
@@ -33,6 +45,45 @@ fn parent(pid: i32) -> Option<i32> {
 
 fn is_alive(pid: i32) -> bool {
     stat_field(pid, 0).is_some_and(|state| state != "Z")
+}
+
+fn send(pid: i32, signal: Signal) {
+    kill_process(Pid::from_raw(pid).unwrap(), signal).unwrap();
+}
+
+fn is_stopped(pid: i32) -> bool {
+    stat_field(pid, 0).is_some_and(|state| state == "T")
+}
+
+/// The processes between a test and its command.
+#[derive(Clone, Copy, Debug)]
+enum Role {
+    Supervisor,
+    Keeper,
+    Init,
+}
+
+impl Role {
+    fn find(self, running: &Background) -> i32 {
+        let only_child = |of: i32| {
+            let child = processes_with("").into_iter().find(|&pid| parent(pid) == Some(of));
+            child.unwrap()
+        };
+        match self {
+            Self::Supervisor => running.child.id() as i32,
+            Self::Keeper => only_child(Self::Supervisor.find(running)),
+            Self::Init => only_child(Self::Keeper.find(running)),
+        }
+    }
+}
+
+/// Starts `proofbox run`, and returns once its shell has begun on `script`.
+fn start_shell(place: &Place, flags: &[&str], script: &str) -> Background {
+    let script = format!("echo ready; {script}");
+    let arguments = [&["run", "--no-checkout"], flags, &["--", "sh", "-c", &script]].concat();
+    let mut running = Background::start(&mut place.command(&arguments));
+    assert_eq!(running.line(), "ready");
+    running
 }
 
 fn descendants(root: i32) -> Vec<i32> {
@@ -57,13 +108,15 @@ fn kill_and_wait(running: Background) {
     eventually("every process dies", || !family.iter().any(|&pid| is_alive(pid)));
 }
 
+/// Lists what runs have left in scratch.
 fn runs(place: &Place) -> String {
     place.host("find ../scratch/*/runs -mindepth 2 -maxdepth 2")
 }
 
 fn sigkill_at_any_moment_leaves_nothing() {
     let project = Project::at(Place::apart(&["layers", "refs/rootfs"]));
-    let (place, sleep) = (&project.place, marked_sleep());
+    let place = &project.place;
+    let sleep = marked_sleep();
     let patches = [
         project.patch(FIX),
         project.fix_that_runs(&format!("setsid sleep {sleep} &")),
@@ -74,7 +127,9 @@ fn sigkill_at_any_moment_leaves_nothing() {
     let began = Instant::now();
     place.run(&arguments).expect(0);
     let whole = began.elapsed();
-    let (mut random, mut cgroups, mut leftovers) = (1u64, Vec::new(), 0);
+    let mut random = 1u64;
+    let mut cgroups = Vec::new();
+    let mut leftovers = 0;
     for round in 0..100 {
         place.host(if round % 2 == 0 {
             forget
@@ -139,7 +194,8 @@ fn sigkill_takes_the_virtual_machine_along() {
 
 fn ctrl_c_keeps_what_finished_and_leaves_nothing() {
     let project = Project::at(Place::apart(&["layers", "refs/rootfs"]));
-    let (place, sleep) = (&project.place, marked_sleep());
+    let place = &project.place;
+    let sleep = marked_sleep();
     let patches = [
         project.patch(FIX),
         project.fix_that_runs(&format!("trap '' INT TERM; sleep {sleep}")),
@@ -189,9 +245,9 @@ fn a_job_killed_from_outside_is_rerun_once() {
             kill_process(Pid::from_raw(victim).unwrap(), signal).unwrap();
         }
         let (code, output) = running.finish();
-        let record: serde_json::Value = serde_json::from_str(&output).unwrap();
-        assert_eq!((code, &record["outcome"]), (Some(status), &json!(outcome)), "{record}");
-        assert!(status == 1 || record["flags"] == json!(["rerun_alone"]));
+        let result: serde_json::Value = serde_json::from_str(&output).unwrap();
+        assert_eq!((code, &result["outcome"]), (Some(status), &json!(outcome)), "{result}");
+        assert!(status == 1 || result["flags"] == json!(["rerun_alone"]));
     }
 }
 
@@ -205,34 +261,135 @@ fn time_spent_suspended_is_no_timeout() {
     let running = Background::start(project.place.command(&arguments).args(["--timeout", "20"]));
     let sleeper = || processes_with(&sleep).into_iter().find(|&pid| is_alive(pid));
     eventually("the job sleeps", || sleeper().is_some());
-    let (sleeper, all) = (sleeper().unwrap(), descendants(running.child.id() as i32));
+    let sleeper = sleeper().unwrap();
+    let all = descendants(running.child.id() as i32);
     let signal_all = |signal| {
-        all.iter()
-            .for_each(|&pid| _ = kill_process(Pid::from_raw(pid).unwrap(), signal))
+        for &pid in &all {
+            let _ = kill_process(Pid::from_raw(pid).unwrap(), signal);
+        }
     };
     signal_all(Signal::STOP);
     std::thread::sleep(Duration::from_secs(21));
     signal_all(Signal::CONT);
-    // Long enough for the watchdog to look.
+    // This is long enough for the watchdog to check the time.
     std::thread::sleep(Duration::from_secs(1));
     let _ = kill_process(Pid::from_raw(sleeper).unwrap(), Signal::KILL);
-    let record: serde_json::Value = serde_json::from_str(&running.finish().1).unwrap();
-    assert_eq!(record["outcome"], "resolved", "{record}");
+    let result: serde_json::Value = serde_json::from_str(&running.finish().1).unwrap();
+    assert_eq!(result["outcome"], "resolved", "{result}");
 }
 
 fn a_candidate_that_kills_itself_is_not_our_fault() {
     let project = Project::new();
     for benchmark in [SweBenchC, Multilingual] {
         let patches = [project.fix_that_runs("kill -KILL -1 1; kill -KILL $$")];
-        let record = project
+        let result = project
             .eval(&project.row(benchmark), &patches, &[])
             .expect(0)
             .records()
             .remove(0);
         assert_eq!(
-            (&record["outcome"], &record["flags"]),
+            (&result["outcome"], &result["flags"]),
             (&json!("build_failed"), &json!(["rerun_alone"])),
-            "{record}"
+            "{result}"
         );
     }
+}
+
+fn ctrl_z_on_eval_changes_no_verdict() {
+    let project = Project::new();
+    let sleep = marked_sleep().replace("300.", "1.0");
+    let patches = [project.fix_that_runs(&format!("sleep {sleep}"))];
+    let arguments = project.arguments(&project.row(SweBenchC), &patches);
+    let mut command = project.place.command(&arguments);
+    let running = Background::start(command.args(["--timeout", "15"]).process_group(0));
+    eventually("the job sleeps", || !processes_with(&sleep).is_empty());
+    let group = Pid::from_child(&running.child);
+    kill_process_group(group, Signal::TSTP).unwrap();
+    eventually("proofbox stops", || is_stopped(Role::Supervisor.find(&running)));
+    std::thread::sleep(Duration::from_secs(16));
+    kill_process_group(group, Signal::CONT).unwrap();
+    let result: serde_json::Value = serde_json::from_str(&running.finish().1).unwrap();
+    assert_eq!(result["outcome"], "resolved", "{result}");
+    assert_eq!(result["flags"], json!([]), "{result}");
+}
+
+/// Stops one of our processes for longer than the time limit, while the command waits for input.
+fn stop_past_the_limit(role: Role, flags: &[&str], timeout: u64) {
+    let place = Place::new();
+    let limit = timeout.to_string();
+    let flags = [flags, &["--timeout", &limit]].concat();
+    let running = start_shell(&place, &flags, "read line; sleep 0.3; echo $line");
+    let pid = role.find(&running);
+    send(pid, Signal::STOP);
+    eventually("it stops", || is_stopped(pid));
+    running.child.stdin.as_ref().unwrap().write_all(b"typed\n").unwrap();
+    std::thread::sleep(Duration::from_secs(timeout + 1));
+    send(pid, Signal::CONT);
+    assert_eq!(running.finish(), (Some(0), "typed\n".to_owned()), "{role:?}");
+}
+
+fn the_clock_waits_for_whichever_of_our_processes_is_stopped() {
+    std::thread::scope(|scope| {
+        for role in [Role::Supervisor, Role::Keeper, Role::Init] {
+            scope.spawn(move || stop_past_the_limit(role, &[], 5));
+        }
+    });
+}
+
+fn the_virtual_machines_clock_waits_for_a_stopped_proofbox() {
+    stop_past_the_limit(Role::Supervisor, &["--backend", "vm"], 15);
+}
+
+fn a_hung_command_times_out_while_proofbox_is_stopped() {
+    let place = Place::new();
+    let sleep = marked_sleep();
+    let script = format!("cat; echo hanging; exec sleep {sleep}");
+    let mut running = start_shell(&place, &["--timeout", "4"], &script);
+    drop(running.child.stdin.take());
+    assert_eq!(running.line(), "hanging");
+    running.signal(Signal::STOP);
+    let supervisor = Role::Supervisor.find(&running);
+    eventually("the command is killed", || processes_with(&sleep) == [supervisor]);
+    running.signal(Signal::CONT);
+    assert_eq!(running.finish().0, Some(124));
+}
+
+fn a_signal_to_the_keeper_or_init_is_our_fault() {
+    let place = Place::new();
+    for role in [Role::Keeper, Role::Init] {
+        for signal in [Signal::HUP, Signal::INT, Signal::USR1, Signal::TERM, Signal::KILL] {
+            let running = start_shell(&place, &["--timeout", "30", "--result", "result"], "sleep 100");
+            send(role.find(&running), signal);
+            assert_eq!(running.finish().0, Some(125), "{signal:?} to {role:?}");
+            assert_eq!(place.json("result")["reason"], "the sandbox was killed from outside");
+        }
+    }
+}
+
+fn a_command_cannot_pose_as_a_signal_from_outside() {
+    let place = Place::new();
+    place.write("signal_init.c", include_str!("../programs/signal_init.c"));
+    place
+        .run(&["run", "--", "sh", "-c", "gcc signal_init.c && ./a.out"])
+        .expect(7);
+}
+
+fn a_workspace_command_cannot_escape_through_its_parent() {
+    let project = Project::new();
+    let workspace = Workspace::start(&project, &dataset(&project, SweBenchC));
+    let bystander = marked_sleep();
+    workspace.sh(&format!("setsid sleep {bystander} >/dev/null 2>&1 &"));
+    for attack in [
+        "kill -KILL $PPID",
+        "kill -TERM $PPID",
+        "kill -STOP $PPID",
+        "while kill -STOP $PPID; do sleep 0.01; done",
+    ] {
+        let sleep = marked_sleep();
+        let script = format!("(setsid sleep {sleep} &); {attack}; sleep {sleep}");
+        let ran = workspace.exec(&["--timeout", "2"], &script);
+        assert!(matches!(ran.status, Some(124 | 137)), "{attack}: {ran:?}");
+        eventually(attack, || processes_with(&sleep).is_empty());
+    }
+    assert_eq!(processes_with(&bystander).len(), 1, "an earlier command's daemon died");
 }

@@ -1,4 +1,4 @@
-//! The conformance suite's part on limits. Every hog is bounded by itself, at a few hundred megabytes or processes.
+//! The conformance tests of limits. Every hog is bounded by itself, at a few hundred megabytes or processes.
 
 use std::io::Write;
 

@@ -1,10 +1,15 @@
 //! Pid 1 of a sandbox: confines itself, then serves the supervisor's requests and reaps orphans.
+//!
+//! Init never starts a thread, which is what makes its forks safe.
 
-pub mod bpf;
+mod confine;
+mod launcher;
 pub mod mounts;
-pub mod seccomp;
-pub mod shared_init;
-pub mod spawn;
+mod reaper;
+mod relay;
+mod seccomp;
+mod shared;
+mod streams;
 pub mod trampoline;
 
 use std::fs::File;
@@ -12,193 +17,103 @@ use std::io::{self, BufWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::time::Duration;
 
-use rustix::event::PollFlags;
-use rustix::process::{DumpableBehavior, Gid, Resource, Rlimit, Signal, Uid};
-use rustix::thread::{CapabilitySet, CapabilitySets};
-
-use crate::sandbox::diagnose::{During, SetupError, Stage};
-use crate::sandbox::init::mounts::Sources;
-use crate::sandbox::init::seccomp::Policy;
-use crate::sandbox::init::spawn::Launcher;
-use crate::sandbox::init::trampoline::Trampoline;
+use self::launcher::Launcher;
+use self::reaper::Reaper;
+use self::relay::Relay;
+use crate::sandbox::diagnose::{During, SetupError};
 use crate::sandbox::observer::Observer;
-use crate::sandbox::supervisor::namespaces::Plan;
+use crate::sandbox::plan::Plan;
+use crate::sandbox::process;
+use crate::sandbox::sys::{self, Watch};
+use crate::sandbox::wait_flag::WaitFlag;
 use crate::sandbox::wire::{self, CHUNK, ChunkReader, ChunkWriter, FromInit, ToInit};
-use crate::sandbox::{host, supervisor::cpus, sys};
 use crate::tree::{self, Times, Unpack};
 
-/// Those of Docker's defaults that concern files, ids, signals and ports. Published test lists were made with them.
-pub const WORKLOAD_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
-    .union(CapabilitySet::DAC_OVERRIDE)
-    .union(CapabilitySet::FOWNER)
-    .union(CapabilitySet::FSETID)
-    .union(CapabilitySet::KILL)
-    .union(CapabilitySet::SETGID)
-    .union(CapabilitySet::SETUID)
-    .union(CapabilitySet::NET_BIND_SERVICE);
-
-/// Forks allowed past the limit where no cgroup counts them, so that the watchdog sees it broken.
-const PIDS_SLACK: u64 = 32;
-
-pub fn main(plan: &Plan, entrances: &[File], keeper: &UnixStream, supervisor: &UnixStream, observer: Observer) -> i32 {
-    match confine(plan, entrances, keeper, supervisor) {
-        Ok(trampoline) => {
-            let served = wire::send(keeper, &Ok::<(), SetupError>(()), &[])
-                .and_then(|()| serve(supervisor, keeper, Launcher::new(trampoline, observer)?));
-            served.is_err().into()
-        }
-        Err(error) => wire::send(keeper, &Err::<(), _>(error), &[]).is_err().into(),
-    }
+/// What the keeper hands to the fork that becomes init.
+pub struct Inheritance<'a> {
+    pub plan: &'a Plan,
+    /// The files through which init joins the job's cgroups.
+    pub procs_files: &'a [File],
+    pub keeper: UnixStream,
+    pub supervisor: UnixStream,
+    /// Becomes standard error, if logging is on.
+    pub log: Option<UnixStream>,
+    pub wait_flag: WaitFlag,
+    pub observer: Observer,
 }
 
-/// The order matters throughout: each step needs a privilege that a later one gives up.
-fn confine(
-    plan: &Plan,
-    entrances: &[File],
-    keeper: &UnixStream,
-    supervisor: &UnixStream,
-) -> Result<Trampoline, SetupError> {
-    entrances
-        .iter()
-        .try_for_each(|mut entrance| entrance.write_all(b"0"))
-        .doing("join the job's cgroup")?;
-    sys::unshare(libc::CLONE_NEWCGROUP).during(Stage::Namespace("cgroup".into()))?;
-    sys::close_all_except(&[keeper.as_fd(), supervisor.as_fd()]).doing("close inherited files")?;
-    rustix::process::setsid().doing("start a session")?;
-    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
-    let sources = Sources::open(plan)?;
-    if plan.owner.is_some() {
-        rustix::thread::set_thread_res_gid(Gid::ROOT, Gid::ROOT, Gid::ROOT).during(Stage::Privilege)?;
-        rustix::thread::set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::ROOT).during(Stage::Privilege)?;
-    }
-    // After the change of user, which clears it. Whether the keeper died before now shows on its socket.
-    rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).doing("follow the keeper")?;
-    if sys::poll(&[sys::readable(keeper)], Some(Duration::ZERO)).doing("follow the keeper")?[0] {
-        sys::exit(1);
-    }
-    mounts::enter_root(plan, sources)?;
-    rustix::stdio::dup2_stderr(io::stdin()).doing("let go of the host's terminal")?;
-    set_rlimits(plan).doing("set resource limits")?;
-    cpus::pin_to(&plan.cpus).doing("set the CPU affinity")?;
-    let trampoline = Trampoline::new().doing("make a program in memory (is vm.memfd_noexec 2?)")?;
-    drop_capabilities().doing("drop capabilities")?;
-    let policy = Policy {
-        memory_is_counted: plan.groups.memory.is_some(),
-        pinned: plan.pinned,
-        skips_flushes: plan.from_nothing,
+/// Runs init, and returns its exit status. Call it only in a fork that then exits without dropping anything.
+pub fn main(inheritance: &Inheritance) -> i32 {
+    let _span = tracing::error_span!("init").entered();
+    let served = match set_up(inheritance) {
+        Ok(launcher) => serve(inheritance, &launcher),
+        Err(error) => wire::send(&inheritance.keeper, &Err::<(), _>(error), &[]),
     };
-    bpf::install(&seccomp::workload_filter(&policy)).during(Stage::Seccomp)?;
-    if sys::unshare(libc::CLONE_NEWUSER).is_ok() {
-        return Err(io::Error::other("nested user namespaces are still allowed")).during(Stage::Seccomp);
+    if let Err(error) = &served {
+        tracing::debug!(%error, "exiting");
     }
-    Ok(trampoline)
+    served.is_err().into()
 }
 
-/// The same limits whatever the caller's shell had, as far as its hard limits allow.
-fn set_rlimits(plan: &Plan) -> io::Result<()> {
-    let set = |resource, soft: Option<u64>, hard: Option<u64>| {
-        let inherited = rustix::process::getrlimit(resource).maximum;
-        let maximum = [hard, inherited].into_iter().flatten().min();
-        rustix::process::setrlimit(
-            resource,
-            Rlimit {
-                current: [soft, maximum].into_iter().flatten().min(),
-                maximum,
-            },
-        )
+fn set_up(inheritance: &Inheritance) -> Result<Launcher, SetupError> {
+    for mut file in inheritance.procs_files {
+        file.write_all(b"0").doing("join the job's cgroup")?;
+    }
+    let redirected = match &inheritance.log {
+        Some(log) => rustix::stdio::dup2_stderr(log),
+        // The keeper has made this /dev/null.
+        None => rustix::stdio::dup2_stderr(io::stdin()),
     };
-    for resource in [
-        Resource::As,
-        Resource::Cpu,
-        Resource::Data,
-        Resource::Rss,
-        Resource::Nproc,
-    ] {
-        set(resource, None, None)?;
-    }
-    set(Resource::Stack, Some(8 << 20), None)?;
-    set(Resource::Nofile, None, Some(65536))?;
-    // One byte, unlike none, also keeps the kernel from starting the host's core-dump handler.
-    set(Resource::Core, None, Some(1))?;
-    // A backstop only: the watchdog ends the job first, and names the limit. It applies to /dev/shm too.
-    set(
-        Resource::Fsize,
-        None,
-        Some(2 * plan.limits.disk.max(plan.limits.memory)),
-    )?;
-    // Before 5.14 this limit counts all of the user's processes, the neighbouring jobs' included.
-    if plan.groups.pids.is_none() && host::kernel_version() >= (5, 14) {
-        set(Resource::Nproc, None, Some(plan.limits.pids + PIDS_SLACK))?;
-    }
-    Ok(())
+    redirected.doing("let go of the host's terminal")?;
+    let sockets = [inheritance.keeper.as_fd(), inheritance.supervisor.as_fd()];
+    // SAFETY: the other descriptors belong to the keeper's code, to which this fork never returns.
+    unsafe { process::close_all_except(&sockets) }.doing("close inherited files")?;
+    let trampoline = confine::confine(inheritance.plan, &inheritance.keeper)?;
+    Ok(Launcher::new(trampoline, inheritance.observer))
 }
 
-/// Init keeps one capability that no program it starts can have. That lets it trace them, and keeps them from
-/// tracing, rescheduling or looking into init and its helpers.
-fn drop_capabilities() -> io::Result<()> {
-    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    for capability in (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit)) {
-        if !WORKLOAD_CAPABILITIES.contains(capability) {
-            match rustix::thread::remove_capability_from_bounding_set(capability) {
-                Err(rustix::io::Errno::INVAL) => break,
-                other => other?,
-            }
-        }
-    }
-    let own = WORKLOAD_CAPABILITIES | CapabilitySet::SYS_PTRACE;
-    rustix::thread::set_capabilities(
-        None,
-        CapabilitySets {
-            effective: own,
-            permitted: own,
-            inheritable: CapabilitySet::empty(),
-        },
-    )?;
-    Ok(rustix::thread::set_no_new_privs(true)?)
-}
-
-fn serve(supervisor: &UnixStream, keeper: &UnixStream, mut launcher: Launcher) -> io::Result<()> {
-    loop {
-        let mut watched = vec![sys::readable(supervisor), sys::readable(&launcher.child_events)];
-        watched.extend(
-            launcher
-                .abandoned
-                .iter()
-                .map(|pipe| (Some(pipe.as_fd()), PollFlags::IN)),
-        );
-        let asked = sys::poll(&watched, None)?[0];
-        launcher.tidy(|_| {});
-        if !asked {
-            continue;
-        }
-        let done = match wire::receive(supervisor)? {
-            None => return Ok(()),
-            Some((ToInit::Exec { command, has_input }, _)) => match launcher.start(&command, has_input) {
-                Ok(running) => {
-                    running.relay(&mut launcher, supervisor)?;
+fn serve(inheritance: &Inheritance, launcher: &Launcher) -> io::Result<()> {
+    let supervisor = &inheritance.supervisor;
+    let mut reaper = Reaper::new()?;
+    wire::send(&inheritance.keeper, &Ok::<(), SetupError>(()), &[])?;
+    while let Some(request) = next_request(supervisor, &mut reaper)? {
+        let outcome = match request {
+            ToInit::Exec { command, has_input } => match launcher.start(&command, has_input) {
+                Ok(child) => {
+                    Relay::new(child, supervisor, Some(inheritance.wait_flag)).run(&mut reaper)?;
                     continue;
                 }
                 Err(error) => Err(error),
             },
-            Some((ToInit::Share { ports }, _)) => match shared_init::listen(&ports) {
+            ToInit::Share { ports } => match shared::listen(&ports) {
                 Ok(listeners) => {
                     wire::send(supervisor, &FromInit::Done(Ok(())), &[])?;
-                    return shared_init::serve(supervisor, keeper, launcher, &listeners);
+                    return shared::serve(supervisor, &inheritance.keeper, launcher, reaper, &listeners);
                 }
                 Err(error) => Err(error),
             },
-            Some((ToInit::Import, _)) => import(supervisor),
-            Some((ToInit::Export { directory, path, times }, _)) => export(supervisor, &directory, &path, times),
-            // Input or a signal for a command that ended before it arrived.
-            Some(_) => continue,
+            ToInit::Import => import(supervisor),
+            ToInit::Export { directory, path, times } => export(supervisor, &directory, &path, times),
+            // This was meant for a command that ended before it arrived.
+            _ => continue,
         };
-        wire::send(
-            supervisor,
-            &FromInit::Done(done.map_err(|error| error.to_string())),
-            &[],
-        )?;
+        let outcome = outcome.map_err(|error| error.to_string());
+        wire::send(supervisor, &FromInit::Done(outcome), &[])?;
+    }
+    Ok(())
+}
+
+/// Reaps orphans until the supervisor asks for something. Returns `None` once the supervisor is gone.
+fn next_request(supervisor: &UnixStream, reaper: &mut Reaper) -> io::Result<Option<ToInit>> {
+    loop {
+        let mut watched = vec![Watch::readable(supervisor.as_fd())];
+        watched.extend(reaper.watched());
+        let has_request = sys::poll(&watched, None)?[0];
+        reaper.reap();
+        if has_request {
+            return Ok(wire::receive(supervisor)?.map(|(request, _)| request));
+        }
     }
 }
 
@@ -209,20 +124,17 @@ fn import(supervisor: &UnixStream) -> io::Result<()> {
     });
     let unpacked =
         tree::open_root(Path::new("/")).and_then(|root| tree::unpack(archive.by_ref(), root, &Unpack::default()));
+    // The rest is read even after a failure, so that it is not taken for requests.
     io::copy(&mut archive, &mut io::sink())?;
     unpacked
 }
 
 fn export(supervisor: &UnixStream, directory: &Path, path: &Path, times: Times) -> io::Result<()> {
     // Nothing may swap a file for a link or a FIFO while it is being read.
-    sys::kill_all_others();
-    let root = tree::descend(
-        tree::open_root(Path::new("/"))?,
-        &tree::confined(directory)?,
-        false,
-        None,
-    )?;
+    reaper::kill_all_others();
+    let root = tree::open_root(Path::new("/"))?;
+    let directory = tree::descend(root, &tree::confined(directory)?, false, None)?;
     let mut out = BufWriter::with_capacity(CHUNK, ChunkWriter(supervisor, FromInit::Chunk));
-    tree::pack(root, path, times, &mut out)?;
+    tree::pack(directory, path, times, &mut out)?;
     out.flush()
 }

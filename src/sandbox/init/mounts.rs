@@ -9,20 +9,21 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
 
 use crate::sandbox::diagnose::{During, SetupError, Stage};
-use crate::sandbox::host;
-use crate::sandbox::supervisor::namespaces::{Plan, ROOT, Source};
+use crate::sandbox::mount_table;
+use crate::sandbox::plan::{Plan, PlannedMount, ROOT, Source};
 use crate::tree;
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 const PROC_READ_ONLY: [&str; 5] = ["sys", "sysrq-trigger", "irq", "bus", "fs"];
 const PROC_HIDDEN: [&str; 5] = ["kcore", "keys", "timer_list", "sched_debug", "latency_stats"];
+/// No set-user-id programs and no devices.
 const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
 /// The host's directories of a plan, held open because the sandbox's user may not be able to reach them by name.
 pub struct Sources(Vec<Vec<OwnedFd>>);
 
 impl Sources {
-    /// Also moves into the job's directory, from which all other names are taken.
+    /// Opens the plan's sources, and moves into the job's directory, from which all other names are taken.
     pub fn open(plan: &Plan) -> Result<Self, SetupError> {
         std::env::set_current_dir(&plan.job).doing("enter the job's directory")?;
         let open = |path: &PathBuf| {
@@ -43,7 +44,7 @@ pub fn enter_root(plan: &Plan, sources: Sources) -> Result<(), SetupError> {
     attach(&plan.root, &sources.0[0], Path::new(ROOT))?;
     let root = tree::open_root(Path::new(ROOT)).doing("open the new root")?;
     mount_dev(&root, plan).doing("mount /dev")?;
-    for ((source, target), fds) in plan.mounts.iter().zip(&sources.0[1..]) {
+    for (PlannedMount { source, target }, fds) in plan.mounts.iter().zip(&sources.0[1..]) {
         let is_dir =
             rustix::fs::fstat(&fds[0]).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Directory);
         let point = mount_point(&root, target, is_dir).doing(&format!("mount on {}", target.display()))?;
@@ -66,6 +67,7 @@ pub fn enter_root(plan: &Plan, sources: Sources) -> Result<(), SetupError> {
     Ok(())
 }
 
+/// Returns a path that leads to an open file.
 fn by_fd(fd: &impl AsRawFd) -> PathBuf {
     format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
 }
@@ -88,7 +90,7 @@ fn attach(source: &Source, fds: &[OwnedFd], target: &Path) -> Result<(), SetupEr
         Source::Overlay { upper, work, .. } => {
             let lowers: Vec<String> = fds.iter().rev().map(|fd| by_fd(fd).display().to_string()).collect();
             let lowers = lowers.join(":");
-            // Volatile: the upper layer dies with the sandbox, and unmounting would otherwise sync the whole disk.
+            // It is volatile because the upper layer dies with the sandbox, and unmounting would otherwise sync the whole disk.
             let options = format!("userxattr,volatile,lowerdir={lowers},upperdir={upper},workdir={work}");
             mount("overlay", target, PLAIN, &options).during(Stage::Overlay)
         }
@@ -147,9 +149,9 @@ fn mount_dev(root: &OwnedFd, plan: &Plan) -> io::Result<()> {
         ("stderr", "fd/2"),
         ("ptmx", "pts/ptmx"),
     ];
-    links
-        .into_iter()
-        .try_for_each(|(name, target)| std::os::unix::fs::symlink(target, dev.join(name)))?;
+    for (name, target) in links {
+        std::os::unix::fs::symlink(target, dev.join(name))?;
+    }
     std::fs::create_dir(dev.join("pts"))?;
     mount(
         "devpts",
@@ -157,7 +159,7 @@ fn mount_dev(root: &OwnedFd, plan: &Plan) -> io::Result<()> {
         MountFlags::NOSUID | MountFlags::NOEXEC,
         "newinstance,ptmxmode=666,mode=620,max=128",
     )?;
-    // Larger than the memory limit, so that filling it ends as that limit's breach and not as a failed write.
+    // It is larger than the memory limit, so that filling it ends as that limit's breach and not as a failed write.
     let size = plan.limits.memory + plan.limits.memory / 4;
     std::fs::create_dir(dev.join("shm"))?;
     mount(
@@ -182,44 +184,33 @@ fn protect_proc() -> io::Result<()> {
         rustix::mount::mount_bind_recursive(&path, &path)?;
         add_flags(&path, MountFlags::RDONLY)?;
     }
-    Ok(PROC_HIDDEN
-        .into_iter()
-        .filter_map(present)
-        .try_for_each(|path| rustix::mount::mount_bind("/dev/null", path))?)
+    for path in PROC_HIDDEN.into_iter().filter_map(present) {
+        rustix::mount::mount_bind("/dev/null", path)?;
+    }
+    Ok(())
 }
 
-/// A recursive bind brings submounts along, and each must be restricted by itself.
+/// Restricts each bind mount, and each submount that a recursive bind brought along.
 fn restrict_binds(plan: &Plan) -> io::Result<()> {
-    if matches!(plan.root, Source::Bind { .. }) {
+    let is_bind = |source: &Source| matches!(source, Source::Bind { .. });
+    if is_bind(&plan.root) {
         add_flags(Path::new("/"), PLAIN)?;
     }
-    if !plan
-        .mounts
-        .iter()
-        .any(|(source, _)| matches!(source, Source::Bind { .. }))
-    {
+    if !plan.mounts.iter().any(|mount| is_bind(&mount.source)) {
         return Ok(());
     }
-    for entry in host::mount_table()? {
+    for entry in mount_table::read()? {
         // The last mount that covers a point is the one that is seen there.
-        let covering = plan
-            .mounts
-            .iter()
-            .rev()
-            .find(|(_, target)| entry.point.starts_with(target));
-        if let Some((Source::Bind { writable, .. }, _)) = covering {
-            match add_flags(
-                &entry.point,
-                if *writable {
-                    MountFlags::NOSUID
-                } else {
-                    MountFlags::NOSUID | MountFlags::RDONLY
-                },
-            ) {
-                // What we cannot reach, the workload cannot.
-                Err(error) if matches!(error.raw_os_error(), Some(libc::EACCES | libc::ENOENT | libc::EINVAL)) => {}
-                other => other?,
-            }
+        let covering = plan.mounts.iter().rfind(|mount| entry.point.starts_with(&mount.target));
+        let flags = match covering.map(|mount| &mount.source) {
+            Some(Source::Bind { writable: true, .. }) => MountFlags::NOSUID,
+            Some(Source::Bind { writable: false, .. }) => MountFlags::NOSUID | MountFlags::RDONLY,
+            _ => continue,
+        };
+        match add_flags(&entry.point, flags) {
+            // The workload cannot reach a mount that we cannot.
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EACCES | libc::ENOENT | libc::EINVAL)) => {}
+            other => other?,
         }
     }
     Ok(())
@@ -234,7 +225,9 @@ fn add_flags(path: &Path, mut flags: MountFlags) -> io::Result<()> {
         (libc::ST_NODEV, MountFlags::NODEV),
         (libc::ST_NOEXEC, MountFlags::NOEXEC),
     ] {
-        flags.set(flag, flags.contains(flag) || present & kept != 0);
+        if present & kept != 0 {
+            flags |= flag;
+        }
     }
     // Access-time flags carry over by themselves when a remount names none.
     Ok(rustix::mount::mount_remount(path, flags | MountFlags::BIND, "")?)

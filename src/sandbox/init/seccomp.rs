@@ -1,13 +1,17 @@
 //! Which system calls a sandbox may make. Whatever is not listed fails with ENOSYS, as on an older kernel.
 //!
 //! That covers io_uring, bpf, perf, keyrings, userfaultfd, modules, both mount interfaces, and clone3, whose flags a
-//! filter cannot see; the C library then falls back to clone.
+//! filter cannot see; the C library then falls back to clone. It covers x32 calls too. An i386 call has
+//! other numbers that the filters cannot judge, so it kills the process.
 
 use std::collections::BTreeMap;
+use std::io;
 
 use libc::*;
-
-use crate::sandbox::init::bpf::{self, Action, Rule, Test};
+use nix::errno::Errno;
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule, TargetArch,
+};
 
 /// Reading, writing and naming files.
 #[rustfmt::skip]
@@ -24,7 +28,7 @@ const FILES: &[i64] = &[
     SYS_lsetxattr, SYS_fsetxattr, SYS_getxattr, SYS_lgetxattr, SYS_fgetxattr, SYS_listxattr, SYS_llistxattr,
     SYS_flistxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr, SYS_inotify_init, SYS_inotify_init1,
     SYS_inotify_add_watch, SYS_inotify_rm_watch, SYS_io_setup, SYS_io_destroy, SYS_io_getevents, SYS_io_submit,
-    SYS_io_cancel, SYS_fallocate, SYS_vmsplice,
+    SYS_io_cancel, SYS_vmsplice,
 ];
 
 /// A process's own memory.
@@ -80,6 +84,15 @@ const COMMUNICATION: &[i64] = &[
     SYS_mq_notify, SYS_mq_getsetattr,
 ];
 
+/// Calls that a second filter judges by an argument.
+#[rustfmt::skip]
+const RESTRICTED: &[i64] = &[
+    SYS_clone, SYS_unshare, SYS_socket, SYS_socketpair, SYS_personality, SYS_ioctl, SYS_prlimit64, SYS_fallocate,
+];
+
+/// These succeed without effect. There is no second user to give a file to, and flushing would stall the whole host.
+const WITHOUT_EFFECT: &[i64] = &[SYS_chown, SYS_fchown, SYS_lchown, SYS_fchownat, SYS_sync, SYS_syncfs];
+
 const NEW_NAMESPACE: i32 =
     CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET;
 const CLONE_NEWTIME: i32 = 0x80;
@@ -98,67 +111,96 @@ pub struct Policy {
     pub skips_flushes: bool,
 }
 
-pub fn workload_filter(policy: &Policy) -> Vec<sock_filter> {
-    use Action::{Allow, Errno};
-    let allowed = [FILES, MEMORY, PROCESSES, IDENTITY, SIGNALS_AND_TIME, COMMUNICATION].concat();
-    let mut rules: BTreeMap<_, _> = allowed.into_iter().map(|call| (call, Rule::Always(Allow))).collect();
-    let when = |argument, test, then, otherwise| Rule::When {
-        argument,
-        test,
-        then,
-        otherwise,
-    };
-    let no_effect = Rule::Always(Errno(0));
-    rules.extend([
-        (
-            SYS_clone,
-            when(0, Test::AnyBit(NEW_NAMESPACE as u32), Errno(EPERM), Allow),
-        ),
-        (
-            SYS_unshare,
-            when(
-                0,
-                Test::AnyBit((NEW_NAMESPACE | CLONE_NEWTIME) as u32),
-                Errno(EPERM),
-                Allow,
-            ),
-        ),
-        (
-            SYS_socket,
-            when(0, Test::OneOf(SOCKET_FAMILIES), Allow, Errno(EAFNOSUPPORT)),
-        ),
-        (
-            SYS_socketpair,
-            when(0, Test::OneOf(SOCKET_FAMILIES), Allow, Errno(EAFNOSUPPORT)),
-        ),
-        (
-            SYS_personality,
-            when(0, Test::OneOf(PERSONALITIES), Allow, Errno(EPERM)),
-        ),
-        (SYS_ioctl, when(1, Test::OneOf(TERMINAL_INJECTION), Errno(EPERM), Allow)),
+/// For each call, the rules of which one must hold for a filter to match. With no rule, the call always matches.
+type Matches = BTreeMap<i64, Vec<SeccompRule>>;
+
+/// Installs one filter for each errno. The kernel runs them all, and a call goes through only if each allows it.
+pub fn install_workload_filters(policy: &Policy) -> io::Result<()> {
+    let forbidden = [
+        (SYS_clone, has_any_bit(0, NEW_NAMESPACE)),
+        (SYS_unshare, has_any_bit(0, NEW_NAMESPACE | CLONE_NEWTIME)),
+        (SYS_personality, is_none_of(0, PERSONALITIES)),
+        (SYS_ioctl, is_one_of(1, TERMINAL_INJECTION)),
         // A tight rlimit on init would kill it, and pass for a fault of ours.
-        (SYS_prlimit64, when(0, Test::OneOf(&[1]), Errno(EPERM), Allow)),
-        // Reserving space fills a disk faster than a watchdog can see. posix_fallocate then writes instead.
-        (
-            SYS_fallocate,
-            when(1, Test::AnyBit(FALLOC_FL_PUNCH_HOLE as u32), Allow, Errno(EOPNOTSUPP)),
-        ),
-    ]);
-    // There is no second user to give a file to.
-    rules.extend([SYS_chown, SYS_fchown, SYS_lchown, SYS_fchownat].map(|call| (call, no_effect)));
-    // Nothing here outlives the sandbox, and flushing would stall the whole host.
-    rules.extend([SYS_sync, SYS_syncfs].map(|call| (call, no_effect)));
+        (SYS_prlimit64, is_one_of(0, &[1])),
+    ];
+    let other_families = [SYS_socket, SYS_socketpair].map(|call| (call, is_none_of(0, SOCKET_FAMILIES)));
+    // Reserving space fills a disk faster than a watchdog can see. posix_fallocate then writes instead.
+    let reserving = [(SYS_fallocate, lacks_bit(1, FALLOC_FL_PUNCH_HOLE))];
+
+    load(&allow_only(listed_calls(policy)))?;
+    for (matches, errno) in [
+        (Matches::from(forbidden), EPERM),
+        (Matches::from(other_families), EAFNOSUPPORT),
+        (Matches::from(reserving), EOPNOTSUPP),
+        (calls_without_effect(policy), 0),
+    ] {
+        install(matches, fail_with(errno), SeccompAction::Allow)?;
+    }
+    Ok(())
+}
+
+fn listed_calls(policy: &Policy) -> Vec<i64> {
+    let groups = [
+        FILES,
+        MEMORY,
+        PROCESSES,
+        IDENTITY,
+        SIGNALS_AND_TIME,
+        COMMUNICATION,
+        RESTRICTED,
+        WITHOUT_EFFECT,
+    ];
+    let mut calls = groups.concat();
     if !policy.memory_is_counted {
         // Its pages belong to no process and no file system that can be measured. Callers fall back to shm_open.
-        rules.remove(&SYS_memfd_create);
+        calls.retain(|&call| call != SYS_memfd_create);
     }
+    calls
+}
+
+/// Returns a filter that fails every other call number with ENOSYS. The filters beside it check the architecture.
+///
+/// It tests ranges of numbers. seccompiler would spend five instructions on each call, and the kernel takes more than a
+/// millisecond longer to load that, at every start of a sandbox.
+fn allow_only(mut calls: Vec<i64>) -> BpfProgram {
+    let instruction = |code: u32, k: u32, skip_if_true: u8| seccompiler::sock_filter {
+        code: code as u16,
+        jt: skip_if_true,
+        jf: 0,
+        k,
+    };
+    let skip_next_if_at_least = |number: i64| instruction(BPF_JMP | BPF_JGE | BPF_K, number as u32, 1);
+    let finish = |action: SeccompAction| instruction(BPF_RET | BPF_K, action.into(), 0);
+    let load_number = instruction(
+        BPF_LD | BPF_W | BPF_ABS,
+        std::mem::offset_of!(seccomp_data, nr) as u32,
+        0,
+    );
+
+    calls.sort_unstable();
+    let mut program = vec![load_number];
+    for range in calls.chunk_by(|call, next| next - call <= 1) {
+        program.extend([
+            skip_next_if_at_least(range[0]),
+            finish(fail_with(ENOSYS)),
+            skip_next_if_at_least(range[range.len() - 1] + 1),
+            finish(SeccompAction::Allow),
+        ]);
+    }
+    program.push(finish(fail_with(ENOSYS)));
+    program
+}
+
+fn calls_without_effect(policy: &Policy) -> Matches {
+    let mut calls = WITHOUT_EFFECT.to_vec();
     if policy.skips_flushes {
-        rules.extend([SYS_fsync, SYS_fdatasync].map(|call| (call, no_effect)));
+        calls.extend([SYS_fsync, SYS_fdatasync]);
     }
     if policy.pinned {
-        rules.insert(SYS_sched_setaffinity, no_effect);
+        calls.push(SYS_sched_setaffinity);
     }
-    bpf::compile(&rules, Errno(ENOSYS))
+    always(&calls)
 }
 
 /// Calls that name no file and change none. What they can read was opened, or given, under an observer's eyes.
@@ -177,32 +219,70 @@ const QUIET: &[i64] = &[
 ];
 
 /// Stops a traced process at every call that may matter to an observer.
-pub fn tracing_filter() -> Vec<sock_filter> {
-    use Action::{Allow, Trace};
-    let mut rules: BTreeMap<_, _> = QUIET.iter().map(|&call| (call, Rule::Always(Allow))).collect();
-    // How the C library spells fstat.
-    let unless_by_descriptor = |argument| Rule::When {
-        argument,
-        test: Test::AnyBit(AT_EMPTY_PATH as u32),
-        then: Allow,
-        otherwise: Trace,
+pub fn install_tracing_filter() -> io::Result<()> {
+    let mut quiet = always(QUIET);
+    // This is how the C library spells fstat.
+    quiet.insert(SYS_newfstatat, has_any_bit(3, AT_EMPTY_PATH));
+    quiet.insert(SYS_statx, has_any_bit(2, AT_EMPTY_PATH));
+    // Waiting for no descriptor is a way to sleep, which the observer must see.
+    for (call, count_argument) in [(SYS_select, 0), (SYS_pselect6, 0), (SYS_poll, 1), (SYS_ppoll, 1)] {
+        quiet.insert(call, is_none_of(count_argument, &[0]));
+    }
+    install(quiet, SeccompAction::Allow, SeccompAction::Trace(0))
+}
+
+fn always(calls: &[i64]) -> Matches {
+    calls.iter().map(|&call| (call, Vec::new())).collect()
+}
+
+/// Skips the call. An errno of 0 makes it seem to succeed.
+fn fail_with(errno: i32) -> SeccompAction {
+    SeccompAction::Errno(errno as u32)
+}
+
+/// Compares only the low 32 bits of an argument, as the kernel does for its own `int` parameters.
+fn compare(argument: u8, operator: SeccompCmpOp, value: u32) -> SeccompCondition {
+    SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operator, value.into()).expect("a call has six arguments")
+}
+
+fn all_of(conditions: impl IntoIterator<Item = SeccompCondition>) -> SeccompRule {
+    SeccompRule::new(conditions.into_iter().collect()).expect("every rule has a condition")
+}
+
+fn is_one_of(argument: u8, values: &[u32]) -> Vec<SeccompRule> {
+    let is = |&value| all_of([compare(argument, SeccompCmpOp::Eq, value)]);
+    values.iter().map(is).collect()
+}
+
+fn is_none_of(argument: u8, values: &[u32]) -> Vec<SeccompRule> {
+    let is_not = |&value| compare(argument, SeccompCmpOp::Ne, value);
+    vec![all_of(values.iter().map(is_not))]
+}
+
+fn has_any_bit(argument: u8, mask: i32) -> Vec<SeccompRule> {
+    let bits = (0..32).map(|index| 1 << index).filter(|bit| mask as u32 & bit != 0);
+    let has = |bit: u32| all_of([compare(argument, SeccompCmpOp::MaskedEq(bit.into()), bit)]);
+    bits.map(has).collect()
+}
+
+fn lacks_bit(argument: u8, bit: i32) -> Vec<SeccompRule> {
+    vec![all_of([compare(argument, SeccompCmpOp::MaskedEq(bit as u64), 0)])]
+}
+
+fn install(matches: Matches, on_match: SeccompAction, otherwise: SeccompAction) -> io::Result<()> {
+    let filter = SeccompFilter::new(matches, otherwise, on_match, TargetArch::x86_64).map_err(io::Error::other)?;
+    load(&BpfProgram::try_from(filter).map_err(io::Error::other)?)
+}
+
+fn load(program: &BpfProgram) -> io::Result<()> {
+    let header = sock_fprog {
+        len: program.len() as u16,
+        filter: program.as_ptr().cast_mut().cast(),
     };
-    rules.extend([
-        (SYS_newfstatat, unless_by_descriptor(3)),
-        (SYS_statx, unless_by_descriptor(2)),
-    ]);
-    // Waiting for no descriptor is a way to sleep.
-    let if_none = |argument| Rule::When {
-        argument,
-        test: Test::OneOf(&[0]),
-        then: Trace,
-        otherwise: Allow,
-    };
-    rules.extend([
-        (SYS_select, if_none(0)),
-        (SYS_pselect6, if_none(0)),
-        (SYS_poll, if_none(1)),
-        (SYS_ppoll, if_none(1)),
-    ]);
-    bpf::compile(&rules, Trace)
+    // seccompiler's own call cannot pass this flag. Without it, kernels before 5.16 turn on mitigations that slow every
+    // build and protect only the workload.
+    let flags = SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+    // SAFETY: the header points to `program`, which has the kernel's layout and outlives the call.
+    Errno::result(unsafe { syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &header) })?;
+    Ok(())
 }

@@ -68,7 +68,8 @@ impl Trampoline {
             .chain(null)
             .collect();
         let environment: Vec<_> = environment.iter().map(|pair| pair.as_ptr()).chain(null).collect();
-        let (fd, path) = (self.0.as_raw_fd(), c"".as_ptr());
+        let fd = self.0.as_raw_fd();
+        let path = c"".as_ptr();
         // SAFETY: both arrays end in a null pointer and point to strings that outlive the call.
         unsafe {
             libc::syscall(
@@ -92,29 +93,36 @@ fn executable(code: &[u8]) -> Vec<u8> {
     let code_offset = u64::from(HEADER + 2 * SEGMENT);
     let size = code_offset + code.len() as u64;
     let mut elf = b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0".to_vec();
+    // The type, the machine, and the version in two halves.
     elf.extend(
         [libc::ET_EXEC, libc::EM_X86_64, 1, 0]
-            .map(u16::to_le_bytes)
-            .as_flattened(),
+            .into_iter()
+            .flat_map(u16::to_le_bytes),
     );
+    // The entry point, and the offsets of the segment and section tables.
     elf.extend(
         [BASE + code_offset, HEADER.into(), 0]
-            .map(u64::to_le_bytes)
-            .as_flattened(),
+            .into_iter()
+            .flat_map(u64::to_le_bytes),
     );
-    elf.extend([0, 0, HEADER, SEGMENT, 2, 0, 0, 0].map(u16::to_le_bytes).as_flattened());
+    // No flags, the header's size, two segments and no sections.
     elf.extend(
-        [libc::PT_LOAD, libc::PF_R | libc::PF_X]
-            .map(u32::to_le_bytes)
-            .as_flattened(),
+        [0, 0, HEADER, SEGMENT, 2, 0, 0, 0]
+            .into_iter()
+            .flat_map(u16::to_le_bytes),
     );
-    elf.extend([0, BASE, BASE, size, size, 4096].map(u64::to_le_bytes).as_flattened());
-    elf.extend(
-        [libc::PT_GNU_STACK, libc::PF_R | libc::PF_W]
-            .map(u32::to_le_bytes)
-            .as_flattened(),
+    let mut add_segment = |kind: u32, flags: u32, layout: [u64; 6]| {
+        elf.extend(kind.to_le_bytes());
+        elf.extend(flags.to_le_bytes());
+        elf.extend(layout.into_iter().flat_map(u64::to_le_bytes));
+    };
+    // A layout is the offset, two addresses, the sizes in the file and in memory, and the alignment.
+    add_segment(
+        libc::PT_LOAD,
+        libc::PF_R | libc::PF_X,
+        [0, BASE, BASE, size, size, 4096],
     );
-    elf.extend([0; 48]);
+    add_segment(libc::PT_GNU_STACK, libc::PF_R | libc::PF_W, [0; 6]);
     elf.extend(code);
     elf
 }

@@ -15,7 +15,7 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
 use crate::base::digest::{Digest, Hashing};
-use crate::sandbox::supervisor::namespaces::{Plan, ROOT, Source};
+use crate::sandbox::plan::{Plan, ROOT, Source};
 use crate::sandbox::{Change, ChangeKind, ChangeQuery, Changes};
 use crate::tree;
 
@@ -47,7 +47,7 @@ impl Trees {
         let root = tree::open_root(&plan.job.join(ROOT))?;
         let layers = plan.layers.iter().rev().map(|layer| tree::open_root(layer));
         let mut left_out: HashSet<PathBuf> = LEFT_OUT.iter().map(PathBuf::from).collect();
-        left_out.extend(plan.mounts.iter().map(|(_, target)| Path::new("/").join(target)));
+        left_out.extend(plan.mounts.iter().map(|mount| Path::new("/").join(&mount.target)));
         if plan.resolv_conf.is_some() {
             // Init writes this file.
             left_out.insert("/etc/resolv.conf".into());
@@ -377,7 +377,7 @@ impl Entry<'_> {
         let Some(file) = unless_swapped(opened)?.map(File::from) else {
             return Ok(None);
         };
-        Ok(file.metadata()?.is_file().then_some(file))
+        Ok(if file.metadata()?.is_file() { Some(file) } else { None })
     }
 
     fn link_target(&self) -> io::Result<Option<Vec<u8>>> {

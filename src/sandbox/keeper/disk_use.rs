@@ -15,23 +15,23 @@ use crate::tree;
 const SMALLEST_FILE: u64 = 4096;
 /// With less than this free, a build's writes are failing or about to.
 const NEARLY_FULL: u64 = 8 << 20;
-const LONGEST_REST: Duration = Duration::from_secs(1);
+const WALK_INTERVAL: Duration = Duration::from_secs(1);
 /// What a shared sandbox that is over its limit may still write, so that it can clean up and hand in its work.
 const ROOM_TO_CLEAN_UP: u64 = 16 << 20;
 
 pub struct DiskUse {
     dir: OwnedFd,
     chosen_limit: u64,
-    /// Higher than the chosen one only after [`Self::allow_what_is_there`], and until the excess is removed.
+    /// This is higher than the chosen limit only after [`Self::allow_what_is_there`], and until the excess is removed.
     limit: u64,
     is_tmpfs: bool,
-    /// Copied layers, which are not the sandbox's doing.
+    /// The size of copied layers, which are not the sandbox's doing.
     at_start: u64,
     used: u64,
     space_at_start: Space,
-    /// The file system as it was at the last walk, and how much has been taken from it since, by anyone.
-    then: Space,
-    taken_since: u64,
+    space_at_last_walk: Space,
+    /// How much anyone has taken from the file system since the last walk.
+    taken_since_walk: u64,
     next_walk: Instant,
     pub peak: u64,
     pub host_was_full: bool,
@@ -51,13 +51,21 @@ fn space(dir: &OwnedFd) -> io::Result<Space> {
     } else {
         fs.f_bavail * fs.f_frsize
     };
-    Ok(Space {
-        free_bytes,
-        free_files: (fs.f_files > 0).then_some(fs.f_favail),
-    })
+    let free_files = if fs.f_files == 0 { None } else { Some(fs.f_favail) };
+    Ok(Space { free_bytes, free_files })
 }
 
 impl Space {
+    /// Returns how much less room there is than in `earlier`, counting each file as at least the smallest size.
+    fn taken_since(self, earlier: Self) -> u64 {
+        let files = match (earlier.free_files, self.free_files) {
+            (Some(then), Some(now)) => then.saturating_sub(now),
+            _ => 0,
+        };
+        let bytes = earlier.free_bytes.saturating_sub(self.free_bytes);
+        bytes.max(files * SMALLEST_FILE)
+    }
+
     fn is_nearly_full(self) -> bool {
         self.free_bytes < NEARLY_FULL || self.free_files.is_some_and(|free| free < 64)
     }
@@ -72,17 +80,17 @@ pub fn is_nearly_full(path: &Path) -> bool {
 impl DiskUse {
     pub fn new(path: &Path, limit: u64) -> io::Result<Self> {
         let dir = tree::open_root(path)?;
-        let then = space(&dir)?;
+        let space = space(&dir)?;
         Ok(Self {
             chosen_limit: limit,
             limit,
             is_tmpfs: rustix::fs::fstatfs(&dir)?.f_type == libc::TMPFS_MAGIC,
             at_start: walk(dir.as_fd(), u64::MAX),
             used: 0,
-            space_at_start: then,
-            then,
-            taken_since: 0,
-            next_walk: Instant::now() + LONGEST_REST,
+            space_at_start: space,
+            space_at_last_walk: space,
+            taken_since_walk: 0,
+            next_walk: Instant::now() + WALK_INTERVAL,
             peak: 0,
             host_was_full: false,
             dir,
@@ -90,7 +98,7 @@ impl DiskUse {
     }
 
     pub fn headroom(&self) -> u64 {
-        self.limit.saturating_sub(self.used + self.taken_since)
+        self.limit.saturating_sub(self.used + self.taken_since_walk)
     }
 
     /// Raises the limit to what has been written, though never past double, or 2G more if that is higher.
@@ -104,41 +112,39 @@ impl DiskUse {
         if self.is_tmpfs { self.used } else { 0 }
     }
 
-    /// True if the limit is broken. A walk is costly, so the file system's free space says when one is due.
-    pub fn look(&mut self, thorough: bool, deleted_bytes: impl FnOnce() -> u64) -> io::Result<bool> {
+    /// Returns whether the limit is broken. A walk is costly, so unless `must_walk`, free space says when one is due.
+    pub fn is_over_limit(&mut self, must_walk: bool, deleted_bytes: impl FnOnce() -> u64) -> io::Result<bool> {
         let now = space(&self.dir)?;
-        let files_taken = self
-            .then
-            .free_files
-            .zip(now.free_files)
-            .map_or(0, |(then, now)| then.saturating_sub(now));
-        self.taken_since = self
-            .then
-            .free_bytes
-            .saturating_sub(now.free_bytes)
-            .max(files_taken * SMALLEST_FILE);
-        let full = now.is_nearly_full();
-        let memory_grew = self.is_tmpfs && self.taken_since > NEARLY_FULL;
+        self.taken_since_walk = now.taken_since(self.space_at_last_walk);
+        let memory_grew = self.is_tmpfs && self.taken_since_walk > NEARLY_FULL;
         let began = Instant::now();
-        if !(thorough || full || memory_grew || self.headroom() == 0 || began >= self.next_walk) {
+        let walk_is_due = now.is_nearly_full() || memory_grew || self.headroom() == 0 || began >= self.next_walk;
+        if !must_walk && !walk_is_due {
             return Ok(false);
         }
         let named = walk(self.dir.as_fd(), self.at_start + 2 * self.limit).saturating_sub(self.at_start);
         self.used = named + deleted_bytes();
         self.peak = self.peak.max(self.used);
         self.limit = (self.used + ROOM_TO_CLEAN_UP).clamp(self.chosen_limit, self.limit);
-        (self.then, self.taken_since) = (now, 0);
-        self.next_walk = Instant::now() + LONGEST_REST.max(began.elapsed() * 50);
-        // A job that fills a roomy disk by itself has broken its limit, whatever the number: it is not our fault.
-        let full = full || self.is_over_quota();
-        let filled_it = full && self.is_most_of_the_disk(self.used);
-        self.host_was_full |= full && !filled_it;
-        Ok(self.used > self.limit || filled_it)
+        self.space_at_last_walk = now;
+        self.taken_since_walk = 0;
+        self.next_walk = Instant::now() + WALK_INTERVAL.max(began.elapsed() * 50);
+        if now.is_nearly_full() || self.is_over_quota() {
+            // A job that fills a roomy disk by itself has broken its limit, whatever the number.
+            if self.is_most_of_the_disk(self.used) {
+                return Ok(true);
+            }
+            self.host_was_full = true;
+        }
+        Ok(self.used > self.limit)
     }
 
-    /// Once the job is dead: whether it held the space in files that no walk could find.
+    /// Returns whether a job that is now dead had held most of the disk, in files that no walk could find.
     pub fn has_come_free(&self) -> io::Result<bool> {
-        Ok(self.is_most_of_the_disk(self.used + space(&self.dir)?.free_bytes.saturating_sub(self.then.free_bytes)))
+        let freed = space(&self.dir)?
+            .free_bytes
+            .saturating_sub(self.space_at_last_walk.free_bytes);
+        Ok(self.is_most_of_the_disk(self.used + freed))
     }
 
     fn is_most_of_the_disk(&self, bytes: u64) -> bool {
@@ -149,7 +155,7 @@ impl DiskUse {
         bytes > (self.space_at_start.free_bytes.min(by_files) / 2).max(1 << 30)
     }
 
-    /// A user's quota does not show in a file system's free space, so some room is asked for and given back.
+    /// Returns whether the user's quota is used up. Free space does not show that, so this reserves some room to see.
     fn is_over_quota(&self) -> bool {
         const NAME: &str = "quota-probe";
         let reserve = || {
@@ -166,12 +172,12 @@ impl DiskUse {
     }
 }
 
-/// Only ext4 is taken at its word: a network file system can enforce a quota of which this kernel knows nothing.
+/// Returns false only for ext4 with quotas off. A network file system can enforce a quota that this kernel cannot see.
 fn may_have_quotas(dir: &OwnedFd) -> bool {
     !(rustix::fs::fstatfs(dir).is_ok_and(|fs| fs.f_type == libc::EXT4_SUPER_MAGIC) && sys::quotas_are_off(dir))
 }
 
-/// The bytes below `dir`, counted until they pass `enough`. A tree too deep to measure counts as just past it.
+/// Counts the bytes below `dir`, until they pass `enough`. A tree too deep to measure counts as just past it.
 fn walk(dir: BorrowedFd, enough: u64) -> u64 {
     let mut walker = Walker {
         bytes: 0,
@@ -202,8 +208,8 @@ impl Walker {
                 continue;
             };
             let is_dir = FileType::from_raw_mode(stat.st_mode) == FileType::Directory;
-            let counted = !is_dir && stat.st_nlink > 1 && !self.linked.insert(stat.st_ino);
-            self.bytes += if counted {
+            let was_counted = !is_dir && stat.st_nlink > 1 && !self.linked.insert(stat.st_ino);
+            self.bytes += if was_counted {
                 SMALLEST_FILE
             } else {
                 (stat.st_blocks as u64 * 512).max(SMALLEST_FILE)

@@ -5,9 +5,10 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
+use nix::unistd::Pid;
 use rustix::fs::{AtFlags, FileType};
 
-use crate::sandbox::sys::{field, read_at};
+use crate::sandbox::sys::{field, read_at, stat_field};
 use crate::tree;
 
 /// The kernel's own memory for one file of a tmpfs, which statfs leaves out.
@@ -30,7 +31,7 @@ pub struct Sample {
 }
 
 struct Process {
-    /// Below `/proc`.
+    /// Its folder below `/proc`.
     dir: String,
     anonymous: u64,
     shared: u64,
@@ -51,19 +52,23 @@ fn kilobytes(text: &str, key: &str) -> Option<u64> {
 }
 
 impl Processes {
-    /// `init_among_others` is init's pid in a `/proc` that is not the sandbox's own.
-    pub fn open(init_among_others: Option<i32>) -> io::Result<Self> {
-        let proc = tree::open_root(Path::new("/proc"))?;
-        let namespace =
-            init_among_others.map(|_| rustix::fs::statat(&proc, "self/ns/pid_for_children", AtFlags::empty()));
-        Ok(Self {
-            namespace: namespace.transpose()?.map(|stat| stat.st_ino),
-            init: init_among_others.unwrap_or(1).to_string(),
+    /// Opens the sandbox's `/proc`. `init` is init's pid on the host, which that shows if it `is_the_hosts`.
+    pub fn open(init: Pid, is_the_hosts: bool) -> io::Result<Self> {
+        let mut processes = Self {
+            proc: tree::open_root(Path::new("/proc"))?,
             shm: tree::open_root(Path::new("/dev/shm"))?,
-            proc,
-        })
+            init: "1".into(),
+            namespace: None,
+        };
+        if is_the_hosts {
+            let namespace = rustix::fs::statat(&processes.proc, "self/ns/pid_for_children", AtFlags::empty())?;
+            processes.namespace = Some(namespace.st_ino);
+            processes.init = init.to_string();
+        }
+        Ok(processes)
     }
 
+    /// Lists the names in `dir` that are numbers.
     fn numbered(&self, dir: &str) -> Vec<String> {
         let names = tree::open_child(&self.proc, dir)
             .map_err(Into::into)
@@ -108,7 +113,7 @@ impl Processes {
         sample
     }
 
-    /// Memory that processes hold, with each shared page split among its users. Files on disk are left out, since
+    /// Returns the memory that processes hold, with each shared page split among its users. Files on disk are left out, since
     /// the kernel can take their pages back; named shared memory is counted by [`Self::shared_bytes`].
     pub fn proportional_bytes(&self, sample: &Sample) -> u64 {
         let of = |process: &Process| {
@@ -122,18 +127,16 @@ impl Processes {
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => process.anonymous,
                 Err(_) => return 0,
             };
-            private
-                + process.page_tables
-                + if process.shared > 0 {
-                    self.nameless_shared_bytes(&process.dir)
-                } else {
-                    0
-                }
+            let shared = match process.shared {
+                0 => 0,
+                _ => self.nameless_shared_bytes(&process.dir),
+            };
+            private + shared + process.page_tables
         };
         sample.each.iter().map(of).sum()
     }
 
-    /// `MAP_SHARED | MAP_ANONYMOUS` mappings, which the kernel lists under this name.
+    /// Returns the size of `MAP_SHARED | MAP_ANONYMOUS` mappings, which the kernel lists under one of two names.
     fn nameless_shared_bytes(&self, dir: &str) -> u64 {
         let maps = read_at(&self.proc, &format!("{dir}/smaps")).unwrap_or_default();
         let regions = maps
@@ -142,33 +145,28 @@ impl Processes {
         regions.filter_map(|region| kilobytes(region, "Pss:")).sum()
     }
 
-    /// Memory that outlives processes: `/dev/shm`, and System V segments and queues.
+    /// Returns the memory that outlives processes: `/dev/shm`, and System V segments and queues.
     pub fn shared_bytes(&self) -> u64 {
         let files = rustix::fs::fstatvfs(&self.shm).map_or(0, |fs| {
             (fs.f_blocks - fs.f_bfree) * fs.f_frsize + (fs.f_files - fs.f_ffree) * TMPFS_INODE_BYTES
         });
-        let column_sum = |file: &str, heading: &str| {
-            let table = read_at(&self.proc, file).unwrap_or_default();
-            let mut rows = table.lines().map(str::split_ascii_whitespace);
-            let column = rows.next()?.position(|word| word == heading)?;
-            Some(
-                rows.filter_map(|mut row| row.nth(column)?.parse::<u64>().ok())
-                    .sum::<u64>(),
-            )
-        };
-        let columns = [
-            ("sysvipc/shm", "rss"),
-            ("sysvipc/shm", "swap"),
-            ("sysvipc/msg", "cbytes"),
-        ];
-        files
-            + columns
-                .into_iter()
-                .filter_map(|(file, heading)| column_sum(file, heading))
-                .sum::<u64>()
+        let segments = self.column_sum("sysvipc/shm", "rss") + self.column_sum("sysvipc/shm", "swap");
+        files + segments + self.column_sum("sysvipc/msg", "cbytes")
     }
 
-    /// Disk held by files that are open but have no name left.
+    fn column_sum(&self, file: &str, heading: &str) -> u64 {
+        let table = read_at(&self.proc, file).unwrap_or_default();
+        let mut rows = table.lines().map(str::split_ascii_whitespace);
+        let Some(column) = rows
+            .next()
+            .and_then(|mut headings| headings.position(|word| word == heading))
+        else {
+            return 0;
+        };
+        rows.filter_map(|mut row| row.nth(column)?.parse::<u64>().ok()).sum()
+    }
+
+    /// Returns the disk space held by files that are open but have no name left.
     pub fn deleted_file_bytes(&self) -> u64 {
         let shm_device = rustix::fs::fstat(&self.shm).map(|stat| stat.st_dev).ok();
         let mut seen = HashSet::new();
@@ -188,13 +186,13 @@ impl Processes {
         bytes
     }
 
-    /// CPU time of the processes that init has not reaped yet, and of those that they have.
+    /// Returns the CPU time of the processes that init has not reaped yet, with that of the children they have reaped.
     pub fn cpu_seconds(&self) -> f64 {
         let ticks_of = |pid: &String| {
             let stat = read_at(&self.proc, &format!("{pid}/stat")).ok()?;
-            // utime, stime, cutime and cstime; counting starts after the name, which may hold anything.
-            let times = stat.rsplit_once(')')?.1.split_ascii_whitespace().skip(11).take(4);
-            Some(times.filter_map(|word| word.parse::<u64>().ok()).sum::<u64>())
+            // These fields are utime, stime, cutime and cstime.
+            let times = (14..=17).filter_map(|number| stat_field(&stat, number)?.parse::<u64>().ok());
+            Some(times.sum::<u64>())
         };
         let ticks: u64 = self
             .pids()

@@ -1,91 +1,91 @@
-//! Judging a sandbox against its limits: by cgroup counters where there are some, else by sampling.
+//! Checking a sandbox against its limits: by cgroup counters where there are some, else by sampling.
 
 use std::io;
 use std::time::{Duration, Instant};
 
+use nix::unistd::Pid;
+
+use super::clock::Clock;
+use super::disk_use::DiskUse;
+use super::process_use::{Processes, Sample};
 use crate::sandbox::cgroup::Counters;
-use crate::sandbox::keeper::disk_use::DiskUse;
-use crate::sandbox::keeper::process_use::Processes;
-use crate::sandbox::supervisor::namespaces::Plan;
+use crate::sandbox::plan::Plan;
+use crate::sandbox::wait_flag::WaitFlag;
 use crate::sandbox::{Interference, Limit, Limits, Report};
 
-/// About how fast one core can touch new memory or fill the page cache. Looks come closer as a limit nears.
+/// About how fast one core can touch new memory or fill the page cache. Checks come closer as a limit nears.
 const BYTES_PER_SECOND: f64 = 4e9;
-const SHORTEST_PAUSE: Duration = Duration::from_millis(4);
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(4);
+const LONGEST_INTERVAL: Duration = Duration::from_millis(100);
 
-/// A look that comes this late tells of a suspension.
-const SUSPENSION: Duration = Duration::from_secs(3);
-/// So that a job which starves its keeper still ends.
-const MOST_SUSPENSIONS: u32 = 100;
+#[derive(Clone, Copy, PartialEq)]
+pub enum Check {
+    Routine,
+    /// Always measures the disk, and ignores the time limit, since the work is over.
+    Final,
+}
 
 pub struct Watchdog {
+    pub clock: Clock,
     limits: Limits,
     shares_proc: bool,
     memory_group: Option<Counters>,
     pids_group: Option<Counters>,
     disk: DiskUse,
+    /// `None` until the sandbox has started.
     processes: Option<Processes>,
-    deadline: Instant,
-    last_look: Instant,
-    suspensions: u32,
-    /// Proportional memory is costly to measure; while it only refines the peak, it waits until this time.
+    /// Proportional memory is costly to measure. While it would only refine the peak, it waits until this time.
     next_refinement: Instant,
     memory_now: u64,
-    /// The cgroups' counts of killed processes and refused forks that have been answered for.
-    forgiven: (u64, u64),
+    /// The cgroups' counters at the last [`Self::reset`].
+    past_oom_kills: u64,
+    past_refused_forks: u64,
     report: Report,
 }
 
 impl Watchdog {
     /// Opens what lies outside the sandbox. Call it while the host's files are still in view.
-    pub fn new(plan: &Plan) -> io::Result<Self> {
+    pub fn new(plan: &Plan, wait_flag: WaitFlag) -> io::Result<Self> {
         Ok(Self {
+            clock: Clock::new(plan, wait_flag)?,
             limits: plan.limits,
             shares_proc: plan.options.host_proc,
             memory_group: plan.groups.memory.as_ref().map(Counters::open).transpose()?,
             pids_group: plan.groups.pids.as_ref().map(Counters::open).transpose()?,
             disk: DiskUse::new(&plan.job, plan.limits.disk)?,
             processes: None,
-            deadline: Instant::now(),
-            last_look: Instant::now(),
-            suspensions: 0,
             next_refinement: Instant::now(),
             memory_now: 0,
-            forgiven: (0, 0),
+            past_oom_kills: 0,
+            past_refused_forks: 0,
             report: Report::default(),
         })
     }
 
     /// Opens what lies inside, and starts the clock. Init's pivot_root has moved our root along with its own.
-    pub fn start(&mut self, init: i32) -> io::Result<()> {
-        self.processes = Some(Processes::open(self.shares_proc.then_some(init))?);
-        self.last_look = Instant::now();
-        self.deadline = self.last_look + Duration::from_secs_f64(self.limits.timeout);
+    pub fn start(&mut self, init: Pid) -> io::Result<()> {
+        self.processes = Some(Processes::open(init, self.shares_proc)?);
+        self.clock.start(init, Duration::from_secs_f64(self.limits.timeout));
         Ok(())
     }
 
-    pub fn pause(&self) -> Duration {
-        let sampled = self
-            .memory_group
-            .is_none()
-            .then(|| self.limits.memory.saturating_sub(self.memory_now));
-        let headroom = sampled.unwrap_or(u64::MAX).min(self.disk.headroom());
-        let pause = Duration::from_secs_f64(headroom as f64 / BYTES_PER_SECOND / self.limits.cpus as f64);
-        pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE).min(self.time_left())
+    /// Returns how long to wait before the next check.
+    pub fn interval(&self) -> Duration {
+        let mut headroom = self.disk.headroom();
+        if self.memory_group.is_none() {
+            headroom = headroom.min(self.limits.memory.saturating_sub(self.memory_now));
+        }
+        let until_a_limit = Duration::from_secs_f64(headroom as f64 / BYTES_PER_SECOND / self.limits.cpus as f64);
+        let interval = until_a_limit.min(self.clock.time_left());
+        interval.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL)
     }
 
-    pub fn time_left(&self) -> Duration {
-        self.deadline.saturating_duration_since(Instant::now())
-    }
-
-    /// After a rest of the keeper's own choosing, which is no suspension.
-    pub fn wake(&mut self) {
-        self.last_look = Instant::now();
-    }
-
-    pub fn broken(&self) -> Option<Limit> {
+    pub fn breach(&self) -> Option<Limit> {
         self.report.breach
+    }
+
+    pub fn must_end(&self) -> bool {
+        self.report.breach.is_some() || self.disk.host_was_full
     }
 
     /// Keeps the kernel from killing init along with a process that takes too much memory.
@@ -93,69 +93,53 @@ impl Watchdog {
         self.memory_group.as_ref().map_or(Ok(()), Counters::kill_singly)
     }
 
-    /// Starts afresh once the offenders are dead. False if what they left behind is too much by itself.
-    pub fn forgive(&mut self) -> io::Result<bool> {
-        let kills = self
-            .memory_group
-            .as_ref()
-            .map(|group| group.memory(self.limits.memory))
-            .transpose()?;
-        let refusals = self.pids_group.as_ref().map(Counters::pids).transpose()?;
-        self.forgiven = (
-            kills.map_or(0, |counts| counts.kills),
-            refusals.map_or(0, |(_, count)| count),
-        );
+    /// Forgets a breach once its processes are dead, and checks whether what they left breaks a limit by itself.
+    pub fn reset(&mut self) -> io::Result<()> {
+        if let Some(group) = &self.memory_group {
+            self.past_oom_kills = group.memory(self.limits.memory)?.kills;
+        }
+        if let Some(group) = &self.pids_group {
+            self.past_refused_forks = group.pids()?.refused_forks;
+        }
         self.disk.allow_what_is_there();
         self.report.breach = None;
-        Ok(!self.look(true)?)
+        self.check(Check::Final)
     }
 
-    /// Takes one sample, a thorough one if it is the `last`. True once the sandbox must end.
-    pub fn look(&mut self, last: bool) -> io::Result<bool> {
-        self.forgive_a_suspension();
+    pub fn check(&mut self, check: Check) -> io::Result<()> {
         self.read_cgroups()?;
         if self.memory_group.is_none() || self.pids_group.is_none() {
             self.sample_processes();
         }
-        let processes = self.processes.as_ref();
-        if self
-            .disk
-            .look(last, || processes.map_or(0, Processes::deleted_file_bytes))?
-        {
-            self.breach(Limit::Disk);
+        let deleted_bytes = || self.processes.as_ref().map_or(0, Processes::deleted_file_bytes);
+        if self.disk.is_over_limit(check == Check::Final, deleted_bytes)? {
+            self.note_breach(Limit::Disk);
         }
-        self.forgive_a_suspension();
-        if !last && self.last_look >= self.deadline {
-            self.breach(Limit::Timeout);
+        self.clock.update();
+        if check == Check::Routine && self.clock.has_expired() {
+            self.note_breach(Limit::Timeout);
         }
-        Ok(self.report.breach.is_some() || self.disk.host_was_full)
+        Ok(())
     }
 
-    pub fn cpu_seconds_of_the_living(&self) -> f64 {
+    /// Returns the CPU time of the processes that init has not reaped yet.
+    pub fn unreaped_cpu_seconds(&self) -> f64 {
         self.processes.as_ref().map_or(0.0, Processes::cpu_seconds)
     }
 
-    /// Call it once every process is dead, when the cgroups' counters are final.
-    pub fn finish(mut self) -> io::Result<Report> {
+    /// Returns the report. Call it once every process is dead, when the cgroups' counters are final.
+    pub fn finish(&mut self) -> io::Result<Report> {
         self.read_cgroups()?;
         self.report.peak.disk = self.disk.peak;
+        self.report.was_suspended = self.clock.was_suspended;
         if self.disk.host_was_full {
             self.report.interference = Some(Interference::HostDiskFull);
             self.report.held_the_disk = self.disk.has_come_free()?;
         }
-        Ok(self.report)
+        Ok(self.report.clone())
     }
 
-    fn forgive_a_suspension(&mut self) {
-        let gap = std::mem::replace(&mut self.last_look, Instant::now()).elapsed();
-        if gap > SUSPENSION && self.suspensions < MOST_SUSPENSIONS {
-            self.deadline += gap;
-            self.suspensions += 1;
-            self.report.was_suspended = true;
-        }
-    }
-
-    fn breach(&mut self, limit: Limit) {
+    fn note_breach(&mut self, limit: Limit) {
         self.report.breach.get_or_insert(limit);
     }
 
@@ -163,52 +147,59 @@ impl Watchdog {
         if let Some(group) = &self.memory_group {
             let counts = group.memory(self.limits.memory)?;
             self.report.peak.memory = self.report.peak.memory.max(counts.peak);
-            match (counts.kills > self.forgiven.0, counts.at_limit) {
-                (true, true) => self.breach(Limit::Memory),
-                (true, false) => self.report.interference = Some(Interference::HostOutOfMemory),
-                _ => {}
+            if counts.kills > self.past_oom_kills {
+                if counts.at_limit {
+                    self.note_breach(Limit::Memory);
+                } else {
+                    self.report.interference = Some(Interference::HostOutOfMemory);
+                }
             }
         }
         if let Some(group) = &self.pids_group {
-            let (peak, refusals) = group.pids()?;
-            self.report.peak.pids = self.report.peak.pids.max(peak.min(self.limits.pids));
-            if refusals > self.forgiven.1 {
-                self.breach(Limit::Pids);
+            let counts = group.pids()?;
+            self.report.peak.pids = self.report.peak.pids.max(counts.peak.min(self.limits.pids));
+            if counts.refused_forks > self.past_refused_forks {
+                self.note_breach(Limit::Pids);
             }
         }
         Ok(())
     }
 
     fn sample_processes(&mut self) {
-        let Some(processes) = &self.processes else { return };
-        let sample = processes.sample();
-        let peak = &mut self.report.peak;
-        let mut broken = None;
+        let Some(sample) = self.processes.as_ref().map(Processes::sample) else {
+            return;
+        };
         if self.pids_group.is_none() {
-            peak.pids = peak.pids.max(sample.threads);
-            broken = (sample.threads > self.limits.pids).then_some(Limit::Pids);
+            self.report.peak.pids = self.report.peak.pids.max(sample.threads);
+            if sample.threads > self.limits.pids {
+                self.note_breach(Limit::Pids);
+            }
         }
         if self.memory_group.is_none() {
-            let unowned = processes.shared_bytes() + self.disk.bytes_in_memory();
-            // Resident sizes count a shared page once for each process, so they only bound the truth.
-            self.memory_now = unowned + sample.resident_bytes();
-            let began = Instant::now();
-            if self.memory_now > self.limits.memory || (self.memory_now > peak.memory && began >= self.next_refinement)
-            {
-                self.memory_now = unowned + processes.proportional_bytes(&sample);
-                if self.memory_now > self.limits.memory {
-                    // A fork or an exit during the pass can count a page twice, so it takes two passes to convict.
-                    self.memory_now = self
-                        .memory_now
-                        .min(unowned + processes.proportional_bytes(&processes.sample()));
-                }
-                self.next_refinement = Instant::now() + began.elapsed() * 50;
-                peak.memory = peak.memory.max(self.memory_now);
+            self.measure_memory(&sample);
+            if self.memory_now > self.limits.memory {
+                self.note_breach(Limit::Memory);
             }
-            broken = broken.or((self.memory_now > self.limits.memory).then_some(Limit::Memory));
         }
-        if let Some(limit) = broken {
-            self.breach(limit);
+    }
+
+    fn measure_memory(&mut self, sample: &Sample) {
+        let Some(processes) = &self.processes else { return };
+        let outside_processes = processes.shared_bytes() + self.disk.bytes_in_memory();
+        // Resident sizes count a shared page once for each process, so this is only an upper bound.
+        self.memory_now = outside_processes + sample.resident_bytes();
+        let began = Instant::now();
+        let may_be_a_new_peak = self.memory_now > self.report.peak.memory && began >= self.next_refinement;
+        if self.memory_now <= self.limits.memory && !may_be_a_new_peak {
+            return;
         }
+        self.memory_now = outside_processes + processes.proportional_bytes(sample);
+        if self.memory_now > self.limits.memory {
+            // A fork or an exit during the pass can count a page twice, so a second pass must agree.
+            let again = outside_processes + processes.proportional_bytes(&processes.sample());
+            self.memory_now = self.memory_now.min(again);
+        }
+        self.next_refinement = Instant::now() + began.elapsed() * 50;
+        self.report.peak.memory = self.report.peak.memory.max(self.memory_now);
     }
 }

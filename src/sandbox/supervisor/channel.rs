@@ -7,14 +7,12 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use rustix::event::PollFlags;
 
-use crate::base::cancel;
 use crate::sandbox::wire::{self, CHUNK, FromInit, ToInit};
 use crate::sandbox::{ChangeQuery, Changes, Command, Exit, Status, Stream, sys};
 
-/// How long the processes of an abandoned command get to die before we stop waiting for word of it.
-const DYING_TAKES: Duration = Duration::from_secs(10);
+/// How long the processes of an abandoned command get to die before we stop waiting.
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Channel {
     pub(super) socket: UnixStream,
@@ -32,11 +30,11 @@ pub enum Input<'a> {
     From(BorrowedFd<'a>),
 }
 
-/// The outside of a running command.
+/// The caller's side of a running command.
 pub trait Session {
     fn output(&mut self, stream: Stream, bytes: &[u8]) -> io::Result<()>;
 
-    /// Becomes readable when [`Self::controls`] has something to pass on.
+    /// Returns a descriptor that is readable when [`Self::controls`] has something to pass on.
     fn control_fd(&self) -> Option<BorrowedFd<'_>> {
         None
     }
@@ -61,7 +59,7 @@ impl Session for Vec<u8> {
 }
 
 impl Channel {
-    /// `socket` leads to init, or is attached to a [`crate::sandbox::Shared`] sandbox.
+    /// Makes a channel over `socket`, which leads to init or is attached to a [`crate::sandbox::Shared`] sandbox.
     pub fn new(socket: UnixStream, most_output: u64, deadline: Option<Instant>) -> Self {
         Self {
             socket,
@@ -94,47 +92,41 @@ impl Channel {
         session: &mut impl Session,
         mut list_changes: impl FnMut(&ChangeQuery) -> Result<Changes>,
     ) -> Result<Exit> {
-        let mut may_send = !matches!(input, Input::Nothing);
-        self.send(
-            &ToInit::Exec {
-                command: Box::new(command.clone()),
-                has_input: may_send,
-            },
-            &[],
-        )?;
-        let mut buffer = vec![0; CHUNK];
+        let has_input = !matches!(input, Input::Nothing);
+        let request = ToInit::Exec {
+            command: Box::new(command.clone()),
+            has_input,
+        };
+        self.send(&request, &[])?;
+        // Init takes one chunk of input at a time.
+        let mut wants_input = has_input;
         while !self.ended && !self.is_overdue() {
-            if let (true, Input::Bytes(bytes)) = (may_send, input) {
-                let (chunk, rest) = bytes.split_at(bytes.len().min(CHUNK));
-                self.send(&ToInit::Input, chunk)?;
-                (may_send, input) = (false, Input::Bytes(rest));
-            }
-            let source = if let (true, Input::From(fd)) = (may_send, input) {
-                Some(fd)
-            } else {
-                None
-            };
-            let ready = self.wait([source, session.control_fd()])?;
-            if let Some(source) = source.filter(|_| ready[1]) {
-                let count = rustix::io::read(source, &mut buffer[..]).unwrap_or(0);
-                self.send(&ToInit::Input, &buffer[..count])?;
-                may_send = false;
-            }
-            for control in if ready[2] { session.controls() } else { Vec::new() } {
-                let request = match control {
-                    Control::Signal(signal) => ToInit::Signal(signal),
-                    Control::Resize { rows, columns } => ToInit::Resize { rows, columns },
-                };
-                self.send(&request, &[])?;
-            }
-            match if ready[0] { self.receive()? } else { None } {
-                Some((FromInit::Output(stream), bytes)) => {
-                    let room = self.most_output.saturating_sub(self.printed);
-                    session.output(stream, &bytes[..room.min(bytes.len() as u64) as usize])?;
-                    self.printed += bytes.len() as u64;
-                    self.ended |= self.printed_too_much();
+            let mut input_fd = None;
+            match &mut input {
+                Input::Bytes(bytes) if wants_input => {
+                    let (chunk, rest) = bytes.split_at(bytes.len().min(CHUNK));
+                    self.send(&ToInit::Input, chunk)?;
+                    *bytes = rest;
+                    wants_input = false;
                 }
-                Some((FromInit::InputTaken, _)) => may_send = true,
+                Input::From(fd) if wants_input => input_fd = Some(*fd),
+                _ => {}
+            }
+            let watched = [Some(self.socket.as_fd()), input_fd, session.control_fd()];
+            let [has_message, input_is_ready, has_controls] = sys::poll_unless_cancelled(watched, self.time_left())?;
+            if input_is_ready && let Some(fd) = input_fd {
+                self.forward_input(fd)?;
+                wants_input = false;
+            }
+            if has_controls {
+                self.forward_controls(session)?;
+            }
+            if !has_message {
+                continue;
+            }
+            match self.receive()? {
+                Some((FromInit::Output(stream), bytes)) => self.deliver_output(stream, &bytes, session)?,
+                Some((FromInit::InputTaken, _)) => wants_input = true,
                 Some((FromInit::Checkpoint, _)) => {
                     if let Some(query) = &command.checkpoint {
                         session.checkpoint(list_changes(query)?);
@@ -153,10 +145,38 @@ impl Channel {
         })
     }
 
-    /// In a shared sandbox, returns once all that an unfinished command started is dead.
+    /// Sends one chunk from `fd`. An error in reading it counts as its end.
+    fn forward_input(&self, fd: BorrowedFd) -> io::Result<()> {
+        let mut chunk = Vec::with_capacity(CHUNK);
+        let _ = rustix::io::read(fd, rustix::buffer::spare_capacity(&mut chunk));
+        self.send(&ToInit::Input, &chunk)
+    }
+
+    fn forward_controls(&self, session: &mut impl Session) -> io::Result<()> {
+        for control in session.controls() {
+            let request = match control {
+                Control::Signal(signal) => ToInit::Signal(signal),
+                Control::Resize { rows, columns } => ToInit::Resize { rows, columns },
+            };
+            self.send(&request, &[])?;
+        }
+        Ok(())
+    }
+
+    /// Passes on as much of `bytes` as the output limit allows.
+    fn deliver_output(&mut self, stream: Stream, bytes: &[u8], session: &mut impl Session) -> io::Result<()> {
+        let room = self.most_output.saturating_sub(self.printed);
+        let allowed = room.min(bytes.len() as u64) as usize;
+        session.output(stream, &bytes[..allowed])?;
+        self.printed += bytes.len() as u64;
+        self.ended |= self.printed_too_much();
+        Ok(())
+    }
+
+    /// Gives up on a command in a shared sandbox. Returns once all that it started is dead.
     pub fn abandon(self) {
         let _ = self.socket.shutdown(Shutdown::Write);
-        let _ = self.socket.set_read_timeout(Some(DYING_TAKES));
+        let _ = self.socket.set_read_timeout(Some(KILL_TIMEOUT));
         let _ = io::copy(&mut &self.socket, &mut io::sink());
     }
 
@@ -168,15 +188,8 @@ impl Channel {
         }
     }
 
-    /// Waits for init or one of `others`, in that order, and fails on Ctrl-C or if the job is cancelled.
-    fn wait(&self, others: [Option<BorrowedFd>; 2]) -> io::Result<Vec<bool>> {
-        cancel::interruptible(|stops| {
-            let fds = [Some(self.socket.as_fd()), others[0], others[1], stops[0], stops[1]];
-            let left = self
-                .deadline
-                .map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            sys::poll(&fds.map(|fd| (fd, PollFlags::IN)), left)
-        })
+    fn time_left(&self) -> Option<Duration> {
+        Some(self.deadline?.saturating_duration_since(Instant::now()))
     }
 
     fn receive(&mut self) -> io::Result<Option<(FromInit, Vec<u8>)>> {
@@ -185,10 +198,15 @@ impl Channel {
         Ok(frame)
     }
 
-    /// The next part of a transfer; empty once init says that it is done.
+    /// Returns the next part of a transfer, which is empty once init says that it is done.
     pub(super) fn next_chunk(&mut self) -> io::Result<Vec<u8>> {
-        while !self.ended && !self.wait([None, None])?[0] {}
-        match if self.ended { None } else { self.receive()? } {
+        let mut frame = None;
+        while frame.is_none() && !self.ended {
+            if sys::poll_unless_cancelled([Some(self.socket.as_fd())], None)? == [true] {
+                frame = self.receive()?;
+            }
+        }
+        match frame {
             Some((FromInit::Chunk, bytes)) => Ok(bytes),
             Some((FromInit::Done(done), _)) => done.map(|()| Vec::new()).map_err(io::Error::other),
             _ => Err(io::Error::other("the sandbox has ended")),
@@ -197,9 +215,9 @@ impl Channel {
 
     /// Waits for init to say that it has done as asked.
     pub(super) fn expect_done(&mut self) -> Result<()> {
-        match self.next_chunk()?.is_empty() {
-            true => Ok(()),
-            false => bail!("the sandbox answered out of turn"),
+        if !self.next_chunk()?.is_empty() {
+            bail!("the sandbox answered out of turn");
         }
+        Ok(())
     }
 }

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Mutex;
 
-use rustix::thread::CpuSet;
+use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu};
+use nix::unistd::Pid;
 
+/// How many sandboxes use each core.
 static USERS: Mutex<BTreeMap<usize, usize>> = Mutex::new(BTreeMap::new());
 
 /// A claim on the least used cores, given up when dropped.
@@ -13,10 +15,12 @@ pub struct Cpus(pub Vec<usize>);
 
 impl Cpus {
     pub fn claim(count: usize) -> io::Result<Self> {
-        let mask = rustix::thread::sched_getaffinity(None)?;
-        let mut cpus: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu)).collect();
+        let mask = sched_getaffinity(Pid::from_raw(0))?;
+        let mut cpus: Vec<usize> = (0..CpuSet::count())
+            .filter(|&cpu| mask.is_set(cpu) == Ok(true))
+            .collect();
         // Starting from the core that the kernel found for us spreads separate proofbox processes too.
-        let here = rustix::thread::sched_getcpu();
+        let here = sched_getcpu()?;
         let mut users = USERS.lock().unwrap();
         cpus.sort_by_key(|cpu| (users.get(cpu).copied().unwrap_or(0), cpu.wrapping_sub(here)));
         cpus.truncate(count);
@@ -26,10 +30,11 @@ impl Cpus {
         Ok(Self(cpus))
     }
 
-    /// Whether the machine has cores beyond these, onto which a process could move itself.
+    /// Returns whether the machine has cores beyond these, onto which a process could move itself.
     pub fn is_a_restriction(&self) -> bool {
-        // SAFETY: takes no pointers.
-        (self.0.len() as i64) < unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) }
+        // SAFETY: it takes no pointers.
+        let configured = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) };
+        (self.0.len() as i64) < configured
     }
 }
 
@@ -40,10 +45,4 @@ impl Drop for Cpus {
             *users.entry(cpu).or_default() -= 1;
         }
     }
-}
-
-pub fn pin_to(cpus: &[usize]) -> io::Result<()> {
-    let mut mask = CpuSet::new();
-    cpus.iter().for_each(|&cpu| mask.set(cpu));
-    Ok(rustix::thread::sched_setaffinity(None, &mask)?)
 }

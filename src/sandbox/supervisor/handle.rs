@@ -6,29 +6,25 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
+use super::channel::{Channel, Input, Session};
+use super::connection::Connection;
+use super::keeper_link::KeeperLink;
+use super::namespaces;
+use super::shared::Shared;
 use crate::base::cancel;
-use crate::sandbox::supervisor::keeper_link::KeeperLink;
+use crate::sandbox::keeper::disk_use;
 use crate::sandbox::wire::{self, CHUNK, ChunkReader, ChunkWriter, FromKeeper, ToInit, ToKeeper};
 use crate::sandbox::{
-    Backend, ChangeQuery, Changes, Channel, Command, Exit, Input, Interference, Isolation, Limit, Limits, Report,
-    Session, Shared, Spec, host, keeper::disk_use, supervisor::namespaces, vm,
+    Backend, ChangeQuery, Changes, Command, Exit, Interference, Isolation, Limit, Limits, Report, Spec, host, vm,
 };
 use crate::tree::Times;
 
-/// A started sandbox. Closing the channels ends it; the resources, dropped after them, wait for that and clean up.
-pub struct Connection {
-    pub keeper: UnixStream,
-    pub init: UnixStream,
-    pub isolation: Isolation,
-    pub resources: Box<dyn Send>,
-}
-
-/// Dropping it kills every process in it and removes all that it wrote.
+/// A running sandbox. Dropping it kills every process in it and removes all that it wrote.
 pub struct Sandbox {
     keeper: KeeperLink,
     init: Channel,
     isolation: Isolation,
-    /// After the two sockets, whose closing it waits for.
+    /// This must be dropped after the two sockets, since it waits for the sandbox to end.
     resources: Box<dyn Send>,
     limits: Limits,
     scratch: PathBuf,
@@ -43,30 +39,21 @@ impl Sandbox {
         }
     }
 
-    /// With namespaces, and failing where [`Self::create`] would make do. For finding out what a host allows.
+    /// Starts a namespace sandbox, and fails where [`Self::create`] would fall back. This shows what a host allows.
     pub fn create_without_fallback(spec: &Spec) -> Result<Self> {
         Self::start(spec, namespaces::launch_without_fallback)
     }
 
     fn start(spec: &Spec, launch: fn(&Spec) -> Result<Connection>) -> Result<Self> {
         let oom_kills_before = host::oom_kills();
-        let (
-            Connection {
-                keeper,
-                init,
-                isolation,
-                resources,
-            },
-            scratch,
-        ) = (launch(spec)?, spec.scratch.clone());
-        let init = Channel::new(init, spec.limits.output, None);
+        let connection = launch(spec)?;
         Ok(Self {
-            keeper: KeeperLink::new(keeper),
-            init,
-            isolation,
-            resources,
+            keeper: KeeperLink::new(connection.keeper),
+            init: Channel::new(connection.init, spec.limits.output, None),
+            isolation: connection.isolation,
+            resources: connection.resources,
             limits: spec.limits,
-            scratch,
+            scratch: spec.scratch.clone(),
             oom_kills_before,
         })
     }
@@ -88,16 +75,16 @@ impl Sandbox {
         self.keeper.changes(query)
     }
 
-    /// From now on it runs many commands at once. A connection to one of `ports` of its loopback goes to `on_call`.
+    /// Lets the sandbox run many commands at once. A connection to one of `ports` on its loopback goes to `on_call`.
     pub fn share(mut self, ports: Vec<u16>, on_call: impl Fn(u16, UnixStream) + Send + 'static) -> Result<Shared> {
-        // The keeper first: until it knows, any word from init would tell it that init has died.
+        // The keeper is told first. Until it knows, it takes any message from init as a sign of init's death.
         wire::send(&self.keeper.socket, &ToKeeper::Share, &[])?;
         let Some((FromKeeper::Ready, _)) = wire::receive(&self.keeper.socket)? else {
             bail!("the sandbox has ended")
         };
         self.init.send(&ToInit::Share { ports }, &[])?;
         self.init.expect_done()?;
-        Shared::start(self.resources, [self.init.socket, self.keeper.socket], on_call)
+        Shared::start(self.resources, self.init.socket, self.keeper.socket, on_call)
     }
 
     /// Unpacks at the sandbox's root the tar stream that `write` produces.
@@ -118,14 +105,12 @@ impl Sandbox {
         times: Times,
         read: impl FnOnce(&mut dyn Read) -> Result<T>,
     ) -> Result<T> {
-        self.init.send(
-            &ToInit::Export {
-                directory: directory.to_owned(),
-                path: path.to_owned(),
-                times,
-            },
-            &[],
-        )?;
+        let request = ToInit::Export {
+            directory: directory.to_owned(),
+            path: path.to_owned(),
+            times,
+        };
+        self.init.send(&request, &[])?;
         let mut archive = ChunkReader::new(|| self.init.next_chunk());
         let result = read(&mut archive);
         io::copy(&mut archive, &mut io::sink())?;
@@ -148,6 +133,7 @@ impl Sandbox {
         if self.isolation().limits.memory.best_effort && host::oom_kills() > self.oom_kills_before {
             report.interference.get_or_insert(Interference::OutOfMemoryNearby);
         }
+        tracing::debug!(?report.breach, ?report.interference, report.was_suspended, "the sandbox has ended");
         Ok(report)
     }
 
@@ -155,17 +141,14 @@ impl Sandbox {
     pub fn finish_with<T>(self, result: Result<T>) -> Result<T> {
         cancel::check()?;
         let limits = self.limits;
-        match self.finish()? {
-            Report {
-                breach: Some(limit), ..
-            } => bail!("the sandbox {}", limit.describe(&limits)),
-            Report {
-                interference: Some(cause),
-                ..
-            } if result.is_err() || cause != Interference::OutOfMemoryNearby => {
-                bail!("{}", cause.describe())
-            }
-            _ => result,
+        let report = self.finish()?;
+        if let Some(limit) = report.breach {
+            bail!("the sandbox {}", limit.describe(&limits));
+        }
+        match report.interference {
+            Some(Interference::OutOfMemoryNearby) if result.is_ok() => result,
+            Some(cause) => bail!("{}", cause.describe()),
+            None => result,
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::sandbox::cgroup::{self, Groups};
 use crate::tree;
 
 const PREFIX: &str = "job-";
-/// Lists the job's cgroups. It is written before they are made.
+/// A file that lists the job's cgroups. It is written before they are made.
 const CGROUP_LIST: &str = "cgroups.json";
 
 pub struct JobDir {
@@ -62,7 +62,9 @@ impl JobDir {
 
 impl Drop for JobDir {
     fn drop(&mut self) {
-        let _ = remove(&self.path);
+        if let Err(error) = remove(&self.path) {
+            tracing::debug!(job = ?self.path, %error, "leaving a job's directory for a later run to remove");
+        }
     }
 }
 
@@ -80,16 +82,18 @@ pub fn remove_all(scratch: &Path) -> io::Result<()> {
 fn remove(job: &Path) -> io::Result<()> {
     let list = std::fs::read(job.join(CGROUP_LIST)).unwrap_or_default();
     for group in serde_json::from_slice::<Vec<PathBuf>>(&list).unwrap_or_default() {
-        // Killed processes take a moment to leave.
-        for patience in (0..500).rev() {
-            match std::fs::remove_dir(&group) {
-                Err(error) if error.kind() == io::ErrorKind::ResourceBusy && patience == 0 => return Err(error),
-                Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
-                    std::thread::sleep(Duration::from_millis(4))
-                }
-                _ => break,
-            }
-        }
+        remove_cgroup(&group)?;
     }
     tree::remove(job)
+}
+
+/// Removes a cgroup if it exists. Killed processes take a moment to leave it, so this tries for two seconds.
+fn remove_cgroup(group: &Path) -> io::Result<()> {
+    for _ in 0..500 {
+        match std::fs::remove_dir(group) {
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => std::thread::sleep(Duration::from_millis(4)),
+            _ => return Ok(()),
+        }
+    }
+    Err(io::ErrorKind::ResourceBusy.into())
 }

@@ -5,11 +5,9 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Result, anyhow, bail};
-use rustix::event::PollFlags;
 
-use crate::base::cancel;
 use crate::sandbox::wire::{self, FromKeeper, ToKeeper};
-use crate::sandbox::{ChangeQuery, Changes, Interference, Report, sys};
+use crate::sandbox::{ChangeQuery, Changes, Report, sys};
 
 pub struct KeeperLink {
     pub socket: UnixStream,
@@ -47,15 +45,8 @@ impl KeeperLink {
 
     /// Waits until the keeper has something to say. Fails on Ctrl-C or if the job is cancelled.
     fn wait(&self) -> io::Result<()> {
-        loop {
-            let ready = cancel::interruptible(|stops| {
-                let fds = [Some(self.socket.as_fd()), stops[0], stops[1]];
-                sys::poll(&fds.map(|fd| (fd, PollFlags::IN)), None)
-            })?;
-            if ready[0] {
-                return Ok(());
-            }
-        }
+        while sys::poll_unless_cancelled([Some(self.socket.as_fd())], None)? != [true] {}
+        Ok(())
     }
 
     /// Ends the sandbox if it still runs, and returns the keeper's report.
@@ -69,12 +60,7 @@ impl KeeperLink {
                 Some((FromKeeper::Ended(report), _)) => self.report = Some(report),
                 // This is the rest of an answer that a cancelled job did not wait for.
                 Some(_) => {}
-                None => {
-                    return Ok(Report {
-                        interference: Some(Interference::Killed),
-                        ..Report::default()
-                    });
-                }
+                None => return Ok(Report::of_dead_keeper()),
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Starting a keeper: by re-executing this binary or, for a process that has no thread yet, by forking it.
+//! Starting a keeper: by running this binary again or, in a process that has no other thread, by forking.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -6,41 +6,49 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::sync::Mutex;
 
+use nix::unistd::Pid;
+
+use crate::base::log;
 use crate::sandbox::observer::Observer;
-use crate::sandbox::{Backend, Network, Options, cgroup, keeper, sys};
+use crate::sandbox::process::{self, OwnProcess};
+use crate::sandbox::{Backend, Network, Options, cgroup, keeper};
 
-pub const KEEPER_ARGUMENT: &str = "--sandbox-keeper";
+static SPARE: Mutex<Option<Spare>> = Mutex::new(None);
 
-/// Waits for a plan, and for the sandbox with this kind of network that will send it.
-static SPARE: Mutex<Option<(Network, Started)>> = Mutex::new(None);
+/// A keeper that was started early, and waits for a sandbox with its kind of network.
+struct Spare {
+    network: Network,
+    keeper: Started,
+}
 
-/// The fields are dropped in order: the keeper is told to end before it is waited for.
+/// The fields are dropped in order, so the keeper is told to end before it is waited for.
 pub struct Started {
     pub keeper: UnixStream,
     pub init: UnixStream,
-    pub process: Process,
+    pub process: KeeperProcess,
 }
 
-pub struct Process(pub i32);
+pub struct KeeperProcess(pub Pid);
 
-impl Drop for Process {
-    /// The keeper ends when its channel closes, having seen every process of the sandbox die.
+impl Drop for KeeperProcess {
+    /// Waits for the keeper. It ends when its socket closes, once every process of the sandbox has died.
     fn drop(&mut self) {
-        sys::wait(self.0, 0);
+        process::reap(self.0);
     }
 }
 
 pub fn start(network: Network) -> io::Result<Started> {
-    if let Some((_, spare)) = SPARE.lock().unwrap().take_if(|(made_for, _)| *made_for == network) {
-        return Ok(spare);
+    if let Some(spare) = SPARE.lock().unwrap().take_if(|spare| spare.network == network) {
+        return Ok(spare.keeper);
     }
     let (keeper, keepers_end) = UnixStream::pair()?;
     let (init, inits_end) = UnixStream::pair()?;
     let child = std::process::Command::new("/proc/self/exe")
         .arg0("proofbox")
-        .arg(KEEPER_ARGUMENT)
+        .arg(keeper::ARGUMENT)
         .env_clear()
         .envs(std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)))
+        .envs(log::level().map(|level| (log::VARIABLE, level)))
         .stdin(OwnedFd::from(keepers_end))
         .stdout(OwnedFd::from(inits_end))
         .process_group(0)
@@ -48,12 +56,13 @@ pub fn start(network: Network) -> io::Result<Started> {
     Ok(Started {
         keeper,
         init,
-        process: Process(child.id() as i32),
+        process: KeeperProcess(Pid::from_raw(child.id() as i32)),
     })
 }
 
 /// Forks the next sandbox's keeper, which makes its slowest namespaces while we are still finding its layers.
-/// Call it before any thread exists. If it fails, that sandbox starts its keeper in the usual way.
+///
+/// If this process has another thread or the fork fails, that sandbox starts its keeper in the usual way.
 pub fn fork_spare(options: &Options, observer: Observer) {
     if options.backend != Backend::Namespaces {
         return;
@@ -62,35 +71,46 @@ pub fn fork_spare(options: &Options, observer: Observer) {
         // A v2 group counts as delegated only while we are alone in it.
         cgroup::parents();
     }
-    *SPARE.lock().unwrap() = fork(options.network, observer)
-        .ok()
-        .map(|spare| (options.network, spare));
+    let network = options.network;
+    match fork(network, observer) {
+        Ok(keeper) => *SPARE.lock().unwrap() = Some(Spare { network, keeper }),
+        Err(error) => tracing::debug!(%error, "cannot fork a keeper early"),
+    }
 }
 
 fn fork(network: Network, observer: Observer) -> io::Result<Started> {
-    let invocation = sys::Invocation::find()?;
+    let own = OwnProcess::read()?;
+    if own.threads > 1 {
+        return Err(io::Error::other("this process has several threads"));
+    }
     let (keeper, keepers_end) = UnixStream::pair()?;
     let (init, inits_end) = UnixStream::pair()?;
-    let pid = sys::fork(|| {
-        // Init is a fork of this process in turn, and the workload can read its command line.
-        invocation.replace_with(&["proofbox", KEEPER_ARGUMENT]);
-        let like_a_new_program = || {
-            // `pkill proofbox` is meant for the supervisor, which passes the signal on.
-            rustix::thread::set_name(c"exe")?;
-            rustix::process::setpgid(None, None)?;
-            rustix::stdio::dup2_stdin(&keepers_end)?;
-            rustix::stdio::dup2_stdout(&inits_end)
-        };
-        match like_a_new_program() {
+    let child = || {
+        // Init is a fork of the keeper in turn, and the workload can read its command line.
+        // SAFETY: a new fork has one thread.
+        unsafe { own.replace_command_line(&["proofbox", keeper::ARGUMENT]) };
+        match imitate_exec(&keepers_end, &inits_end) {
             Ok(()) => keeper::main(observer, Some(network)),
             Err(_) => 1,
         }
-    })?;
+    };
+    // SAFETY: there was one thread above, and it has started no other.
+    let pid = unsafe { process::fork(child) }?;
     Ok(Started {
         keeper,
         init,
-        process: Process(pid),
+        process: KeeperProcess(pid),
     })
+}
+
+/// Gives a fork the name, process group and streams that [`start`] gives a new program.
+fn imitate_exec(stdin: &UnixStream, stdout: &UnixStream) -> io::Result<()> {
+    // `pkill proofbox` is meant for the supervisor, which passes the signal on.
+    nix::sys::prctl::set_name(c"exe")?;
+    nix::unistd::setpgid(Pid::this(), Pid::this())?;
+    rustix::stdio::dup2_stdin(stdin)?;
+    rustix::stdio::dup2_stdout(stdout)?;
+    Ok(())
 }
 
 /// Ends a spare keeper that no sandbox has used.

@@ -1,10 +1,11 @@
 //! The code that runs in the supervisor, which is the process that asked for the sandbox.
 
 pub mod channel;
-pub mod cpus;
+pub mod connection;
+mod cpus;
 pub mod handle;
 pub mod job_dir;
-pub mod keeper_link;
+mod keeper_link;
 pub mod keeper_process;
 pub mod namespaces;
 pub mod shared;

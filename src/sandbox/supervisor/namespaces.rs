@@ -1,171 +1,148 @@
 //! The supervisor's side of the namespace backend: lays out a job, starts its keeper, and falls back where it must.
 
+use std::io;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use serde::{Deserialize, Serialize};
+use nix::unistd::{Pid, getegid, geteuid};
 
+use super::connection::Connection;
+use super::cpus::Cpus;
+use super::job_dir::JobDir;
+use super::keeper_process::{self, KeeperProcess};
 use crate::base::{cancel, notice};
 use crate::sandbox::cgroup::{self, Groups};
 use crate::sandbox::diagnose::{During, SetupError, Stage};
-use crate::sandbox::supervisor::cpus::Cpus;
-use crate::sandbox::supervisor::handle::Connection;
-use crate::sandbox::supervisor::job_dir::JobDir;
-use crate::sandbox::supervisor::keeper_process::{self, Process, Started};
+use crate::sandbox::plan::{Plan, PlannedMount, ROOT, Source, WORKLOAD_CAPABILITIES};
 use crate::sandbox::wire::{self, FromKeeper, ToKeeper};
-use crate::sandbox::{
-    Access, Enforced, EnforcedLimits, Isolation, Limits, Mechanism, Network, Options, Spec, host, init,
-};
+use crate::sandbox::{Access, Enforced, EnforcedLimits, Isolation, Limits, Mechanism, Mount, Network, Spec, host};
 use crate::tree;
 
-/// Below the job's directory: where writes to the root go. The root is mounted over it, which saves a directory.
-pub const ROOT: &str = "0";
+/// The pauses between tries after a transient failure, in milliseconds.
+const RETRY_PAUSES: [u64; 4] = [20, 80, 300, 600];
 
 /// Set once an overlay has failed on the root, so that later sandboxes go straight to copying.
 static OVERLAY_FAILS: AtomicBool = AtomicBool::new(false);
 
-/// Everything that the keeper needs to know.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Plan {
-    pub job: PathBuf,
-    /// The lowest comes first.
-    pub layers: Vec<PathBuf>,
-    pub root: Source,
-    pub mounts: Vec<(Source, PathBuf)>,
-    pub limits: Limits,
-    pub options: Options,
-    /// Who the sandbox's root is on the host, if not us.
-    pub owner: Option<u32>,
-    pub groups: Groups,
-    pub cpus: Vec<usize>,
-    pub pinned: bool,
-    /// There is no layer and no mount, as when a root filesystem is installed: a plain directory that is thrown away.
-    pub from_nothing: bool,
-    /// The host's resolver settings, when its network is shared.
-    pub resolv_conf: Option<String>,
-}
-
-impl Plan {
-    /// The root's source, then each mount's.
-    pub fn sources(&self) -> impl Iterator<Item = &Source> {
-        [&self.root]
-            .into_iter()
-            .chain(self.mounts.iter().map(|(source, _)| source))
-    }
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub enum Source {
-    /// `upper` and `work` are relative to the job.
-    Overlay {
-        lowers: Vec<PathBuf>,
-        upper: String,
-        work: String,
-    },
-    Bind {
-        path: PathBuf,
-        writable: bool,
-    },
-}
-
-/// How many of a spec's trees are overlays rather than copies.
-#[derive(Clone, Copy, PartialEq)]
+/// Which of a spec's private trees are overlays. The others are copies.
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Overlays {
     All,
     RootOnly,
     None,
 }
 
-/// Owns the keeper. Its fields are dropped in order, so the directory goes only after the processes.
-struct Running {
-    _keeper: Process,
+/// The fields are dropped in order, so the directory goes only after the processes.
+struct Resources {
+    _keeper: KeeperProcess,
     _job: JobDir,
     _cpus: Cpus,
 }
 
 pub fn launch(spec: &Spec) -> Result<Connection> {
+    launch_with_heartbeat(spec, None)
+}
+
+/// Starts a sandbox, copying trees where overlays fail. See [`Plan::heartbeat`] for the second argument.
+pub fn launch_with_heartbeat(spec: &Spec, heartbeat: Option<&Path>) -> Result<Connection> {
     let no_overlay = spec.options.no_overlay || OVERLAY_FAILS.load(Ordering::Relaxed);
     let mut overlays = if no_overlay { Overlays::None } else { Overlays::All };
-    let mut pauses = [20, 80, 300, 600].into_iter().map(Duration::from_millis);
+    let is_copy_on_write = |mount: &Mount| matches!(mount.access, Access::CopyOnWrite { .. });
+    let mut pauses = RETRY_PAUSES.into_iter().map(Duration::from_millis);
     loop {
-        let error = match try_launch(spec, overlays) {
+        let error = match try_launch(spec, overlays, heartbeat) {
             Ok(connection) => return Ok(connection),
             Err(error) => error.downcast::<SetupError>()?,
         };
-        let has_own_overlay = spec
-            .mounts
-            .iter()
-            .any(|mount| matches!(mount.access, Access::CopyOnWrite { .. }));
-        match (&error.stage, overlays) {
-            (Stage::Overlay, Overlays::All) if has_own_overlay => overlays = Overlays::RootOnly,
-            (Stage::Overlay, Overlays::All | Overlays::RootOnly) => {
-                notice::say_once(format!(
-                    "{}; every sandbox gets a copy of its files instead, which is slower",
-                    error.summary()
-                ));
-                OVERLAY_FAILS.store(true, Ordering::Relaxed);
-                overlays = Overlays::None;
-            }
-            _ => match pauses.next().filter(|_| error.may_pass()) {
-                Some(pause) => std::thread::sleep(pause),
-                None => return Err(error.into()),
-            },
+        tracing::debug!(?overlays, error = error.summary(), "the sandbox did not start");
+        let overlay_failed = error.stage == Stage::Overlay && overlays != Overlays::None;
+        if overlay_failed && overlays == Overlays::All && spec.mounts.iter().any(is_copy_on_write) {
+            overlays = Overlays::RootOnly;
+        } else if overlay_failed {
+            notice::say_once(format!(
+                "{}; every sandbox gets a copy of its files instead, which is slower",
+                error.summary()
+            ));
+            OVERLAY_FAILS.store(true, Ordering::Relaxed);
+            overlays = Overlays::None;
+        } else if error.is_transient()
+            && let Some(pause) = pauses.next()
+        {
+            std::thread::sleep(pause);
+        } else {
+            return Err(error.into());
         }
     }
 }
 
 pub fn launch_without_fallback(spec: &Spec) -> Result<Connection> {
-    try_launch(
-        spec,
-        if spec.options.no_overlay {
-            Overlays::None
-        } else {
-            Overlays::All
-        },
-    )
+    if spec.options.no_overlay {
+        try_launch(spec, Overlays::None, None)
+    } else {
+        try_launch(spec, Overlays::All, None)
+    }
 }
 
-fn try_launch(spec: &Spec, overlays: Overlays) -> Result<Connection> {
+fn try_launch(spec: &Spec, overlays: Overlays, heartbeat: Option<&Path>) -> Result<Connection> {
     cancel::check()?;
-    let owner = host::sandbox_owner();
-    let job = JobDir::new(&spec.scratch, owner)?;
-    let stack = overlays != Overlays::None && !spec.layers.is_empty();
-    if stack {
-        check_overlay_is_safe(&job.path, &spec.layers).during(Stage::Overlay)?;
+    let job = JobDir::new(&spec.scratch, host::sandbox_owner())?;
+    let cpus = Cpus::claim(spec.limits.cpus)?;
+    let mut plan = lay_out(spec, overlays, &job, &cpus)?;
+    plan.heartbeat = heartbeat.map(Path::to_owned);
+    let isolation = describe_isolation(&plan);
+    for (name, value) in &isolation.inherited_rlimits {
+        notice::say_once(format!(
+            "jobs inherit a hard limit of {value} on {} (see `ulimit -Ha`), which can fail a build or a test",
+            name.replace('_', " ")
+        ));
     }
-    let root = private_tree(&job, ROOT, &spec.layers, &[], stack)?;
+    let started = keeper_process::start(spec.options.network).context("cannot start the sandbox's keeper")?;
+    let pid = started.process.0;
+    tracing::debug!(keeper = %pid, job = ?job.path, filesystem = isolation.filesystem, "starting a sandbox");
+    let connection = Connection {
+        keeper: started.keeper,
+        init: started.init,
+        isolation,
+        resources: Box::new(Resources {
+            _keeper: started.process,
+            _job: job,
+            _cpus: cpus,
+        }),
+    };
+    send_plan(&connection.keeper, pid, plan)?;
+    Ok(connection)
+}
+
+/// Makes the job's folders and cgroups.
+fn lay_out(spec: &Spec, overlays: Overlays, job: &JobDir, cpus: &Cpus) -> Result<Plan> {
+    let root = if overlays != Overlays::None && !spec.layers.is_empty() {
+        check_overlay_is_safe(&job.path, &spec.layers).during(Stage::Overlay)?;
+        make_overlay(job, ROOT, &spec.layers)?
+    } else {
+        make_copy(job, ROOT, &spec.layers, &[])?
+    };
     let mut mounts = Vec::new();
     for (mount, number) in spec.mounts.iter().zip(1..) {
-        let source = match &mount.access {
-            Access::CopyOnWrite { except } => {
-                let stack = overlays == Overlays::All && except.is_empty() && can_be_lower(&mount.source);
-                private_tree(
-                    &job,
-                    &format!("{number}"),
-                    std::slice::from_ref(&mount.source),
-                    except,
-                    stack,
-                )?
-            }
-            access => Source::Bind {
-                path: mount.source.clone(),
-                writable: *access == Access::Writable,
-            },
-        };
-        mounts.push((source, mount.target.clone()));
+        mounts.push(PlannedMount {
+            source: lay_out_mount(mount, &number.to_string(), overlays, job)?,
+            target: mount.target.clone(),
+        });
     }
-    let cpus = Cpus::claim(spec.limits.cpus)?;
     let groups = if spec.options.no_cgroup {
         Groups::default()
     } else {
         job.make_cgroups(&spec.limits)
             .context("cannot set up a cgroup; --no-cgroup does without")?
     };
-    let shares_network = spec.options.network == Network::Host;
-    let plan = Plan {
+    let resolv_conf = match spec.options.network {
+        Network::Host => std::fs::read_to_string("/etc/resolv.conf").ok(),
+        Network::None => None,
+    };
+    Ok(Plan {
         job: job.path.clone(),
         layers: spec.layers.clone(),
         root,
@@ -175,92 +152,83 @@ fn try_launch(spec: &Spec, overlays: Overlays) -> Result<Connection> {
             ..spec.limits
         },
         options: spec.options,
-        owner,
+        owner: host::sandbox_owner(),
         groups,
         cpus: cpus.0.clone(),
         pinned: cpus.is_a_restriction(),
-        from_nothing: spec.layers.is_empty() && spec.mounts.is_empty(),
-        resolv_conf: shares_network
-            .then(|| std::fs::read_to_string("/etc/resolv.conf").ok())
-            .flatten(),
+        resolv_conf,
+        heartbeat: None,
+    })
+}
+
+fn lay_out_mount(mount: &Mount, name: &str, overlays: Overlays, job: &JobDir) -> Result<Source> {
+    let Access::CopyOnWrite { except } = &mount.access else {
+        return Ok(Source::Bind {
+            path: mount.source.clone(),
+            writable: mount.access == Access::Writable,
+        });
     };
-    let isolation = isolation(&plan);
-    for (name, value) in &isolation.inherited_rlimits {
-        notice::say_once(format!(
-            "jobs inherit a hard limit of {value} on {} (see `ulimit -Ha`), which can fail a build or a test",
-            name.replace('_', " ")
-        ));
+    let layers = std::slice::from_ref(&mount.source);
+    if overlays == Overlays::All && except.is_empty() && can_be_lower(&mount.source) {
+        make_overlay(job, name, layers)
+    } else {
+        make_copy(job, name, layers, except)
     }
-    let Started { keeper, init, process } =
-        keeper_process::start(spec.options.network).context("cannot start the sandbox's keeper")?;
-    let pid = process.0;
-    let resources = Box::new(Running {
-        _keeper: process,
-        _job: job,
-        _cpus: cpus,
-    });
-    let connection = Connection {
-        keeper,
-        init,
-        isolation,
-        resources,
-    };
-    wire::send(&connection.keeper, &ToKeeper::Start(Box::new(plan)), &[])?;
+}
+
+/// Sends the plan, and waits until the keeper has carried it out.
+fn send_plan(keeper: &UnixStream, pid: Pid, plan: Plan) -> Result<()> {
+    let owner = plan.owner;
+    wire::send(keeper, &ToKeeper::Start(Box::new(plan)), &[])?;
     loop {
-        match wire::receive(&connection.keeper)? {
+        match wire::receive(keeper)? {
             Some((FromKeeper::MapIds, _)) => {
+                let map = format!("0 {} 1", owner.context("the keeper has no second user to map")?);
                 for file in ["uid_map", "gid_map"] {
-                    let map = format!("0 {} 1", owner.context("the keeper has no second user to map")?);
-                    std::fs::write(format!("/proc/{pid}/{file}"), map).during(Stage::IdMap)?;
+                    std::fs::write(format!("/proc/{pid}/{file}"), &map).during(Stage::IdMap)?;
                 }
-                wire::send(&connection.keeper, &ToKeeper::IdsMapped, &[])?;
+                wire::send(keeper, &ToKeeper::IdsMapped, &[])?;
             }
-            Some((FromKeeper::Ready, _)) => return Ok(connection),
+            Some((FromKeeper::Ready, _)) => return Ok(()),
             Some((FromKeeper::Failed(error), _)) => return Err(error.into()),
             _ => bail!("the sandbox's keeper died while starting"),
         }
     }
 }
 
-fn check_overlay_is_safe(writable: &Path, layers: &[PathBuf]) -> std::io::Result<()> {
-    if let Some(remote) = layers
-        .iter()
-        .map(PathBuf::as_path)
-        .chain([writable])
-        .find(|path| !host::is_local(path))
-    {
-        return Err(std::io::Error::other(format!(
-            "{} is not on a local file system",
-            remote.display()
-        )));
+fn check_overlay_is_safe(writable: &Path, layers: &[PathBuf]) -> io::Result<()> {
+    for path in layers.iter().map(PathBuf::as_path).chain([writable]) {
+        if !host::is_local(path) {
+            let why = format!("{} is not on a local file system", path.display());
+            return Err(io::Error::other(why));
+        }
     }
-    // Without these the kernel mounts all the same, and then cannot replace a directory of a lower layer.
+    // Without user attributes the kernel mounts all the same, and then cannot replace a directory of a lower layer.
     rustix::fs::setxattr(writable, "user.proofbox", b"", rustix::fs::XattrFlags::empty())
-        .map_err(|error| std::io::Error::other(format!("the scratch directory takes no user attributes ({error})")))
+        .map_err(|error| io::Error::other(format!("the scratch directory takes no user attributes ({error})")))
 }
 
-/// Overlayfs cannot copy up a file whose owner or group has no id in the sandbox.
+/// Returns whether `dir` can be a lower layer. Overlayfs cannot copy up a file whose owner has no id in the sandbox.
 fn can_be_lower(dir: &Path) -> bool {
-    let us = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-    let mapped = host::sandbox_owner().map_or(us, |owner| (owner, owner));
-    host::is_local(dir)
-        && dir
-            .metadata()
-            .is_ok_and(|metadata| (metadata.uid(), metadata.gid()) == mapped)
+    let uid = host::sandbox_owner().unwrap_or(geteuid().as_raw());
+    let gid = host::sandbox_owner().unwrap_or(getegid().as_raw());
+    let is_mapped = |metadata: std::fs::Metadata| metadata.uid() == uid && metadata.gid() == gid;
+    host::is_local(dir) && dir.metadata().is_ok_and(is_mapped)
 }
 
-/// A writable view of `layers` that leaves them untouched: an overlay if `stack`, else a copy.
-fn private_tree(job: &JobDir, name: &str, layers: &[PathBuf], except: &[PathBuf], stack: bool) -> Result<Source> {
+fn make_overlay(job: &JobDir, name: &str, layers: &[PathBuf]) -> Result<Source> {
+    let work = format!("{name}.work");
+    job.make(name)?;
+    job.make(&work)?;
+    Ok(Source::Overlay {
+        lowers: layers.to_vec(),
+        upper: name.to_owned(),
+        work,
+    })
+}
+
+fn make_copy(job: &JobDir, name: &str, layers: &[PathBuf], except: &[PathBuf]) -> Result<Source> {
     let path = job.make(name)?;
-    if stack {
-        let work = format!("{name}.work");
-        job.make(&work)?;
-        return Ok(Source::Overlay {
-            lowers: layers.to_vec(),
-            upper: name.to_owned(),
-            work,
-        });
-    }
     for layer in layers {
         tree::copy_layer(layer, &path, host::sandbox_owner(), except)
             .with_context(|| format!("cannot copy {} into scratch", layer.display()))?;
@@ -268,39 +236,34 @@ fn private_tree(job: &JobDir, name: &str, layers: &[PathBuf], except: &[PathBuf]
     Ok(Source::Bind { path, writable: true })
 }
 
-fn isolation(plan: &Plan) -> Isolation {
-    let Plan {
-        limits,
-        options,
-        groups,
-        ..
-    } = plan;
-    let namespaces = ["user", "mount", "pid", "network", "ipc", "uts", "cgroup"];
-    let private = |name: &&str| *name != "network" || options.network == Network::None;
+fn describe_isolation(plan: &Plan) -> Isolation {
+    let limits = &plan.limits;
+    let mut namespaces = vec!["user", "mount", "pid", "network", "ipc", "uts", "cgroup"];
+    if plan.options.network == Network::Host {
+        namespaces.retain(|name| *name != "network");
+    }
+    let filesystem = match plan.root {
+        Source::Overlay { .. } => "overlay",
+        Source::Bind { .. } => "copy",
+    };
+    let capabilities =
+        WORKLOAD_CAPABILITIES.map(|capability| capability.to_string().replace("CAP_", "").to_lowercase());
     Isolation {
-        backend: options.backend,
+        backend: plan.options.backend,
         accelerator: None,
-        namespaces: namespaces.into_iter().filter(private).map(String::from).collect(),
-        network: options.network,
-        filesystem: if matches!(plan.root, Source::Overlay { .. }) {
-            "overlay"
-        } else {
-            "copy"
-        }
-        .into(),
-        proc: if options.host_proc { "host" } else { "private" }.into(),
+        namespaces: namespaces.into_iter().map(String::from).collect(),
+        network: plan.options.network,
+        filesystem: filesystem.into(),
+        proc: if plan.options.host_proc { "host" } else { "private" }.into(),
         outer_container: host::outer_container(),
         inherited_rlimits: host::tight_rlimits(limits),
         seccomp: true,
         uid: 0,
-        capabilities: init::WORKLOAD_CAPABILITIES
-            .iter_names()
-            .map(|(name, _)| name.to_lowercase())
-            .collect(),
+        capabilities: capabilities.into(),
         limits: EnforcedLimits {
             timeout: Enforced::new(limits.timeout, Mechanism::Supervisor),
-            memory: Enforced::new(limits.memory, cgroup::mechanism(&groups.memory)),
-            pids: Enforced::new(limits.pids, cgroup::mechanism(&groups.pids)),
+            memory: Enforced::new(limits.memory, cgroup::mechanism(&plan.groups.memory)),
+            pids: Enforced::new(limits.pids, cgroup::mechanism(&plan.groups.pids)),
             cpus: Enforced::new(limits.cpus, Mechanism::Affinity),
             disk: Enforced::new(limits.disk, Mechanism::Watchdog),
             output: Enforced::new(limits.output, Mechanism::Supervisor),

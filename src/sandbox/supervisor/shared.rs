@@ -3,6 +3,7 @@
 //! There, breaking a limit of memory, processes or disk kills every process and keeps the files.
 
 use std::io::{self, Read, Write};
+use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
@@ -14,140 +15,142 @@ use serde::{Deserialize, Serialize};
 
 use crate::sandbox::switchboard::{End, Purpose, Switchboard};
 use crate::sandbox::wire::{self, FromKeeper, ToKeeper};
-use crate::sandbox::{Interference, Limit, Report};
+use crate::sandbox::{Report, Strikes};
 
-/// The times that a limit has killed all processes.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Strikes {
-    pub count: u64,
-    pub last: Option<Limit>,
-}
-
+/// Whether a shared sandbox still runs, and what its limits have done to it.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Standing {
     Alive(Strikes),
     Ended(Report),
 }
 
-/// Dropping it kills every process in it and removes all that it wrote.
+/// A shared sandbox. Dropping it kills every process in it and removes all that it wrote.
 pub struct Shared {
-    /// Wakes the switchboard's thread, and is readable once that has ended.
-    bell: UnixStream,
-    desk: Arc<Mutex<Desk>>,
+    /// Writing to it wakes the switchboard's thread. It becomes readable once that thread has ended.
+    waker: UnixStream,
+    commands: Arc<Mutex<Commands>>,
     thread: Option<JoinHandle<io::Result<()>>>,
-    keeper: Mutex<(UnixStream, Option<Report>)>,
+    keeper: Mutex<Keeper>,
     _resources: Mutex<Box<dyn Send>>,
 }
 
-struct Desk {
+struct Commands {
+    /// Attached sockets that the switchboard has not taken yet.
     waiting: Vec<UnixStream>,
     /// `None` while a command runs.
     idle_since: Option<Instant>,
 }
 
+struct Keeper {
+    socket: UnixStream,
+    final_report: Option<Report>,
+}
+
 impl Shared {
     pub(super) fn start(
-        // First, so that on a failure it is dropped last.
+        // This comes first so that on a failure it is dropped last.
         resources: Box<dyn Send>,
-        [init, keeper]: [UnixStream; 2],
+        init: UnixStream,
+        keeper: UnixStream,
         on_call: impl Fn(u16, UnixStream) + Send + 'static,
     ) -> Result<Self> {
-        let (bell, heard) = UnixStream::pair()?;
-        let desk = Arc::new(Mutex::new(Desk {
+        let (waker, woken) = UnixStream::pair()?;
+        let commands = Arc::new(Mutex::new(Commands {
             waiting: Vec::new(),
             idle_since: Some(Instant::now()),
         }));
-        let (board, seen) = (Switchboard::new(init, End::Supervisor), desk.clone());
-        let thread = std::thread::Builder::new().spawn(move || operate(board, &heard, &seen, on_call))?;
+        let threads_commands = commands.clone();
+        let thread = std::thread::Builder::new().spawn(move || {
+            let mut board = Switchboard::new(init, End::Supervisor);
+            let served = run_switchboard(&mut board, &woken, &threads_commands, on_call);
+            // In this order nobody is left waiting, since whoever attaches later cannot write to the waker.
+            let _ = woken.shutdown(Shutdown::Both);
+            threads_commands.lock().unwrap().waiting.clear();
+            served
+        })?;
         Ok(Self {
-            bell,
-            desk,
+            waker,
+            commands,
             thread: Some(thread),
-            keeper: (keeper, None).into(),
-            _resources: resources.into(),
+            keeper: Mutex::new(Keeper {
+                socket: keeper,
+                final_report: None,
+            }),
+            _resources: Mutex::new(resources),
         })
     }
 
     /// Lets whoever holds the other end of `socket` run one command, through a [`crate::sandbox::Channel`].
     pub fn attach(&self, socket: UnixStream) {
-        let mut desk = self.desk.lock().unwrap();
-        desk.idle_since = None;
-        desk.waiting.push(socket);
-        drop(desk);
-        if (&self.bell).write_all(b"!").is_err() {
-            self.desk.lock().unwrap().waiting.clear();
+        let mut commands = self.commands.lock().unwrap();
+        commands.idle_since = None;
+        commands.waiting.push(socket);
+        drop(commands);
+        if (&self.waker).write_all(b"!").is_err() {
+            self.commands.lock().unwrap().waiting.clear();
         }
     }
 
-    /// For how long no command has been running. What one left in the background does not count.
+    /// Returns for how long no command has been running. What one left in the background does not count.
     pub fn idle_for(&self) -> Duration {
-        self.desk
-            .lock()
-            .unwrap()
-            .idle_since
-            .map(|since| since.elapsed())
-            .unwrap_or_default()
+        let idle_since = self.commands.lock().unwrap().idle_since;
+        idle_since.map_or(Duration::ZERO, |since| since.elapsed())
     }
 
-    /// Readable once the sandbox has ended.
+    /// Returns a descriptor that is readable once the sandbox has ended.
     pub fn end_fd(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
+        self.waker.as_fd()
     }
 
-    /// With `looks_first`, a limit that is broken at this moment counts too.
-    pub fn standing(&self, looks_first: bool) -> Standing {
-        let (keeper, last_word) = &mut *self.keeper.lock().unwrap();
-        if last_word.is_none() {
-            let _ = wire::send(&*keeper, &ToKeeper::Ask { looks_first }, &[]);
-            *last_word = Some(match wire::receive(&*keeper) {
-                Ok(Some((FromKeeper::Struck(strikes), _))) => return Standing::Alive(strikes),
-                Ok(Some((FromKeeper::Ended(Ok(report)), _))) => report,
-                _ => Report {
-                    interference: Some(Interference::Killed),
-                    ..Report::default()
-                },
-            });
+    /// Asks the keeper for the sandbox's state. With `check_limits_first`, a limit that is broken now counts too.
+    pub fn standing(&self, check_limits_first: bool) -> Standing {
+        let mut keeper = self.keeper.lock().unwrap();
+        if let Some(report) = &keeper.final_report {
+            return Standing::Ended(report.clone());
         }
-        Standing::Ended(last_word.clone().unwrap_or_default())
+        let _ = wire::send(&keeper.socket, &ToKeeper::AskStrikes { check_limits_first }, &[]);
+        let report = match wire::receive(&keeper.socket) {
+            Ok(Some((FromKeeper::Strikes(strikes), _))) => return Standing::Alive(strikes),
+            Ok(Some((FromKeeper::Ended(Ok(report)), _))) => report,
+            _ => Report::of_dead_keeper(),
+        };
+        keeper.final_report = Some(report.clone());
+        Standing::Ended(report)
     }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        let _ = self.bell.shutdown(std::net::Shutdown::Write);
-        self.thread.take().map(JoinHandle::join);
+        let _ = self.waker.shutdown(Shutdown::Write);
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
     }
 }
 
-fn operate(
-    mut board: Switchboard,
-    mut bell: &UnixStream,
-    desk: &Mutex<Desk>,
+/// Carries the commands' streams until init is gone or the waker is shut.
+fn run_switchboard(
+    board: &mut Switchboard,
+    mut woken: &UnixStream,
+    commands: &Mutex<Commands>,
     on_call: impl Fn(u16, UnixStream),
 ) -> io::Result<()> {
-    let mut serve = || {
-        while let Some(turn) = board.turn(&[Some(bell.as_fd())])? {
-            if turn.ready[0] && bell.read(&mut [0; 64])? == 0 {
-                break;
-            }
-            for (purpose, line) in turn.calls {
-                if let Purpose::Port(port) = purpose {
-                    on_call(port, line);
-                }
-            }
-            let mut desk = desk.lock().unwrap();
-            desk.waiting
-                .drain(..)
-                .try_for_each(|socket| board.open(socket.into(), Purpose::Command))?;
-            if board.count(|purpose| purpose == Purpose::Command) == 0 {
-                desk.idle_since.get_or_insert_with(Instant::now);
+    while let Some(turn) = board.turn(&[Some(woken.as_fd())])? {
+        if turn.ready[0] && woken.read(&mut [0; 64])? == 0 {
+            break;
+        }
+        for (purpose, line) in turn.calls {
+            if let Purpose::Port(port) = purpose {
+                on_call(port, line);
             }
         }
-        Ok(())
-    };
-    let served = serve();
-    // In this order, nobody is left waiting: whoever comes later finds the bell dead.
-    let _ = bell.shutdown(std::net::Shutdown::Both);
-    desk.lock().unwrap().waiting.clear();
-    served
+        let mut commands = commands.lock().unwrap();
+        for socket in commands.waiting.drain(..) {
+            board.open(socket.into(), Purpose::Command)?;
+        }
+        if board.count(|purpose| purpose == Purpose::Command) == 0 {
+            commands.idle_since.get_or_insert_with(Instant::now);
+        }
+    }
+    Ok(())
 }

@@ -14,6 +14,7 @@ use crate::tree::{self, DEEPEST};
 
 /// Raise it when a change alters the image, so that cached ones lapse.
 pub const REVISION: u32 = 2;
+const MAGIC: u32 = 0xe0f5_e1e2;
 const BLOCK: usize = 4096;
 const INODE: usize = 64;
 /// An inode's id is its offset in the table, in units of this.
@@ -30,14 +31,32 @@ struct Image<'a> {
     owner: u32,
     blocks: u64,
     inodes: Vec<[u8; INODE]>,
-    /// For each file that has several names, by device and inode: its index, and how many of them were met.
-    linked: HashMap<(u64, u64), (usize, u32)>,
+    /// The files that have several names, by device and inode.
+    linked: HashMap<(u64, u64), LinkedFile>,
 }
 
-/// A name, an index into the inode table, and a mode.
-type Child = (Vec<u8>, usize, u32);
+struct LinkedFile {
+    index: usize,
+    names_met: u32,
+}
 
-/// The image's root holds `source` under `name`. Sockets, FIFOs, devices and the paths in `except` are left out.
+/// An entry of a directory. They sort by name.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Child {
+    name: Vec<u8>,
+    /// Its place in the inode table.
+    index: usize,
+    mode: u32,
+}
+
+/// Where a file's content lies in the image.
+#[derive(Default)]
+struct Extent {
+    first_block: u32,
+    length: u64,
+}
+
+/// Writes an image whose root holds `source` under `name`. It leaves out special files and the paths in `except`.
 pub fn write(source: &Path, name: &str, except: &[PathBuf], owner: u32, file: &File) -> io::Result<()> {
     let mut image = Image {
         file,
@@ -49,92 +68,103 @@ pub fn write(source: &Path, name: &str, except: &[PathBuf], owner: u32, file: &F
     };
     tree::note_source(file, source);
     let metadata = fs_err::metadata(source)?;
-    let tree = image
-        .add(source, &metadata, ROOT, 0)?
-        .ok_or_else(|| io::Error::other("it is neither a file nor a folder"))?;
-    image.directory(
-        ROOT,
-        ROOT,
-        libc::S_IFDIR | 0o755,
-        &metadata,
-        vec![(name.into(), tree, metadata.mode())],
-    )?;
-    let table = image.inodes.concat();
-    let (table_block, _) = image.append(&table[..])?;
-    let mut superblock = [0xe0f5_e1e2, 0, 0].map(u32::to_le_bytes).concat();
-    superblock.extend([BLOCK.ilog2() as u8, 0]);
-    superblock.extend(((ROOT * INODE / SLOT) as u16).to_le_bytes());
-    superblock.extend([image.inodes.len() as u64, 0].map(u64::to_le_bytes).as_flattened());
-    superblock.extend(
-        [0, image.blocks as u32, table_block]
-            .map(u32::to_le_bytes)
-            .as_flattened(),
-    );
-    file.write_all_at(&superblock, 1024)?;
-    file.set_len(image.blocks * BLOCK as u64)
+    let Some(index) = image.add(source, &metadata, ROOT, 0)? else {
+        return Err(io::Error::other("it is neither a file nor a folder"));
+    };
+    let tree = Child {
+        name: name.into(),
+        index,
+        mode: metadata.mode(),
+    };
+    image.write_directory(ROOT, ROOT, libc::S_IFDIR | 0o755, &metadata, vec![tree])?;
+    image.finish()
 }
 
 impl Image<'_> {
-    /// Returns the first block and the length.
-    fn append(&mut self, mut content: impl Read) -> io::Result<(u32, u64)> {
-        let first = u32::try_from(self.blocks).map_err(|_| io::ErrorKind::FileTooLarge)?;
+    /// Writes the inode table and the superblock.
+    fn finish(mut self) -> io::Result<()> {
+        let table = self.inodes.concat();
+        let table = self.append(&table[..])?;
+        let mut superblock = Vec::new();
+        superblock.extend(MAGIC.to_le_bytes());
+        // There is no checksum and no optional feature.
+        superblock.extend([0; 8]);
+        superblock.extend([BLOCK.ilog2() as u8, 0]);
+        superblock.extend((inode_id(ROOT) as u16).to_le_bytes());
+        superblock.extend((self.inodes.len() as u64).to_le_bytes());
+        // There is no build time.
+        superblock.extend([0; 12]);
+        superblock.extend((self.blocks as u32).to_le_bytes());
+        superblock.extend(table.first_block.to_le_bytes());
+        self.file.write_all_at(&superblock, 1024)?;
+        self.file.set_len(self.blocks * BLOCK as u64)
+    }
+
+    fn append(&mut self, mut content: impl Read) -> io::Result<Extent> {
+        let first_block = u32::try_from(self.blocks).map_err(|_| io::ErrorKind::FileTooLarge)?;
         self.file.seek(SeekFrom::Start(self.blocks * BLOCK as u64))?;
         let length = io::copy(&mut content, &mut self.file)?;
         self.blocks += length.div_ceil(BLOCK as u64);
-        Ok((first, length))
+        Ok(Extent { first_block, length })
     }
 
+    /// Adds a file or a tree. Returns its place in the inode table, unless it is left out.
     fn add(&mut self, path: &Path, metadata: &Metadata, parent: usize, depth: usize) -> io::Result<Option<usize>> {
         cancel::check()?;
-        let (kind, index) = (metadata.file_type(), self.inodes.len());
+        let kind = metadata.file_type();
         let is_whiteout = kind.is_char_device() && metadata.rdev() == 0;
-        if !(kind.is_dir() || kind.is_file() || kind.is_symlink() || is_whiteout)
-            || self.except.iter().any(|hidden| hidden == path)
-        {
+        let is_supported = kind.is_dir() || kind.is_file() || kind.is_symlink() || is_whiteout;
+        if !is_supported || self.except.iter().any(|hidden| hidden == path) {
             return Ok(None);
         }
         if depth > DEEPEST {
-            return Err(io::Error::other(format!(
-                "{} is nested more than {DEEPEST} directories deep",
-                path.display()
-            )));
+            let why = format!("{} is nested more than {DEEPEST} directories deep", path.display());
+            return Err(io::Error::other(why));
         }
+        let index = self.inodes.len();
         if kind.is_file() && metadata.nlink() > 1 {
-            let (first, names) = self
-                .linked
-                .entry((metadata.dev(), metadata.ino()))
-                .or_insert((index, 0));
-            *names += 1;
-            if *names > 1 {
-                self.inodes[*first][LINKS].copy_from_slice(&names.to_le_bytes());
-                return Ok(Some(*first));
+            let unmet = LinkedFile { index, names_met: 0 };
+            let linked = self.linked.entry((metadata.dev(), metadata.ino())).or_insert(unmet);
+            linked.names_met += 1;
+            if linked.names_met > 1 {
+                self.inodes[linked.index][LINKS].copy_from_slice(&linked.names_met.to_le_bytes());
+                return Ok(Some(linked.index));
             }
         }
         self.inodes.push([0; INODE]);
-        let extent = if kind.is_dir() {
-            let mut children = Vec::new();
-            for entry in fs_err::read_dir(path)? {
-                let entry = entry?;
-                let child = entry.metadata()?;
-                let added = self.add(&entry.path(), &child, index, depth + 1)?;
-                children.extend(added.map(|added| (entry.file_name().into_vec(), added, child.mode())));
-            }
-            return self
-                .directory(index, parent, metadata.mode(), metadata, children)
-                .map(|()| Some(index));
-        } else if kind.is_file() {
+        if kind.is_dir() {
+            let children = self.add_children(path, index, depth)?;
+            self.write_directory(index, parent, metadata.mode(), metadata, children)?;
+            return Ok(Some(index));
+        }
+        let extent = if kind.is_file() {
             self.append(fs_err::File::open(path)?.into_file())?
         } else if kind.is_symlink() {
             self.append(&fs_err::read_link(path)?.into_os_string().into_vec()[..])?
         } else {
-            (0, 0)
+            Extent::default()
         };
         self.set_inode(index, metadata.mode(), metadata, extent, 1);
         Ok(Some(index))
     }
 
-    /// Each block holds as many sorted entries as fit, and then their names.
-    fn directory(
+    fn add_children(&mut self, directory: &Path, parent: usize, depth: usize) -> io::Result<Vec<Child>> {
+        let mut children = Vec::new();
+        for entry in fs_err::read_dir(directory)? {
+            let entry = entry?;
+            let metadata = entry.metadata()?;
+            if let Some(index) = self.add(&entry.path(), &metadata, parent, depth + 1)? {
+                children.push(Child {
+                    name: entry.file_name().into_vec(),
+                    index,
+                    mode: metadata.mode(),
+                });
+            }
+        }
+        Ok(children)
+    }
+
+    fn write_directory(
         &mut self,
         index: usize,
         parent: usize,
@@ -142,53 +172,70 @@ impl Image<'_> {
         times: &Metadata,
         mut children: Vec<Child>,
     ) -> io::Result<()> {
-        children.extend([(".".into(), index, mode), ("..".into(), parent, mode)]);
-        children.sort();
-        let links = children
-            .iter()
-            .filter(|(_, _, mode)| mode & libc::S_IFMT == libc::S_IFDIR)
-            .count();
-        let (mut content, mut rest) = (Vec::new(), &children[..]);
-        while !rest.is_empty() {
-            let mut used = 0;
-            let fits = |(name, ..): &&Child| {
-                used += DIRECTORY_ENTRY + name.len();
-                used <= BLOCK
-            };
-            let block;
-            (block, rest) = rest.split_at(rest.iter().take_while(fits).count());
-            content.resize(content.len().next_multiple_of(BLOCK), 0);
-            let mut name_offset = block.len() * DIRECTORY_ENTRY;
-            for (name, child, mode) in block {
-                let kind = [libc::S_IFREG, libc::S_IFDIR, libc::S_IFCHR]
-                    .iter()
-                    .position(|kind| mode & libc::S_IFMT == *kind);
-                content.extend(((child * INODE / SLOT) as u64).to_le_bytes());
-                content.extend((name_offset as u16).to_le_bytes());
-                // Types are numbered from 1 in that order; 7 is a symbolic link.
-                content.extend([kind.map_or(7, |kind| kind as u8 + 1), 0]);
-                name_offset += name.len();
-            }
-            content.extend(block.iter().flat_map(|(name, ..)| name));
+        for (name, index) in [(".", index), ("..", parent)] {
+            let name = name.into();
+            children.push(Child { name, index, mode });
         }
-        let extent = self.append(&content[..])?;
+        children.sort();
+        let is_directory = |child: &&Child| child.mode & libc::S_IFMT == libc::S_IFDIR;
+        let links = children.iter().filter(is_directory).count();
+        let extent = self.append(&encode_directory(&children)[..])?;
         self.set_inode(index, mode, times, extent, links as u32);
         Ok(())
     }
 
-    fn set_inode(&mut self, index: usize, mode: u32, times: &Metadata, (block, size): (u32, u64), links: u32) {
+    fn set_inode(&mut self, index: usize, mode: u32, times: &Metadata, extent: Extent, links: u32) {
         const EXTENDED_AND_FLAT: u16 = 1;
-        let mut inode = [EXTENDED_AND_FLAT, 0, (mode & !0o6000) as u16, 0]
-            .map(u16::to_le_bytes)
-            .concat();
-        inode.extend(size.to_le_bytes());
-        inode.extend(
-            [block, index as u32, self.owner, self.owner]
-                .map(u32::to_le_bytes)
-                .as_flattened(),
-        );
+        let mode_without_set_id = (mode & !0o6000) as u16;
+        let mut inode = Vec::with_capacity(INODE);
+        for field in [EXTENDED_AND_FLAT, 0, mode_without_set_id, 0] {
+            inode.extend(field.to_le_bytes());
+        }
+        inode.extend(extent.length.to_le_bytes());
+        for field in [extent.first_block, index as u32, self.owner, self.owner] {
+            inode.extend(field.to_le_bytes());
+        }
         inode.extend(times.mtime().to_le_bytes());
-        inode.extend([times.mtime_nsec() as u32, links].map(u32::to_le_bytes).as_flattened());
+        inode.extend((times.mtime_nsec() as u32).to_le_bytes());
+        inode.extend(links.to_le_bytes());
         self.inodes[index][..inode.len()].copy_from_slice(&inode);
+    }
+}
+
+fn inode_id(index: usize) -> u64 {
+    (index * INODE / SLOT) as u64
+}
+
+/// Lays out sorted entries in blocks. Each block holds as many entries as fit, and then their names.
+fn encode_directory(mut children: &[Child]) -> Vec<u8> {
+    let mut content = Vec::new();
+    while !children.is_empty() {
+        let mut used = 0;
+        let fits = |child: &&Child| {
+            used += DIRECTORY_ENTRY + child.name.len();
+            used <= BLOCK
+        };
+        let (block, rest) = children.split_at(children.iter().take_while(fits).count());
+        children = rest;
+        content.resize(content.len().next_multiple_of(BLOCK), 0);
+        let mut name_offset = block.len() * DIRECTORY_ENTRY;
+        for child in block {
+            content.extend(inode_id(child.index).to_le_bytes());
+            content.extend((name_offset as u16).to_le_bytes());
+            content.extend([file_type(child.mode), 0]);
+            name_offset += child.name.len();
+        }
+        content.extend(block.iter().flat_map(|child| &child.name));
+    }
+    content
+}
+
+fn file_type(mode: u32) -> u8 {
+    match mode & libc::S_IFMT {
+        libc::S_IFREG => 1,
+        libc::S_IFDIR => 2,
+        libc::S_IFCHR => 3,
+        // Only symbolic links remain.
+        _ => 7,
     }
 }

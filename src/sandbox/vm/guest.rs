@@ -2,69 +2,50 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
 use rustix::mount::MountFlags;
-use rustix::process::{Resource, Rlimit};
 
-use super::{FromGuest, ToGuest};
-use crate::sandbox::supervisor::handle::Connection;
-use crate::sandbox::{supervisor::namespaces, sys, wire};
+use super::protocol::{
+    BOOT_TIMEOUT, FromGuest, HEARTBEAT_PORT, INIT_PORT, KEEPER_PORT, MODULES, SCRATCH, ToGuest, WRITABLE_DISK,
+    disk_name,
+};
+use crate::base::log;
+use crate::sandbox::supervisor::connection::Connection;
+use crate::sandbox::supervisor::namespaces;
+use crate::sandbox::sys::{self, Watch};
+use crate::sandbox::{process, wire};
 
-pub const ARGUMENT: &str = "--vm-guest";
-pub const KEEPER_PORT: &str = "keeper";
-pub const INIT_PORT: &str = "init";
-pub const WRITABLE_DISK: &str = "writable";
-pub const SCRATCH: &str = "/scratch";
-/// The one entry of each read-only disk: a directory, or a single file.
-pub const TREE: &str = "tree";
-pub const MODULES: &str = "modules";
-
-pub fn disk_name(number: usize) -> String {
-    format!("disk{number}")
-}
-
-pub fn tree_of_disk(number: usize) -> PathBuf {
-    Path::new("/").join(disk_name(number)).join(TREE)
-}
-
-/// When it exits the kernel panics, which ends QEMU.
+/// Runs the guest. When it exits the kernel panics, which ends QEMU.
 pub fn main() -> ! {
+    let _ = log::start();
+    let _span = tracing::error_span!("guest").entered();
     if let Err(error) = serve() {
         eprintln!("proofbox guest: {error:#}");
         // The console is slow, and a panic does not wait for it.
         std::thread::sleep(Duration::from_millis(200));
     }
-    sys::exit(1)
+    process::exit(1)
 }
 
 fn serve() -> Result<()> {
     boot()?;
-    let open = |name| {
-        File::options()
-            .read(true)
-            .write(true)
-            .open(device("virtio-ports", "name", name)?)
-            .context("cannot open a port")
-    };
-    let (keeper_port, init_port) = (open(KEEPER_PORT)?, open(INIT_PORT)?);
+    tracing::debug!("the guest has booted");
+    let keeper_port = open_port(KEEPER_PORT)?;
+    let init_port = open_port(INIT_PORT)?;
     // A read from a port that the host has not connected yet looks like its end. A write waits.
     wire::send(&keeper_port, &FromGuest::Hello, &[])?;
-    sys::poll(
-        &[(
-            Some(std::os::fd::AsFd::as_fd(&init_port)),
-            rustix::event::PollFlags::OUT,
-        )],
-        None,
-    )?;
+    sys::poll(&[Watch::writable(init_port.as_fd())], None)?;
     let (request, _) = wire::receive(&keeper_port)?.context("the host has gone")?;
     let started = start(&request);
-    let answer = started
-        .as_ref()
-        .map(|connection| Box::new(connection.isolation.clone()))
-        .map_err(|error| format!("{error:#}"));
+    let answer = match &started {
+        Ok(connection) => Ok(Box::new(connection.isolation.clone())),
+        Err(error) => Err(format!("{error:#}")),
+    };
     wire::send(&keeper_port, &FromGuest::Started(answer), &[])?;
     let Connection { keeper, init, .. } = &started?;
     std::thread::scope(|scope| {
@@ -72,8 +53,17 @@ fn serve() -> Result<()> {
         scope.spawn(|| relay_frames(keeper, &keeper_port));
         scope.spawn(|| relay_bytes(&init_port, init));
         relay_bytes(&keeper_port, keeper);
-        sys::exit(0)
+        process::exit(0)
     })
+}
+
+fn find_port(name: &str) -> Result<PathBuf> {
+    find_device("virtio-ports", "name", name)
+}
+
+fn open_port(name: &str) -> Result<File> {
+    let port = File::options().read(true).write(true).open(find_port(name)?);
+    port.context("cannot open a port")
 }
 
 fn mount(source: &Path, target: &Path, kind: &str, flags: MountFlags) -> Result<()> {
@@ -101,18 +91,17 @@ fn boot() -> Result<()> {
     // The kernel's own defaults follow the size of this small machine, and would be limits that nobody chose.
     fs_err::write("/proc/sys/kernel/threads-max", "1000000")?;
     fs_err::write("/proc/sys/fs/file-max", "10000000")?;
-    for (resource, limit) in [(Resource::Nofile, Some(65536)), (Resource::Nproc, None)] {
-        rustix::process::setrlimit(
-            resource,
-            Rlimit {
-                current: limit,
-                maximum: limit,
-            },
-        )?;
+    setrlimit(Resource::RLIMIT_NOFILE, 65536, 65536)?;
+    setrlimit(Resource::RLIMIT_NPROC, RLIM_INFINITY, RLIM_INFINITY)?;
+    setrlimit(Resource::RLIMIT_SIGPENDING, 65536, 65536)?;
+    load_modules()
+}
+
+fn load_modules() -> Result<()> {
+    let mut modules = Vec::new();
+    for entry in fs_err::read_dir(Path::new("/").join(MODULES))? {
+        modules.push(entry?.path());
     }
-    let mut modules = fs_err::read_dir(Path::new("/").join(MODULES))?
-        .map(|entry| Ok(entry?.path()))
-        .collect::<io::Result<Vec<_>>>()?;
     modules.sort();
     for module in modules {
         rustix::system::finit_module(File::open(&module)?, c"", 0)
@@ -122,45 +111,34 @@ fn boot() -> Result<()> {
 }
 
 /// Waits for the device of `class` whose `attribute` is `value`.
-fn device(class: &str, attribute: &str, value: &str) -> Result<PathBuf> {
+fn find_device(class: &str, attribute: &str, value: &str) -> Result<PathBuf> {
     let began = Instant::now();
-    while began.elapsed() < super::BOOT_PATIENCE / 2 {
-        let mut devices = std::fs::read_dir(Path::new("/sys/class").join(class))?.flatten();
-        let found = devices.find(|device| {
-            std::fs::read_to_string(device.path().join(attribute)).is_ok_and(|text| text.trim() == value)
-        });
-        if let Some(path) = found
-            .map(|device| Path::new("/dev").join(device.file_name()))
-            .filter(|path| path.exists())
-        {
-            return Ok(path);
+    while began.elapsed() < BOOT_TIMEOUT / 2 {
+        for device in std::fs::read_dir(Path::new("/sys/class").join(class))?.flatten() {
+            let text = std::fs::read_to_string(device.path().join(attribute)).unwrap_or_default();
+            let node = Path::new("/dev").join(device.file_name());
+            if text.trim() == value && node.exists() {
+                return Ok(node);
+            }
         }
         std::thread::sleep(Duration::from_millis(5));
     }
-    anyhow::bail!("no device {value} appeared")
+    bail!("no device {value} appeared")
 }
 
 fn start(request: &ToGuest) -> Result<Connection> {
     let now = request.now.duration_since(UNIX_EPOCH)?;
     rustix::time::clock_settime(rustix::time::ClockId::Realtime, now.try_into()?)?;
-    mount(
-        &device("block", "serial", WRITABLE_DISK)?,
-        Path::new(SCRATCH),
-        "ext4",
-        MountFlags::NOATIME,
-    )?;
+    let writable = find_device("block", "serial", WRITABLE_DISK)?;
+    mount(&writable, Path::new(SCRATCH), "ext4", MountFlags::NOATIME)?;
     for name in (0..request.disks).map(disk_name) {
-        mount(
-            &device("block", "serial", &name)?,
-            &Path::new("/").join(&name),
-            "erofs",
-            MountFlags::RDONLY,
-        )?;
+        let disk = find_device("block", "serial", &name)?;
+        mount(&disk, &Path::new("/").join(&name), "erofs", MountFlags::RDONLY)?;
     }
-    namespaces::launch(&request.spec)
+    namespaces::launch_with_heartbeat(&request.spec, Some(&find_port(HEARTBEAT_PORT)?))
 }
 
-/// A port cannot be closed without losing what it still holds, so the end is sent as a frame, after whole ones.
+/// Copies whole frames, and then sends the end as a frame. Closing a port would lose what it still holds.
 fn relay_frames(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
     while let Some((message, bytes)) = wire::receive::<Box<serde_json::value::RawValue>>(&mut from)? {
         wire::send(&mut to, &message, &bytes)?;
@@ -168,7 +146,7 @@ fn relay_frames(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
     wire::send_hang_up(to)
 }
 
-/// Goes on reading after `to` has gone, so that the host is never left blocked in a write.
+/// Copies bytes. It goes on reading after `to` has gone, so that the host is never left blocked in a write.
 fn relay_bytes(mut from: impl Read, mut to: impl Write) {
     let mut buffer = vec![0; wire::CHUNK];
     while let Ok(count @ 1..) = from.read(&mut buffer) {

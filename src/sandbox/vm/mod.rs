@@ -3,10 +3,12 @@
 //! Layers and mounts go in as read-only disks. The guest's pid 1 is this binary, which starts the namespace backend
 //! and relays its two channels over virtio ports. Nothing of it needs a namespace on the host.
 
+mod countdown;
 mod erofs;
 mod ext4;
 pub mod guest;
 mod initramfs;
+pub mod protocol;
 mod qemu;
 
 use std::os::fd::AsFd;
@@ -14,48 +16,34 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail};
-pub use qemu::{PROGRAM as QEMU, version as qemu_version};
-use rustix::event::PollFlags;
-use serde::{Deserialize, Serialize};
 
+use self::countdown::Countdown;
+use self::protocol::{BOOT_TIMEOUT, FromGuest, ToGuest};
+use self::qemu::{Accelerator, Qemu};
+pub use self::qemu::{PROGRAM as QEMU, version as qemu_version};
 use crate::base::digest::Digest;
 use crate::base::error::{BadInput, bad_input};
 use crate::base::{cancel, notice};
-use crate::sandbox::supervisor::handle::Connection;
+use crate::sandbox::supervisor::connection::Connection;
 use crate::sandbox::supervisor::job_dir::JobDir;
 use crate::sandbox::{Access, Backend, Isolation, Limits, Machine, Mount, Network, Options, Spec, host, sys, wire};
 
-/// For the guest's kernel and our helpers, beyond the job's own limit.
+/// The memory for the guest's kernel and our own processes, beyond the job's limit.
 const GUEST_MEMORY: u64 = 320 << 20;
-/// The machine has 24 virtio slots; the ports and the writable disk take two.
+/// The machine has 24 virtio slots. The ports and the writable disk take two.
 const MOST_DISKS: usize = 22;
-const BOOT_PATIENCE: Duration = Duration::from_secs(180);
 /// An accelerated guest that takes longer than an emulated one would is not worth waiting for.
-const KVM_PATIENCE: Duration = Duration::from_secs(15);
+const KVM_BOOT_TIMEOUT: Duration = Duration::from_secs(15);
+/// The time of this file, in the folder of images, says when KVM last failed.
 const KVM_FAILED: &str = "kvm-failed";
-const KVM_RETRY: Duration = Duration::from_secs(3600);
+const KVM_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
-#[derive(Serialize, Deserialize)]
-struct ToGuest {
-    /// With the guest's paths.
-    spec: Spec,
-    disks: usize,
-    now: SystemTime,
-}
-
-#[derive(Serialize, Deserialize)]
-enum FromGuest {
-    Hello,
-    Started(Result<Box<Isolation>, String>),
-}
-
-/// Its fields are dropped in order, so the disks go only after the machine.
-struct Running {
-    _qemu: qemu::Qemu,
+/// The fields are dropped in order, so the disks go only after the machine.
+struct Resources {
+    _qemu: Qemu,
     _job: JobDir,
 }
 
@@ -79,7 +67,7 @@ pub fn launch(spec: &Spec) -> Result<Connection> {
     let machine = spec.machine.as_ref().context("the VM backend was given no kernel")?;
     let mut kvm_failure = None;
     if kvm_is_usable(&machine.images) {
-        match try_launch(spec, machine, true) {
+        match try_launch(spec, machine, Accelerator::Kvm) {
             Err(error) if cancel::signal().is_none() && !error.is::<BadInput>() => kvm_failure = Some(error),
             other => return other,
         }
@@ -87,7 +75,7 @@ pub fn launch(spec: &Spec) -> Result<Connection> {
     notice::say_once(
         "KVM is not usable, so the machine is emulated; expect it to be many times slower, and raise --timeout",
     );
-    let connection = try_launch(spec, machine, false)?;
+    let connection = try_launch(spec, machine, Accelerator::Emulation)?;
     // Only now is it clear that KVM was to blame.
     if let Some(error) = kvm_failure {
         notice::say_once(format!("with KVM, {}", format!("{error:#}").trim()));
@@ -97,27 +85,113 @@ pub fn launch(spec: &Spec) -> Result<Connection> {
     Ok(connection)
 }
 
-/// Under some nested hypervisors the device opens, and then no guest starts. That is remembered in `images`.
+/// Returns whether KVM is worth trying. Under some nested hypervisors the device opens, and then no guest starts.
 pub fn kvm_is_usable(images: &Path) -> bool {
-    let failed = images
-        .join(KVM_FAILED)
-        .metadata()
-        .and_then(|metadata| metadata.modified());
-    std::env::var_os("PROOFBOX_NO_KVM").is_none_or(|value| value.is_empty())
-        && !failed.is_ok_and(|failed| failed.elapsed().is_ok_and(|age| age < KVM_RETRY))
-        && std::fs::File::options().read(true).write(true).open("/dev/kvm").is_ok()
+    let is_turned_off = std::env::var_os("PROOFBOX_NO_KVM").is_some_and(|value| !value.is_empty());
+    let last_failure = images.join(KVM_FAILED).metadata().and_then(|file| file.modified());
+    let failed_lately = last_failure.is_ok_and(|time| time.elapsed().is_ok_and(|age| age < KVM_RETRY_AFTER));
+    !is_turned_off && !failed_lately && std::fs::File::options().read(true).write(true).open("/dev/kvm").is_ok()
 }
 
-fn try_launch(spec: &Spec, machine: &Machine, kvm: bool) -> Result<Connection> {
+fn try_launch(spec: &Spec, machine: &Machine, accelerator: Accelerator) -> Result<Connection> {
     let job = JobDir::new(&spec.scratch, None)?;
-    let mut disks = spec
-        .layers
-        .iter()
-        .map(|layer| cached_image(machine, layer, &job))
-        .collect::<Result<Vec<_>>>()?;
-    let mut inside = Spec {
-        layers: (0..disks.len()).map(guest::tree_of_disk).collect(),
-        mounts: Vec::new(),
+    let read_only = make_read_only_disks(spec, machine, &job)?;
+    let writable = make_writable_disk(spec, &read_only, &job)?;
+    let initramfs = initramfs::write(&machine.kernel, &spec.scratch)?;
+    let guest_spec = translate_for_guest(spec);
+    let (keeper, keeper_port) = UnixStream::pair()?;
+    let (init, init_port) = UnixStream::pair()?;
+    tracing::debug!(?accelerator, disks = read_only.len(), "starting a virtual machine");
+    let qemu = Qemu::start(qemu::Plan {
+        kernel: &machine.kernel.join("vmlinuz"),
+        initramfs: &initramfs,
+        read_only: &read_only,
+        writable: &writable,
+        keeper_port,
+        init_port,
+        memory: spec.limits.memory + spec.limits.memory / 32 + GUEST_MEMORY,
+        cpus: guest_spec.limits.cpus,
+        accelerator,
+        // The guest keeps the time limit itself. This one is for a guest that has stopped answering.
+        lifetime: Duration::from_secs_f64(spec.limits.timeout) + 2 * BOOT_TIMEOUT,
+    })?;
+    let in_guest = match start_in_guest(&keeper, guest_spec, read_only.len(), accelerator) {
+        Ok(isolation) => isolation,
+        Err(error) => bail!("the virtual machine did not start: {error:#}\n{}", qemu.stop().trim()),
+    };
+    Ok(Connection {
+        keeper,
+        init,
+        isolation: Isolation {
+            backend: Backend::Vm,
+            accelerator: Some(accelerator.name().into()),
+            outer_container: host::outer_container(),
+            ..in_guest
+        },
+        resources: Box::new(Resources { _qemu: qemu, _job: job }),
+    })
+}
+
+/// Makes a disk of each layer, and then of each mount.
+fn make_read_only_disks(spec: &Spec, machine: &Machine, job: &JobDir) -> Result<Vec<PathBuf>> {
+    if spec.layers.len() + spec.mounts.len() > MOST_DISKS {
+        return Err(bad_input!(
+            "--backend vm takes at most {MOST_DISKS} layers and mounts; bind fewer, larger folders"
+        ));
+    }
+    let mut disks = Vec::new();
+    for layer in &spec.layers {
+        disks.push(cached_image(machine, layer, job)?);
+    }
+    for mount in &spec.mounts {
+        if mount.access == Access::Layer {
+            disks.push(cached_image(machine, &mount.source, job)?);
+            continue;
+        }
+        let except = match &mount.access {
+            Access::CopyOnWrite { except } => except.as_slice(),
+            _ => &[],
+        };
+        let image = job.path.join(format!("{}.erofs", disks.len()));
+        write_image(&mount.source, except, &image)?;
+        disks.push(image);
+    }
+    Ok(disks)
+}
+
+fn make_writable_disk(spec: &Spec, read_only: &[PathBuf], job: &JobDir) -> Result<PathBuf> {
+    // The disk is larger than the limit, so that a job which fills it breaks the limit before a write fails.
+    let mut size = host::with_headroom(spec.limits.disk) + (512 << 20);
+    if spec.options.no_overlay {
+        // The copies of the layers need room too.
+        for disk in read_only {
+            size += 2 * fs_err::metadata(disk)?.len();
+        }
+    }
+    let path = job.path.join("writable.ext4");
+    ext4::format(&path, size)?;
+    Ok(path)
+}
+
+/// Returns the same sandbox as the guest must make it, from the disks of [`make_read_only_disks`].
+fn translate_for_guest(spec: &Spec) -> Spec {
+    let translate_mount = |(mount, disk): (&Mount, usize)| Mount {
+        source: protocol::tree_of_disk(disk),
+        target: mount.target.clone(),
+        access: match &mount.access {
+            // The disk has left out the exceptions already.
+            Access::CopyOnWrite { .. } => Access::CopyOnWrite { except: Vec::new() },
+            other => other.clone(),
+        },
+    };
+    Spec {
+        layers: (0..spec.layers.len()).map(protocol::tree_of_disk).collect(),
+        mounts: spec
+            .mounts
+            .iter()
+            .zip(spec.layers.len()..)
+            .map(translate_mount)
+            .collect(),
         limits: Limits {
             cpus: spec.limits.cpus.min(host::cores()),
             ..spec.limits
@@ -127,127 +201,65 @@ fn try_launch(spec: &Spec, machine: &Machine, kvm: bool) -> Result<Connection> {
             host_proc: false,
             ..spec.options
         },
-        scratch: guest::SCRATCH.into(),
+        scratch: protocol::SCRATCH.into(),
         machine: None,
-    };
-    for Mount { source, target, access } in &spec.mounts {
-        let (except, inner_access) = match access {
-            Access::CopyOnWrite { except } => (&except[..], Access::CopyOnWrite { except: Vec::new() }),
-            other => (&[][..], other.clone()),
-        };
-        inside.mounts.push(Mount {
-            source: guest::tree_of_disk(disks.len()),
-            target: target.clone(),
-            access: inner_access,
-        });
-        disks.push(match access {
-            Access::Layer => cached_image(machine, source, &job)?,
-            _ => write_image(source, except, job.path.join(format!("{}.erofs", disks.len())))?.0,
-        });
     }
-    if disks.len() > MOST_DISKS {
-        return Err(bad_input!(
-            "--backend vm takes at most {MOST_DISKS} layers and mounts; bind fewer, larger folders"
-        ));
-    }
-    // Roomier than the limit, so that a hog is ended by name and not by a failed write. Copied layers need room too.
-    let copies = if spec.options.no_overlay {
-        disks.iter().map(|disk| disk.metadata().map_or(0, |m| m.len())).sum()
-    } else {
-        0
-    };
-    let writable = job.path.join("writable.ext4");
-    ext4::format(
-        &writable,
-        spec.limits.disk + spec.limits.disk / 4 + 2 * copies + (512 << 20),
-    )?;
-    let (initramfs, libraries) = initramfs::write(&machine.kernel, &spec.scratch)?;
-    let ((keeper, keeper_port), (init, init_port)) = (UnixStream::pair()?, UnixStream::pair()?);
-    let qemu = qemu::Qemu::start(&qemu::Plan {
-        kernel: &machine.kernel.join("vmlinuz"),
-        initramfs: &initramfs,
-        libraries: &libraries,
-        read_only: &disks,
-        writable: &writable,
-        ports: [
-            (guest::KEEPER_PORT, keeper_port.as_fd()),
-            (guest::INIT_PORT, init_port.as_fd()),
-        ],
-        memory: spec.limits.memory + spec.limits.memory / 32 + GUEST_MEMORY,
-        cpus: inside.limits.cpus,
-        kvm,
-        // The guest keeps the time limit itself; this is for a guest that has stopped answering.
-        lifetime: Duration::from_secs_f64(spec.limits.timeout) + 2 * BOOT_PATIENCE,
-    })?;
-    drop((keeper_port, init_port));
-    let started = (|| {
-        hear(&keeper, if kvm { KVM_PATIENCE } else { BOOT_PATIENCE })?;
-        wire::send(
-            &keeper,
-            &ToGuest {
-                spec: inside,
-                disks: disks.len(),
-                now: SystemTime::now(),
-            },
-            &[],
-        )?;
-        match hear(&keeper, BOOT_PATIENCE)? {
-            FromGuest::Started(started) => started.map_err(|why| anyhow!("in the guest: {why}")),
-            FromGuest::Hello => bail!("the guest answered out of turn"),
-        }
-    })();
-    let isolation = match started {
-        Ok(inner) => Isolation {
-            backend: Backend::Vm,
-            accelerator: Some(if kvm { "kvm" } else { "emulation" }.into()),
-            outer_container: host::outer_container(),
-            ..*inner
-        },
-        Err(error) => bail!("the virtual machine did not start: {error:#}\n{}", qemu.stop().trim()),
-    };
-    Ok(Connection {
-        keeper,
-        init,
-        isolation,
-        resources: Box::new(Running { _qemu: qemu, _job: job }),
-    })
 }
 
-fn hear(keeper: &UnixStream, patience: Duration) -> Result<FromGuest> {
-    let deadline = std::time::Instant::now() + patience;
-    loop {
-        let left = deadline
-            .checked_duration_since(std::time::Instant::now())
-            .context("it does not answer")?;
-        let ready = sys::poll(
-            &[sys::readable(keeper), (Some(cancel::fd()), PollFlags::IN)],
-            Some(left),
-        )?;
+/// Waits for the guest to boot, and has it start the sandbox.
+fn start_in_guest(keeper: &UnixStream, spec: Spec, disks: usize, accelerator: Accelerator) -> Result<Isolation> {
+    let boot_timeout = match accelerator {
+        Accelerator::Kvm => KVM_BOOT_TIMEOUT,
+        Accelerator::Emulation => BOOT_TIMEOUT,
+    };
+    receive(keeper, boot_timeout)?;
+    let now = SystemTime::now();
+    wire::send(keeper, &ToGuest { spec, disks, now }, &[])?;
+    match receive(keeper, BOOT_TIMEOUT)? {
+        FromGuest::Started(Ok(isolation)) => Ok(*isolation),
+        FromGuest::Started(Err(why)) => Err(anyhow!("in the guest: {why}")),
+        FromGuest::Hello => bail!("the guest answered out of turn"),
+    }
+}
+
+fn receive(keeper: &UnixStream, timeout: Duration) -> Result<FromGuest> {
+    let mut countdown = Countdown::new(timeout);
+    while let Some(wait) = countdown.next_wait() {
+        let [has_message] = sys::poll_readable([Some(keeper.as_fd())], Some(wait))?;
         cancel::check()?;
-        if ready[0] {
-            return Ok(wire::receive(keeper)?.context("it stopped")?.0);
+        if has_message {
+            let (message, _) = wire::receive(keeper)?.context("it stopped")?;
+            return Ok(message);
         }
     }
+    bail!("it does not answer")
 }
 
-fn write_image(source: &Path, except: &[PathBuf], image: PathBuf) -> Result<(PathBuf, std::fs::File)> {
-    let file = fs_err::File::create(&image)?.into_file();
-    erofs::write(source, guest::TREE, except, host::NOBODY, &file)
+fn write_image(source: &Path, except: &[PathBuf], image: &Path) -> Result<std::fs::File> {
+    let file = fs_err::File::create(image)?.into_file();
+    erofs::write(source, protocol::TREE, except, host::NOBODY, &file)
         .with_context(|| format!("cannot make a disk of {}", source.display()))?;
-    Ok((image, file))
+    Ok(file)
 }
 
-/// A layer's directory is named by its content, so its image is made once for each unpacking: a layer that is
-/// unpacked again had lost a file, which its old image may lack too.
+/// Returns a layer's image, which is made once for each unpacking of the layer.
+///
+/// A layer that was unpacked again had been damaged, and its old image may be damaged too.
 fn cached_image(machine: &Machine, layer: &Path, job: &JobDir) -> Result<PathBuf> {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let copy = fs_err::metadata(layer)?;
-    let key = Digest::of_json(&(erofs::REVISION, layer, copy.ino(), copy.ctime(), copy.ctime_nsec()));
+    let folder = fs_err::metadata(layer)?;
+    let key = Digest::of_json(&(
+        erofs::REVISION,
+        layer,
+        folder.ino(),
+        folder.ctime(),
+        folder.ctime_nsec(),
+    ));
     let image = machine.images.join(format!("{}.erofs", key.hex()));
-    let _turn = ONE_AT_A_TIME.lock().unwrap();
+    let _lock = ONE_AT_A_TIME.lock().unwrap();
     if !image.exists() {
-        let (staged, file) = write_image(layer, &[], job.path.join("layer.erofs"))?;
-        file.sync_all()?;
+        let staged = job.path.join("layer.erofs");
+        write_image(layer, &[], &staged)?.sync_all()?;
         fs_err::create_dir_all(&machine.images)?;
         fs_err::rename(staged, &image)?;
     }

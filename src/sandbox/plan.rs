@@ -1,0 +1,77 @@
+//! A [`Spec`](crate::sandbox::Spec) with every choice made. The supervisor writes it, and the keeper and init follow it.
+
+use std::path::PathBuf;
+
+use caps::Capability;
+use serde::{Deserialize, Serialize};
+
+use crate::sandbox::cgroup::Groups;
+use crate::sandbox::{Limits, Options};
+
+/// The folder of the job that takes writes to the root. The root is mounted over it, which saves making another.
+pub const ROOT: &str = "0";
+
+/// Docker's default capabilities over files, ids, signals and ports. Published test lists were made with them.
+pub const WORKLOAD_CAPABILITIES: [Capability; 8] = [
+    Capability::CAP_CHOWN,
+    Capability::CAP_DAC_OVERRIDE,
+    Capability::CAP_FOWNER,
+    Capability::CAP_FSETID,
+    Capability::CAP_KILL,
+    Capability::CAP_SETGID,
+    Capability::CAP_SETUID,
+    Capability::CAP_NET_BIND_SERVICE,
+];
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Plan {
+    pub job: PathBuf,
+    /// The lowest comes first.
+    pub layers: Vec<PathBuf>,
+    pub root: Source,
+    pub mounts: Vec<PlannedMount>,
+    pub limits: Limits,
+    pub options: Options,
+    /// The host's uid and gid for the sandbox's root, if they are not ours.
+    pub owner: Option<u32>,
+    pub groups: Groups,
+    pub cpus: Vec<usize>,
+    /// The machine has more cores than `cpus`, so the workload may not change its affinity.
+    pub pinned: bool,
+    /// The host's resolver settings, when its network is shared.
+    pub resolv_conf: Option<String>,
+    /// In a virtual machine, the port on which the host's supervisor shows that it is not stopped.
+    pub heartbeat: Option<PathBuf>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PlannedMount {
+    pub source: Source,
+    pub target: PathBuf,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Source {
+    /// `upper` and `work` are relative to the job.
+    Overlay {
+        lowers: Vec<PathBuf>,
+        upper: String,
+        work: String,
+    },
+    Bind {
+        path: PathBuf,
+        writable: bool,
+    },
+}
+
+impl Plan {
+    /// Returns the root's source, then each mount's.
+    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+        std::iter::once(&self.root).chain(self.mounts.iter().map(|mount| &mount.source))
+    }
+
+    /// Returns whether there is no layer and no mount, as when a root filesystem is being installed.
+    pub fn starts_empty(&self) -> bool {
+        self.layers.is_empty() && self.mounts.is_empty()
+    }
+}

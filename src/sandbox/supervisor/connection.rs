@@ -1,0 +1,14 @@
+//! What a backend hands back when it has started a sandbox.
+
+use std::os::unix::net::UnixStream;
+
+use crate::sandbox::Isolation;
+
+/// The fields are dropped in order. Closing the sockets ends the sandbox, and the resources then wait for that.
+pub struct Connection {
+    pub keeper: UnixStream,
+    pub init: UnixStream,
+    pub isolation: Isolation,
+    /// Dropping this waits for the sandbox's processes and removes its files.
+    pub resources: Box<dyn Send>,
+}
