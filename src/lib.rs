@@ -27,9 +27,15 @@ mod testlog;
 
 mod dataset;
 
+mod benchmark;
+
 mod recipe;
 
 mod reuse;
+
+mod environment;
+
+mod verdict;
 
 mod grade;
 

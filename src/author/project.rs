@@ -8,12 +8,15 @@ use anyhow::Result;
 use super::build_files::has_a_build_file;
 use crate::base::error::bad_input;
 use crate::base::{notice, text};
-use crate::dataset::{Candidate, Dialect, Instance, Patch, is_repo};
-use crate::grade::{Choices, Graded, Grader, Manner, Occasion, Outcome, Plan, Task, Verdict};
+use crate::benchmark::Outcome;
+use crate::benchmark::{Dialect, Instance, is_repo};
+use crate::dataset::{Candidate, Patch};
+use crate::grade::{Choices, GradeOptions, Graded, Grader, Plan, ScheduleHints, Task};
 use crate::rootfs::Builder;
 use crate::source::{self, Git, History, Repos};
 use crate::store::{Store, TemporaryDirectory};
 use crate::testlog::{Parser, TestStatus};
+use crate::verdict::Verdict;
 
 pub struct Project {
     /// The repository's `owner/name`, if that is known.
@@ -96,24 +99,24 @@ impl Project {
             .filter(|repo| is_repo(repo));
         let instance = Instance::unlisted(repo.unwrap_or("local/project"), &self.commit, &self.version, dialect);
         let plan = Plan::new(&instance, choices)?.map_err(|why| bad_input!("{why}"))?;
-        let parser = plan.parser.clone();
+        let parser = plan.procedure.parser.clone();
         let rootfs = &plan.rootfs.name;
         notice::say(format!("building and testing {} in {rootfs}", &self.commit[..12]));
         let grader = Grader::new(
             builder,
             &self.repos,
-            Manner {
+            GradeOptions {
                 cold: true,
                 is_checking: true,
-                ..Manner::default()
+                ..GradeOptions::default()
             },
         );
         let candidate = Candidate::new(0, 0, "", Patch::new(None));
-        let occasion = Occasion {
+        let hints = ScheduleHints {
             idle_workers: 0,
             is_audited: false,
         };
-        let Graded { record, logs } = grader.grade(&Task::new(&instance, Ok(plan)), &candidate, occasion, || {});
+        let Graded { record, logs } = grader.grade(&Task::new(&instance, Ok(plan)), &candidate, hints, || {});
         crate::base::cancel::check()?;
         anyhow::ensure!(
             record.verdict.outcome != Outcome::InfraError,

@@ -80,6 +80,11 @@ impl<T> Once<T> {
         Ok(self.value.get_or_init(|| value))
     }
 
+    /// Returns the value if it has been made.
+    pub fn get(&self) -> Option<&T> {
+        self.value.get()
+    }
+
     /// Returns whether [`Self::get_or_make`] would answer at once, with the value or with an error.
     pub fn is_settled(&self) -> bool {
         self.value.get().is_some() || self.backoff.is_pausing() || self.refusal.is_some()

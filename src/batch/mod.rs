@@ -20,7 +20,7 @@ pub use shard::{MOST_SHARDS, Shard};
 
 use crate::base::cancel;
 use crate::dataset::Candidate;
-use crate::grade::{Graded, Grader, Occasion, Task};
+use crate::grade::{Graded, Grader, ScheduleHints, Task};
 
 /// Grades `candidates` on up to `workers` threads, and hands each result to `done` on this one as it finishes.
 ///
@@ -39,14 +39,12 @@ pub fn grade_all(
     let audited = audit::sample(candidates, audit);
     let grade = |job: &Job| {
         let candidate = job.candidate;
-        let occasion = Occasion {
+        let hints = ScheduleHints {
             idle_workers: job.idle_workers,
             is_audited: audited.contains(&candidate.index),
         };
         pulls.with_image(candidate.instance, || {
-            grader.grade(&tasks[candidate.instance], candidate, occasion, || {
-                job.instance_prepared()
-            })
+            grader.grade(&tasks[candidate.instance], candidate, hints, || job.instance_prepared())
         })
     };
     // Logs can be large, so results wait with their workers rather than pile up.

@@ -112,7 +112,7 @@ fn items_by_kind<'t>(tasks: &'t [Task], candidates: &[Candidate]) -> BTreeMap<Ki
             repo: &task.instance.repo,
             has_script: task.instance.eval_script.is_some(),
             suite: match &task.plan {
-                Ok(plan) if plan.parser.is_exit_status() => &plan.suite,
+                Ok(plan) if plan.procedure.parser.is_exit_status() => &plan.procedure.suite,
                 _ => "",
             },
         };

@@ -15,7 +15,7 @@ use crate::base::error::bad_input;
 use crate::base::text::{file_name, one_line, replace_file_by};
 use crate::base::units::parse_seconds;
 use crate::base::{cancel, notice, parallel};
-use crate::dataset::{self, Draft};
+use crate::benchmark::{self, Draft};
 use crate::grade::{Grader, Plan, Task};
 use crate::store::Store;
 use crate::workspace::agent::{Agent, Assignment, Attempt};
@@ -66,7 +66,7 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     let builder = grading.build.builder(store, &access.checked_mounts(&grading.build)?)?;
     let benchmark = Benchmark::load(store, dataset, grading)?;
     let tasks = benchmark.tasks()?;
-    let rows = dataset::read_drafts(store, &dataset.query())?;
+    let rows = benchmark::read_drafts(store, &dataset.query())?;
     benchmark.check(store, &tasks)?;
     let agent = Agent {
         command: &arguments.command,
@@ -82,7 +82,7 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     let jobs = list_jobs(&agent, &tasks, &rows, arguments.attempts, &folder)?;
     fs_err::create_dir_all(&folder).map_err(|error| bad_input!("{error}; choose another --out"))?;
 
-    let grader = Grader::new(&builder, &benchmark.repos, grading.manner());
+    let grader = Grader::new(&builder, &benchmark.repos, grading.options());
     run_pending(&jobs, arguments.agents.unwrap_or(grading.workers()), |job| {
         releasing_image(store, job.plan, tasks.len(), || {
             let spec = access.spec(&grader, job.plan, &grading.build, None)?;
@@ -138,7 +138,7 @@ fn list_jobs<'a>(
 fn run_pending(jobs: &[Job], threads: usize, attempt: impl Fn(&Job) -> Result<Attempt> + Sync) -> Result<()> {
     let mut pending: Vec<&Job> = jobs.iter().filter(|job| !job.is_done).collect();
     // The attempts on one image go together, so that it is needed only once.
-    pending.sort_by_key(|job| job.plan.is_on_an_image().then_some(&job.plan.instance.id));
+    pending.sort_by_key(|job| job.plan.own_image().map(|_| &job.plan.instance.id));
     if pending.len() < jobs.len() {
         notice::say(format!(
             "resuming: {} of {} attempts are done; another --run-id makes them all again",

@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::flags::{BuildFlags, LimitFlags, at_least};
 use crate::base::error::bad_input;
 use crate::base::notice;
-use crate::dataset::{self, Dataset, Dialect, Instance, Query, Selection};
-use crate::grade::{Choices, Images, Manner, Plan, Task, Trades};
+use crate::benchmark::{self, Dataset, Dialect, ImageNaming, Instance, Query, Selection};
+use crate::environment::{SpeedOptions, Wishes};
+use crate::grade::{Choices, GradeOptions, Plan, Task};
 use crate::recipe::Recipe;
 use crate::rootfs::Rootfs;
 use crate::sandbox::host;
@@ -92,22 +93,24 @@ impl DatasetFlags {
         }
         Ok(Choices {
             recipes: own_recipe.into_iter().chain(Recipe::shipped()?).collect(),
-            rootfs: self
-                .rootfs
-                .as_deref()
-                .map(|name| Rootfs::load(name, Path::new("")))
-                .transpose()?,
-            images: Images {
-                always: self.images,
-                namespace: self.namespace.clone(),
-                tag: self.image_tag.clone(),
+            environment: Wishes {
+                rootfs: self
+                    .rootfs
+                    .as_deref()
+                    .map(|name| Rootfs::load(name, Path::new("")))
+                    .transpose()?,
+                always_images: self.images,
+                image_naming: ImageNaming {
+                    namespace: self.namespace.clone(),
+                    tag: self.image_tag.clone(),
+                },
             },
             limits: grading.limits.chosen(),
-            trades: Trades {
+            speed: SpeedOptions {
                 fail_fast: grading.fail_fast,
                 no_lto: grading.no_lto,
             },
-            is_strict: grading.strict,
+            is_strict: grading.is_strict(),
             is_fuzzy: grading.fuzzy,
         })
     }
@@ -138,9 +141,15 @@ pub struct GradingFlags {
     /// Reuse nothing: build every candidate from scratch
     #[arg(long)]
     pub cold: bool,
-    /// Do not resolve a patch that edits the test runner, and fail a test that is reported as both passed and failed
-    #[arg(long)]
+    /// Give a patch nothing for changing how it is tested [default]
+    #[arg(long, overrides_with = "no_strict")]
     pub strict: bool,
+    /// Give the benchmark's own decision, which a patch can get by changing how it is tested
+    #[arg(long, overrides_with = "strict")]
+    pub no_strict: bool,
+    /// Do not run each instance's own fix to judge candidates beside
+    #[arg(long)]
+    pub no_reference: bool,
     /// For Multi-SWE-bench: where git does not apply a patch, try `patch --fuzz=5`, as the other benchmarks do
     #[arg(long)]
     pub fuzzy: bool,
@@ -167,11 +176,16 @@ impl GradingFlags {
         self.jobs.unwrap_or_else(host::cores)
     }
 
-    pub fn manner(&self) -> Manner {
-        Manner {
+    pub fn is_strict(&self) -> bool {
+        !self.no_strict
+    }
+
+    pub fn options(&self) -> GradeOptions {
+        GradeOptions {
             cold: self.cold,
             verbose: self.verbose,
             retries: self.retries,
+            no_reference: self.no_reference,
             is_checking: false,
         }
     }
@@ -186,7 +200,7 @@ pub struct Benchmark {
 
 impl Benchmark {
     pub fn load(store: &Store, flags: &DatasetFlags, grading: &GradingFlags) -> Result<Self> {
-        let dataset = dataset::read(store, &flags.query())?;
+        let dataset = benchmark::read(store, &flags.query())?;
         let choices = flags.choices(grading, dataset.instances.iter())?;
         Ok(Self {
             dataset,
@@ -199,9 +213,13 @@ impl Benchmark {
     pub fn tasks(&self) -> Result<Vec<Task<'_>>> {
         let task = |instance| Ok(Task::new(instance, Plan::new(instance, &self.choices)?));
         let tasks = self.dataset.instances.iter().map(task).collect::<Result<Vec<_>>>()?;
-        let Images { always, namespace, tag } = &self.choices.images;
-        let uses_an_image = *always || tasks.iter().flat_map(|task| &task.plan).any(Plan::is_on_an_image);
-        if !uses_an_image && (namespace.is_some() || tag.is_some()) {
+        let ImageNaming { namespace, tag } = &self.choices.environment.image_naming;
+        let has_an_image = tasks
+            .iter()
+            .flat_map(|task| &task.plan)
+            .any(|plan| plan.own_image().is_some());
+        let uses_images = self.choices.environment.always_images || has_an_image;
+        if !uses_images && (namespace.is_some() || tag.is_some()) {
             notice::say_once("an image's namespace or tag has no effect on these rows without --images");
         }
         Ok(tasks)
@@ -225,7 +243,7 @@ impl Benchmark {
 /// Says which of `tasks` cannot be graded. It is an error if none can.
 pub fn name_obstacles(tasks: &[&Task]) -> Result<()> {
     let obstacle = |task: &&Task| {
-        let why = task.plan.as_ref().err()?;
+        let why = task.gradable_plan().err()?;
         Some(format!(
             "{}: {} cannot be graded: {why}",
             task.instance.place, task.instance.id

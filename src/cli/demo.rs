@@ -12,7 +12,7 @@ use super::{eval, eval_arguments};
 use crate::base::download::decompress;
 use crate::base::notice;
 use crate::base::text::shell_quote;
-use crate::grade::Outcome;
+use crate::benchmark::Outcome;
 use crate::rootfs::Pinned;
 use crate::source;
 use crate::store::Store;

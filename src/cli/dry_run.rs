@@ -11,7 +11,8 @@ use crate::base::digest::Digest;
 use crate::base::text::one_line;
 use crate::base::{cancel, notice};
 use crate::dataset::Candidate;
-use crate::grade::{Plan, Steps, Task};
+use crate::environment::Steps;
+use crate::grade::{Plan, Task};
 use crate::report::aligned;
 use crate::store::Store;
 
@@ -40,7 +41,7 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
         notice::say(format!("a run would stop here: {error:#}"));
     }
 
-    let planned = chosen.iter().filter(|task| task.plan.is_ok()).count();
+    let planned = chosen.iter().filter(|task| task.gradable_plan().is_ok()).count();
     if arguments.json {
         for entry in &entries {
             cancel::check()?;
@@ -84,13 +85,13 @@ fn entries<'a>(
 
 fn as_row(Entry { task, candidates }: &Entry) -> Vec<String> {
     let instance = task.instance;
-    let dialect = json!(instance.dialect).as_str().unwrap_or_default().to_owned();
+    let dialect = instance.dialect.name().to_owned();
     let mut cells = vec![instance.id.clone(), dialect, candidates.len().to_string()];
     match &task.plan {
         Ok(plan) => cells.extend([
             describe_commands(plan),
             describe_compiler(plan),
-            crate::recipe::parser_name(&plan.parser),
+            plan.procedure.parser.name().to_owned(),
             plan.rootfs.name.clone(),
         ]),
         Err(_) => cells.push("none".into()),
@@ -101,10 +102,12 @@ fn as_row(Entry { task, candidates }: &Entry) -> Vec<String> {
 
 /// Says where the build and test commands come from.
 fn describe_commands(plan: &Plan) -> String {
-    match (&plan.steps, &plan.recipe_origin) {
-        _ if plan.carries_scripts() => "its image's scripts".to_owned(),
+    if let Some(origin) = plan.environment.origin_of_commands() {
+        return origin.to_owned();
+    }
+    match (&plan.procedure.steps, &plan.recipe_origin) {
         (Steps::Commands { .. }, Some(origin)) => origin.clone(),
-        _ if plan.instance.eval_script.is_none() => "SWE-bench 4's".to_owned(),
+        _ if plan.instance.eval_script.is_none() => "its benchmark's".to_owned(),
         _ => "its eval_script".to_owned(),
     }
 }
@@ -113,7 +116,7 @@ fn describe_commands(plan: &Plan) -> String {
 fn describe_compiler(plan: &Plan) -> String {
     let used = match &plan.compiler.used {
         Some(used) => used,
-        None if plan.is_on_an_image() => "its image's",
+        None if plan.own_image().is_some() => "its image's",
         None => "unknown",
     };
     match &plan.compiler.benchmark {
@@ -136,7 +139,7 @@ fn as_json(Entry { task, candidates }: &Entry) -> Value {
         "PASS_TO_PASS": instance.expected.pass_to_pass,
         "candidates": candidates.iter().map(candidate_as_json).collect::<Vec<_>>(),
         "plan": task.plan.as_ref().ok().map(plan_as_json),
-        "obstacle": task.plan.as_ref().err(),
+        "obstacle": task.gradable_plan().err(),
     })
 }
 
@@ -149,19 +152,14 @@ fn candidate_as_json(candidate: &Candidate) -> Value {
 }
 
 fn plan_as_json(plan: &Plan) -> Value {
-    let image = if plan.is_on_an_image() {
-        plan.rootfs.image()
-    } else {
-        None
-    };
     json!({
         "recipe": plan.recipe_origin,
         "rootfs": plan.rootfs.name,
-        "image": image,
+        "image": plan.own_image(),
         "compiler": plan.compiler,
-        "directory": plan.directory,
-        "script": plan.as_script(),
-        "parser": plan.parser,
+        "directory": plan.procedure.directory,
+        "script": plan.procedure.as_script(),
+        "parser": plan.procedure.parser,
         "limits": plan.limits,
     })
 }

@@ -1,6 +1,6 @@
 //! `proofbox eval`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use anyhow::Result;
 use serde_json::json;
@@ -13,8 +13,10 @@ use super::{SOME_NOT_DONE, dry_run, print};
 use crate::base::notice;
 use crate::base::text::replace_file;
 use crate::batch::{self, Assignment, Journal, Shard};
-use crate::dataset::{Candidate, Predictions};
-use crate::grade::{Grader, Outcome, Task};
+use crate::benchmark::Outcome;
+use crate::benchmark::Predictions;
+use crate::dataset::Candidate;
+use crate::grade::{Grader, Task};
 use crate::report::{Files, Layout, LogPolicy, Roster, SavedLogs, Tally};
 use crate::store::Store;
 
@@ -38,16 +40,17 @@ pub fn evaluate(store: &Store, arguments: &Arguments) -> Result<Tally> {
     let tasks = benchmark.tasks()?;
     benchmark.check(store, wanted(&candidates).into_iter().map(|instance| &tasks[instance]))?;
     let builder = arguments.grading.build.builder(store, &[])?;
-    let grader = Grader::new(&builder, &benchmark.repos, arguments.manner());
+    let grader = Grader::new(&builder, &benchmark.repos, arguments.options());
     let models = candidates.iter().map(|candidate| candidate.model.as_str());
     let context = Context {
         layout: arguments.layout(candidates.len())?,
         roster: Roster::new(&benchmark.dataset.instances, models, passed_over),
         dataset: arguments.dataset.anchored(),
         is_check: arguments.check,
-        is_strict: arguments.grading.strict,
+        is_strict: arguments.grading.is_strict(),
     };
     let input = arguments.fingerprint(&grader, &tasks, &candidates);
+    let is_whole_run = arguments.shard.is_none_or(|shard| shard.of == 1);
     arguments.narrow(&tasks, &mut candidates);
     let assignment = Assignment {
         input,
@@ -71,6 +74,7 @@ pub fn evaluate(store: &Store, arguments: &Arguments) -> Result<Tally> {
         }
     };
     let pending = resume(&journal, &grader, &tasks, &candidates, &context.layout, &mut count)?;
+    set_aside_earlier_reports(&context, &benchmark, &candidates, &pending, is_whole_run)?;
     let mut files = Files::new(&context.layout, &context.roster, &candidates)?;
     let workers = arguments.grading.workers();
     let mut progress = Progress::start(pending.len(), wanted(pending.iter().copied()).len(), workers);
@@ -92,6 +96,28 @@ pub fn evaluate(store: &Store, arguments: &Arguments) -> Result<Tally> {
     report::conclude(&context, &tally, arguments.shard, arguments.json)?;
     journal.finish()?;
     Ok(tally)
+}
+
+/// An earlier run may have used the same folder and run id. Its reports must not stand beside those of this one.
+fn set_aside_earlier_reports(
+    context: &Context,
+    benchmark: &Benchmark,
+    candidates: &[Candidate],
+    pending: &[&Candidate],
+    is_whole_run: bool,
+) -> Result<()> {
+    let ours: HashSet<(&str, usize)> = candidates.iter().map(|it| (it.model.as_str(), it.instance)).collect();
+    let pending: HashSet<(&str, usize)> = pending.iter().map(|it| (it.model.as_str(), it.instance)).collect();
+    let is_current = |model: &str, instance| match ours.contains(&(model, instance)) {
+        true => context.layout.logs == LogPolicy::Files && !pending.contains(&(model, instance)),
+        // It may be another shard's.
+        false => !is_whole_run,
+    };
+    let models: BTreeSet<&str> = ours.iter().map(|(model, _)| *model).collect();
+    let instances = &benchmark.dataset.instances;
+    Ok(context
+        .layout
+        .set_aside_earlier_reports(&context.roster, instances, models, is_current)?)
 }
 
 /// Hands `done` the results that a killed run left, and returns the candidates that are still to be graded.

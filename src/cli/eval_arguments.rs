@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use clap::builder::RangedU64ValueParser;
 
 use super::benchmark::{Benchmark, DatasetFlags, GradingFlags};
 use crate::base::digest::Digest;
 use crate::batch::Shard;
-use crate::dataset::{self, Candidate, Patch, Predictions};
-use crate::grade::{Grader, Manner, Task};
-use crate::report::{Layout, LogPolicy, Soundness};
+use crate::benchmark::{self, Predictions};
+use crate::dataset::Candidate;
+use crate::grade::{GradeOptions, Grader, Task};
+use crate::report::{self, Layout, LogPolicy};
 use crate::store::Store;
 
 #[derive(Default, clap::Args)]
@@ -27,6 +29,9 @@ pub struct Arguments {
     /// Grade each row's own fix and an empty change, and say which instances are sound on this host
     #[arg(long, group = "patches")]
     pub check: bool,
+    /// With --check: grade each N times to find flaky instances, and see whether an early exit(0) resolves them
+    #[arg(long, value_name = "N", requires = "check", value_parser = RangedU64ValueParser::<usize>::new().range(1..=100))]
+    pub repeats: Option<usize>,
     /// Print how each instance would be graded, and do nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -71,16 +76,14 @@ impl Arguments {
         // SWE-bench spells `--gold` as `--predictions_path gold`.
         let is_gold = |path: &PathBuf| path == Path::new("gold") && !path.exists();
         if !self.predictions.iter().all(is_gold) {
-            return dataset::read_predictions(store, &self.predictions, &benchmark.dataset);
+            return benchmark::read_predictions(store, &self.predictions, &benchmark.dataset);
         }
-        let mut candidates = dataset::gold(&benchmark.dataset.instances)?;
-        if self.check {
-            // Each instance gets an empty change too, which must not resolve it.
-            for instance in 0..candidates.len() {
-                let index = candidates.len();
-                candidates.push(Candidate::new(index, instance, Soundness::MODELS[1], Patch::new(None)));
-            }
-        }
+        let instances = &benchmark.dataset.instances;
+        let candidates = if self.check {
+            report::candidates_for_check(instances, self.repeats)?
+        } else {
+            benchmark::gold(instances)?
+        };
         Ok(Predictions {
             candidates,
             ..Predictions::default()
@@ -95,10 +98,10 @@ impl Arguments {
         }
     }
 
-    pub fn manner(&self) -> Manner {
-        Manner {
+    pub fn options(&self) -> GradeOptions {
+        GradeOptions {
             is_checking: self.check,
-            ..self.grading.manner()
+            ..self.grading.options()
         }
     }
 

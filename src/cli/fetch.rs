@@ -36,8 +36,8 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     benchmark.check(store, &tasks)?;
     let plans: Vec<&Plan> = tasks.iter().flat_map(|task| &task.plan).collect();
     let mut commits = Commits::new();
-    for plan in plans.iter().filter(|plan| !plan.is_on_an_image()) {
-        commits.entry(&plan.instance.repo).or_default().insert(plan.sources());
+    for sources in plans.iter().filter_map(|plan| plan.sources()) {
+        commits.entry(sources.repo).or_default().insert(sources);
     }
     let builder = arguments.grading.build.builder(store, &[])?;
     let missing = builder.missing(plans.iter().map(|plan| &plan.rootfs))?;
@@ -51,7 +51,7 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
 
     // All three are tried, since one server's fault should not keep the user from what the others have.
     let has_packages = succeeded(builder.fetch(&missing))?;
-    let grader = Grader::new(&builder, &benchmark.repos, arguments.grading.manner());
+    let grader = Grader::new(&builder, &benchmark.repos, arguments.grading.options());
     let has_images = fetch_images(&grader, &plans)?;
     let uses_mirrors = arguments.dataset.repos.is_none();
     let has_sources = fetch_sources(store, &benchmark.repos, commits, uses_mirrors)?;

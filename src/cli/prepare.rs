@@ -27,7 +27,7 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     let tasks = benchmark.tasks()?;
     benchmark.check(store, &tasks)?;
     let builder = arguments.grading.build.builder(store, &[])?;
-    let grader = Grader::new(&builder, &benchmark.repos, arguments.grading.manner());
+    let grader = Grader::new(&builder, &benchmark.repos, arguments.grading.options());
     let workers = arguments.grading.workers();
     // With fewer instances than workers, each instance can use the workers that are left over.
     let idle_workers = (workers / tasks.len()).saturating_sub(1);

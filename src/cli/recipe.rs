@@ -15,11 +15,13 @@ use crate::author::{Project, Trial, best_parser};
 use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::base::text::{decoder, one_line, replace_file};
-use crate::dataset::{Dialect, Instance};
-use crate::grade::{Choices, Outcome, regrade};
+use crate::benchmark::Outcome;
+use crate::benchmark::{Dialect, Instance};
+use crate::grade::Choices;
 use crate::recipe::{self, Recipe, Settings};
 use crate::store::Store;
 use crate::testlog::{self, Parser, TestStatus};
+use crate::verdict::regrade;
 
 const MAX_LOG_SIZE: u64 = 256 << 20;
 const MAX_DUPLICATES_SHOWN: usize = 20;
@@ -131,7 +133,7 @@ impl TrialFlags {
 
 /// Returns the settings that `recipe` gives a row which none of its variants is for.
 fn default_settings(recipe: &Recipe) -> Settings {
-    recipe.settings_for(&Instance::unlisted("", "", "", Dialect::SweBenchC))
+    recipe.settings_for(&Instance::unlisted("", "", "", Dialect::of_collected_rows()))
 }
 
 fn init(store: &Store, arguments: Init) -> Result<u8> {

@@ -13,11 +13,13 @@ use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::base::text::file_name;
 use crate::batch::Merged;
-use crate::dataset::{Candidate, Dialect, Patch};
-use crate::grade::{Digests, Plan, Record, Task, regrade};
+use crate::benchmark::Dialect;
+use crate::dataset::{Candidate, Patch};
+use crate::grade::{Digests, Plan, Record, Task};
 use crate::report::analysis::{Origin, SavedFile};
 use crate::report::{Layout, LogPolicy, Roster, SavedLogs};
 use crate::store::Store;
+use crate::verdict::regrade;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Regrading")]
@@ -35,15 +37,22 @@ pub struct Flags {
     /// A recipe to prefer to the shipped ones
     #[arg(long, value_name = "FILE", requires = "regrade")]
     recipe: Option<PathBuf>,
-    /// Decide as eval --strict would
-    #[arg(long, requires = "regrade")]
+    /// Decide by the strict rules, as far as the logs tell [default, unless the run had --no-strict]
+    #[arg(long, requires = "regrade", overrides_with = "no_strict")]
     strict: bool,
+    /// Give the benchmark's own decision
+    #[arg(long, requires = "regrade", overrides_with = "strict")]
+    no_strict: bool,
     /// Read Multi-SWE-bench's own files, from this folder
     #[arg(long, value_name = "DIR", requires_all = ["datasets", "regrade"])]
     pub workdir: Option<PathBuf>,
 }
 
 impl Flags {
+    fn is_strict(&self, by_default: bool) -> bool {
+        self.strict || (by_default && !self.no_strict)
+    }
+
     /// The benchmark by these flags, and where they are silent by those of the run.
     fn load(&self, store: &Store, flags: DatasetFlags, was_strict: bool) -> Result<(Benchmark, DatasetFlags)> {
         let flags = DatasetFlags {
@@ -70,7 +79,7 @@ impl Flags {
                 store,
                 &flags,
                 &GradingFlags {
-                    strict: self.strict || was_strict,
+                    no_strict: !self.is_strict(was_strict),
                     ..GradingFlags::default()
                 },
             )?,
@@ -81,8 +90,7 @@ impl Flags {
 
 fn plan_of<'t>(task: &'t Task) -> Result<&'t Plan<'t>> {
     let instance = task.instance;
-    task.plan
-        .as_ref()
+    task.gradable_plan()
         .map_err(|why| bad_input!("{}: {} cannot be graded: {why}", instance.place, instance.id))
 }
 
@@ -99,17 +107,20 @@ pub fn from_journal(
         repos: context.dataset.repos,
         ..dataset
     };
-    context.is_strict |= flags.strict;
+    context.is_strict = flags.is_strict(context.is_strict);
     let (tasks, mut logs, mut without_log) = (benchmark.tasks()?, SavedLogs::default(), 0);
     let by_id: HashMap<&str, &Task> = tasks.iter().map(|task| (task.instance.id.as_str(), task)).collect();
-    context.roster = context.roster.with_instances(&benchmark.dataset.instances);
+    context.roster.set_instances(&benchmark.dataset.instances);
     merged.read(|directory, writer, mut record| {
         let Some(task) = by_id.get(record.instance_id.as_str()) else {
             return Ok(());
         };
         if record.verdict.test_step.is_some() {
             match logs.read(directory, writer, &record, "test_output.txt")? {
-                Some(log) => record.verdict = regrade::again(plan_of(task)?, record.verdict, &log),
+                Some(log) => {
+                    let plan = plan_of(task)?;
+                    record.verdict = regrade::again(plan.judge(), plan.is_strict, record.verdict, &log);
+                }
                 None => without_log += 1,
             }
         }
@@ -148,7 +159,7 @@ pub fn from_folders(
         None => source.run.locate()?,
     };
     let noted = directories.first().map(|it| run_metadata(it)).unwrap_or_default();
-    let (benchmark, dataset) = flags.load(store, source.dataset(&noted), false)?;
+    let (benchmark, dataset) = flags.load(store, source.dataset(&noted), true)?;
     let (tasks, instances) = (benchmark.tasks()?, &benchmark.dataset.instances);
     let (report_dir, workdir) = (source.report_dir.clone(), flags.workdir.clone());
     let layout = Layout {
@@ -177,14 +188,18 @@ pub fn from_folders(
     }
     if flags.workdir.is_some() {
         let roster = Roster::new(instances, std::iter::empty(), BTreeMap::new());
-        let folders = instances
-            .iter()
-            .map(|instance| layout.multi_swe_bench_folder(&roster, instance, ""));
-        found.extend(folders.enumerate().map(|(instance, folder)| Found {
-            model: "model".into(),
-            instance,
-            folder,
-        }));
+        let folder = |(position, instance)| Some((position, layout.own_folder(&roster, instance, "")?));
+        found.extend(
+            instances
+                .iter()
+                .enumerate()
+                .filter_map(folder)
+                .map(|(instance, folder)| Found {
+                    model: "model".into(),
+                    instance,
+                    folder,
+                }),
+        );
     }
     // Upstream makes no folder for an empty patch, or for an instance that was not chosen; its final report names them.
     let names = found.iter().map(|found| &found.model).collect::<BTreeSet<_>>();
@@ -233,7 +248,7 @@ pub fn from_folders(
         roster,
         dataset,
         is_check: false,
-        is_strict: flags.strict,
+        is_strict: flags.is_strict(true),
     })
 }
 
@@ -245,26 +260,23 @@ impl Found {
         );
         // Where the patch was not kept, the log alone decides.
         let unknown = if self.folder.is_dir() { "not kept" } else { "" };
-        let patch = patch.as_deref().map_or(unknown.into(), String::from_utf8_lossy);
-        let verdict = regrade::from_text(plan, &patch, log.as_deref()).ok_or_else(|| {
+        let patch = patch.unwrap_or(unknown.into());
+        let text = String::from_utf8_lossy(&patch);
+        let mut verdict = regrade::from_text(plan.judge(), plan.is_strict, &text, log.as_deref()).ok_or_else(|| {
             bad_input!(
                 "{}: the log does not say how its test step ended, which decides; grade it anew",
                 self.folder.display()
             )
         })?;
-        let (instance, model, patch) = (self.instance, self.model.clone(), Patch::new(Some(&patch)));
-        let digests = Digests {
-            rootfs: None,
-            recipe: None,
-            sources: None,
-            patch: patch.digest(),
-        };
-        Ok(Record::new(
-            plan.instance,
-            &Candidate::new(index, instance, model, patch),
-            verdict,
-            digests,
-        ))
+        plan.label(&mut verdict);
+        let candidate = Candidate::new(
+            index,
+            self.instance,
+            self.model.clone(),
+            Patch::from_bytes(Some(&patch)),
+        );
+        let digests = Digests::of_patch(candidate.patch.digest());
+        Ok(Record::new(plan.instance, &candidate, verdict, digests))
     }
 }
 

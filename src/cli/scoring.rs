@@ -54,7 +54,7 @@ impl ScoringFlags {
         let tasks = benchmark.tasks()?;
         benchmark.check(store, &tasks)?;
         let builder = self.grading.build.builder(store, &[])?;
-        let grader = Grader::new(&builder, &benchmark.repos, self.grading.manner());
+        let grader = Grader::new(&builder, &benchmark.repos, self.grading.options());
         let rows = benchmark.clone();
         let settings = Settings {
             workers: self.grading.workers(),
@@ -98,7 +98,7 @@ impl ScoringFlags {
             roster: Roster::new(&benchmark.dataset.instances, std::iter::empty(), Default::default()),
             dataset: self.dataset.anchored(),
             is_check: false,
-            is_strict: self.grading.strict,
+            is_strict: self.grading.is_strict(),
         };
         let fingerprints: Vec<Digest> = tasks.iter().map(|task| grader.fingerprint(task)).collect();
         let input = Digest::of_json(&("stream", fingerprints));

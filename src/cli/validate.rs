@@ -16,12 +16,15 @@ use crate::base::digest::Digest;
 use crate::base::notice;
 use crate::base::text::{file_name, one_line, replace_file};
 use crate::batch::{self, Assignment, Journal, Shard};
-use crate::dataset::{self, Candidate};
-use crate::grade::{Graded, Grader, Manner, Outcome, Task, Verdict};
+use crate::benchmark;
+use crate::benchmark::Outcome;
+use crate::dataset::Candidate;
+use crate::grade::{GradeOptions, Graded, Grader, Task};
 use crate::report::aligned;
 use crate::source::Repos;
 use crate::store::Store;
 use crate::testlog::TestStatus;
+use crate::verdict::Verdict;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Unit {
@@ -85,7 +88,7 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
         ..GradingFlags::default()
     };
     check_not_among(&path, flags.datasets.iter().chain(&flags.recipe))?;
-    let drafts = dataset::read_drafts(store, &flags.query())?;
+    let drafts = benchmark::read_drafts(store, &flags.query())?;
     let choices = flags.choices(&grading, drafts.iter().map(|draft| &draft.instance))?;
     let (dialect, repos) = (
         flags.dialect.unwrap_or(drafts[0].instance.dialect),
@@ -109,9 +112,9 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     let grader = Grader::new(
         &builder,
         &repos,
-        Manner {
+        GradeOptions {
             is_checking: true,
-            ..grading.manner()
+            ..grading.options()
         },
     );
     let directory = out

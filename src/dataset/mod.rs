@@ -1,26 +1,20 @@
-//! Reading benchmarks' rows and models' predictions.
+//! Files of rows and predictions, wherever they are and however they are saved, and diffs.
+//!
+//! What the columns of a row mean is left to `benchmark`.
 
+mod candidate;
 pub mod diff;
-mod draft;
-mod export;
-mod files;
+pub mod files;
 mod hub;
-mod instance;
 mod layout;
 mod parquet;
 mod patch;
-mod predictions;
-mod query;
-mod rows;
-mod source;
+pub mod rows;
+pub mod source;
 mod tasks;
 mod writer;
 
-pub use draft::{Draft, read_drafts};
-pub use export::write_rows;
-pub use instance::{Dialect, Expected, Instance, ROW_FORMAT, Stage, is_repo};
-pub use patch::Patch;
-pub use predictions::{Candidate, Prediction, Predictions, gold, read_predictions};
-pub use query::{Dataset, Query, Selection, read};
+pub use candidate::Candidate;
+pub use patch::{Patch, Spool};
 pub use rows::{Row, from_line as row_from_line};
 pub use writer::{Columns, RowWriter};

@@ -76,7 +76,7 @@ impl Patch {
 }
 
 /// Keeps each distinct patch once: the first ones in memory, and the rest in an unnamed file in scratch.
-pub(super) struct Spool<'a> {
+pub struct Spool<'a> {
     store: &'a Store,
     known: HashMap<Digest, Content>,
     bytes_in_memory: usize,

@@ -1,16 +1,19 @@
-//! Which jobs may run side by side.
+//! Decides which jobs may run side by side.
 
 use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
-use super::Plan;
+use super::plan::Plan;
 use crate::base::units::show_size;
 use crate::base::{cancel, notice};
 use crate::sandbox::{Network, Options, host};
 
+const CANCEL_POLL: Duration = Duration::from_millis(100);
+
 pub struct Admission {
-    /// No cgroup stops a job at its memory limit, so room must be kept for it and for the watchdog's overshoot.
+    /// With no cgroup to stop a job at its memory limit, room is kept for that limit and for the watchdog's overshoot.
     reserves_memory: bool,
+    /// Jobs that use the host's network also share its ports.
     shares_ports: bool,
     state: Mutex<State>,
     changed: Condvar,
@@ -19,57 +22,52 @@ pub struct Admission {
 #[derive(Default)]
 struct State {
     running: usize,
-    memory: u64,
-    ports_taken: bool,
-    /// Timing-sensitive jobs that run, or wait for a core.
-    sensitive: usize,
-    /// Jobs that wait to run alone, or do. Others do not start meanwhile.
-    loners: usize,
+    reserved_memory: u64,
+    ports_are_taken: bool,
+    /// How many timing-sensitive jobs are running or waiting.
+    timing_sensitive: usize,
 }
 
+/// A job's place among those that run. Dropping it gives the place up.
 pub struct Admitted<'a> {
     admission: &'a Admission,
     memory: u64,
-    ports: bool,
-    alone: bool,
-    sensitive: bool,
+    takes_ports: bool,
+    is_timing_sensitive: bool,
 }
 
 impl Admission {
     pub fn new(options: &Options) -> Self {
-        let (reserves_memory, shares_ports) = (!host::memory_is_exact(options), options.network == Network::Host);
         Self {
-            reserves_memory,
-            shares_ports,
+            reserves_memory: !host::memory_is_exact(options),
+            shares_ports: options.network == Network::Host,
             state: Mutex::default(),
             changed: Condvar::new(),
         }
     }
 
-    pub fn admit(&self, plan: &Plan, alone: bool) -> std::io::Result<Admitted<'_>> {
+    /// Waits until a job of `plan` may start.
+    pub fn admit(&self, plan: &Plan) -> std::io::Result<Admitted<'_>> {
         let memory = if self.reserves_memory {
             host::with_headroom(plan.limits.memory)
         } else {
             0
         };
-        let ports = self.shares_ports && plan.uses_ports;
+        let takes_ports = self.shares_ports && plan.uses_ports;
         let mut state = self.state.lock().unwrap();
-        let sensitive = plan.is_timing_sensitive;
-        state.loners += usize::from(alone);
-        state.sensitive += usize::from(sensitive);
+        state.timing_sensitive += usize::from(plan.is_timing_sensitive);
         loop {
-            let fits = state.running == 0 || state.memory + memory <= host::memory();
-            let has_a_core = state.sensitive == 0 || state.running < host::cores();
-            let has_room = state.loners == 0 && fits && has_a_core && !(ports && state.ports_taken);
-            if if alone { state.running == 0 } else { has_room } {
+            let has_memory = state.running == 0 || state.reserved_memory + memory <= host::memory();
+            let has_a_core = state.timing_sensitive == 0 || state.running < host::cores();
+            if has_memory && has_a_core && !(takes_ports && state.ports_are_taken) {
                 break;
             }
-            if !has_a_core && !alone {
+            if !has_a_core {
                 notice::say_once(
                     "fewer jobs run at once than -j allows: while a timing-sensitive suite runs, one a core",
                 );
             }
-            if !fits && !alone {
+            if !has_memory {
                 notice::say_once(format!(
                     "fewer jobs run at once than -j allows: with no cgroup, each reserves its memory limit and a quarter more, \
                      out of {}; a lower --memory admits more",
@@ -77,21 +75,19 @@ impl Admission {
                 ));
             }
             if let Err(interrupted) = cancel::check() {
-                state.loners -= usize::from(alone);
-                state.sensitive -= usize::from(sensitive);
+                state.timing_sensitive -= usize::from(plan.is_timing_sensitive);
                 return Err(interrupted);
             }
-            state = self.changed.wait_timeout(state, Duration::from_millis(100)).unwrap().0;
+            state = self.changed.wait_timeout(state, CANCEL_POLL).unwrap().0;
         }
         state.running += 1;
-        state.memory += memory;
-        state.ports_taken |= ports;
+        state.reserved_memory += memory;
+        state.ports_are_taken |= takes_ports;
         Ok(Admitted {
             admission: self,
             memory,
-            ports,
-            alone,
-            sensitive,
+            takes_ports,
+            is_timing_sensitive: plan.is_timing_sensitive,
         })
     }
 }
@@ -100,10 +96,9 @@ impl Drop for Admitted<'_> {
     fn drop(&mut self) {
         let mut state = self.admission.state.lock().unwrap();
         state.running -= 1;
-        state.memory -= self.memory;
-        state.ports_taken &= !self.ports;
-        state.loners -= usize::from(self.alone);
-        state.sensitive -= usize::from(self.sensitive);
+        state.reserved_memory -= self.memory;
+        state.ports_are_taken &= !self.takes_ports;
+        state.timing_sensitive -= usize::from(self.is_timing_sensitive);
         self.admission.changed.notify_all();
     }
 }

@@ -1,261 +1,271 @@
-//! Preparing an instance: its layers unpacked, its test patch checked, and one build of the base recorded.
+//! Prepares an instance: unpacks its layers, checks its test patch, and traces one build of its base.
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail, ensure};
 
-use super::image::Trial;
-use super::job::Job;
-use super::{Grader, Inputs, Plan, Steps, Task};
+use super::keys::{Inputs, SimilarTraceKey, TraceKey};
+use super::plan::Plan;
+use super::rerun::MAX_RERUNS;
+use super::resources::Resources;
 use crate::base::digest::Digest;
-use crate::base::parallel::Once;
 use crate::base::{cancel, notice};
-use crate::reuse::{self, Mode};
-use crate::rootfs::{Builder, Built};
-use crate::sandbox::{Access, Backend, Limits, Mount, Sandbox, Spec, host};
-use crate::store::{Kind, Store, again_if_vanished};
+use crate::environment::{Job, Procedure};
+use crate::reuse::{self, Mode, Processes};
+use crate::sandbox::{Access, Backend, Mount, Network, Sandbox, Spec, host};
+use crate::source;
+use crate::store::Store;
 use crate::tree::{self, Times, Unpack};
 
-/// Tracing slows the base build, and a tight limit meant for candidates should not cost them their reuse.
-const TIME_ALLOWANCE: f64 = 3.0;
-/// What one compiler is given room for, when a rehearsal decides how many to run.
+/// A parallel build gets at most one compiler for each this many bytes of its memory limit.
 const MEMORY_FOR_A_COMPILER: u64 = 512 << 20;
 
-pub const TEST_PATCH_FAILS: &str = "the test patch does not apply to the base commit";
+#[derive(Debug, thiserror::Error)]
+#[error("the test patch does not apply to the base commit{place}: {complaint}")]
+pub struct TestPatchFails {
+    place: String,
+    complaint: String,
+}
 
 pub struct Prepared {
     pub inputs: Inputs,
-    layers: Vec<PathBuf>,
-    /// The base build's commands.
-    pub record: Option<PathBuf>,
-    pub(super) trial: Once<Trial>,
+    /// The unpacked layers, the lowest first.
+    pub layers: Vec<PathBuf>,
+    pub trace: Option<Trace>,
 }
 
-pub struct Gathered {
-    /// `None` on an image.
-    pub sources: Option<Digest>,
-    pub has_build: bool,
+/// The trace of the base build, which candidates replay.
+pub struct Trace {
+    layer: Digest,
+    folder: PathBuf,
 }
 
-pub enum Readiness {
-    Built,
-    WasBuilt,
-    NeedsNoBuild,
-    /// Candidates can still be graded, each from scratch.
-    BuildNotStored,
+impl Prepared {
+    /// Returns the inode of each unpacked layer. It changes when the layer is unpacked again.
+    pub fn layer_inodes(&self) -> Vec<Option<u64>> {
+        let folders = self.layers.iter().chain(self.trace.as_ref().map(|trace| &trace.folder));
+        folders.map(|folder| Some(folder.metadata().ok()?.ino())).collect()
+    }
+
+    /// Unpacks again any layer whose files have changed. The root filesystem is large, so it is checked only on request.
+    pub fn repair(&self, store: &Store, with_rootfs: bool) -> Result<()> {
+        let mut layers = Vec::from_iter(self.inputs.sources);
+        if with_rootfs || self.inputs.sources.is_none() {
+            layers.extend(&self.inputs.rootfs.0);
+            layers.extend(self.trace.as_ref().map(|trace| trace.layer));
+        }
+        layers.into_iter().try_for_each(|layer| store.recount(layer))
+    }
+
+    pub fn trace_mount(&self) -> Option<Mount> {
+        Some(mount(&self.trace.as_ref()?.folder, reuse::DIRECTORY))
+    }
 }
 
-fn mount(record: &Path, target: &str) -> Mount {
+fn mount(trace: &Path, target: &str) -> Mount {
     Mount {
-        source: record.to_owned(),
+        source: trace.to_owned(),
         target: target.into(),
         access: Access::Layer,
     }
 }
 
-/// For work on the base, with no candidate.
-pub(super) fn patient_limits(plan: &Plan) -> Limits {
-    let usual = Limits::default();
-    Limits {
-        timeout: plan.limits.timeout.max(usual.timeout) * TIME_ALLOWANCE,
-        memory: plan.limits.memory,
-        cpus: plan.limits.cpus,
-        disk: plan.limits.disk.max(usual.disk),
-        ..usual
+/// Makes or finds the stored layers that an instance is graded on.
+pub fn inputs(resources: &Resources, plan: &Plan) -> Result<Inputs> {
+    if plan.must_be_imported && resources.builder.find(&plan.rootfs)?.is_none() {
+        let name = &plan.rootfs.name;
+        bail!("{name} is in no namespace, so it is not pulled; `proofbox rootfs import` it, or give --namespace");
     }
+    let sources = match plan.sources() {
+        Some(wanted) => Some(source::layer(resources.store(), resources.repos, wanted)?),
+        None => None,
+    };
+    Ok(Inputs {
+        rootfs: resources.builder.build(&plan.rootfs)?,
+        sources,
+    })
 }
 
-impl Inputs {
-    /// Lowest first.
-    pub(super) fn unpack(&self, store: &Store) -> Result<Vec<PathBuf>> {
-        let mut layers = self.rootfs.unpack(store)?;
-        layers.extend(self.sources.map(|sources| store.unpacked(sources)).transpose()?);
-        Ok(layers)
+/// Returns the folders of the layers, the lowest first.
+pub fn unpack(store: &Store, inputs: &Inputs) -> Result<Vec<PathBuf>> {
+    let mut layers = inputs.rootfs.unpack(store)?;
+    if let Some(sources) = inputs.sources {
+        layers.push(store.unpacked(sources)?);
     }
+    Ok(layers)
 }
 
-impl Prepared {
-    /// Tells one unpacking of the layers from another.
-    pub fn copies(&self) -> Vec<Option<u64>> {
-        self.layers
-            .iter()
-            .map(|layer| layer.metadata().ok().map(|metadata| metadata.ino()))
-            .collect()
-    }
-
-    /// Unpacks again any layer that has lost a file, and returns [`Self::copies`].
-    pub fn mend(&self, store: &Store, rootfs_too: bool) -> Result<Vec<Option<u64>>> {
-        let rootfs = self
-            .inputs
-            .rootfs
-            .0
-            .iter()
-            .filter(|_| rootfs_too || self.inputs.sources.is_none());
-        rootfs
-            .chain(&self.inputs.sources)
-            .try_for_each(|&layer| store.recount(layer))?;
-        Ok(self.copies())
-    }
-
-    pub fn spec(&self, builder: &Builder, plan: &Plan, with_record: bool) -> Result<Spec> {
-        let mut spec = builder.spec(self.layers.clone(), plan.limits)?;
-        spec.mounts.extend(
-            self.record
-                .as_ref()
-                .filter(|_| with_record)
-                .map(|record| mount(record, reuse::DIRECTORY)),
-        );
-        Ok(spec)
-    }
+/// Tells whether preparing the instance traces a build of its base.
+pub fn traces_a_build(resources: &Resources, plan: &Plan) -> bool {
+    // A checkout that comes built is only rebuilt in part, so there is little to replay.
+    !resources.options.cold
+        && resources.observer(Mode::Record).is_some()
+        && plan.procedure.builds_anything()
+        && !plan.environment.properties().is_prebuilt
 }
 
-impl Grader<'_> {
-    /// Makes the layers that an instance is graded on, and looks for a stored build of it.
-    pub fn gather(&self, plan: &Plan) -> Result<Gathered> {
-        let inputs = self.inputs(plan)?;
-        let has_build = self
+/// `idle_workers` have nothing to do until this instance is ready, so the build may use their cores.
+pub fn prepare(resources: &Resources, plan: &Plan, idle_workers: usize) -> Result<Prepared> {
+    let inputs = inputs(resources, plan)?;
+    let layers = unpack(resources.store(), &inputs)?;
+    let mut prepared = Prepared {
+        inputs,
+        layers,
+        trace: None,
+    };
+    let base = Base {
+        resources,
+        plan,
+        prepared: &prepared,
+    };
+    let key = TraceKey::new(plan, &prepared.inputs, &resources.builder.options);
+    // A trace exists only if the test patch has applied before.
+    if resources.options.cold || resources.cache().find_trace(&key).is_none() {
+        base.check()?;
+    }
+    if !traces_a_build(resources, plan) {
+        return Ok(prepared);
+    }
+    match base.trace(&key, idle_workers) {
+        Ok(layer) => {
+            let folder = resources.store().unpacked(layer)?;
+            prepared.trace = Some(Trace { layer, folder });
+        }
+        Err(error) => {
+            cancel::check()?;
+            notice::say(format!(
+                "{}: every candidate is built from scratch: {error:#}",
+                plan.instance.id
+            ));
+        }
+    }
+    Ok(prepared)
+}
+
+/// An instance's base, with no candidate.
+struct Base<'a> {
+    resources: &'a Resources<'a>,
+    plan: &'a Plan<'a>,
+    prepared: &'a Prepared,
+}
+
+impl Base<'_> {
+    fn spec(&self) -> Result<Spec> {
+        self.resources
             .builder
-            .store
-            .find_layer(Kind::Build, self.build_key(plan, &inputs))
-            .is_some();
-        Ok(Gathered {
-            sources: inputs.sources,
-            has_build,
-        })
+            .spec(self.prepared.layers.clone(), self.plan.limits_for_the_base())
     }
 
-    /// Does all that `task`'s first candidate would have to wait for.
-    pub fn make_ready(&self, task: &Task, idle_workers: usize) -> Result<Readiness> {
-        let plan = task.plan.as_ref().map_err(|why| anyhow!("{why}"))?;
-        again_if_vanished(|| {
-            let had_build = self.gather(plan)?.has_build;
-            Ok(match self.prepare(plan, idle_workers)?.record {
-                Some(_) if had_build => Readiness::WasBuilt,
-                Some(_) => Readiness::Built,
-                None if !self.records_a_build(plan) => Readiness::NeedsNoBuild,
-                None => Readiness::BuildNotStored,
-            })
-        })
-    }
-
-    /// `idle_workers` have nothing to do until this instance is ready.
-    pub(super) fn prepare(&self, plan: &Plan, idle_workers: usize) -> Result<Prepared> {
-        let store = self.builder.store;
-        let inputs = self.inputs(plan)?;
-        let layers = inputs.unpack(store)?;
-        let mut prepared = Prepared {
-            inputs,
-            layers,
-            record: None,
-            trial: Once::default(),
+    /// Fails if the environment is faulty or the test patch does not apply. Any later failure of it is the candidate's.
+    fn check(&self) -> Result<()> {
+        let Self { resources, plan, .. } = self;
+        let image = plan.own_image().map(|_| &plan.rootfs.name);
+        if image.is_some() && resources.builder.options.network == Network::None && !resources.options.is_checking {
+            notice::say_once("images run with no network; `eval --check` lists the instances that need it");
+        }
+        let mut outcome = self.check_once();
+        // A signal from outside or a damaged layer can fail a check too, and a check costs little.
+        for _ in 0..MAX_RERUNS {
+            if matches!(outcome, Ok(None)) {
+                break;
+            }
+            cancel::check()?;
+            self.prepared.repair(resources.store(), true)?;
+            outcome = self.check_once();
+        }
+        let Some(complaint) = outcome? else {
+            return Ok(());
         };
-        if plan.is_on_an_image() {
-            return self.vet_image(plan, &prepared).map(|()| prepared);
-        }
-        let key = self.build_key(plan, &prepared.inputs);
-        let spec = self.builder.spec(prepared.layers.clone(), patient_limits(plan))?;
-        // A record exists only for a test patch that applied.
-        if self.manner.cold || store.find_layer(Kind::Build, key).is_none() {
-            check_test_patch(&spec, plan, &prepared.inputs.rootfs)?;
-        }
-        if !self.records_a_build(plan) {
-            return Ok(prepared);
-        }
-        let (kin, mut is_new) = (kin(plan, &prepared.inputs), false);
-        let recorded = store.layer(Kind::Build, key, |out| {
+        let place = image
+            .map(|name| format!(", as the image {name} has it"))
+            .unwrap_or_default();
+        Err(TestPatchFails { place, complaint }.into())
+    }
+
+    fn check_once(&self) -> Result<Option<String>> {
+        let sandbox = Sandbox::create(&self.spec()?)?;
+        let mut job = Job::new(sandbox, &self.plan.procedure, &self.prepared.inputs.rootfs, None);
+        let complaint = self.plan.environment.check(&mut job);
+        job.sandbox.finish_with(complaint)
+    }
+
+    /// Returns the layer that holds the trace of the base build, which is recorded now if the store has none.
+    fn trace(&self, key: &TraceKey, idle_workers: usize) -> Result<Digest> {
+        let cache = self.resources.cache();
+        let groups = SimilarTraceKey::all(self.plan, &self.prepared.inputs);
+        let mut is_new = false;
+        let layer = cache.trace(key, |out| {
             is_new = true;
-            self.record_base_build(spec, plan, &prepared.inputs.rootfs, &kin, idle_workers, out)
-        });
-        match recorded {
-            Ok(layer) => {
-                prepared.record = Some(store.unpacked(layer)?);
-                kin.iter()
-                    .filter(|_| is_new)
-                    .for_each(|&family| store.suggest_layer(Kind::SimilarBuild, family, layer));
-            }
-            Err(error) => {
-                cancel::check()?;
-                notice::say(format!(
-                    "{}: every candidate is built from scratch: {error:#}",
-                    plan.instance.id
-                ));
-            }
+            let unpacked = |group| self.resources.store().unpacked(cache.similar_trace(group)?).ok();
+            self.record_trace(groups.iter().find_map(unpacked), idle_workers, out)
+        })?;
+        if is_new {
+            groups.iter().for_each(|group| cache.set_similar_trace(group, layer));
         }
-        Ok(prepared)
+        Ok(layer)
     }
 
-    fn records_a_build(&self, plan: &Plan) -> bool {
-        let builds_nothing =
-            matches!(&plan.steps, Steps::Commands { build, .. } if build.is_empty()) && plan.test_build.is_empty();
-        // The observer finds a process's files by its pid, which a borrowed /proc numbers differently.
-        !(self.manner.cold || self.builder.options.host_proc || builds_nothing || plan.is_on_an_image())
+    /// The build replays what it can from the trace in the folder `similar`.
+    fn record_trace(&self, mut similar: Option<PathBuf>, idle_workers: usize, out: &mut dyn io::Write) -> Result<()> {
+        let _admitted = self.resources.admission.admit(self.plan)?;
+        notice::say(format!("preparing {}", self.plan.instance.id));
+        let mut spec = self.spec()?;
+        let temporary = self.resources.store().temporary_directory()?;
+        if similar.is_none() {
+            similar = self.trace_in_parallel(&spec, idle_workers, temporary.path())?;
+        }
+        spec.mounts
+            .extend(similar.map(|trace| mount(&trace, reuse::SIMILAR_TRACE_DIRECTORY)));
+        self.record(&spec, &self.plan.procedure, |trace| Ok(io::copy(trace, out).map(drop)?))
     }
 
-    fn build_key(&self, plan: &Plan, inputs: &Inputs) -> Digest {
-        let (rootfs, sources) = (&inputs.rootfs.0, inputs.sources);
-        let work = (
-            &plan.instance.test_patch,
-            &plan.steps,
-            &plan.test_build,
-            plan.trades.no_lto,
-        );
-        // On another kind of host, or with other cores, few commands would be replayed.
-        let place = (host::kind(), self.builder.options.backend, plan.limits.cpus);
-        // What was built with more memory might not have been with less.
-        let work = (work, plan.limits.memory);
-        Digest::of_json(&("build", reuse::REVISION, rootfs, sources, work, place))
-    }
-
-    fn record_base_build(
-        &self,
-        mut spec: Spec,
-        plan: &Plan,
-        rootfs: &Built,
-        kin: &[Digest],
-        idle_workers: usize,
-        out: &mut dyn io::Write,
-    ) -> Result<()> {
-        let store = self.builder.store;
-        let _admitted = self.admission.admit(plan, false)?;
-        notice::say(format!("preparing {}", plan.instance.id));
-        let mut donor = kin
-            .iter()
-            .find_map(|&family| store.unpacked(store.find_layer(Kind::SimilarBuild, family)?).ok());
+    /// Traces a serial build as a parallel one, into a folder in `place`. The real build then only replays its compilers.
+    ///
+    /// Returns `None` if that would gain nothing, or if it goes wrong.
+    fn trace_in_parallel(&self, spec: &Spec, idle_workers: usize, place: &Path) -> Result<Option<PathBuf>> {
         let compilers = (1 + idle_workers)
             .min(spec.limits.cpus)
             .min((spec.limits.memory / MEMORY_FOR_A_COMPILER) as usize);
-        let may_rehearse = donor.is_none() && compilers > 1 && spec.options.backend == Backend::Namespaces;
-        let rehearsal = store.temporary_directory()?;
-        if let Some(hurried) = may_rehearse.then(|| plan.in_parallel(compilers)).flatten() {
-            // The benchmark's serial build then only replays the compilers. If this one goes wrong, it runs them.
-            let unpack = Unpack {
-                owner: host::sandbox_owner(),
-                ..Unpack::default()
-            };
-            let folder = rehearsal.path().join("record");
-            fs_err::create_dir(&folder)?;
-            std::os::unix::fs::chown(&folder, unpack.owner, unpack.owner)?;
-            let keep = |record: &mut dyn io::Read| Ok(tree::unpack(record, tree::open_root(&folder)?, &unpack)?);
-            donor = self.record(&spec, &hurried, rootfs, keep).ok().map(|()| folder.clone());
+        if compilers < 2 || spec.options.backend != Backend::Namespaces {
+            return Ok(None);
         }
-        spec.mounts
-            .extend(donor.map(|record| mount(&record, reuse::SIMILAR_TRACE_DIRECTORY)));
-        self.record(&spec, plan, rootfs, |record| Ok(io::copy(record, out).map(drop)?))
+        let Some(parallel) = self.plan.procedure.in_parallel(compilers) else {
+            return Ok(None);
+        };
+        let unpack = Unpack {
+            owner: host::sandbox_owner(),
+            ..Unpack::default()
+        };
+        let folder = place.join("trace");
+        fs_err::create_dir(&folder)?;
+        std::os::unix::fs::chown(&folder, unpack.owner, unpack.owner)?;
+        let keep = |trace: &mut dyn io::Read| Ok(tree::unpack(trace, tree::open_root(&folder)?, &unpack)?);
+        match self.record(spec, &parallel, keep) {
+            Ok(()) => Ok(Some(folder)),
+            Err(_) => Ok(None),
+        }
     }
 
+    /// Builds the base under the recorder, and hands the trace to `keep` as a tar stream.
     fn record(
         &self,
         spec: &Spec,
-        plan: &Plan,
-        rootfs: &Built,
+        procedure: &Procedure,
         keep: impl FnOnce(&mut dyn io::Read) -> Result<()>,
     ) -> Result<()> {
-        let mut job = Job::new(Sandbox::create(spec)?, plan, Some(Mode::Record)).on(rootfs);
-        let built = job.build_base();
+        let mut job = Job::new(
+            Sandbox::create(spec)?,
+            procedure,
+            &self.prepared.inputs.rootfs,
+            Some(Mode::Record),
+        );
+        let built = self.plan.environment.build_base(&mut job);
+        let built = built.and_then(|()| check_undisturbed(&job.findings.processes));
         if !spec.mounts.is_empty() {
-            self.explain(&format!("{}, while preparing", plan.instance.id), &job.findings);
+            let name = format!("{}, while preparing", self.plan.instance.id);
+            self.resources.explain_reuse(&name, &job.findings);
         }
         let mut sandbox = job.sandbox;
         let exported =
@@ -264,32 +274,9 @@ impl Grader<'_> {
     }
 }
 
-/// Keys of the families of builds that this one is likely to resemble, closest first. All are of its own project.
-fn kin(plan: &Plan, inputs: &Inputs) -> Vec<Digest> {
-    let instance = plan.instance;
-    let project = (
-        reuse::REVISION,
-        instance.repo.to_lowercase(),
-        &inputs.rootfs.0,
-        &plan.directory,
-        plan.trades.no_lto,
-        plan.limits.memory,
-    );
-    [
-        ("commit", instance.base_commit.as_str()),
-        ("version", &instance.version),
-        ("project", ""),
-    ]
-    .map(|likeness| Digest::of_json(&(&project, likeness)))
-    .into()
-}
-
-/// If the test patch fails later, the candidate is the cause.
-fn check_test_patch(spec: &Spec, plan: &Plan, rootfs: &Built) -> Result<()> {
-    let mut job = Job::new(Sandbox::create(spec)?, plan, None).on(rootfs);
-    let rejection = job.try_test_patch();
-    if let Some(why) = job.sandbox.finish_with(rejection)? {
-        bail!("{TEST_PATCH_FAILS}: {why}");
-    }
+/// `configure` takes a probe that was killed for a missing feature, and its trace would pass that on to every candidate.
+fn check_undisturbed(processes: &Processes) -> Result<()> {
+    let was_signalled = !processes.signals_from_outside.is_empty() || processes.unexplained_kills > 0;
+    ensure!(!was_signalled, "a process of the base build was killed");
     Ok(())
 }

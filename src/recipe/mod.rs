@@ -7,7 +7,7 @@ mod variant;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-pub use parsers::{Cases, parser_name, parser_named};
+pub use parsers::Cases;
 use serde::Deserialize;
 pub use test_paths::TestPaths;
 pub use variant::{Compilers, Settings};
@@ -15,7 +15,7 @@ pub use variant::{Compilers, Settings};
 use crate::base::digest::Digest;
 use crate::base::error::bad_input;
 use crate::base::text;
-use crate::dataset::Instance;
+use crate::benchmark::Instance;
 use crate::rootfs::{self, LockFile, Rootfs};
 
 pub const SHIPPED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/recipes.rs"));

@@ -19,16 +19,6 @@ pub struct Cases {
     pub command: Option<String>,
 }
 
-/// Returns the name of `parser` in a recipe.
-pub fn parser_name(parser: &Parser) -> String {
-    parser.name().to_owned()
-}
-
-/// Looks a parser up by its name in a recipe, or by SWE-bench's.
-pub fn parser_named(name: &str) -> Option<Parser> {
-    Parser::named(name)
-}
-
 /// Reads a name from `choices`, or a table of patterns.
 struct NameOrPatterns<P> {
     choices: Vec<(&'static str, P)>,

@@ -17,7 +17,7 @@ const FOLDERS: [&str; 9] = [
 ];
 const FILES: [&str; 5] = ["test[._-]*", "tests[._-]*", "*[._-]test.*", "*[._-]tests.*", "*.test"];
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct TestPaths(pub(super) Vec<Pattern>);
 
 impl Default for TestPaths {

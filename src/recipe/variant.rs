@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::parsers::Cases;
 use crate::base::{units, version};
-use crate::dataset::{Dialect, Instance};
+use crate::benchmark::{Dialect, Instance};
 use crate::rootfs::{Compiler, Downloads, PackageName, Rootfs, WrittenDownload};
 use crate::testlog::Parser;
 

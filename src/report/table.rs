@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::tally::{Summary, Tally};
 use crate::base::text::one_line;
 use crate::base::units::show_duration;
-use crate::grade::Outcome;
+use crate::benchmark::Outcome;
 
 /// Returns a row for each result, if there are few, and a line of totals.
 pub fn closing_table(tally: &Tally) -> String {

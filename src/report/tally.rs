@@ -5,7 +5,9 @@
 use std::collections::BTreeMap;
 
 use crate::base::digest::Digest;
-use crate::grade::{Audit, Outcome, Record};
+use crate::benchmark::{Conclusion, Dialect, Outcome};
+use crate::grade::Record;
+use crate::verdict::{Audit, Fault};
 
 /// Past this many candidates, a table shows only the totals.
 const MAX_TABLE_ROWS: usize = 50;
@@ -18,12 +20,25 @@ pub struct Summary {
     pub model: String,
     pub outcome: Outcome,
     pub reason: String,
+    pub fault: Option<Fault>,
+    pub dialect: Option<Dialect>,
     pub seconds: f64,
     /// The `id` that the user gave the candidate.
     pub label: Option<String>,
     /// The patch is null or has no text at all, not even white space.
     pub has_no_patch: bool,
     pub has_contradiction: bool,
+}
+
+impl Summary {
+    pub fn conclusion(&self) -> Conclusion<'_> {
+        Conclusion {
+            outcome: self.outcome,
+            reason: &self.reason,
+            has_no_patch: self.has_no_patch,
+            has_contradiction: self.has_contradiction,
+        }
+    }
 }
 
 /// One model's last candidate for each instance, by instance id.
@@ -54,6 +69,8 @@ impl Tally {
             model: record.model_name_or_path.clone(),
             outcome: verdict.outcome,
             reason: verdict.reason.clone(),
+            fault: verdict.fault,
+            dialect: verdict.dialect,
             seconds: verdict.seconds.get("total").copied().unwrap_or_default(),
             label: record.id.as_ref().map(label_of),
             has_no_patch: record.digests.patch == Digest::of(""),

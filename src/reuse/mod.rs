@@ -25,12 +25,8 @@ use anyhow::Result;
 pub use self::findings::Findings;
 pub use self::request::{Mode, Request, Scope, TESTS_BEGIN};
 pub use self::trace::{DIRECTORY, SIMILAR_TRACE_DIRECTORY};
-#[allow(unused_imports, reason = "grading does not watch yet")]
 pub use self::watch::{Output, Processes, Runs, WatchOptions};
 use crate::sandbox::observer::Tracer;
-
-/// Raise this when a change makes older traces unsafe or unreadable.
-pub const REVISION: u32 = 5;
 
 /// Runs the sandbox's observer for a serialised [`Request`], and returns its serialised [`Findings`].
 pub fn observe(request: &str, tracer: &mut Tracer) -> Result<String> {

@@ -21,7 +21,7 @@ use crate::base::digest::Digest;
 use crate::base::error::bad_input;
 use crate::base::text::{decode, file_name, one_line, replace_file};
 use crate::base::units::rounded;
-use crate::dataset::Draft;
+use crate::benchmark::Draft;
 use crate::sandbox::{Command, Input, Session, Stream};
 use crate::store::Store;
 

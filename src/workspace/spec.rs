@@ -53,7 +53,7 @@ impl WorkspaceSpec {
         let built = again_if_vanished(|| grader.built_base(plan))?;
         let info = Info {
             instance_id: plan.instance.id.clone(),
-            directory: plan.directory.clone(),
+            directory: plan.procedure.directory.clone(),
             workdir: None,
             mounted: Vec::new(),
             limits: Limits {
@@ -98,7 +98,7 @@ impl WorkspaceSpec {
 
 /// Does `work` for one of `instances` instances. Images are large, so of several, each is released after its work.
 pub fn releasing_image<T>(store: &Store, plan: &Plan, instances: usize, work: impl FnOnce() -> T) -> T {
-    if plan.is_on_an_image() && instances > 1 {
+    if plan.own_image().is_some() && instances > 1 {
         store.hold(true, || ()).during(work)
     } else {
         work()

@@ -25,7 +25,8 @@ use statement::{ClosingKeywords, Statement};
 
 use crate::base::error::bad_input;
 use crate::base::notice;
-use crate::dataset::{Columns, ROW_FORMAT, RowWriter};
+use crate::benchmark::ROW_FORMAT;
+use crate::dataset::{Columns, RowWriter};
 use crate::recipe::TestPaths;
 use crate::source::{Git, History};
 use crate::store::Store;

@@ -14,8 +14,9 @@ pub use guess::Guess;
 use super::{Project, Trial, best_parser};
 use crate::base::error::bad_input;
 use crate::base::notice;
-use crate::dataset::Dialect;
-use crate::grade::{Choices, Outcome};
+use crate::benchmark::Dialect;
+use crate::benchmark::Outcome;
+use crate::grade::Choices;
 use crate::recipe::Recipe;
 use crate::rootfs::{self, Builder, Contents, Rootfs};
 use crate::sandbox::ChosenLimits;
@@ -143,7 +144,9 @@ impl<'a> Detector<'a> {
     fn try_out(&self, guess: &Guess) -> Result<Trial> {
         fs_err::write(self.draft, guess.to_toml(self.project, ""))?;
         let choices = Choices::only(Recipe::load(self.draft)?, self.limits);
-        let trial = self.project.try_out(self.builder, &choices, Dialect::SweBenchC)?;
+        let trial = self
+            .project
+            .try_out(self.builder, &choices, Dialect::of_collected_rows())?;
         if trial.verdict.outcome != Outcome::Resolved {
             notice::say(&trial.verdict.reason);
         }

@@ -11,7 +11,8 @@ use serde::Serialize;
 use tally::Tally;
 pub use tally::{Ground, Rejection};
 
-use crate::dataset::{Candidate, Columns, Dialect, Draft, Expected, Instance, Patch, diff};
+use crate::benchmark::{Dialect, Draft, Expected, Instance};
+use crate::dataset::{Candidate, Columns, Patch, diff};
 use crate::grade::{Choices, Plan, Record, Task};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -32,9 +33,10 @@ pub struct Subject {
 
 impl Subject {
     pub fn new(Draft { instance, columns }: Draft, dialect: Dialect, by_case: bool, choices: &Choices) -> Result<Self> {
-        let recipe = choices.recipes.iter().find(|recipe| recipe.covers(&instance.repo));
-        // For a row of Multi-SWE-bench, the shipped recipes go by the pull request.
-        let keeps_version = dialect != Dialect::MultiSweBench || recipe.is_some_and(|recipe| recipe.is_the_users());
+        let recipe = choices.recipe_for(&instance);
+        // Where rows go by pull request, a version would mislead the shipped recipes.
+        let keeps_version =
+            !dialect.rules().rows_go_by_pull_request || recipe.is_some_and(|recipe| recipe.is_the_users());
         let version = if keeps_version || instance.dialect == dialect {
             instance.version
         } else {
@@ -60,7 +62,7 @@ impl Subject {
             with_tests,
             columns,
         };
-        if dialect == Dialect::SweBench5 {
+        if dialect.rules().rows_hold_scripts {
             // The trial runs the very script that the row will carry.
             let written = |plan: Plan| (script::eval_script(&plan), script::log_parser(&plan));
             let [at_base, with_tests] = subject.plans(choices)?.map(|plan| plan.ok().map(written).unzip());
@@ -77,9 +79,9 @@ impl Subject {
             Plan::new(&self.with_tests, choices)?,
         ];
         if let Ok(at_base) = &mut plans[0] {
-            at_base.test_files = diff::old_files(&self.with_tests.test_patch).into_iter().collect();
+            at_base.procedure.test_files = diff::old_files(&self.with_tests.test_patch).into_iter().collect();
         }
-        if plans.iter().flatten().any(Plan::is_on_an_image) {
+        if plans.iter().flatten().any(|plan| plan.own_image().is_some()) {
             // An image's scripts always apply the test patch, so they cannot show what passes at the base.
             let why = "it would run on its image, which validate cannot use; give a --recipe, and no --images";
             return Ok([Err(why.to_owned()), Err(why.to_owned())]);
@@ -89,11 +91,11 @@ impl Subject {
 
     fn unfitness(&self) -> Option<&'static str> {
         let instance = &self.with_tests;
-        if instance.gold_patch.as_ref().is_none_or(|fix| fix.trim().is_empty()) {
+        if instance.fix().is_none() {
             return Some("it has no fix in `patch`");
         }
-        let lacks_number = instance.dialect == Dialect::MultiSweBench && instance.pull_number.is_none();
-        lacks_number.then_some("it has no pull request's number, which Multi-SWE-bench names rows by")
+        let lacks_number = instance.rules().rows_go_by_pull_request && instance.pull_number.is_none();
+        lacks_number.then_some("it has no pull request's number, which this dialect names rows by")
     }
 }
 
@@ -156,7 +158,7 @@ impl<'a> Trials<'a> {
         let fixes: Vec<_> = self
             .subjects
             .iter()
-            .map(|it| Patch::new(it.with_tests.gold_patch.as_deref()))
+            .map(|it| it.with_tests.gold_patch.clone().unwrap_or(Patch::new(None)))
             .collect();
         let run = |index| {
             let (subject, round, (phase, name)) = self.place(index);

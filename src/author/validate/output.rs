@@ -10,7 +10,8 @@ use tempfile::TempDir;
 use crate::base::download::without_login;
 use crate::base::error::bad_input;
 use crate::base::text::{file_name, shell_quote};
-use crate::dataset::{Columns, Dialect, RowWriter};
+use crate::benchmark::Dialect;
+use crate::dataset::{Columns, RowWriter};
 use crate::grade::Plan;
 use crate::source::clone_url;
 
@@ -42,7 +43,7 @@ pub enum Output {
 
 impl Output {
     pub fn create(path: &Path, dialect: Dialect) -> Result<Self> {
-        if dialect != Dialect::SweBench5 || RowWriter::knows_the_name(path) {
+        if !dialect.rules().has_version_5_files || RowWriter::knows_the_name(path) {
             return RowWriter::create(path).map(Self::File);
         }
         let refusal = |why: &dyn std::fmt::Display| bad_input!("{}: {why}; choose another -o", path.display());
@@ -106,7 +107,7 @@ fn write_task(folder: &Path, row: &Columns, plan: &Plan, dataset: &str) -> Resul
 
 /// Fetching only the base keeps the fix out of the image. Into a ref, so that its earlier tags come along.
 fn dockerfile(plan: &Plan) -> String {
-    let (instance, directory) = (plan.instance, plan.directory.display());
+    let (instance, directory) = (plan.instance, plan.procedure.directory.display());
     let url = shell_quote(&without_login(&clone_url(&instance.repo, None)));
     format!(
         "{}WORKDIR {directory}\nRUN git init -q && git remote add origin {url} && git fetch -q origin {commit}:refs/base \

@@ -4,22 +4,24 @@ use std::fmt::Write;
 
 use crate::base::digest::Digest;
 use crate::base::text::shell_quote;
-use crate::grade::{Plan, Steps, TESTS_END, TESTS_START};
+use crate::benchmark::markers::{TESTS_END, TESTS_START};
+use crate::environment::Steps;
+use crate::grade::Plan;
 
 /// SWE-bench's name for the plan's parser if it has one, and else ours.
 pub fn log_parser(plan: &Plan) -> String {
-    let theirs = plan.parser.swe_bench_names().first().copied();
-    theirs.unwrap_or(plan.parser.name()).to_owned()
+    let theirs = plan.procedure.parser.swe_bench_names().first().copied();
+    theirs.unwrap_or(plan.procedure.parser.name()).to_owned()
 }
 
 pub fn eval_script(plan: &Plan) -> String {
-    let (instance, Steps::Commands { build, test }) = (plan.instance, &plan.steps) else {
-        return plan.as_script();
+    let (instance, Steps::Commands { build, test }) = (plan.instance, &plan.procedure.steps) else {
+        return plan.procedure.as_script();
     };
-    let files = Vec::from_iter(plan.test_files.iter().map(|file| shell_quote(&file.to_string_lossy()))).join(" ");
+    let files = plan.procedure.quoted_test_files();
     let mut script = format!(
         "#!/bin/bash\nset -uxo pipefail\ncd {}\nset -- {files}\n",
-        plan.directory.display()
+        plan.procedure.directory.display()
     );
     if !instance.test_patch.trim().is_empty() {
         let (base, end) = (

@@ -6,9 +6,10 @@ use serde::Serialize;
 
 use super::Phase;
 use crate::base::text::one_line;
-use crate::dataset::{Dialect, Stage};
-use crate::grade::{Flag, Outcome, Verdict};
+use crate::benchmark::Outcome;
+use crate::benchmark::{Rules, Stage};
 use crate::testlog::TestStatus::{self, Failed, Missing, Passed, Skipped};
+use crate::verdict::{Fault, Flag, Verdict};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -217,13 +218,14 @@ fn ends_unexplained(verdict: &Verdict) -> bool {
 
 /// What one run is enough to reject a row for: `eval` would not resolve its fix.
 fn objection(phase: Phase, verdict: &Verdict) -> Option<Rejection> {
-    let is_believed = match verdict.dialect {
-        Some(Dialect::MultiSweBench) => !verdict.flags.contains(&Flag::ContradictoryResults),
-        Some(Dialect::SweBench5) => !ends_unexplained(verdict),
-        _ => true,
+    let is_refused = |rules: &Rules| {
+        let exit_status = verdict.test_step.map_or(0, |step| step.exit_status);
+        let is_contradictory = verdict.flags.contains(&Flag::ContradictoryResults);
+        rules.refuses_exit(exit_status, &verdict.tests) || (rules.refuses_contradictions && is_contradictory)
     };
+    let is_believed = !verdict.dialect.is_some_and(|dialect| is_refused(dialect.rules()));
     let ground = match verdict.outcome {
-        Outcome::InfraError if verdict.reason.contains(crate::grade::TEST_PATCH_FAILS) => {
+        Outcome::InfraError if verdict.fault == Some(Fault::TestPatch) => {
             return Some(Rejection::new(Ground::DoesNotApply, &verdict.reason));
         }
         Outcome::InfraError => return Some(Rejection::new(Ground::Undecided, &verdict.reason)),

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::capacity::Permit;
 use crate::base::digest::Digest;
 use crate::base::text::one_line;
-use crate::grade::Outcome;
+use crate::benchmark::Outcome;
 use crate::recipe::Compilers;
 
 /// The channel needs no bound of its own, since each answer in it holds a permit.

@@ -7,7 +7,8 @@ use serde_json::Value;
 use super::answer::{CallerKeys, Refusal, RefusalKind};
 use crate::base::text;
 use crate::base::units::show_size;
-use crate::dataset::{self, Candidate, Prediction, Row};
+use crate::benchmark::Prediction;
+use crate::dataset::{self, Candidate, Row};
 
 /// A caller who asks for a longer `log_tail` gets this much, which keeps every result line bounded.
 const LONGEST_LOG_TAIL: u64 = 256 << 10;

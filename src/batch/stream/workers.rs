@@ -14,7 +14,7 @@ use crate::base::cancel::{self, Token};
 use crate::base::notice;
 use crate::batch::journal::Journal;
 use crate::dataset::{Candidate, Patch};
-use crate::grade::{Grader, Occasion, Task};
+use crate::grade::{Grader, ScheduleHints, Task};
 
 pub struct Settings {
     pub workers: usize,
@@ -91,14 +91,14 @@ impl<'a> Pool<'a> {
         let backlog = &self.intake.backlog;
         while let Some(job) = backlog.next(token) {
             let task = self.task_for(&job);
-            let occasion = Occasion {
+            let hints = ScheduleHints {
                 idle_workers: job.idle_workers,
                 is_audited: false,
             };
             let graded = catch_unwind(AssertUnwindSafe(|| {
                 // A cancellation takes effect only once the instance is prepared, since other candidates need that work.
                 let mut heeding = None;
-                self.grader.grade(&task, &job.candidate, occasion, || {
+                self.grader.grade(&task, &job.candidate, hints, || {
                     backlog.prepared(&job);
                     heeding = Some(token.heed());
                 })
@@ -139,9 +139,9 @@ impl<'a> Pool<'a> {
 fn result_template(grader: &Grader, tasks: &[Task]) -> Result<Value> {
     let task = tasks.first().context("there is no instance to grade")?;
     let empty = Candidate::new(0, 0, "", Patch::new(None));
-    let occasion = Occasion {
+    let hints = ScheduleHints {
         idle_workers: 0,
         is_audited: false,
     };
-    Ok(json!(grader.grade(task, &empty, occasion, || ()).record))
+    Ok(json!(grader.grade(task, &empty, hints, || ()).record))
 }

@@ -11,10 +11,10 @@ use super::own_files::OwnFiles;
 use crate::base::digest::Digest;
 use crate::base::units::show_size;
 use crate::base::{notice, parallel};
+use crate::benchmark::{self, Query, Selection};
 use crate::cli::benchmark::{Benchmark, DatasetFlags, GradingFlags};
 use crate::cli::exit_status::success_if;
 use crate::cli::out_file::OutFile;
-use crate::dataset::{self, Query, Selection};
 use crate::grade::{Grader, Plan};
 use crate::recipe;
 use crate::rootfs::{self, Builder};
@@ -47,7 +47,7 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
     write_rows(store, &arguments.dataset, &benchmark, &staging.path().join(ROWS))?;
     let plans: Vec<&Plan> = tasks.iter().flat_map(|task| &task.plan).collect();
     let builder = arguments.grading.build.builder(store, &[])?;
-    let grader = Grader::new(&builder, &benchmark.repos, arguments.grading.manner());
+    let grader = Grader::new(&builder, &benchmark.repos, arguments.grading.options());
     let Gathered { bundle, builds } =
         again_if_vanished(|| gather(&builder, &grader, &plans, arguments, staging.path()))?;
     notice::say(format!(
@@ -70,7 +70,7 @@ fn write_rows(store: &Store, flags: &DatasetFlags, benchmark: &Benchmark, path: 
         ..flags.query()
     };
     let file = BufWriter::new(fs_err::File::create(path)?);
-    dataset::write_rows(store, &all_rows, &benchmark.dataset, file)
+    benchmark::write_rows(store, &all_rows, &benchmark.dataset, file)
 }
 
 /// Makes the root filesystems and sources that are missing, and lists all that goes into the bundle.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::base::digest::Digest;
-use crate::dataset::Dialect;
+use crate::benchmark::Dialect;
 use crate::rootfs::{Frozen, FrozenKernel};
 
 /// The name of the bundle's file that holds the chosen rows.

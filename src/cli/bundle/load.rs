@@ -141,7 +141,8 @@ fn adopt_layers(builder: &Builder, flags: &DatasetFlags, description: &Descripti
             builder.adopt(&plan.rootfs, frozen.context("the bundle lacks a root filesystem")?)?;
         }
         if let Some(layer) = bundled.sources
-            && source::adopt(builder.store, plan.sources(), layer)? != layer
+            && let Some(sources) = plan.sources()
+            && source::adopt(builder.store, sources, layer)? != layer
         {
             return Err(bad_input!(
                 "this store has other sources for {id} than the bundle; load it into a store of its own, with --store"

@@ -70,18 +70,18 @@ fn export_instance(builder: &Builder, arguments: &Arguments, id: &str, name: Opt
         ));
     };
     let plan = task.plan.as_ref().map_err(|why| anyhow!("{why}"))?;
-    if plan.is_on_an_image() {
+    if plan.own_image().is_some() {
         // The image's lower layers may hold the fix and the hidden tests, whatever is laid on top.
         return Err(bad_input!(
             "{id} has an image already; export docker://{} instead",
             plan.rootfs.name
         ));
     }
-    let grader = Grader::new(builder, &benchmark.repos, arguments.grading.manner());
+    let grader = Grader::new(builder, &benchmark.repos, arguments.grading.options());
     let name = name.unwrap_or_else(|| Reference::local(&task.instance.id));
     again_if_vanished(|| {
         let base = grader.built_base(plan)?;
         base.rootfs
-            .export(store, Some((&[base.checkout], &plan.directory)), &name)
+            .export(store, Some((&[base.checkout], &plan.procedure.directory)), &name)
     })
 }

@@ -170,7 +170,7 @@ fn check_input(store: &Store, eval: &eval_arguments::Arguments, command_lines: &
     let candidates = eval.candidates(store, &benchmark)?.candidates;
     let tasks = benchmark.tasks()?;
     let builder = eval.grading.build.builder(store, &[])?;
-    let grader = Grader::new(&builder, &benchmark.repos, eval.manner());
+    let grader = Grader::new(&builder, &benchmark.repos, eval.options());
     let fingerprint = eval.fingerprint(&grader, &tasks, &candidates);
 
     let chosen: Vec<&Task> = wanted(&candidates)

@@ -163,7 +163,7 @@ fn regrading_words(words: &[OsString]) -> Result<Vec<OsString>> {
         let (flag, attached) = split_flag(&text);
         let mut take_value = || attached.map(OsString::from).or_else(|| words.next());
         match flag {
-            "--strict" | "--json" | "--offline" => kept.push(word),
+            "--strict" | "--no-strict" | "--no-reference" | "--json" | "--offline" => kept.push(word),
             "-s" | "--split" | "--dialect" | "--recipe" | "--run-id" | "--report-dir" | "--store" | "--scratch" => {
                 kept.push(flag.into());
                 kept.extend(take_value());

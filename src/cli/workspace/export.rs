@@ -41,10 +41,9 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
     fs_err::create_dir_all(parent)?;
     let staging = tempfile::tempdir_in(parent)?;
     let copy = staging.path().join("tree");
-    if plan.is_on_an_image() {
-        copy_from_image(store, &benchmark.repos, plan, &copy)?;
-    } else {
-        copy_from_sources(store, &benchmark.repos, plan, &copy)?;
+    match plan.sources() {
+        Some(sources) => copy_from_sources(store, &benchmark.repos, sources, &copy)?,
+        None => copy_from_image(store, &benchmark.repos, plan, &copy)?,
     }
     fs_err::rename(copy, &target)?;
     notice::say(format!(
@@ -59,15 +58,21 @@ fn copy_from_image(store: &Store, repos: &Repos, plan: &Plan, copy: &Path) -> Re
     let builder = Builder::new(store, Default::default(), false);
     let grader = Grader::new(&builder, repos, Default::default());
     let workspace = Workspace::open(store, &WorkspaceSpec::new(&grader, plan, builder.options, None)?)?;
-    transfer::copy_out(&workspace, &plan.directory, copy, plan.limits.disk, Links::All)?;
+    transfer::copy_out(
+        &workspace,
+        &plan.procedure.directory,
+        copy,
+        plan.limits.disk,
+        Links::All,
+    )?;
     Ok(())
 }
 
 /// Copies the stored sources. No sandbox has touched those, so their `.git` is safe on the host.
-fn copy_from_sources(store: &Store, repos: &Repos, plan: &Plan, copy: &Path) -> Result<()> {
-    let layer = again_if_vanished(|| store.unpacked(source::layer(store, repos, plan.sources())?))?;
-    tree::copy_layer(&layer.join(plan.directory.strip_prefix("/")?), copy, None, &[])?;
-    if let Some(pack) = source::earlier_files(store, repos, plan.sources())? {
+fn copy_from_sources(store: &Store, repos: &Repos, sources: source::Wanted, copy: &Path) -> Result<()> {
+    let layer = again_if_vanished(|| store.unpacked(source::layer(store, repos, sources)?))?;
+    tree::copy_layer(&layer.join(sources.directory.strip_prefix("/")?), copy, None, &[])?;
+    if let Some(pack) = source::earlier_files(store, repos, sources)? {
         source::Git { dir: copy.join(".git") }.output(&["index-pack", "--stdin"], &pack)?;
     }
     Ok(())

@@ -45,7 +45,7 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     let tasks = benchmark.tasks()?;
     let plan = only_plan(store, &benchmark, &tasks)?;
     let builder = grading.build.builder(store, &[])?;
-    let grader = Grader::new(&builder, &benchmark.repos, grading.manner());
+    let grader = Grader::new(&builder, &benchmark.repos, grading.options());
     let mut spec = WorkspaceSpec::new(&grader, plan, builder.options, None)?;
     spec.mounts.push(mount_of(store, &tree, &outputs.out)?);
     let patch = workspace::patch(&Workspace::open(store, &spec)?, Some(Path::new(TREE_INSIDE)))?;

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::sample::Sample;
 use super::statistics::{Estimate, Share};
-use crate::grade::Outcome;
+use crate::benchmark::Outcome;
 
 /// Tells whether a candidate counts as a hit, or returns `None` if that is unknown.
 pub type Criterion = fn(&Sample) -> Option<bool>;

@@ -9,9 +9,9 @@ use super::run::Run;
 use super::sample::{Sample, SavedFile};
 use crate::base::cancel;
 use crate::base::digest::Digest;
-use crate::grade::Outcome;
-use crate::report::files::SavedLogs;
+use crate::benchmark::Outcome;
 use crate::report::localise::{Footprint, Localised, Size, Target};
+use crate::report::saved_logs::SavedLogs;
 use crate::source::{Git, Repos};
 use crate::store::Store;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::Value;
 
-use crate::dataset::Draft;
+use crate::benchmark::Draft;
 use crate::report::localise::{Footprint, Size};
 
 /// A dataset's rows, by instance id.
@@ -44,7 +44,10 @@ impl Row {
         }
         let statement = columns.get("problem_statement").and_then(Value::as_str);
         let statement_words = statement.map(|text| text.split_whitespace().count());
-        let gold = instance.gold_patch.filter(|gold| !gold.trim().is_empty());
+        let gold = instance
+            .fix()
+            .and_then(|fix| fix.text().ok())
+            .map(|text| text.to_string());
         Self {
             repo: instance.repo,
             base_commit: instance.base_commit,

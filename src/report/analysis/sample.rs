@@ -7,10 +7,12 @@ use serde::Serialize;
 
 use crate::base::digest::Digest;
 use crate::base::text::one_line;
-use crate::grade::{Flag, Outcome, Record, Verdict};
-use crate::report::files::{Key, SavedLogs};
+use crate::benchmark::Outcome;
+use crate::grade::Record;
 use crate::report::localise::{Localised, Size};
+use crate::report::saved_logs::{Key, SavedLogs};
 use crate::testlog::TestStatus;
+use crate::verdict::{Flag, Verdict};
 
 const MAX_FAILED_TESTS_NAMED: usize = 30;
 

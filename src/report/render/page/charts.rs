@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use crate::base::text::one_line;
-use crate::grade::Outcome;
+use crate::benchmark::Outcome;
 use crate::report::analysis::{Analysis, Breakdown, Entry, Estimate, Rate, STAGES};
 use crate::report::render::numbers::{interval, percent, sample_size};
 use crate::report::render::tables::{self, side_by_side};

@@ -16,9 +16,9 @@ use serde::Serialize;
 use super::excerpt;
 use crate::base::cancel;
 use crate::base::text::one_line;
-use crate::grade::Outcome;
+use crate::benchmark::Outcome;
 use crate::report::analysis::{Entry, Sample, SavedFile, patch_of};
-use crate::report::files::SavedLogs;
+use crate::report::saved_logs::SavedLogs;
 
 /// The limit on all chunks together, after compression and Base64.
 const MAX_PACKED_SIZE: usize = 20 << 20;

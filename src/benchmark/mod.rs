@@ -1,0 +1,38 @@
+//! All that a benchmark means: how its rows are detected, read and written, its rules, its images and its reports.
+//!
+//! No other module tells one benchmark from another. To add one, write a file that implements [`Benchmark`], and add a
+//! row to `table.rs`.
+
+mod columns;
+mod definition;
+mod dialect;
+mod draft;
+mod export;
+mod image;
+mod instance;
+mod lists;
+pub mod markers;
+mod multi_swe_bench;
+mod outcome;
+mod predictions;
+mod query;
+mod reporting;
+mod swe_bench;
+mod swe_bench_4;
+mod swe_bench_4_python;
+mod swe_bench_5;
+mod swe_bench_c;
+pub mod swe_bench_report;
+mod table;
+
+pub use columns::{ROW_FORMAT, is_repo};
+pub use dialect::{ApplyMethod, Dialect, Rules};
+pub use draft::{Draft, read_drafts};
+pub use export::write_rows;
+pub use image::{ImageCommands, ImageNaming, ImageScripts};
+pub use instance::{Expected, Instance, Stage};
+pub use lists::Lists;
+pub use outcome::Outcome;
+pub use predictions::{Prediction, Predictions, gold, read_predictions};
+pub use query::{Dataset, Query, Selection, read};
+pub use reporting::{CandidateReport, Conclusion};

@@ -1,0 +1,91 @@
+//! SWE-bench 5, and SWE-bench Multilingual with it. Each row holds its own script and names its parser.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::definition::Benchmark;
+use super::dialect::{ApplyMethod, Dialect, Rules, Skipped};
+use super::image::{ImageCommands, ImageNaming};
+use super::instance::{Instance, Stage};
+use super::{columns, swe_bench};
+use crate::dataset::{Columns, Row};
+use crate::testlog::Parser;
+
+/// The harness also tries `git apply --reject`, which on a clean tree succeeds only where plain `git apply` has.
+const APPLY_METHODS: &[ApplyMethod] = &[
+    ApplyMethod::Git,
+    ApplyMethod::ThreeWay,
+    ApplyMethod::Patch,
+    ApplyMethod::AlreadyApplied,
+];
+
+static RULES: Rules = Rules {
+    name: "swe-bench-5",
+    apply_methods: APPLY_METHODS,
+    fuzzy_apply_methods: APPLY_METHODS,
+    tests_after_failed_build: false,
+    skipped_pass_to_pass: Skipped::CountsAsPass,
+    has_truncated_names: true,
+    refuses_contradictions: false,
+    refuses_unexplained_exit: true,
+    needs_a_new_pass: false,
+    rows_hold_scripts: true,
+    rows_go_by_pull_request: false,
+    ignores_unknown_instances: false,
+    has_version_5_files: true,
+};
+
+pub struct SweBench5;
+
+impl Benchmark for SweBench5 {
+    fn dialect(&self) -> Dialect {
+        Dialect(&RULES)
+    }
+
+    fn recognises(&self, row: &Row) -> bool {
+        let is_blank = |script: &Value| script.as_str().is_some_and(|text| text.trim().is_empty());
+        row.has("eval_script") && !is_blank(&row.fields["eval_script"])
+    }
+
+    fn read_row(&self, id: String, row: &Row) -> Result<Instance> {
+        swe_bench::read_row(self.dialect(), id, row)
+    }
+
+    fn adopt(&self, instance: Instance) -> Result<Instance, &'static str> {
+        swe_bench::check_adoptable(&instance)?;
+        Err("has no `eval_script` for swe-bench-5 to run")
+    }
+
+    fn write_row(&self, instance: &Instance, _: &[Stage; 3], row: &mut Columns) {
+        let added = json!({
+            "image": self.image_name(instance, &ImageNaming::default()),
+            "log_parser": instance.log_parser,
+            "eval_type": "pass_and_fail",
+            "eval_script": instance.eval_script,
+        });
+        columns::replace(row, &swe_bench::SWE_BENCH_C_COLUMNS, added);
+    }
+
+    fn checkout(&self, _: &Instance) -> PathBuf {
+        swe_bench::CHECKOUT.into()
+    }
+
+    fn needs_its_image(&self, instance: &Instance) -> bool {
+        let parser = instance.log_parser.as_deref().and_then(Parser::named);
+        instance.image.is_some() && parser.is_some_and(|parser| parser.is_for_python())
+    }
+
+    fn image_name(&self, instance: &Instance, naming: &ImageNaming) -> String {
+        swe_bench::image_name(instance, naming, Some(swe_bench::NAMESPACE))
+    }
+
+    fn image_commands(&self, _: &Instance) -> ImageCommands {
+        ImageCommands::Recipe
+    }
+
+    fn start_of_unmarked_tests(&self, _: &[u8]) -> Option<usize> {
+        None
+    }
+}

@@ -1,0 +1,180 @@
+//! Chooses an instance's environment, with the commands and the parser that go with it.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::image::Image;
+use super::image_with_scripts::ImageWithScripts;
+use super::kind::Environment;
+use super::procedure::Steps;
+use super::script;
+use super::toolchain::Toolchain;
+use crate::benchmark::{ImageCommands, ImageNaming, Instance};
+use crate::recipe::{Recipe, Settings};
+use crate::rootfs::{self, Rootfs};
+use crate::testlog::Parser;
+
+/// What the user has said about environments.
+#[derive(Clone, Default)]
+pub struct Wishes {
+    /// Replaces each recipe's own root filesystem.
+    pub rootfs: Option<Rootfs>,
+    /// Whether every row is graded on its image, and not just those that can be graded in no other way.
+    pub always_images: bool,
+    pub image_naming: ImageNaming,
+}
+
+pub struct Choice {
+    pub environment: Arc<dyn Environment>,
+    pub rootfs: Rootfs,
+    /// Whether the root filesystem is an image that the user must import, since no registry has it.
+    pub must_be_imported: bool,
+    pub steps: Steps,
+    pub parser: Parser,
+}
+
+/// The outer error is a fault in the user's files. The inner one says why this one row cannot be graded.
+pub fn choose(
+    instance: &Instance,
+    recipe: Option<&Recipe>,
+    settings: &Settings,
+    wishes: &Wishes,
+) -> Result<Result<Choice, String>> {
+    let row = Description {
+        instance,
+        recipe,
+        settings,
+    };
+    // Nobody has built the image that `validate` names in a collected row.
+    let has_only_its_image = recipe.is_none()
+        && wishes.rootfs.is_none()
+        && !instance.is_collected
+        && instance.benchmark().needs_its_image(instance);
+    if wishes.always_images || has_only_its_image {
+        return Ok(row.on_its_image(&wishes.image_naming));
+    }
+    let (steps, parser) = match row.own_steps() {
+        Ok(found) => found,
+        Err(why) => return Ok(Err(why)),
+    };
+    let rootfs = match (recipe, &wishes.rootfs) {
+        (Some(recipe), chosen) => recipe.rootfs(settings, chosen.as_ref())?,
+        (None, Some(chosen)) => chosen.clone(),
+        (None, None) => Rootfs::load(rootfs::DEFAULT, Path::new(""))?,
+    };
+    Ok(Ok(Choice {
+        environment: Arc::new(Toolchain),
+        rootfs,
+        must_be_imported: false,
+        steps,
+        parser,
+    }))
+}
+
+/// An instance with the recipe that covers it, and that recipe's settings for it.
+struct Description<'a> {
+    instance: &'a Instance,
+    recipe: Option<&'a Recipe>,
+    settings: &'a Settings,
+}
+
+impl Description<'_> {
+    /// Returns the parser that the user's own recipe names. It goes before the benchmark's.
+    fn users_parser(&self) -> Option<Parser> {
+        match self.recipe {
+            Some(recipe) if recipe.is_the_users() => self.settings.parser.clone(),
+            _ => None,
+        }
+    }
+
+    fn on_its_image(&self, naming: &ImageNaming) -> Result<Choice, String> {
+        let instance = self.instance;
+        let name = instance.benchmark().image_name(instance, naming);
+        let image = Image { name: name.clone() };
+        let recipe_has_tests = self.settings.test.is_some();
+        let environment: Arc<dyn Environment>;
+        let (steps, parser) = match instance.benchmark().image_commands(instance) {
+            ImageCommands::InImage { scripts, parser } => {
+                environment = Arc::new(ImageWithScripts { image, scripts });
+                let steps = Steps::Commands {
+                    build: Vec::new(),
+                    test: format!("bash {}", scripts.with_fix),
+                };
+                (steps, self.parser_for_image_scripts(parser)?)
+            }
+            ImageCommands::Script { script, parser } if !recipe_has_tests => {
+                environment = Arc::new(image);
+                (Steps::Script(script), self.users_parser().unwrap_or(parser))
+            }
+            ImageCommands::Script { .. } | ImageCommands::Recipe => {
+                environment = Arc::new(image);
+                self.own_steps()?
+            }
+        };
+        let rootfs = Rootfs::of_image(&name).map_err(|error| format!("{error:#}"))?;
+        Ok(Choice {
+            environment,
+            rootfs: rootfs.with_downloads(self.settings.downloads.clone().unwrap_or_default()),
+            // Docker Hub has its own images under names with no namespace.
+            must_be_imported: !name.contains('/'),
+            steps,
+            parser,
+        })
+    }
+
+    fn parser_for_image_scripts(&self, of_benchmark: Option<Parser>) -> Result<Parser, String> {
+        // Where a shipped recipe has no test command for the row, its default parser is for another benchmark.
+        let of_shipped_recipe = self.settings.test.as_ref().and(self.settings.parser.clone());
+        self.users_parser()
+            .or(of_benchmark)
+            .or(of_shipped_recipe)
+            .ok_or_else(|| {
+                let repo = &self.instance.repo;
+                format!("no parser is known for this row of {repo}; name a `parser` in a --recipe")
+            })
+    }
+
+    /// Returns the row's own script, or else its recipe's commands.
+    fn own_steps(&self) -> Result<(Steps, Parser), String> {
+        let Self { instance, settings, .. } = self;
+        if let Some(script) = &instance.eval_script {
+            let parser = match &instance.log_parser {
+                Some(name) => Parser::named(name).or(self.users_parser()),
+                None => settings.parser.clone(),
+            };
+            let name = instance.log_parser.as_deref().unwrap_or_default();
+            let parser = parser.ok_or(format!(
+                "its log_parser {name:?} is unknown; name a `parser` in a --recipe"
+            ))?;
+            return Ok((Steps::Script(script::checked(script)?), parser));
+        }
+        let recipe = self.recipe.ok_or_else(|| self.no_recipe())?;
+        let lacks = |what| {
+            let pull = instance.pull_number.map(|number| format!(", pull request {number}"));
+            format!(
+                "{} has no `{what}` for version {:?}{}; give a --recipe that has",
+                recipe.origin,
+                instance.version,
+                pull.unwrap_or_default()
+            )
+        };
+        let steps = Steps::Commands {
+            build: settings.build.clone().unwrap_or_default(),
+            test: settings.test.clone().ok_or_else(|| lacks("test"))?,
+        };
+        Ok((steps, settings.parser.clone().ok_or_else(|| lacks("parser"))?))
+    }
+
+    fn no_recipe(&self) -> String {
+        let other_cure = match self.instance.benchmark().image_commands(self.instance) {
+            ImageCommands::Script { .. } | ImageCommands::InImage { parser: Some(_), .. } => {
+                ", or grade it on its image with --images"
+            }
+            ImageCommands::InImage { parser: None, .. } | ImageCommands::Recipe => "",
+        };
+        let repo = &self.instance.repo;
+        format!("there is no recipe for {repo} and the row has no eval_script; give one with --recipe{other_cure}")
+    }
+}

@@ -1,0 +1,152 @@
+//! A benchmark's image, which brings a built checkout and all that it needs. See docs/images.md.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use super::job::Job;
+use super::kind::{Environment, Properties};
+use super::procedure::{Procedure, Steps};
+use super::script::Until;
+use super::{commands, pip, saved_checkout};
+use crate::base::text::one_line;
+use crate::sandbox::{Input, Limits, Network};
+
+pub struct Image {
+    pub name: String,
+}
+
+impl Image {
+    /// Fails unless the image has a checkout, the tools that we use, and `files`.
+    pub fn check_contents(&self, job: &mut Job, files: &[&str]) -> Result<()> {
+        let checkout = job.procedure.directory.to_string_lossy();
+        let words = [
+            "/bin/bash",
+            "-c",
+            include_str!("shell/list_what_image_lacks.sh"),
+            "bash",
+            &checkout,
+        ];
+        let command = job.rootfs.command(words.iter().chain(files), "/");
+        let mut output = Vec::new();
+        let status = job.sandbox.exec(&command, Input::Nothing, &mut output)?.status;
+        let lacking = one_line(&String::from_utf8_lossy(&output).trim().replace('\n', ", no "), 300);
+        let name = &self.name;
+        ensure!(
+            status.success(),
+            "/bin/bash does not run in the image {name}: {lacking}"
+        );
+        ensure!(
+            lacking.is_empty(),
+            "the image {name} has no {lacking}; is it this instance's?"
+        );
+        Ok(())
+    }
+
+    /// Makes scripts start as they do in the benchmark's harness, as far as that can be done without a network.
+    pub fn configure_scripts(&self, job: &mut Job, needs_install: bool) {
+        if let Some(directory) = job.rootfs.directory() {
+            job.script.directory = directory.to_owned();
+        }
+        if job.sandbox.isolation().network == Network::None {
+            job.script.variables = pip::offline_variables(needs_install);
+            job.script.needs_install = needs_install;
+        }
+    }
+
+    /// An incremental build rewrites the built files among the tests, so these must be told from their sources.
+    pub fn note_tracked_files(&self, job: &mut Job) -> Result<()> {
+        let listed = job.output_of("git ls-files -z --recurse-submodules", b"")?;
+        job.tracked_files = Some(saved_checkout::split_names(&listed).map(PathBuf::from).collect());
+        Ok(())
+    }
+}
+
+impl Environment for Image {
+    fn properties(&self) -> Properties {
+        Properties {
+            name: "image",
+            needs_sources: false,
+            is_prebuilt: true,
+            has_our_compiler: false,
+        }
+    }
+
+    fn default_limits(&self) -> Limits {
+        Limits {
+            memory: 8 << 30,
+            ..Limits::default()
+        }
+    }
+
+    fn origin_of_commands(&self) -> Option<&'static str> {
+        None
+    }
+
+    fn check(&self, job: &mut Job) -> Result<Option<String>> {
+        self.check_contents(job, &[])?;
+        self.configure_scripts(job, false);
+        let complaint = commands::apply_test_patch(job)?;
+        match commands::script_that_applies_tests(job) {
+            // The image may have changed the tests' files, which the script puts right before it applies the test patch.
+            Some(script) if complaint.is_some() => commands::try_test_patch_by_script(job, script),
+            _ => Ok(complaint),
+        }
+    }
+
+    fn set_up(&self, job: &mut Job, patch: &[u8], forces_build: bool) -> Result<()> {
+        let needs_install = match &job.procedure.steps {
+            Steps::Script(script) => forces_build || pip::is_needed(script, &String::from_utf8_lossy(patch)),
+            Steps::Commands { .. } => true,
+        };
+        self.configure_scripts(job, needs_install);
+        self.note_tracked_files(job)?;
+        commands::install(job, Until::End)
+    }
+
+    fn save_checkout(&self, job: &mut Job, patch: &[u8], files: &mut BTreeSet<OsString>) -> Result<Option<String>> {
+        saved_checkout::save(job, patch, files)
+    }
+
+    fn restore_checkout(&self, job: &mut Job) -> Result<Option<String>> {
+        saved_checkout::restore(job)
+    }
+
+    fn apply_test_patch(&self, job: &mut Job) -> Result<Option<String>> {
+        match commands::script_that_applies_tests(job) {
+            // It may apply only once the script has put the tests' files right.
+            Some(_) => Ok(None),
+            None => commands::apply_test_patch(job),
+        }
+    }
+
+    fn build_and_test(&self, job: &mut Job, _: &[u8], _: bool) -> Result<()> {
+        commands::build_and_test(job)
+    }
+
+    fn build_base(&self, job: &mut Job) -> Result<()> {
+        self.configure_scripts(job, false);
+        commands::build_base(job)
+    }
+
+    fn workspace_steps(&self, procedure: &Procedure) -> Option<Steps> {
+        match &procedure.steps {
+            // The benchmark has built the checkout, and the script would only install it again.
+            Steps::Script(_) => Some(Steps::none()),
+            Steps::Commands { build, .. } => Some(Steps::Commands {
+                build: build.clone(),
+                test: String::new(),
+            }),
+        }
+    }
+
+    fn hide_later_history(&self, job: &mut Job) -> Result<()> {
+        job.set_up(include_str!("shell/forget_later_history.sh"), b"")
+    }
+
+    fn hidden_paths<'p>(&self, procedure: &'p Procedure) -> Vec<&'p Path> {
+        vec![&procedure.directory]
+    }
+}

@@ -1,0 +1,151 @@
+//! The commands that build and test one instance, and how their output is read.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::test_layout::TestLayout;
+use crate::base::text::shell_quote;
+use crate::benchmark::markers::{TESTS_END, TESTS_START};
+use crate::benchmark::{ApplyMethod, Instance};
+use crate::dataset::diff;
+use crate::recipe::Cases;
+use crate::testlog::Parser;
+
+/// Departures from the benchmark's own way that the user has chosen for speed.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct SpeedOptions {
+    pub fail_fast: bool,
+    pub no_lto: bool,
+}
+
+#[derive(Clone, Serialize)]
+pub enum Steps {
+    /// A row's own script, which applies the test patch, builds and tests.
+    Script(String),
+    Commands {
+        build: Vec<String>,
+        test: String,
+    },
+}
+
+impl Steps {
+    pub fn none() -> Self {
+        Self::Commands {
+            build: Vec::new(),
+            test: String::new(),
+        }
+    }
+
+    /// Returns the text of the test step.
+    pub fn test_commands(&self) -> &str {
+        match self {
+            Self::Script(script) => {
+                let after_marker = script.split_once(TESTS_START).unwrap_or_default().1;
+                after_marker.split(TESTS_END).next().unwrap_or_default()
+            }
+            Self::Commands { test, .. } => test,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Procedure<'a> {
+    pub instance: &'a Instance,
+    /// The path of the checkout in the sandbox.
+    pub directory: PathBuf,
+    pub apply_methods: &'static [ApplyMethod],
+    pub steps: Steps,
+    /// Whether the remaining commands run after a build command has failed.
+    pub keep_going: bool,
+    /// Commands that compile what the test step would, without running it.
+    pub test_build: Vec<String>,
+    /// With `--fail-fast`, a command that runs only the test patch's tests, before the whole suite.
+    pub test_first: Option<String>,
+    pub speed: SpeedOptions,
+    pub parser: Parser,
+    /// The name of the only test, for a parser that takes the whole step for one.
+    pub suite: String,
+    pub cases: Option<Cases>,
+    /// The files of the test patch, which a recipe's commands get as `"$@"`.
+    pub test_files: Vec<OsString>,
+    pub test_layout: TestLayout,
+}
+
+impl<'a> Procedure<'a> {
+    /// Returns the procedure with everything else as the instance's benchmark has it.
+    pub fn new(instance: &'a Instance, steps: Steps, parser: Parser) -> Self {
+        Self {
+            instance,
+            directory: instance.benchmark().checkout(instance),
+            apply_methods: instance.rules().apply_methods,
+            steps,
+            keep_going: false,
+            test_build: Vec::new(),
+            test_first: None,
+            speed: SpeedOptions::default(),
+            suite: instance.version.clone(),
+            cases: None,
+            test_files: diff::touched_files(&instance.test_patch).into_iter().collect(),
+            test_layout: TestLayout::usual(&parser),
+            parser,
+        }
+    }
+
+    /// Tells whether there is any command whose work a trace of the base build could save.
+    pub fn builds_anything(&self) -> bool {
+        match &self.steps {
+            Steps::Script(_) => true,
+            Steps::Commands { build, .. } => !build.is_empty() || !self.test_build.is_empty(),
+        }
+    }
+
+    /// Returns a copy in which make runs `jobs` at once, or `None` if the build is parallel already or uses no make.
+    pub fn in_parallel(&self, jobs: usize) -> Option<Self> {
+        let parallel = |text: &String| format!("export MAKEFLAGS=-j{jobs}; {}", text.replace(" -j1 ", " "));
+        let (build_text, steps) = match &self.steps {
+            Steps::Script(script) => (script.clone(), Steps::Script(parallel(script))),
+            Steps::Commands { build, test } => {
+                let steps = Steps::Commands {
+                    build: build.iter().map(parallel).collect(),
+                    test: test.clone(),
+                };
+                (build.join("\n"), steps)
+            }
+        };
+        let is_parallel = build_text
+            .split_whitespace()
+            .any(|word| word.starts_with("-j") && word != "-j1");
+        if is_parallel || !build_text.contains("make") {
+            return None;
+        }
+        Some(Self { steps, ..self.clone() })
+    }
+
+    /// Returns the commands as one script, for people to read.
+    pub fn as_script(&self) -> String {
+        let (build, test) = match &self.steps {
+            Steps::Script(script) => return script.clone(),
+            Steps::Commands { build, test } => (build, test),
+        };
+        let on_failure = if self.keep_going { "" } else { " || exit" };
+        let commands: String = build
+            .iter()
+            .chain([test])
+            .map(|command| format!("(\n{command}\n){on_failure}\n"))
+            .collect();
+        let directory = self.directory.display();
+        let files = self.quoted_test_files();
+        format!("#!/bin/bash\nset -o pipefail\ncd {directory}\nset -- {files}\n{commands}")
+    }
+
+    pub fn quoted_test_files(&self) -> String {
+        let quoted: Vec<String> = self
+            .test_files
+            .iter()
+            .map(|file| shell_quote(&file.to_string_lossy()))
+            .collect();
+        quoted.join(" ")
+    }
+}

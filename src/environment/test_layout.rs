@@ -1,0 +1,131 @@
+//! What part each file of a checkout plays in testing it.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use glob::{MatchOptions, Pattern};
+use serde::{Deserialize, Serialize};
+
+use crate::recipe::TestPaths;
+use crate::testlog::Parser;
+
+/// These run tests in any project, or make git or Python run code of a patch's own.
+const RUNNERS_ANYWHERE: [&str; 12] = [
+    "runtest",
+    "tests/test_helper.tcl",
+    "tests/setup",
+    "**/test-driver",
+    "**/tap-driver.*",
+    "**/CTestCustom.cmake",
+    "**/sitecustomize.py",
+    ".git/hooks/*",
+    ".git/config",
+    ".git/info/*",
+    ".git/modules/**/hooks/*",
+    ".git/modules/**/config",
+];
+const PYTHON_RUNNERS: [&str; 4] = ["**/conftest.py", "**/pytest.ini", "**/runtests.py", "bin/test"];
+
+const BUILD_FILE_NAMES: [&str; 12] = [
+    "Makefile",
+    "makefile",
+    "GNUmakefile",
+    "Makefile.in",
+    "CMakeLists.txt",
+    "meson.build",
+    "configure",
+    "configure.in",
+    "setup.py",
+    "setup.cfg",
+    "tox.ini",
+    "pyproject.toml",
+];
+const BUILD_FILE_EXTENSIONS: [&str; 6] = ["mk", "mak", "am", "ac", "m4", "cmake"];
+const COMPILED_EXTENSIONS: [&str; 10] = ["c", "cc", "cpp", "cxx", "h", "hh", "hpp", "inc", "def", "S"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Role {
+    /// It runs or judges the tests.
+    Runner,
+    /// It says how to build the project, and often how to start its tests too.
+    Build,
+    /// It is a test, or a helper or data of one.
+    Test,
+    /// It is C or C++ of the project itself.
+    Source,
+    Other,
+}
+
+#[derive(Clone, Debug)]
+pub struct TestLayout {
+    pub paths: TestPaths,
+    /// The recipe's `test_runner`.
+    pub runners: Vec<Pattern>,
+    pub is_python: bool,
+}
+
+impl TestLayout {
+    pub fn usual(parser: &Parser) -> Self {
+        Self {
+            paths: TestPaths::default(),
+            runners: Vec::new(),
+            is_python: parser.is_for_python(),
+        }
+    }
+
+    /// `file` is relative to the checkout.
+    pub fn role(&self, file: &Path) -> Role {
+        if self.takes_effect_when_added(file) || matches_any(&self.runners, file) {
+            Role::Runner
+        } else if file.starts_with(".git") {
+            Role::Other
+        } else if is_build_file(file) {
+            Role::Build
+        } else if self.paths.holds(file) {
+            Role::Test
+        } else if is_compiled(file) {
+            Role::Source
+        } else {
+            Role::Other
+        }
+    }
+
+    /// Tells whether a tool would pick up a new file of this name by itself, and let it run or judge the tests.
+    pub fn takes_effect_when_added(&self, file: &Path) -> bool {
+        static ANYWHERE: LazyLock<[Pattern; 12]> = LazyLock::new(|| RUNNERS_ANYWHERE.map(our_pattern));
+        static PYTHON: LazyLock<[Pattern; 4]> = LazyLock::new(|| PYTHON_RUNNERS.map(our_pattern));
+        matches_any(&*ANYWHERE, file) || (self.is_python && matches_any(&*PYTHON, file))
+    }
+
+    /// Returns the outermost folder of tests that holds `file`, if any does.
+    pub fn test_folder<'f>(&self, file: &'f Path) -> Option<&'f Path> {
+        let folders = file.ancestors().skip(1);
+        folders.filter(|folder| self.paths.holds(&folder.join("any"))).last()
+    }
+}
+
+fn our_pattern(glob: &str) -> Pattern {
+    Pattern::new(glob).expect("the glob is valid")
+}
+
+fn matches_any(patterns: &[Pattern], file: &Path) -> bool {
+    let options = MatchOptions {
+        require_literal_separator: true,
+        ..MatchOptions::new()
+    };
+    let name = file.to_string_lossy();
+    patterns.iter().any(|pattern| pattern.matches_with(&name, options))
+}
+
+pub fn has_extension(file: &Path, extensions: &[&str]) -> bool {
+    file.extension()
+        .is_some_and(|extension| extensions.iter().any(|known| extension == *known))
+}
+
+fn is_build_file(file: &Path) -> bool {
+    BUILD_FILE_NAMES.iter().any(|name| file.ends_with(name)) || has_extension(file, &BUILD_FILE_EXTENSIONS)
+}
+
+pub fn is_compiled(file: &Path) -> bool {
+    has_extension(file, &COMPILED_EXTENSIONS)
+}

@@ -1,0 +1,55 @@
+//! What all the gradings of one command share.
+
+use super::admission::Admission;
+use super::cache::Cache;
+use super::options::GradeOptions;
+use crate::base::notice;
+use crate::base::text::one_line;
+use crate::reuse::{Findings, Mode};
+use crate::rootfs::Builder;
+use crate::source::Repos;
+use crate::store::Store;
+
+pub struct Resources<'a> {
+    pub builder: &'a Builder<'a>,
+    pub repos: &'a Repos,
+    pub options: GradeOptions,
+    pub admission: Admission,
+}
+
+impl<'a> Resources<'a> {
+    pub fn store(&self) -> &'a Store {
+        self.builder.store
+    }
+
+    pub fn cache(&self) -> Cache<'a> {
+        Cache(self.builder.store)
+    }
+
+    /// Returns `mode`, unless no observer can work here.
+    pub fn observer(&self, mode: Mode) -> Option<Mode> {
+        // The observer finds a process's files by its pid, which a borrowed /proc numbers differently.
+        if self.builder.options.host_proc {
+            None
+        } else {
+            Some(mode)
+        }
+    }
+
+    /// Under `--verbose`, says what the job called `name` replayed, and why its other commands had to run.
+    pub fn explain_reuse(&self, name: &str, findings: &Findings) {
+        if !self.options.verbose {
+            return;
+        }
+        let Findings {
+            commands,
+            compiler_runs,
+            ..
+        } = findings;
+        let mut text = format!("{name}: replayed {commands} commands and {compiler_runs} compiler runs");
+        for (command, why) in &findings.misses {
+            text += &format!("\n  ran {}: {}", one_line(command, 300), one_line(why, 300));
+        }
+        notice::say(text);
+    }
+}

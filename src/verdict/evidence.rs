@@ -1,0 +1,35 @@
+//! What was seen of one run, from outside the code under test. The cache holds this, and verdicts are derived from it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::environment::{FileChanges, Logs, Progress, TestOutlines};
+use crate::reuse::Processes;
+use crate::sandbox::{Isolation, Limit, Peak};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Evidence {
+    pub progress: Progress,
+    /// The logs are raw bytes, so the cache keeps them beside the rest.
+    #[serde(skip)]
+    pub logs: Logs,
+    pub files: FileChanges,
+    pub outlines: TestOutlines,
+    pub processes: Processes,
+    /// Whether some command ran with no observer, so that `processes` is incomplete.
+    pub ran_unwatched: bool,
+    /// Whether the observer died in every try at this run, so that it was made without one.
+    pub ends_the_observer: bool,
+    /// The limit that ended the run.
+    pub breach: Option<Limit>,
+    pub peak: Option<Peak>,
+    pub isolation: Option<Isolation>,
+}
+
+impl Evidence {
+    pub fn test_output(&self) -> &[u8] {
+        match &self.progress.test {
+            Some(step) => &self.logs.output[step.output.clone()],
+            None => &[],
+        }
+    }
+}
