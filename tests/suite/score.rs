@@ -1,8 +1,8 @@
-//! `proofbox score`: every candidate gets one record, whatever happens to it or to its neighbours.
+//! `proofbox score`: every candidate gets one result, whatever happens to it or to its neighbours.
 
 use std::io::Write;
 
-use rustix::process::Signal;
+use rustix::process::{Resource, Rlimit, Signal, prlimit};
 use serde_json::{Value, json};
 
 use crate::project::Benchmark::SweBenchC;
@@ -20,6 +20,9 @@ pub fn register(suite: &mut Suite) {
         a_fault_in_preparing_is_tried_again,
         a_full_queue_stops_the_reading_and_a_signal_answers_the_rest,
         work_stops_when_nobody_reads,
+        a_log_tail_is_given_on_request_and_results_stay_bounded,
+        a_lone_surrogate_is_graded_as_its_byte,
+        a_journal_that_cannot_be_written_stops_the_intake,
     );
 }
 
@@ -39,16 +42,17 @@ pub fn arguments<'a>(project: &Project, command: &'a str, flags: &[&'a str]) -> 
     .concat()
 }
 
-/// `name` is its version too.
+/// Adds a copy of the row to the dataset, with `name` for its id and its version.
 fn add_instance(project: &Project, name: &str) {
     let mut row = project.row(SweBenchC);
-    (row["instance_id"], row["version"]) = (name.into(), name.into());
+    row["instance_id"] = name.into();
+    row["version"] = name.into();
     project
         .place
         .write("rows.jsonl", format!("{}{row}\n", project.place.read("rows.jsonl")));
 }
 
-/// A patch whose build sleeps for minutes, and the mark of that process.
+/// Returns a patch whose build sleeps for minutes, and the mark of that process.
 pub fn sleeper(project: &Project) -> (String, String) {
     let mark = marked_sleep();
     (project.fix_that_runs(&format!("sleep {mark}")), mark)
@@ -60,12 +64,20 @@ pub fn wait_until(mark: &str, is_running: bool) {
     });
 }
 
-/// The id, and the error or else the outcome.
+/// Returns the id, and the error or else the outcome.
 pub fn gist(record: &Value) -> (&str, &str) {
     (
         record["id"].as_str().unwrap_or_default(),
         record.get("error").unwrap_or(&record["outcome"]).as_str().unwrap(),
     )
+}
+
+/// Runs `score` on these lines, to its end.
+fn score(project: &Project, lines: &[impl ToString], flags: &[&str]) -> Ran {
+    let lines: Vec<String> = lines.iter().map(ToString::to_string).collect();
+    project.place.write("input", lines.join("\n"));
+    let input = std::fs::File::open(project.place.path("input")).unwrap();
+    Ran::of(project.place.command(&arguments(project, "score", flags)).stdin(input))
 }
 
 struct Scorer(Background);
@@ -100,11 +112,7 @@ fn bad_lines_get_records_and_the_stream_goes_on() {
         candidate("empty", "").to_string(),
         candidate("wrong", &project.patch("echo >> README")).to_string(),
     ];
-    project.place.write("input", lines.join("\n"));
-    let mut command = project
-        .place
-        .command(&arguments(&project, "score", &["--max-line", "8K", "--queue", "2"]));
-    let records = Ran::of(command.stdin(std::fs::File::open(project.place.path("input")).unwrap()))
+    let records = score(&project, &lines, &["--max-line", "8K", "--queue", "2"])
         .expect(1)
         .records();
     let expected = [
@@ -147,7 +155,8 @@ fn bad_lines_get_records_and_the_stream_goes_on() {
 
 fn queued_shared_and_running_candidates_are_cancelled() {
     let project = Project::new();
-    let ((slow, mark), fix) = (sleeper(&project), project.patch(FIX));
+    let (slow, mark) = sleeper(&project);
+    let fix = project.patch(FIX);
     let mut scorer = Scorer::start(&project, &arguments(&project, "score", &["-j", "1"]));
     let others = [
         ("queued", &project.patch("echo >> README")),
@@ -179,7 +188,8 @@ fn queued_shared_and_running_candidates_are_cancelled() {
 }
 
 fn a_slow_preparation_holds_up_only_its_own_instance() {
-    let (project, mark) = (Project::new(), marked_sleep());
+    let project = Project::new();
+    let mark = marked_sleep();
     let arguments = arguments(&project, "score", &["-j", "2"]);
     add_instance(&project, "slow");
     let variant = format!("[[variant]]\nwhen = {{ versions = ['slow'] }}\nbuild = ['sleep {mark}']\n");
@@ -199,7 +209,8 @@ fn a_slow_preparation_holds_up_only_its_own_instance() {
 
 fn a_fault_in_preparing_is_tried_again() {
     let project = Project::new();
-    let (fix, arguments) = (project.patch(FIX), arguments(&project, "score", &["--cold"]));
+    let fix = project.patch(FIX);
+    let arguments = arguments(&project, "score", &["--cold"]);
     add_instance(&project, "other");
     let mut scorer = Scorer::start(&project, &arguments);
     scorer.send(json!({"id": "started", "instance_id": "other", "model_patch": "x"}));
@@ -256,4 +267,77 @@ fn work_stops_when_nobody_reads() {
         .expect(141)
         .saying("cannot write to standard output");
     assert!(processes_with(&mark).is_empty());
+}
+
+fn a_log_tail_is_given_on_request_and_results_stay_bounded() {
+    let project = Project::new();
+    let noisy = project.fix_that_runs("seq 200000; echo last words; exit 1");
+    let asking = |id: &str, length: Value| {
+        let mut candidate = candidate(id, &noisy);
+        candidate["log_tail"] = length;
+        candidate
+    };
+    let lines = [
+        candidate("by the flag", &noisy),
+        asking("greedy", json!(u64::MAX)),
+        asking("none", json!(0)),
+        candidate("fix", &project.patch(FIX)),
+        candidate("misfit", &noisy.replace("calc.c", "absent.c")),
+        asking("not a number", json!("4K")),
+        candidate(&"x".repeat(1 << 20), ""),
+    ];
+    let results = score(&project, &lines, &["--log-tail", "1K"]).expect(1).records();
+    let tail = |index: usize| results[index]["log_tail"].as_str().unwrap();
+    assert!(
+        tail(0).contains("200000\nlast words\n") && tail(0).len() <= 1 << 10,
+        "{}",
+        tail(0)
+    );
+    assert!(tail(1).contains("last words") && (200 << 10..=256 << 10).contains(&tail(1).len()));
+    assert_eq!(results[2].get("log_tail"), None);
+    assert_eq!(results[3].get("log_tail"), Some(&Value::Null));
+    assert!(tail(4).contains("absent.c"), "{}", results[4]);
+    assert_eq!(gist(&results[5]), ("not a number", "bad_line"));
+    assert_eq!(gist(&results[6]), ("", "bad_line"));
+    assert!(results[6].to_string().len() < 4096);
+
+    // A stored result has its log too, and none is given unasked.
+    let results = score(
+        &project,
+        &[asking("stored", json!(200)), candidate("unasked", &noisy)],
+        &[],
+    )
+    .records();
+    assert_eq!(results[0]["reused"]["result"], true);
+    assert!(results[0]["log_tail"].as_str().unwrap().contains("last words"));
+    assert_eq!(results[1].get("log_tail"), None);
+}
+
+fn a_lone_surrogate_is_graded_as_its_byte() {
+    let project = Project::new();
+    // This fixes the bug only if the string is the one byte that is é in Latin-1.
+    let patch = project.patch(r#"sed -i 's/a - b/a + b + (unsigned char)"LATIN"[0] - 0xe9/' calc.c"#);
+    let line = candidate("latin", &patch).to_string().replace("LATIN", r"\udce9");
+    let results = score(&project, &[line], &[]).expect(0).records();
+    assert_eq!(gist(&results[0]), ("latin", "resolved"));
+}
+
+fn a_journal_that_cannot_be_written_stops_the_intake() {
+    let mut project = Project::new();
+    project.place.wrapper = ["sh", "-c", "trap '' XFSZ; exec \"$@\"", "sh"].map(String::from).into();
+    let mut scorer = Scorer::start(&project, &arguments(&project, "score", &["--out", "out"]));
+    scorer.send(candidate("saved", ""));
+    scorer.expect("saved", "empty_patch");
+    // From now on no file of this process may grow, as on a full disk.
+    let pid = rustix::process::Pid::from_child(&scorer.0.child);
+    let nothing = Rlimit {
+        current: Some(0),
+        maximum: Some(0),
+    };
+    prlimit(Some(pid), Resource::Fsize, nothing).unwrap();
+    scorer.send(candidate("not saved", ""));
+    scorer.expect("not saved", "empty_patch");
+    assert_eq!(scorer.0.child.wait().unwrap().code(), Some(1));
+    let results = project.place.run(&["report", "out", "--json"]).expect(0).records();
+    assert_eq!(results.iter().map(gist).collect::<Vec<_>>(), [("saved", "empty_patch")]);
 }

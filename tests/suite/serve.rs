@@ -1,14 +1,19 @@
-//! `proofbox serve`, with curl as its client.
+//! `proofbox serve`, with curl as its client, and bare sockets for clients that misbehave.
 
+use std::io::{Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
 use std::process::Command;
+use std::time::Duration;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::project::{FIX, Project};
+use crate::project::{FIX, Project, RECIPE};
 use crate::score::{arguments, candidate, gist, sleeper, wait_until};
-use crate::support::{Background, Ran, eventually, has_program};
+use crate::server::{self, Reply};
+use crate::support::{Background, Ran, eventually, has_program, marked_sleep, processes_with};
 use crate::{Suite, tests};
 
 const TOKEN: &str = "a-token-for-this-test-alone";
@@ -19,6 +24,12 @@ pub fn register(suite: &mut Suite) {
         tcp_needs_loopback_and_a_token,
         a_full_queue_refuses_until_a_client_hangs_up,
         sigterm_drains_and_a_second_one_stops,
+        a_client_that_does_not_read_leaves_the_queue_to_others,
+        stalled_uploads_hold_up_nobody,
+        idle_connections_make_room_for_new_ones,
+        cancelling_during_a_preparation_affects_nobody_else,
+        one_failed_download_affects_one_request,
+        the_journal_survives_a_kill_and_a_restart,
     );
 }
 
@@ -30,8 +41,12 @@ struct Server<'a> {
 
 impl<'a> Server<'a> {
     fn start(project: &'a Project, flags: &[&str]) -> Self {
-        let mut command = project.place.command(&arguments(project, "serve", flags));
-        let mut process = Background::start(command.env_remove("PROOFBOX_TOKEN"));
+        Self::with_arguments(project, &arguments(project, "serve", flags))
+    }
+
+    fn with_arguments(project: &'a Project, arguments: &[&str]) -> Self {
+        let mut command = project.place.command(arguments);
+        let mut process = Background::start(command.env_remove("PROOFBOX_TOKEN").env("no_proxy", "127.0.0.1"));
         Self {
             project,
             address: process.line(),
@@ -42,7 +57,7 @@ impl<'a> Server<'a> {
     fn curl(&self, route: &str, flags: &[&str]) -> Command {
         let mut command = Command::new("curl");
         command
-            .args(["-q", "-sSN", "--noproxy", "*"])
+            .args(["-q", "-sSN", "--noproxy", "*", "--max-time", "300"])
             .args(flags)
             .current_dir(self.project.place.path(""));
         match self.address.starts_with("unix:") {
@@ -52,7 +67,7 @@ impl<'a> Server<'a> {
         command
     }
 
-    /// The status is the HTTP one, and the headers are in `stderr`.
+    /// Makes a request. The status is the HTTP one, and the headers are in `stderr`.
     fn ask(&self, route: &str, flags: &[&str]) -> Ran {
         let ran = Ran::of(self.curl(route, flags).args(["-D", "headers"])).expect(0);
         let headers = self.project.place.read("headers");
@@ -68,12 +83,71 @@ impl<'a> Server<'a> {
     }
 
     fn post_in_background(&self, body: Value) -> Background {
-        self.project.place.write("body", body.to_string());
-        Background::start(&mut self.curl("/score", &["--data-binary", "@body"]))
+        // On the command line, a patch's mark would make curl pass for the patch's own process.
+        let mut client = Background::start(&mut self.curl("/score", &["--data-binary", "@-"]));
+        write!(client.child.stdin.take().unwrap(), "{body}").unwrap();
+        client
+    }
+
+    fn connect(&self) -> UnixStream {
+        // The socket's whole path may be too long for an address.
+        let folder = std::fs::File::open(self.project.place.path("")).unwrap();
+        let socket = UnixStream::connect(format!("/proc/self/fd/{}/proofbox.sock", folder.as_raw_fd())).unwrap();
+        socket.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+        socket
+    }
+
+    /// Sends a request to `/score` without the last `held_back` bytes of its body, and reads nothing.
+    fn begin_request(&self, body: &str, held_back: usize) -> UnixStream {
+        let mut socket = self.connect();
+        let length = body.len();
+        let sent = &body[..length - held_back];
+        write!(socket, "POST /score HTTP/1.0\r\nContent-Length: {length}\r\n\r\n{sent}").unwrap();
+        socket
+    }
+
+    fn metric(&self, series: &str) -> u64 {
+        let page = self.ask("/metrics", &[]).expect(200).stdout;
+        let sample = page
+            .lines()
+            .find_map(|line| line.strip_prefix(&format!("proofbox_{series} ")));
+        sample.map_or(0, |value| value.parse().unwrap())
     }
 }
 
-fn record(line: &str) -> Value {
+fn response_on(mut socket: UnixStream) -> String {
+    let mut response = String::new();
+    socket.read_to_string(&mut response).unwrap();
+    response
+}
+
+/// Holds up a build until the test lets it through.
+struct Gate {
+    mark: String,
+}
+
+impl Gate {
+    fn new() -> Self {
+        Self { mark: marked_sleep() }
+    }
+
+    fn script(&self) -> String {
+        format!("sleep {} 2> /dev/null; true", self.mark)
+    }
+
+    /// Lets through every build that comes to the gate, until `client` has its result, and returns that.
+    fn let_through_for(&self, mut client: Background) -> Value {
+        eventually("the client has its result", || {
+            for pid in processes_with(&self.mark) {
+                let _ = kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL);
+            }
+            client.child.try_wait().unwrap().is_some()
+        });
+        parse(&client.line())
+    }
+}
+
+fn parse(line: &str) -> Value {
     serde_json::from_str(line).unwrap()
 }
 
@@ -108,7 +182,7 @@ fn batches_are_graded_and_counted() {
     assert_eq!(records.iter().map(gist).collect::<Vec<_>>(), expected);
     for body in [format!("{fix:#}"), format!("{:#}", json!([fix]))] {
         assert_eq!(
-            gist(&record(&server.post("/score", body).expect(200).stdout)),
+            gist(&parse(&server.post("/score", body).expect(200).stdout)),
             expected[0]
         );
     }
@@ -184,17 +258,20 @@ fn a_full_queue_refuses_until_a_client_hangs_up() {
         .post("/score", candidate("late", ""))
         .expect(429)
         .saying("retry-after: 2");
+    server.ask("/health", &[]).expect(503).saying("full");
     drop(client);
     wait_until(&mark, false);
     server
         .post("/score", json!([candidate("late", ""), candidate("later", "")]))
         .expect(200);
+    server.ask("/health", &[]).expect(200);
     server.ask("/metrics", &[]).saying("{error=\"cancelled\"} 2");
 }
 
 fn sigterm_drains_and_a_second_one_stops() {
     let project = Project::new();
-    let ((slow, mark), fix) = (sleeper(&project), project.patch(FIX));
+    let (slow, mark) = sleeper(&project);
+    let fix = project.patch(FIX);
     for is_patient in [true, false] {
         let server = Server::start(&project, &["-j", "1"]);
         let mut client = server.post_in_background(json!([candidate("slow", &slow), candidate("fix", &fix)]));
@@ -213,11 +290,160 @@ fn sigterm_drains_and_a_second_one_stops() {
             (["interrupted"; 2], 143)
         };
         for expected in ["slow", "fix"].into_iter().zip(outcomes) {
-            assert_eq!(gist(&record(&client.line())), expected);
+            assert_eq!(gist(&parse(&client.line())), expected);
         }
         assert_eq!(client.finish(), (Some(0), String::new()));
         assert_eq!(server.process.finish().0, Some(status));
         assert!(!project.place.path("proofbox.sock").exists());
         wait_until(&mark, false);
     }
+}
+
+fn a_client_that_does_not_read_leaves_the_queue_to_others() {
+    let project = Project::new();
+    let server = Server::start(&project, &["--queue", "200"]);
+    // The ids come back in the results, which makes those far more than a socket can buffer.
+    let bulky = format!("{}\n", candidate(&"x".repeat(15_000), ""));
+    let silent = server.begin_request(&bulky.repeat(200), 0);
+    eventually("its results are made", || {
+        server.metric("graded_total{outcome=\"empty_patch\"}") == 200
+    });
+
+    server.ask("/health", &[]).expect(200);
+    let whole_queue = format!("{}\n", candidate("other", "")).repeat(200);
+    assert_eq!(server.post("/score", whole_queue).expect(200).records().len(), 200);
+    assert!(server.metric("unread_bytes") > 1 << 20);
+    // It has lost nothing by being late.
+    assert_eq!(response_on(silent).matches(r#""outcome":"empty_patch""#).count(), 200);
+    assert_eq!(server.metric("unread_bytes"), 0);
+}
+
+fn stalled_uploads_hold_up_nobody() {
+    let project = Project::new();
+    let server = Server::start(&project, &["--max-body", "8K"]);
+    let body = format!("{:8192}", candidate("stalled", "").to_string());
+    let mut stalled = vec![server.begin_request(&body, 1)];
+    eventually("the first upload has stalled", || server.metric("upload_bytes") == 8191);
+    stalled.extend((0..20).map(|_| server.begin_request(&body, 1)));
+    // Eight bodies of the largest size are all that uploads may hold.
+    eventually("they fill the memory for uploads", || {
+        server.metric("upload_bytes") == 8 * 8191
+    });
+
+    server
+        .post("/score", candidate("prompt", ""))
+        .expect(200)
+        .saying("empty_patch");
+    server.post("/cancel", json!({"cancel": 1})).expect(200);
+    server.ask("/health", &[]).expect(200);
+    let mut responses = Vec::new();
+    for mut socket in stalled {
+        socket.write_all(b" ").unwrap();
+        responses.push(response_on(socket));
+    }
+    assert!(responses[0].starts_with("HTTP/1.0 429"), "{}", responses[0]);
+    // Those that kept their memory had not timed out, so nobody waited for that.
+    assert!(responses.iter().any(|response| response.contains("empty_patch")));
+}
+
+fn idle_connections_make_room_for_new_ones() {
+    let mut project = Project::new();
+    project.place.wrapper = ["sh", "-c", "ulimit -n 256; exec \"$@\"", "sh"]
+        .map(String::from)
+        .into();
+    let (slow, mark) = sleeper(&project);
+    let server = Server::start(&project, &["-j", "1"]);
+    let mut waiting =
+        server.post_in_background(json!([candidate("slow", &slow), candidate("fix", &project.patch(FIX))]));
+    wait_until(&mark, true);
+
+    let mut idle: Vec<UnixStream> = (0..300).map(|_| server.connect()).collect();
+    server.post("/cancel", json!({"cancel": "slow"})).expect(200);
+    assert_eq!(response_on(idle.remove(0)), "");
+    // The oldest connection of all was kept, and there were descriptors left for a sandbox.
+    assert_eq!(gist(&parse(&waiting.line())), ("slow", "cancelled"));
+    assert_eq!(gist(&parse(&waiting.line())), ("fix", "resolved"));
+}
+
+/// Sends two patches from two clients, and cancels the first while its job is at the gate. Returns the second's result.
+fn cancel_the_first_at(gate: &Gate, server: &Server, patches: [String; 2]) -> Value {
+    let mut first = server.post_in_background(candidate("first", &patches[0]));
+    wait_until(&gate.mark, true);
+    let second = server.post_in_background(candidate("second", &patches[1]));
+    eventually("both are taken in", || server.metric("queue_used") == 2);
+    server
+        .post("/cancel", json!({"cancel": "first"}))
+        .saying("{\"cancelled\":1}");
+    assert_eq!(gist(&parse(&first.line())), ("first", "cancelled"));
+    gate.let_through_for(second)
+}
+
+fn cancelling_during_a_preparation_affects_nobody_else() {
+    let gate = Gate::new();
+    let project = Project::with(&[("gate", &gate.script())]);
+    let recipe = RECIPE.replace("['make']", "['make', 'bash gate']");
+    project.place.write("recipe.toml", recipe);
+    let server = Server::start(&project, &["-j", "2"]);
+    let result = cancel_the_first_at(&gate, &server, [project.patch("echo >> calc.c"), project.patch(FIX)]);
+    assert_eq!(gist(&result), ("second", "resolved"), "{result}");
+}
+
+fn one_failed_download_affects_one_request() {
+    let project = Project::new();
+    let mut is_first = true;
+    let mirror = server::Server::answering(move |_| {
+        let status = if std::mem::take(&mut is_first) { 404 } else { 200 };
+        Reply::new(status, "data")
+    });
+    // The commit makes the address new to the shared store.
+    let downloads = format!("downloads = [{{ url = '{}/{}/data' }}]", mirror.url, project.base);
+    project.place.write("recipe.toml", format!("{RECIPE}{downloads}"));
+    let server = Server::start(&project, &[]);
+    let fix = candidate("fix", &project.patch(FIX));
+    for outcome in ["infra_error", "resolved"] {
+        let result = parse(&server.post("/score", &fix).expect(200).stdout);
+        assert_eq!(gist(&result), ("fix", outcome), "{result}");
+    }
+}
+
+fn the_journal_survives_a_kill_and_a_restart() {
+    let project = Project::new();
+    let fix = project.patch(FIX);
+    let by = |model: &str, id: &str, patch: &str| {
+        let mut candidate = candidate(id, patch);
+        candidate["model_name_or_path"] = model.into();
+        candidate
+    };
+    let server = Server::start(&project, &["--out", "out"]);
+    // Each request numbers its candidates from 0, and the twins share one job.
+    server
+        .post("/score", json!([by("a", "fix", &fix), by("b", "twin", &fix)]))
+        .expect(200);
+    server
+        .post("/score", json!([by("c", "empty", ""), "no candidate"]))
+        .expect(200);
+    server.process.signal(Signal::KILL);
+    server.process.finish();
+    project
+        .place
+        .host("printf '{\"format\": 1, \"torn' | tee -a out/logs/run_evaluation/run/journal/*");
+
+    let server = Server::start(&project, &["--out", "out", "-j", "1"]);
+    server
+        .post("/score", by("d", "wrong", &project.patch("echo >> calc.c")))
+        .expect(200);
+    // The server is still running.
+    let results = project.place.run(&["report", "out", "--json"]).expect(0).records();
+    let expected = [
+        ("fix", "resolved"),
+        ("twin", "resolved"),
+        ("empty", "empty_patch"),
+        ("wrong", "tests_failed"),
+    ];
+    assert_eq!(results.iter().map(gist).collect::<Vec<_>>(), expected);
+    let indexes: Vec<_> = results.iter().map(|result| result["index"].as_u64().unwrap()).collect();
+    assert_eq!(indexes, [0, 1, 2, 3]);
+    project.place.run(&["report", "out", "--html", "page.html"]).expect(0);
+    assert_eq!(project.place.json("out/b.run.json")["resolved_instances"], 1);
+    assert_eq!(project.place.json("out/d.run.json")["resolved_instances"], 0);
 }
