@@ -6,15 +6,18 @@ Everything here runs the `proofbox` binary. Keyword options are its flags: `jobs
 
 from ._commands import RunResult, evaluate, run
 from ._process import BadInput, ProofboxError, binary
-from ._records import Candidate, Outcome, Record
+from ._results import Candidate, Count, Counts, Outcome, Record, Result
 from ._scorer import Scorer
 
 __all__ = [
     "BadInput",
     "Candidate",
+    "Count",
+    "Counts",
     "Outcome",
     "ProofboxError",
     "Record",
+    "Result",
     "RunResult",
     "Scorer",
     "binary",

@@ -12,16 +12,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from ._process import Option, Process, StrPath, command_line, failure
-from ._records import Candidate, Record
+from ._process import Option, Process, StrPath, command_line, failure, grading_options
+from ._results import Candidate, Result
 
 
 def evaluate(
-    dataset: StrPath | Sequence[StrPath], predictions: StrPath | Iterable[Candidate], **options: Option
-) -> list[Record]:
-    """Grades a file of predictions, a list of them, or "gold", and returns the records in the order of the input.
+    dataset: StrPath | Sequence[StrPath],
+    predictions: StrPath | Iterable[Candidate],
+    *,
+    strict: bool = True,
+    reference: bool = True,
+    out: StrPath | None = None,
+    **options: Option,
+) -> list[Result]:
+    """Grades a file of predictions, a list of them, or "gold", and returns the results in the order of the input.
 
-    Logs and reports are kept only if `out` names a folder.
+    `strict=False` gives the benchmark's own decision, and `reference=False` leaves out the run of each instance's own
+    fix. Logs and reports are kept only if `out` names a folder.
     """
     with tempfile.TemporaryDirectory(prefix="proofbox-") as folder:
         if isinstance(predictions, (str, os.PathLike)):
@@ -30,12 +37,18 @@ def evaluate(
             path = Path(folder, "predictions.jsonl")
             with path.open("w") as file:
                 file.writelines(json.dumps(prediction) + "\n" for prediction in predictions)
-        options = {**options, "out": options.get("out") or folder, "predictions": path, "json": True}
+        options = {
+            **grading_options(strict=strict, reference=reference),
+            **options,
+            "out": out or folder,
+            "predictions": path,
+            "json": True,
+        }
         with closing(Process(command_line("eval", options, dataset))) as process:
-            records: list[Record] = [json.loads(line) for line in process.output if line.endswith(b"\n")]
+            results: list[Result] = [json.loads(line) for line in process.output if line.endswith(b"\n")]
             if error := process.wait():
                 raise error
-    return sorted(records, key=lambda record: record["index"])
+    return sorted(results, key=lambda result: result["index"])
 
 
 @dataclass(frozen=True)

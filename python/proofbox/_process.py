@@ -1,4 +1,4 @@
-"""Finding and running the binary."""
+"""Finds and runs the binary."""
 
 from __future__ import annotations
 
@@ -29,14 +29,21 @@ class BadInput(ProofboxError):
 
 
 def binary() -> str:
-    """PROOFBOX_BINARY, else the one that was installed with this package, else the one on PATH."""
+    """Returns PROOFBOX_BINARY, else the binary that was installed with this package, else the one on PATH."""
+    if chosen := os.environ.get("PROOFBOX_BINARY"):
+        return os.path.abspath(chosen)
     installed = []
     with suppress(metadata.PackageNotFoundError):
         installed = [str(file.locate()) for file in metadata.files("proofbox") or [] if file.name == "proofbox"]
-    found = os.environ.get("PROOFBOX_BINARY") or next(filter(None, map(shutil.which, [*installed, "proofbox"])), None)
-    if found is None:
-        raise ProofboxError("there is no proofbox binary; install the wheel, or name one in PROOFBOX_BINARY")
-    return os.path.abspath(found)
+    for name in [*installed, "proofbox"]:
+        if found := shutil.which(name):
+            return os.path.abspath(found)
+    raise ProofboxError("there is no proofbox binary; install the wheel, or name one in PROOFBOX_BINARY")
+
+
+def grading_options(*, strict: bool, reference: bool) -> dict[str, Option]:
+    """Returns the flags for the checks that are on unless they are turned off."""
+    return {"no_strict": not strict, "no_reference": not reference}
 
 
 def command_line(name: str, options: Mapping[str, Option], operands: StrPath | Sequence[StrPath]) -> list[str]:
@@ -53,12 +60,14 @@ def command_line(name: str, options: Mapping[str, Option], operands: StrPath | S
 def _words(value: StrPath | float | Sequence[StrPath]) -> list[str]:
     if isinstance(value, (str, os.PathLike)):
         return [os.fspath(value)]
-    return [os.fspath(each) for each in value] if isinstance(value, Sequence) else [str(value)]
+    if isinstance(value, Sequence):
+        return [os.fspath(each) for each in value]
+    return [str(value)]
 
 
-def failure(status: int, said: str) -> ProofboxError:
+def failure(status: int, stderr: str) -> ProofboxError:
     kind = BadInput if status == BAD_INPUT else ProofboxError
-    return kind(f"proofbox ended with status {status}\n{said}".rstrip())
+    return kind(f"proofbox ended with status {status}\n{stderr}".rstrip())
 
 
 class Process:
@@ -67,9 +76,10 @@ class Process:
     def __init__(self, words: Sequence[str]) -> None:
         self._child = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         assert self._child.stdin and self._child.stdout
-        self.input, self.output = self._child.stdin, self._child.stdout
-        self._said: deque[str] = deque(maxlen=20)
-        self._gave_up = False
+        self.input = self._child.stdin
+        self.output = self._child.stdout
+        self._last_lines: deque[str] = deque(maxlen=20)
+        self._has_failed = False
         self._listener = threading.Thread(target=self._listen, args=[self._child.stderr], daemon=True)
         self._listener.start()
 
@@ -77,15 +87,17 @@ class Process:
         with stderr:
             for raw in stderr:
                 line = raw.decode(errors="replace").rstrip()
-                self._said.append(line)
-                self._gave_up |= line.startswith(_FATAL)
+                self._last_lines.append(line)
+                self._has_failed |= line.startswith(_FATAL)
                 logging.getLogger("proofbox").info("%s", line)
 
     def wait(self) -> ProofboxError | None:
-        """The error that it ended with. Status 1 by itself only says that some record has no verdict."""
+        """Returns the error that it ended with. Status 1 by itself only says that some result has no verdict."""
         status = self._child.wait()
         self._listener.join()
-        return failure(status, "\n".join(self._said)) if status not in (0, 1) or self._gave_up else None
+        if status in (0, 1) and not self._has_failed:
+            return None
+        return failure(status, "\n".join(self._last_lines))
 
     def interrupt(self) -> None:
         self._child.terminate()

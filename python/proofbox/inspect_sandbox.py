@@ -48,15 +48,16 @@ class WorkspaceConfig(BaseModel, frozen=True):
 
 
 @dataclass
-class _Ran:
+class _Completed:
     status: int
     stdout: bytes
     stderr: bytes
 
 
-async def _run(words: Sequence[str], data: bytes = b"") -> _Ran:
-    """Cancelling it kills the client, and with that the command."""
-    stdout, stderr = bytearray(), bytearray()
+async def _run(words: Sequence[str], data: bytes = b"") -> _Completed:
+    """Runs `proofbox workspace`. Cancelling this kills that client, and with it the command."""
+    stdout = bytearray()
+    stderr = bytearray()
 
     async def drain(stream: ByteReceiveStream | None, into: bytearray) -> None:
         assert stream
@@ -75,10 +76,10 @@ async def _run(words: Sequence[str], data: bytes = b"") -> _Ran:
             group.start_soon(drain, process.stdout, stdout)
             group.start_soon(drain, process.stderr, stderr)
             group.start_soon(feed, process.stdin)
-        return _Ran(await process.wait(), bytes(stdout), bytes(stderr))
+        return _Completed(await process.wait(), bytes(stdout), bytes(stderr))
 
 
-async def _ask(*words: str) -> str:
+async def _output_of(*words: str) -> str:
     ran = await _run(words)
     if ran.status:
         raise failure(ran.status, ran.stderr.decode(errors="replace"))
@@ -94,8 +95,8 @@ class WorkspaceSandbox(SandboxEnvironment):
         self.name = name
 
     async def diff(self) -> str:
-        """The changes so far, as a patch for `proofbox.Scorer` or `proofbox.evaluate`."""
-        return await _ask("diff", self.name)
+        """Returns the changes so far, as a patch for `proofbox.Scorer` or `proofbox.evaluate`."""
+        return await _output_of("diff", self.name)
 
     @classmethod
     def config_deserialize(cls, config: dict[str, Any]) -> BaseModel:
@@ -114,7 +115,7 @@ class WorkspaceSandbox(SandboxEnvironment):
         name = _PREFIX + uuid.uuid4().hex[:12]
         cls._started[name] = config
         choice = [f"--instance={instance}"] if instance else []
-        await _ask("start", f"--name={name}", *choice, *chosen.flags, "--", chosen.dataset)
+        await _output_of("start", f"--name={name}", *choice, *chosen.flags, "--", chosen.dataset)
         return {"default": cls(name)}
 
     @classmethod
@@ -135,14 +136,14 @@ class WorkspaceSandbox(SandboxEnvironment):
 
     @classmethod
     async def cli_cleanup(cls, id: str | None) -> None:
-        listed = [json.loads(line)["name"] for line in (await _ask("list", "--json")).splitlines()]
+        listed = [json.loads(line)["name"] for line in (await _output_of("list", "--json")).splitlines()]
         await cls._stop([id] if id else [name for name in listed if name.startswith(_PREFIX)])
 
     @classmethod
     async def _stop(cls, names: Sequence[str]) -> None:
         if names:
             with anyio.CancelScope(shield=True):
-                await _ask("stop", *names)
+                await _output_of("stop", *names)
         for name in names:
             cls._started.pop(name, None)
 
@@ -150,18 +151,20 @@ class WorkspaceSandbox(SandboxEnvironment):
         _check_user(user)
         return SandboxConnection(type="proofbox", command=f"proofbox workspace exec {self.name}")
 
-    async def _exec(self, flags: Sequence[str], cmd: Sequence[str], data: bytes, most: int, most_in_words: str) -> _Ran:
+    async def _exec(
+        self, flags: Sequence[str], cmd: Sequence[str], data: bytes, most: int, most_in_words: str
+    ) -> _Completed:
         with tempfile.TemporaryDirectory(prefix="proofbox-") as folder:
-            result = Path(folder, "result.json")
+            result_file = Path(folder, "result.json")
             ran = await _run(
-                ["exec", self.name, f"--result={result}", f"--output={2 * most}", *flags, "--", *cmd], data
+                ["exec", self.name, f"--result={result_file}", f"--output={2 * most}", *flags, "--", *cmd], data
             )
-            record = json.loads(result.read_bytes()) if result.exists() else {"outcome": "infra_error"}
-        if record["outcome"] == "infra_error":
+            result = json.loads(result_file.read_bytes()) if result_file.exists() else {"outcome": "infra_error"}
+        if result["outcome"] == "infra_error":
             raise SandboxUnavailableError(ran.stderr[-2000:].decode(errors="replace"))
-        if record["outcome"] == "timeout":
-            raise SandboxTimeoutError(record["reason"], ran.stdout[-most:].decode(errors="replace"), reason="command")
-        if record["limit"] == "output" or max(len(ran.stdout), len(ran.stderr)) > most:
+        if result["outcome"] == "timeout":
+            raise SandboxTimeoutError(result["reason"], ran.stdout[-most:].decode(errors="replace"), reason="command")
+        if result["limit"] == "output" or max(len(ran.stdout), len(ran.stderr)) > most:
             raise OutputLimitExceededError(most_in_words, (ran.stdout + ran.stderr)[:most].decode(errors="replace"))
         return ran
 
@@ -191,13 +194,14 @@ class WorkspaceSandbox(SandboxEnvironment):
         return ExecResult(ran.status == 0, ran.status, stdout, stderr)
 
     async def _on_file(self, script: str, file: str, data: bytes = b"") -> bytes:
-        limits, flags = SandboxEnvironmentLimits, [f"--timeout={_FILE_TIMEOUT}", "--env=LC_ALL=C", "--env=BASH_ENV="]
+        limits = SandboxEnvironmentLimits
+        flags = [f"--timeout={_FILE_TIMEOUT}", "--env=LC_ALL=C", "--env=BASH_ENV="]
         cmd = ["/bin/bash", "-c", script, "bash", file]
         ran = await self._exec(flags, cmd, data, limits.MAX_READ_FILE_SIZE, limits.MAX_READ_FILE_SIZE_STR)
         if ran.status:
-            said = ran.stderr.decode(errors="replace").strip()
-            code = _ERRORS.get(said.rpartition(": ")[2])
-            raise OSError(code, os.strerror(code), file) if code else OSError(f"{file}: {said}")
+            message = ran.stderr.decode(errors="replace").strip()
+            code = _ERRORS.get(message.rpartition(": ")[2])
+            raise OSError(code, os.strerror(code), file) if code else OSError(f"{file}: {message}")
         return ran.stdout
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:

@@ -5,16 +5,22 @@ from conftest import FIX, WRONG, candidate
 
 def test_evaluate_keeps_the_order_and_leaves_no_file(project, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    records = proofbox.evaluate(predictions=(candidate(patch) for patch in [WRONG, FIX, None]), **project)
-    assert [record["outcome"] for record in records] == ["tests_failed", "resolved", "empty_patch"]
-    assert set(records[1]) == proofbox.Record.__required_keys__
+    results = proofbox.evaluate(predictions=(candidate(patch) for patch in [WRONG, FIX, None]), **project)
+    assert [result["outcome"] for result in results] == ["tests_failed", "resolved", "empty_patch"]
+    assert set(results[1]) == proofbox.Result.__required_keys__
     assert not list(tmp_path.iterdir())
 
 
 def test_evaluate_grades_gold_and_keeps_reports_when_asked(project, tmp_path):
-    [record] = proofbox.evaluate(predictions="gold", out=tmp_path, run_id="mine", fail_fast=True, cold=False, **project)
-    assert record["resolved"] and record["trades"]["fail_fast"]
+    [result] = proofbox.evaluate(predictions="gold", out=tmp_path, run_id="mine", fail_fast=True, cold=False, **project)
+    assert result["resolved"] and result["trades"]["fail_fast"]
     assert (tmp_path / "gold.mine.json").exists()
+
+
+def test_evaluate_is_strict_unless_told_not_to_be(project):
+    [by_default] = proofbox.evaluate(predictions="gold", **project)
+    [lax] = proofbox.evaluate(predictions="gold", strict=False, reference=False, **project)
+    assert (by_default["strict"], lax["strict"]) == (True, False)
 
 
 def test_bad_input_is_an_exception(project):

@@ -23,21 +23,40 @@ class _Candidate(TypedDict):
 
 
 class Candidate(_Candidate, total=False):
-    """One patch for one instance. `id` is your own; it and `cost`, in US dollars, come back in the record."""
+    """One patch for one instance.
+
+    `id` is your own. It comes back in the result, and so does `cost`, in US dollars. `log_tail` asks a `Scorer` for
+    that many bytes of the end of the failing step's log.
+    """
 
     id: Any
     cost: float
     model_name_or_path: str
+    log_tail: int
 
 
-class _Record(TypedDict):
+class Count(TypedDict):
+    passed: int
+    total: int
+
+
+class Counts(TypedDict):
+    """How many tests of each list passed, for partial credit."""
+
+    fail_to_pass: Count
+    pass_to_pass: Count
+
+
+class _Result(TypedDict):
     format: int
     instance_id: str | None
     model_name_or_path: str | None
     index: int
     outcome: Outcome
     resolved: bool | None
+    benchmark_resolved: bool | None
     reason: str
+    counts: Counts | None
     tests: dict[str, Literal["passed", "failed", "skipped", "missing", "not_run"]]
     cases: dict[str, Literal["passed", "failed", "skipped"]]
     flags: list[str]
@@ -60,9 +79,18 @@ class _Record(TypedDict):
     digests: dict[str, str | None]
 
 
-class Record(_Record, total=False):
-    """A result record. `resolved` is None where there is no verdict, which is no fault of the patch."""
+class Result(_Result, total=False):
+    """What is reported for one candidate.
+
+    `resolved` is None where there is no verdict, which is no fault of the patch. `benchmark_resolved` is what the
+    benchmark's own, laxer rules decide. `log_tail` is there if it was asked for, and is None if no step failed.
+    """
 
     id: Any
     cost: float
     error: Literal["bad_line", "too_large", "unknown_instance", "cancelled", "interrupted", "crashed"]
+    log_tail: str | None
+
+
+# The name that release 0.1.0 used.
+Record = Result
