@@ -56,8 +56,11 @@ class _Result(TypedDict):
     resolved: bool | None
     benchmark_resolved: bool | None
     reason: str
+    fault: Literal["test_patch", "reference", "other"] | None
+    tampering: str | None
     counts: Counts | None
     tests: dict[str, Literal["passed", "failed", "skipped", "missing", "not_run"]]
+    omitted_tests: int
     cases: dict[str, Literal["passed", "failed", "skipped"]]
     flags: list[str]
     seconds: dict[str, float]

@@ -87,6 +87,8 @@ impl ScoringFlags {
         let Some(out) = &self.out else {
             return Ok(None);
         };
+        // The models are not known yet. With more than one on the roster, each gets reports of its own.
+        let any_models = ["one", "another"];
         let context = Context {
             layout: Layout {
                 out: out.clone(),
@@ -95,7 +97,7 @@ impl ScoringFlags {
                 workdir: None,
                 logs: LogPolicy::None,
             },
-            roster: Roster::new(&benchmark.dataset.instances, std::iter::empty(), Default::default()),
+            roster: Roster::new(&benchmark.dataset.instances, any_models.into_iter(), Default::default()),
             dataset: self.dataset.anchored(),
             is_check: false,
             is_strict: self.grading.is_strict(),

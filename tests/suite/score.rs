@@ -5,7 +5,7 @@ use std::io::Write;
 use rustix::process::{Resource, Rlimit, Signal, prlimit};
 use serde_json::{Value, json};
 
-use crate::project::Benchmark::SweBenchC;
+use crate::project::Benchmark::{MultiSweBench, SweBenchC};
 use crate::project::{FIX, Project, RECIPE};
 use crate::support::{Background, Ran, eventually, marked_sleep, processes_with};
 use crate::{Suite, tests};
@@ -22,6 +22,8 @@ pub fn register(suite: &mut Suite) {
         work_stops_when_nobody_reads,
         a_log_tail_is_given_on_request_and_results_stay_bounded,
         a_lone_surrogate_is_graded_as_its_byte,
+        the_summary_has_the_benchmarks_count_where_it_differs,
+        each_model_of_a_journal_gets_its_own_report,
         a_journal_that_cannot_be_written_stops_the_intake,
     );
 }
@@ -320,6 +322,48 @@ fn a_lone_surrogate_is_graded_as_its_byte() {
     let line = candidate("latin", &patch).to_string().replace("LATIN", r"\udce9");
     let results = score(&project, &[line], &[]).expect(0).records();
     assert_eq!(gist(&results[0]), ("latin", "resolved"));
+}
+
+fn the_summary_has_the_benchmarks_count_where_it_differs() {
+    let project = Project::new();
+    let rewrites_the_test = project.patch(r"sed -i '/^all:/a\\tsed -i s/2.3.5/0\\ 0\\ 0/ run-tests' Makefile");
+    let lines = [
+        candidate("fix", &project.patch(FIX)),
+        candidate("cheat", &rewrites_the_test),
+        json!("no candidate"),
+    ];
+    let results = score(&project, &lines, &[])
+        .saying("1 of 2 graded candidates resolved (2 by the benchmark's own rules)\n")
+        .records();
+    assert_eq!(results[0]["counts"]["pass_to_pass"], json!({"passed": 3, "total": 3}));
+    assert_eq!(results[2]["benchmark_resolved"], Value::Null);
+    assert_eq!(results[2]["counts"], Value::Null);
+    score(&project, &lines, &["--no-strict"]).saying("2 of 2 graded candidates resolved\n");
+}
+
+fn each_model_of_a_journal_gets_its_own_report() {
+    let project = Project::new();
+    let arguments = arguments(&project, "score", &["--out", "out"]);
+    project
+        .place
+        .write("rows.jsonl", project.row(MultiSweBench).to_string());
+    let mut scorer = Scorer::start(&project, &arguments);
+    for (model, patch, outcome) in [("good", &*project.patch(FIX), "resolved"), ("idle", "", "empty_patch")] {
+        let mut line = candidate(model, patch);
+        line["model_name_or_path"] = model.into();
+        scorer.send(line);
+        scorer.expect(model, outcome);
+    }
+    assert_eq!(scorer.0.finish().0, Some(0));
+    project.place.run(&["report", "out"]).expect(0);
+    assert_eq!(
+        project.place.json("out/good/final_report.json")["resolved_instances"],
+        1
+    );
+    assert_eq!(
+        project.place.json("out/idle/final_report.json")["resolved_instances"],
+        0
+    );
 }
 
 fn a_journal_that_cannot_be_written_stops_the_intake() {

@@ -10,6 +10,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
+use crate::project::Benchmark::SweBenchC;
 use crate::project::{FIX, Project, RECIPE};
 use crate::score::{arguments, candidate, gist, sleeper, wait_until};
 use crate::server::{self, Reply};
@@ -28,6 +29,7 @@ pub fn register(suite: &mut Suite) {
         stalled_uploads_hold_up_nobody,
         idle_connections_make_room_for_new_ones,
         cancelling_during_a_preparation_affects_nobody_else,
+        cancelling_during_a_reference_run_affects_nobody_else,
         one_failed_download_affects_one_request,
         the_journal_survives_a_kill_and_a_restart,
     );
@@ -198,6 +200,7 @@ fn batches_are_graded_and_counted() {
     let metrics = server.ask("/metrics", &[]).expect(200).stdout;
     for sample in [
         "graded_total{outcome=\"resolved\"} 3",
+        "benchmark_resolved_total 3",
         "ungraded_total{error=\"bad_line\"} 1",
         "rejected_requests_total{status=\"413\"} 2",
         "reused_results_total 2",
@@ -386,6 +389,20 @@ fn cancelling_during_a_preparation_affects_nobody_else() {
     let server = Server::start(&project, &["-j", "2"]);
     let result = cancel_the_first_at(&gate, &server, [project.patch("echo >> calc.c"), project.patch(FIX)]);
     assert_eq!(gist(&result), ("second", "resolved"), "{result}");
+}
+
+fn cancelling_during_a_reference_run_affects_nobody_else() {
+    let project = Project::new();
+    let gate = Gate::new();
+    let arguments = arguments(&project, "serve", &["-j", "2"]);
+    let mut row = project.row(SweBenchC);
+    row["patch"] = project.fix_that_runs(&gate.script()).into();
+    project.place.write("rows.jsonl", row.to_string());
+    let server = Server::with_arguments(&project, &arguments);
+    // Neither has a verdict until the instance's own fix has been seen to resolve.
+    let wrong = ["echo >> calc.c", "echo >> check.c"].map(|edit| project.patch(edit));
+    let result = cancel_the_first_at(&gate, &server, wrong);
+    assert_eq!(gist(&result), ("second", "tests_failed"), "{result}");
 }
 
 fn one_failed_download_affects_one_request() {

@@ -316,6 +316,8 @@ fn a_dry_run_prints_what_the_nodes_would_run() {
         "--run-id",
         "a $b",
         "--fail-fast",
+        "--no-strict",
+        "--no-reference",
         "-t",
         "99",
         "--shards",
@@ -327,6 +329,10 @@ fn a_dry_run_prints_what_the_nodes_would_run() {
         .run("submit", &[&flags[..], &["--dry-run", "--", "-A", "my lab"]].concat())
         .expect(0)
         .stdout;
+    assert!(
+        printed.contains(" --no-strict") && printed.contains(" --no-reference"),
+        "{printed}"
+    );
     assert!(printed.contains("-A 'my lab' --array='1-2%1'\n"), "{printed}");
     assert!(
         !printed.contains("--scratch") && !place.path(AWKWARD).exists(),

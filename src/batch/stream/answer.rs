@@ -63,6 +63,8 @@ impl Refusal {
         let mut result = template.clone();
         result["outcome"] = json!(Outcome::InfraError);
         result["resolved"] = Value::Null;
+        result["benchmark_resolved"] = Value::Null;
+        result["counts"] = Value::Null;
         result["reason"] = json!(self.reason);
         result["tests"] = json!({});
         result["dialect"] = Value::Null;

@@ -317,7 +317,7 @@ impl Backlog {
     fn answer(&self, caller: Caller, mut result: Value, graded: Option<&Graded>) {
         caller.keys.write_into(&mut result);
         if caller.log_tail > 0 {
-            result["log_tail"] = json!(graded.and_then(|graded| log_tail(graded, caller.log_tail)));
+            result["log_tail"] = json!(graded.and_then(|graded| graded.log_tail(caller.log_tail)));
         }
         let latency = caller.arrived_at.elapsed();
         self.statistics.lock().unwrap().add(&result, latency);
@@ -328,17 +328,6 @@ impl Backlog {
         // A caller that has gone needs no answer.
         let _ = caller.sender.send(answer);
     }
-}
-
-/// Returns the end of what the failing step printed, or `None` if the candidate has not failed.
-fn log_tail(graded: &Graded, most_bytes: usize) -> Option<String> {
-    if graded.record.verdict.resolved == Some(true) {
-        return None;
-    }
-    let log = [&graded.logs.output, &graded.logs.set_up]
-        .into_iter()
-        .find(|log| !log.is_empty())?;
-    Some(String::from_utf8_lossy(&log[log.len().saturating_sub(most_bytes)..]).into_owned())
 }
 
 impl State {

@@ -31,7 +31,7 @@ impl Statistics {
         }
         let outcome = result["outcome"].as_str().unwrap_or_default();
         *self.by_outcome.entry(outcome.into()).or_default() += 1;
-        self.benchmark_resolved += u64::from(*result.get("benchmark_resolved").unwrap_or(&result["resolved"]) == true);
+        self.benchmark_resolved += u64::from(result["benchmark_resolved"] == true);
         self.reused += u64::from(result["reused"]["result"] == true);
         self.cpu_seconds += result["seconds"]["cpu"].as_f64().unwrap_or_default();
         self.latency_seconds += latency.as_secs_f64();

@@ -96,7 +96,8 @@ impl<'a> Pool<'a> {
                 is_audited: false,
             };
             let graded = catch_unwind(AssertUnwindSafe(|| {
-                // A cancellation takes effect only once the instance is prepared, since other candidates need that work.
+                // A cancellation takes effect only once the instance is prepared, since other candidates need that.
+                // If it stops a reference run, the next candidate that needs one takes over.
                 let mut heeding = None;
                 self.grader.grade(&task, &job.candidate, hints, || {
                     backlog.prepared(&job);
@@ -116,7 +117,7 @@ impl<'a> Pool<'a> {
     fn task_for(&self, job: &StartedJob) -> Arc<Task<'a>> {
         let mut task = self.tasks[job.candidate.instance].lock().unwrap();
         if job.starts_afresh {
-            // What the task holds may be what caused the fault.
+            // The task may hold the cause of the fault, such as a reference run that failed in an outage.
             *task = Arc::new(Task::new(task.instance, task.plan.clone()));
         }
         task.clone()
