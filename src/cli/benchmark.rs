@@ -1,10 +1,9 @@
-//! What every command that works on a dataset shares: its flags, and the way from them to planned tasks.
+//! The flags that every command on a dataset shares, and the steps from those flags to planned tasks.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
-
 use serde::{Deserialize, Serialize};
 
 use super::flags::{BuildFlags, LimitFlags, at_least};
@@ -25,7 +24,7 @@ pub struct DatasetFlags {
     /// Rows of SWE-bench, SWE-bench-C or Multi-SWE-bench: JSON, JSON Lines, Parquet, a folder or a Hugging Face id
     #[arg(required = true, value_name = "DATASET")]
     pub datasets: Vec<PathBuf>,
-    /// Of a folder or a Hugging Face dataset [default: test]
+    /// The split of a folder or a Hugging Face dataset [default: test]
     #[arg(long, short, value_name = "NAME")]
     pub split: Option<String>,
     /// Whose rules to grade by [default: told from each row]
@@ -61,10 +60,15 @@ pub struct DatasetFlags {
 }
 
 impl DatasetFlags {
+    pub fn split(&self) -> &str {
+        self.split.as_deref().unwrap_or("test")
+    }
+
+    /// Returns the query for the rows that these flags choose.
     pub fn query(&self) -> Query<'_> {
         Query {
             sources: &self.datasets,
-            split: self.split.as_deref().unwrap_or("test"),
+            split: self.split(),
             dialect: self.dialect,
             selection: Selection {
                 ids: &self.instances,
@@ -74,31 +78,25 @@ impl DatasetFlags {
         }
     }
 
+    /// Returns all that the user has chosen about how `instances` are graded, with the named files loaded.
     pub fn choices<'i>(
         &self,
         grading: &GradingFlags,
         instances: impl Iterator<Item = &'i Instance>,
     ) -> Result<Choices> {
-        let repos: Vec<&str> = instances.map(|instance| instance.repo.as_str()).collect();
-        let own_recipe = self.recipe.as_deref().map(Recipe::load).transpose()?;
-        if let Some(recipe) = own_recipe
-            .as_ref()
-            .filter(|recipe| !repos.iter().any(|repo| recipe.covers(repo)))
-        {
-            return Err(bad_input!(
-                "{}: its `repos` name none of the dataset's, such as {}; add it there",
-                recipe.origin,
-                repos[0]
-            ));
+        let mut recipes = Vec::new();
+        if let Some(path) = &self.recipe {
+            recipes.push(load_own_recipe(path, instances)?);
         }
+        recipes.extend(Recipe::shipped()?);
+        let rootfs = match &self.rootfs {
+            Some(name) => Some(Rootfs::load(name, Path::new(""))?),
+            None => None,
+        };
         Ok(Choices {
-            recipes: own_recipe.into_iter().chain(Recipe::shipped()?).collect(),
+            recipes,
             environment: Wishes {
-                rootfs: self
-                    .rootfs
-                    .as_deref()
-                    .map(|name| Rootfs::load(name, Path::new("")))
-                    .transpose()?,
+                rootfs,
                 always_images: self.images,
                 image_naming: ImageNaming {
                     namespace: self.namespace.clone(),
@@ -115,21 +113,38 @@ impl DatasetFlags {
         })
     }
 
-    /// With paths that hold in any directory.
+    /// Returns these flags with absolute paths, so that they mean the same in any directory.
     pub fn anchored(&self) -> Self {
-        let anchored = |path: &PathBuf| {
-            std::path::absolute(path)
-                .ok()
-                .filter(|it| it.exists())
-                .unwrap_or(path.clone())
-        };
         Self {
-            datasets: self.datasets.iter().map(anchored).collect(),
-            repos: self.repos.as_ref().map(anchored),
-            recipe: self.recipe.as_ref().map(anchored),
+            datasets: self.datasets.iter().map(|path| anchor(path)).collect(),
+            repos: self.repos.as_deref().map(anchor),
+            recipe: self.recipe.as_deref().map(anchor),
             ..self.clone()
         }
     }
+}
+
+/// Makes `path` absolute if it exists. One that does not may be a Hugging Face id.
+fn anchor(path: &Path) -> PathBuf {
+    match std::path::absolute(path) {
+        Ok(absolute) if absolute.exists() => absolute,
+        _ => path.to_owned(),
+    }
+}
+
+/// Loads the user's recipe, and refuses one that would apply to none of `instances`.
+fn load_own_recipe<'i>(path: &Path, instances: impl Iterator<Item = &'i Instance>) -> Result<Recipe> {
+    let recipe = Recipe::load(path)?;
+    let repos: Vec<&str> = instances.map(|instance| instance.repo.as_str()).collect();
+    if let Some(example) = repos.first()
+        && !repos.iter().any(|repo| recipe.covers(repo))
+    {
+        return Err(bad_input!(
+            "{}: its `repos` name none of the dataset's, such as {example}; add it there",
+            recipe.origin
+        ));
+    }
+    Ok(recipe)
 }
 
 #[derive(Default, clap::Args)]
@@ -147,7 +162,7 @@ pub struct GradingFlags {
     /// Give the benchmark's own decision, which a patch can get by changing how it is tested
     #[arg(long, overrides_with = "strict")]
     pub no_strict: bool,
-    /// Do not run each instance's own fix to judge candidates beside
+    /// Skip the reference run, which grades each instance's own fix to compare its candidates with
     #[arg(long)]
     pub no_reference: bool,
     /// For Multi-SWE-bench: where git does not apply a patch, try `patch --fuzz=5`, as the other benchmarks do
@@ -209,47 +224,52 @@ impl Benchmark {
         })
     }
 
-    /// One for each instance, in their order.
+    /// Returns a task for each instance, in the dataset's order.
     pub fn tasks(&self) -> Result<Vec<Task<'_>>> {
-        let task = |instance| Ok(Task::new(instance, Plan::new(instance, &self.choices)?));
-        let tasks = self.dataset.instances.iter().map(task).collect::<Result<Vec<_>>>()?;
-        let ImageNaming { namespace, tag } = &self.choices.environment.image_naming;
-        let has_an_image = tasks
-            .iter()
-            .flat_map(|task| &task.plan)
-            .any(|plan| plan.own_image().is_some());
-        let uses_images = self.choices.environment.always_images || has_an_image;
-        if !uses_images && (namespace.is_some() || tag.is_some()) {
-            notice::say_once("an image's namespace or tag has no effect on these rows without --images");
+        let mut tasks = Vec::new();
+        for instance in &self.dataset.instances {
+            tasks.push(Task::new(instance, Plan::new(instance, &self.choices)?));
         }
+        self.mention_unused_image_flags(&tasks);
         Ok(tasks)
     }
 
-    /// Finds every fault of `tasks` that can be found before work starts.
+    fn mention_unused_image_flags(&self, tasks: &[Task]) {
+        let wishes = &self.choices.environment;
+        let names_images = wishes.image_naming.namespace.is_some() || wishes.image_naming.tag.is_some();
+        let mut plans = tasks.iter().flat_map(|task| &task.plan);
+        if names_images && !wishes.always_images && !plans.any(|plan| plan.own_image().is_some()) {
+            notice::say_once("an image's namespace or tag has no effect on these rows without --images");
+        }
+    }
+
+    /// Reports every fault of `tasks` that can be found before work starts.
     pub fn check<'t>(&self, store: &Store, tasks: impl IntoIterator<Item = &'t Task<'t>>) -> Result<()> {
         let tasks = Vec::from_iter(tasks);
         self.check_sources(store, &tasks)?;
         name_obstacles(&tasks)
     }
 
+    /// Fails if the sources of one of `tasks` cannot be had.
     pub fn check_sources(&self, store: &Store, tasks: &[&Task]) -> Result<()> {
-        tasks
-            .iter()
-            .flat_map(|task| &task.plan)
-            .try_for_each(|plan| plan.check_sources(store, &self.repos))
+        for plan in tasks.iter().flat_map(|task| &task.plan) {
+            plan.check_sources(store, &self.repos)?;
+        }
+        Ok(())
     }
+}
+
+/// Returns the plan of `task`, or an error that names its row and says why it cannot be graded.
+pub fn require_plan<'t>(task: &'t Task) -> Result<&'t Plan<'t>> {
+    let instance = task.instance;
+    task.gradable_plan()
+        .map_err(|why| bad_input!("{}: {} cannot be graded: {why}", instance.place, instance.id))
 }
 
 /// Says which of `tasks` cannot be graded. It is an error if none can.
 pub fn name_obstacles(tasks: &[&Task]) -> Result<()> {
-    let obstacle = |task: &&Task| {
-        let why = task.gradable_plan().err()?;
-        Some(format!(
-            "{}: {} cannot be graded: {why}",
-            task.instance.place, task.instance.id
-        ))
-    };
-    let obstacles: Vec<String> = tasks.iter().filter_map(obstacle).collect();
+    let errors = tasks.iter().filter_map(|task| require_plan(task).err());
+    let obstacles: Vec<String> = errors.map(|error| error.to_string()).collect();
     if obstacles.len() == tasks.len() && !tasks.is_empty() {
         return Err(bad_input!("{}", obstacles.join("\n")));
     }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::flags::{at_least, check_not_among};
-use super::print;
+use super::stdout::print;
 use crate::author::collect::{Funnel, Request, collect};
 use crate::base::download;
 use crate::base::error::bad_input;

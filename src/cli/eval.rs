@@ -6,17 +6,18 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::benchmark::Benchmark;
-pub use super::eval_arguments::{Arguments, wanted};
+use super::dry_run;
+use super::eval_arguments::{Arguments, wanted};
+use super::exit_status::success_if;
 use super::progress::Progress;
 use super::report::{self, Context};
-use super::{SOME_NOT_DONE, dry_run, print};
+use super::stdout::print;
 use crate::base::notice;
 use crate::base::text::replace_file;
 use crate::batch::{self, Assignment, Journal, Shard};
-use crate::benchmark::Outcome;
-use crate::benchmark::Predictions;
+use crate::benchmark::{Outcome, Predictions};
 use crate::dataset::Candidate;
-use crate::grade::{Grader, Task};
+use crate::grade::{Graded, Grader, Record, Task};
 use crate::report::{Files, Layout, LogPolicy, Roster, SavedLogs, Tally};
 use crate::store::Store;
 
@@ -24,13 +25,11 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     if arguments.dry_run {
         return dry_run::main(store, &arguments);
     }
-    Ok(if evaluate(store, &arguments)?.has_faults() {
-        SOME_NOT_DONE
-    } else {
-        0
-    })
+    let tally = evaluate(store, &arguments)?;
+    Ok(success_if(!tally.has_faults()))
 }
 
+/// Grades the candidates that the journal lacks, writes the logs and reports, and returns the tally of the whole run.
 pub fn evaluate(store: &Store, arguments: &Arguments) -> Result<Tally> {
     let benchmark = Benchmark::load(store, &arguments.dataset, &arguments.grading)?;
     let Predictions {
@@ -65,40 +64,36 @@ pub fn evaluate(store: &Store, arguments: &Arguments) -> Result<Tally> {
     write_run_metadata(&context)?;
 
     let mut tally = Tally::default();
-    let mut count = |record: &_| {
-        tally.add(record);
+    let mut count = |result: &Record| {
+        tally.add(result);
         if arguments.json {
-            print(&record.to_line())
-        } else {
-            Ok(())
+            print(&result.to_line())?;
         }
+        Ok(())
     };
     let pending = resume(&journal, &grader, &tasks, &candidates, &context.layout, &mut count)?;
     set_aside_earlier_reports(&context, &benchmark, &candidates, &pending, is_whole_run)?;
+
     let mut files = Files::new(&context.layout, &context.roster, &candidates)?;
     let workers = arguments.grading.workers();
     let mut progress = Progress::start(pending.len(), wanted(pending.iter().copied()).len(), workers);
-    batch::grade_all(
-        &grader,
-        &tasks,
-        &pending,
-        workers,
-        arguments.audit.unwrap_or(0.0),
-        |candidate, graded| {
-            // The journal last, since what it holds is not done again.
-            files.write(&tasks[candidate.instance], candidate, &graded)?;
-            journal.append(&graded.record)?;
-            progress.finished(&graded.record);
-            count(&graded.record)
-        },
-    )?;
+    let keep = |candidate: &Candidate, graded: Graded| {
+        files.write(&tasks[candidate.instance], candidate, &graded)?;
+        // The journal comes after the files, since a candidate that it holds is not graded again.
+        journal.append(&graded.record)?;
+        progress.finished(&graded.record);
+        count(&graded.record)
+    };
+    let audited_share = arguments.audit.unwrap_or(0.0);
+    batch::grade_all(&grader, &tasks, &pending, workers, audited_share, keep)?;
     drop(progress);
+
     report::conclude(&context, &tally, arguments.shard, arguments.json)?;
     journal.finish()?;
     Ok(tally)
 }
 
-/// An earlier run may have used the same folder and run id. Its reports must not stand beside those of this one.
+/// Moves away the reports of an earlier run with the same folder and run id, which would contradict this run's.
 fn set_aside_earlier_reports(
     context: &Context,
     benchmark: &Benchmark,
@@ -106,18 +101,24 @@ fn set_aside_earlier_reports(
     pending: &[&Candidate],
     is_whole_run: bool,
 ) -> Result<()> {
-    let ours: HashSet<(&str, usize)> = candidates.iter().map(|it| (it.model.as_str(), it.instance)).collect();
-    let pending: HashSet<(&str, usize)> = pending.iter().map(|it| (it.model.as_str(), it.instance)).collect();
-    let is_current = |model: &str, instance| match ours.contains(&(model, instance)) {
-        true => context.layout.logs == LogPolicy::Files && !pending.contains(&(model, instance)),
-        // It may be another shard's.
-        false => !is_whole_run,
+    let ours: HashSet<_> = candidates.iter().map(report_key).collect();
+    let pending: HashSet<_> = pending.iter().copied().map(report_key).collect();
+    let layout = &context.layout;
+    let is_current = |model: &str, instance| {
+        if !ours.contains(&(model, instance)) {
+            // The report may be another shard's.
+            return !is_whole_run;
+        }
+        layout.logs == LogPolicy::Files && !pending.contains(&(model, instance))
     };
     let models: BTreeSet<&str> = ours.iter().map(|(model, _)| *model).collect();
-    let instances = &benchmark.dataset.instances;
-    Ok(context
-        .layout
-        .set_aside_earlier_reports(&context.roster, instances, models, is_current)?)
+    layout.set_aside_earlier_reports(&context.roster, &benchmark.dataset.instances, models, is_current)?;
+    Ok(())
+}
+
+/// Returns the model and the instance, by which a candidate's report is named.
+fn report_key(candidate: &Candidate) -> (&str, usize) {
+    (&candidate.model, candidate.instance)
 }
 
 /// Hands `done` the results that a killed run left, and returns the candidates that are still to be graded.
@@ -127,59 +128,56 @@ fn resume<'c>(
     tasks: &[Task],
     candidates: &'c [Candidate],
     layout: &Layout,
-    mut done: impl FnMut(&crate::grade::Record) -> Result<()>,
+    mut done: impl FnMut(&Record) -> Result<()>,
 ) -> Result<Vec<&'c Candidate>> {
-    let (mut is_done, mut rootfs) = (vec![false; candidates.len()], HashMap::new());
-    journal.resume(|record| {
-        let Ok(at) = candidates.binary_search_by_key(&record.index, |candidate| candidate.index) else {
+    let mut done_indices = HashSet::new();
+    let mut rootfs_by_instance = HashMap::new();
+    journal.resume(|result| {
+        let Ok(position) = candidates.binary_search_by_key(&result.index, |candidate| candidate.index) else {
             return Ok(());
         };
-        let instance = candidates[at].instance;
-        // A definition or its lock may have been edited meanwhile.
-        let current = *rootfs
+        let instance = candidates[position].instance;
+        let current_rootfs = *rootfs_by_instance
             .entry(instance)
             .or_insert_with(|| grader.rootfs_of(&tasks[instance]));
-        is_done[at] = record.verdict.outcome != Outcome::InfraError
-            && record.digests.rootfs.is_none_or(|used| Some(used) == current)
-// Another run of this name may have replaced its files.
-&& (layout.logs != LogPolicy::Files || SavedLogs::folder(&layout.run_directory(), &record).is_some());
-        if is_done[at] { done(&record) } else { Ok(()) }
+        // A definition or its lock may have been edited since.
+        let has_same_rootfs = result.digests.rootfs.is_none() || result.digests.rootfs == current_rootfs;
+        // Another run with this id may have replaced the candidate's files.
+        let has_its_files =
+            layout.logs != LogPolicy::Files || SavedLogs::folder(&layout.run_directory(), &result).is_some();
+        if result.verdict.outcome != Outcome::InfraError && has_same_rootfs && has_its_files {
+            done_indices.insert(result.index);
+            done(&result)?;
+        }
+        Ok(())
     })?;
-    let pending: Vec<_> = candidates
-        .iter()
-        .zip(is_done)
-        .filter_map(|(it, is_done)| (!is_done).then_some(it))
-        .collect();
-    if pending.len() < candidates.len() {
-        let resumed = candidates.len() - pending.len();
+    if !done_indices.is_empty() {
         notice::say(format!(
-            "resuming: {resumed} of {} results are in the journal",
+            "resuming: {} of {} results are in the journal",
+            done_indices.len(),
             candidates.len()
         ));
     }
-    Ok(pending)
+    let is_pending = |candidate: &&Candidate| !done_indices.contains(&candidate.index);
+    Ok(candidates.iter().filter(is_pending).collect())
 }
 
-/// SWE-bench 5's `run.json`.
-fn write_run_metadata(
-    Context {
-        layout,
-        roster,
-        dataset,
-        ..
-    }: &Context,
-) -> Result<()> {
-    let (source, split) = (&dataset.datasets[0], dataset.split.as_deref().unwrap_or("test"));
-    let now = humantime::format_rfc3339_seconds(std::time::SystemTime::now())
-        .to_string()
-        .replace('Z', "+00:00");
-    let task_repo = source.join("sweb.yaml").exists().then_some(source);
-    let metadata = json!({"dataset": source, "split": split, "task_repo": task_repo, "created_at": now});
-    if roster.has_version_5 {
-        replace_file(
-            &layout.run_directory().join("run.json"),
-            format!("{metadata:#}\n").as_bytes(),
-        )?;
+/// Writes SWE-bench 5's `run.json`, if the run has that benchmark's files.
+fn write_run_metadata(context: &Context) -> Result<()> {
+    if !context.roster.has_version_5 {
+        return Ok(());
     }
+    let source = &context.dataset.datasets[0];
+    let is_task_repo = source.join("sweb.yaml").exists();
+    let now = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();
+    let metadata = json!({
+        "dataset": source,
+        "split": context.dataset.split(),
+        "task_repo": if is_task_repo { Some(source) } else { None },
+        // Python writes UTC in this way.
+        "created_at": now.replace('Z', "+00:00"),
+    });
+    let path = context.layout.run_directory().join("run.json");
+    replace_file(&path, format!("{metadata:#}\n").as_bytes())?;
     Ok(())
 }

@@ -43,7 +43,6 @@ use clap::builder::FalseyValueParser;
 use clap::{CommandFactory, Parser};
 
 use self::exit_status::{BAD_INPUT, OUR_FAULT, SOME_NOT_DONE};
-use self::stdout::print;
 use crate::base::error::BadInput;
 use crate::base::units::parse_size;
 use crate::base::{cancel, cleanup, download, log, notice};

@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::json;
 
+use super::exit_status::SOME_NOT_DONE;
 use super::flags::{BuildFlags, LimitFlags};
+use super::stdout::print;
 use super::validate::summary;
-use super::{SOME_NOT_DONE, print};
 use crate::author::detect::Detector;
 use crate::author::{Project, Trial, best_parser};
 use crate::base::error::bad_input;

@@ -17,7 +17,9 @@ use runs::RecordedRun;
 pub use runs::RunFlags;
 pub use source::SourceFlags;
 
-use super::{SOME_NOT_DONE, print, regrade};
+use super::exit_status::SOME_NOT_DONE;
+use super::regrade;
+use super::stdout::print;
 use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::grade::Record;

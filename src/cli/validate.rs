@@ -1,5 +1,6 @@
 //! `proofbox validate`.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -7,17 +8,17 @@ use clap::builder::RangedU64ValueParser;
 use serde_json::json;
 
 use super::benchmark::{DatasetFlags, GradingFlags, name_obstacles};
-use super::eval::wanted;
+use super::eval_arguments::wanted;
+use super::exit_status::SOME_NOT_DONE;
 use super::flags::{BuildFlags, LimitFlags, at_least, check_not_among};
 use super::progress::Progress;
-use super::{SOME_NOT_DONE, print};
+use super::stdout::print;
 use crate::author::validate::{self, Finding, Ground, Output, Subject, Trials};
 use crate::base::digest::Digest;
 use crate::base::notice;
 use crate::base::text::{file_name, one_line, replace_file};
 use crate::batch::{self, Assignment, Journal, Shard};
-use crate::benchmark;
-use crate::benchmark::Outcome;
+use crate::benchmark::{self, Outcome};
 use crate::dataset::Candidate;
 use crate::grade::{GradeOptions, Graded, Grader, Task};
 use crate::report::aligned;
@@ -55,6 +56,13 @@ pub struct Arguments {
     /// Print what became of each row as JSON Lines, instead of the table
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    running: RunningFlags,
+}
+
+// These are the flags of grading that make sense for a validation. clap would show a doc comment as help.
+#[derive(clap::Args)]
+struct RunningFlags {
     /// How many jobs to run at once [default: one a core]
     #[arg(long, short, value_name = "N", value_parser = at_least::<usize>(1))]
     jobs: Option<usize>,
@@ -67,91 +75,61 @@ pub struct Arguments {
     build: BuildFlags,
 }
 
+impl From<RunningFlags> for GradingFlags {
+    fn from(flags: RunningFlags) -> Self {
+        Self {
+            jobs: flags.jobs,
+            cold: flags.cold,
+            limits: flags.limits,
+            build: flags.build,
+            ..Self::default()
+        }
+    }
+}
+
 pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
-    let Arguments {
-        dataset: flags,
-        out_file: path,
-        repeats,
-        unit,
-        out,
-        json,
-        jobs,
-        cold,
-        limits,
-        build,
-    } = arguments;
-    let grading = GradingFlags {
-        jobs,
-        cold,
-        limits,
-        build,
-        ..GradingFlags::default()
-    };
-    check_not_among(&path, flags.datasets.iter().chain(&flags.recipe))?;
+    let grading = GradingFlags::from(arguments.running);
+    let flags = &arguments.dataset;
+    let out_file = &arguments.out_file;
+    check_not_among(out_file, flags.datasets.iter().chain(&flags.recipe))?;
     let drafts = benchmark::read_drafts(store, &flags.query())?;
     let choices = flags.choices(&grading, drafts.iter().map(|draft| &draft.instance))?;
-    let (dialect, repos) = (
-        flags.dialect.unwrap_or(drafts[0].instance.dialect),
-        Repos::new(flags.repos.clone())?,
-    );
-    let subjects = drafts
-        .into_iter()
-        .map(|draft| Subject::new(draft, dialect, unit == Unit::Case, &choices));
-    let subjects = subjects.collect::<Result<Vec<_>>>()?;
+    let dialect = flags.dialect.unwrap_or(drafts[0].instance.dialect);
+    let repos = Repos::new(flags.repos.clone())?;
+    let mut subjects = Vec::new();
+    for draft in drafts {
+        subjects.push(Subject::new(draft, dialect, arguments.unit == Unit::Case, &choices)?);
+    }
     let tasks = validate::tasks(&subjects, &choices)?;
-    tasks
-        .iter()
-        .step_by(2)
-        .flat_map(|task| &task.plan)
-        .try_for_each(|plan| plan.check_sources(store, &repos))?;
-    name_obstacles(&Vec::from_iter(tasks.iter().step_by(2)))?;
-    // Made again at the end, so that a killed run leaves nothing half-written.
-    drop(Output::create(&path, dialect)?);
+    check_tasks(store, &repos, &tasks)?;
+    // This only tries the path. The output is made at the end, so that a killed run leaves nothing half-written.
+    drop(Output::create(out_file, dialect)?);
 
     let builder = grading.build.builder(store, &[])?;
-    let grader = Grader::new(
-        &builder,
-        &repos,
-        GradeOptions {
-            is_checking: true,
-            ..grading.options()
-        },
-    );
-    let directory = out
-        .join("logs/validation")
-        .join(file_name(&path.file_name().unwrap_or_default().to_string_lossy()));
-    let mut trials = Trials::new(&subjects, &tasks, repeats);
-    let runs = trials.runs();
-    let mut journal = resume(&directory, &grader, &tasks, &runs, &mut trials)?;
-    for is_first_round in [true, false] {
-        let (pending, workers) = (trials.pending(&runs, is_first_round), grading.workers());
-        let mut progress = Progress::start(pending.len(), wanted(pending.iter().copied()).len(), workers);
-        batch::grade_all(&grader, &tasks, &pending, workers, 0.0, |run, graded| {
-            save_log(&directory, &graded)?;
-            journal.append(&graded.record)?;
-            progress.finished_as(
-                &graded.record,
-                &format!("{}: {}", run.model, summary(&graded.record.verdict)),
-            );
-            trials.add(&graded.record);
-            Ok(())
-        })?;
-    }
+    let options = GradeOptions {
+        is_checking: true,
+        ..grading.options()
+    };
+    let grader = Grader::new(&builder, &repos, options);
+    let name = file_name(&out_file.file_name().unwrap_or_default().to_string_lossy());
+    let directory = arguments.out.join("logs/validation").join(name);
+    let mut trials = Trials::new(&subjects, &tasks, arguments.repeats);
+    let journal = run_trials(&directory, &grader, &tasks, &mut trials, grading.workers())?;
 
-    let mut output = Output::create(&path, dialect)?;
+    let mut output = Output::create(out_file, dialect)?;
     let findings = trials.conclude(&mut output)?;
-    if findings.iter().any(|finding| finding.kept) || path.metadata().is_err() {
+    if findings.iter().any(|finding| finding.kept) || !out_file.exists() {
         output.finish()?;
     } else {
-        notice::say(format!("no row is kept, so {} stays as it was", path.display()));
+        notice::say(format!("no row is kept, so {} stays as it was", out_file.display()));
     }
     let lines: String = findings.iter().map(|finding| format!("{}\n", json!(finding))).collect();
     replace_file(&directory.join("findings.jsonl"), lines.as_bytes())?;
-    print(&if json {
-        lines
+    if arguments.json {
+        print(&lines)?;
     } else {
-        table(&findings, &path, &directory)
-    })?;
+        print(&table(&findings, out_file, &directory))?;
+    }
     if findings.iter().any(|finding| finding.ground == Some(Ground::Undecided)) {
         notice::say("some rows are undecided; once the cause is gone, the same command runs only what is missing");
         return Ok(SOME_NOT_DONE);
@@ -160,36 +138,68 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     Ok(0)
 }
 
-/// Gives `trials` the runs that an unfinished validation of the same rows left.
-fn resume(
+/// Reports every fault of the rows that can be found before work starts.
+fn check_tasks(store: &Store, repos: &Repos, tasks: &[Task]) -> Result<()> {
+    // Each row has two tasks, without and with its test patch, and both have the same sources.
+    let one_for_each_row: Vec<&Task> = tasks.iter().step_by(2).collect();
+    for plan in one_for_each_row.iter().flat_map(|task| &task.plan) {
+        plan.check_sources(store, repos)?;
+    }
+    name_obstacles(&one_for_each_row)
+}
+
+/// Makes the runs that the journal in `directory` lacks, and adds them to `trials`. Returns the open journal.
+fn run_trials(
     directory: &Path,
     grader: &Grader,
     tasks: &[Task],
-    runs: &[Candidate],
     trials: &mut Trials,
+    workers: usize,
 ) -> Result<Journal> {
+    let runs = trials.runs();
+    let mut journal = open_journal(directory, grader, tasks, &runs)?;
+    resume(&journal, grader, tasks, &runs, trials)?;
+    // Only the rows that survive the first round are worth repeating.
+    for is_first_round in [true, false] {
+        let pending = trials.pending(&runs, is_first_round);
+        let mut progress = Progress::start(pending.len(), wanted(pending.iter().copied()).len(), workers);
+        batch::grade_all(grader, tasks, &pending, workers, 0.0, |run, graded| {
+            let result = &graded.record;
+            save_log(directory, &graded)?;
+            journal.append(result)?;
+            progress.finished_as(result, &format!("{}: {}", run.model, summary(&result.verdict)));
+            trials.add(result);
+            Ok(())
+        })?;
+    }
+    Ok(journal)
+}
+
+fn open_journal(directory: &Path, grader: &Grader, tasks: &[Task], runs: &[Candidate]) -> Result<Journal> {
     let of_tasks: Vec<Digest> = tasks.iter().map(|task| grader.fingerprint(task)).collect();
-    let input = Digest::of_json(&(of_tasks, Vec::from_iter(runs.iter().map(|run| run.patch.digest()))));
-    let journal = Journal::open(
-        directory,
-        Assignment {
-            input,
-            shard: Shard::WHOLE,
-            candidates: runs.len(),
-        },
-        json!({}),
-    )?;
-    let (mut resumed, mut rootfs) = (0, std::collections::HashMap::new());
-    journal.resume(|record| {
-        let Some(run) = runs.get(record.index) else {
+    let of_patches: Vec<_> = runs.iter().map(|run| run.patch.digest()).collect();
+    let assignment = Assignment {
+        input: Digest::of_json(&(of_tasks, of_patches)),
+        shard: Shard::WHOLE,
+        candidates: runs.len(),
+    };
+    Journal::open(directory, assignment, json!({}))
+}
+
+/// Gives `trials` the runs that an unfinished validation of the same rows left.
+fn resume(journal: &Journal, grader: &Grader, tasks: &[Task], runs: &[Candidate], trials: &mut Trials) -> Result<()> {
+    let mut resumed = 0;
+    let mut rootfs_by_task = HashMap::new();
+    journal.resume(|result| {
+        let Some(run) = runs.get(result.index) else {
             return Ok(());
         };
-        // A lock may have been edited meanwhile.
-        let current = *rootfs
+        // A definition or its lock may have been edited since.
+        let current_rootfs = *rootfs_by_task
             .entry(run.instance)
             .or_insert_with(|| grader.rootfs_of(&tasks[run.instance]));
-        if record.verdict.outcome != Outcome::InfraError && record.digests.rootfs == current {
-            trials.add(&record);
+        if result.verdict.outcome != Outcome::InfraError && result.digests.rootfs == current_rootfs {
+            trials.add(&result);
             resumed += 1;
         }
         Ok(())
@@ -197,48 +207,46 @@ fn resume(
     if resumed > 0 {
         notice::say(format!("resuming: {resumed} runs are in the journal"));
     }
-    Ok(journal)
+    Ok(())
 }
 
-fn save_log(directory: &Path, Graded { record, logs }: &Graded) -> Result<()> {
-    let folder = directory.join("rows").join(file_name(&record.instance_id));
+fn save_log(directory: &Path, graded: &Graded) -> Result<()> {
+    let folder = directory.join("rows").join(file_name(&graded.record.instance_id));
     fs_err::create_dir_all(&folder)?;
-    Ok(fs_err::write(
-        folder.join(format!("{}.log", record.model_name_or_path)),
-        [&logs.set_up[..], &logs.output].concat(),
-    )?)
+    let path = folder.join(format!("{}.log", graded.record.model_name_or_path));
+    fs_err::write(path, [&graded.logs.set_up[..], &graded.logs.output].concat())?;
+    Ok(())
 }
 
+/// Returns the counts of passed and failed tests, or the outcome if the tests did not run to their end.
 pub fn summary(verdict: &Verdict) -> String {
-    let count = |wanted| verdict.tests.values().filter(|status| **status == wanted).count();
-    match verdict.outcome {
-        Outcome::Resolved | Outcome::TestsFailed => {
-            format!(
-                "{} passed, {} failed",
-                count(TestStatus::Passed),
-                count(TestStatus::Failed)
-            )
-        }
-        other => other.to_string(),
+    if !matches!(verdict.outcome, Outcome::Resolved | Outcome::TestsFailed) {
+        return verdict.outcome.to_string();
     }
+    let count = |wanted| verdict.tests.values().filter(|status| **status == wanted).count();
+    format!(
+        "{} passed, {} failed",
+        count(TestStatus::Passed),
+        count(TestStatus::Failed)
+    )
 }
 
-fn table(findings: &[Finding], output: &Path, directory: &Path) -> String {
-    let row = |finding: &Finding| {
+fn table(findings: &[Finding], out_file: &Path, directory: &Path) -> String {
+    let mut rows = vec![["instance", "result", "why"].map(String::from).to_vec()];
+    for finding in findings {
         let result = json!(finding.ground).as_str().unwrap_or("kept").to_owned();
-        vec![
+        rows.push(vec![
             one_line(finding.instance_id, 50),
             result,
             one_line(&finding.reason, 160),
-        ]
-    };
-    let heading = ["instance", "result", "why"].map(String::from).to_vec();
-    let rows = aligned(&Vec::from_iter([heading].into_iter().chain(findings.iter().map(row))));
+        ]);
+    }
     let kept = findings.iter().filter(|finding| finding.kept).count();
     format!(
-        "{rows}\nkept {kept} of {} in {}; logs are in {}\n",
+        "{}\nkept {kept} of {} in {}; logs are in {}\n",
+        aligned(&rows),
         findings.len(),
-        output.display(),
+        out_file.display(),
         directory.display()
     )
 }

@@ -83,7 +83,7 @@ fn swe_benchs_command_lines_work() {
     );
     place
         .run(&words(
-            "eval -d rows.jsonl -p gold -id a --max_workers 4 --rewrite_reports true",
+            "eval -d rows.jsonl -p gold -id a --max_workers 4 --no-reference --rewrite_reports true",
         ))
         .expect(0);
     assert_eq!(place.json("gold.a.json")["unresolved_ids"], json!(["calc-1"]));

@@ -8,7 +8,8 @@ use super::context::Context;
 use crate::base::notice;
 use crate::base::text::file_name;
 use crate::batch::Shard;
-use crate::cli::{print, progress};
+use crate::cli::progress;
+use crate::cli::stdout::print;
 use crate::report::{Soundness, Tally, closing_table};
 
 /// Writes the final reports, unless this is one shard of several, and says how the run went.

@@ -9,7 +9,7 @@ use anyhow::Result;
 use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::base::text::replace_file;
-use crate::cli::print;
+use crate::cli::stdout::print;
 use crate::report::analysis::Analysis;
 use crate::report::render::Format;
 

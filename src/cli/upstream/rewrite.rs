@@ -163,7 +163,7 @@ fn regrading_words(words: &[OsString]) -> Result<Vec<OsString>> {
         let (flag, attached) = split_flag(&text);
         let mut take_value = || attached.map(OsString::from).or_else(|| words.next());
         match flag {
-            "--strict" | "--no-strict" | "--no-reference" | "--json" | "--offline" => kept.push(word),
+            "--strict" | "--no-strict" | "--json" | "--offline" => kept.push(word),
             "-s" | "--split" | "--dialect" | "--recipe" | "--run-id" | "--report-dir" | "--store" | "--scratch" => {
                 kept.push(flag.into());
                 kept.extend(take_value());
@@ -175,7 +175,7 @@ fn regrading_words(words: &[OsString]) -> Result<Vec<OsString>> {
             | "--image-tag" => {
                 take_value();
             }
-            "--gold" | "--images" => {}
+            "--gold" | "--images" | "--no-reference" => {}
             _ => {
                 return Err(bad_input!(
                     "{flag} does not go with --rewrite_reports; see `proofbox report --help`"

@@ -1,0 +1,72 @@
+//! The flags of `--regrade`, and the rows and rules that they choose.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::base::error::bad_input;
+use crate::benchmark::Dialect;
+use crate::cli::benchmark::{Benchmark, DatasetFlags, GradingFlags};
+use crate::store::Store;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Regrading")]
+#[group(id = "regrading")]
+pub struct Flags {
+    /// Decide again from the saved logs, and rewrite the reports; the journal stays as it is
+    #[arg(long)]
+    pub regrade: bool,
+    /// Whose rules to decide by
+    #[arg(long, value_enum, ignore_case = true, requires = "regrade")]
+    dialect: Option<Dialect>,
+    /// Only this instance; may be repeated
+    #[arg(long = "instance", short, value_name = "ID", requires = "regrade")]
+    instances: Vec<String>,
+    /// A recipe to prefer to the shipped ones
+    #[arg(long, value_name = "FILE", requires = "regrade")]
+    recipe: Option<PathBuf>,
+    /// Decide by the strict rules, as far as the logs tell [default, unless the run had --no-strict]
+    #[arg(long, requires = "regrade", overrides_with = "no_strict")]
+    strict: bool,
+    /// Give the benchmark's own decision
+    #[arg(long, requires = "regrade", overrides_with = "strict")]
+    no_strict: bool,
+    /// Read Multi-SWE-bench's own files, from this folder
+    #[arg(long, value_name = "DIR", requires_all = ["datasets", "regrade"])]
+    pub workdir: Option<PathBuf>,
+}
+
+impl Flags {
+    /// Returns whether to decide by the strict rules. With neither flag, that is as the run `was_strict`.
+    pub(super) fn is_strict(&self, was_strict: bool) -> bool {
+        self.strict || (was_strict && !self.no_strict)
+    }
+
+    /// Returns the run's own `dataset` flags, overridden by these.
+    pub(super) fn dataset(&self, mut dataset: DatasetFlags) -> Result<DatasetFlags> {
+        if dataset.datasets.is_empty() {
+            return Err(bad_input!(
+                "the run does not say what its dataset was; give it with --dataset"
+            ));
+        }
+        dataset.dialect = self.dialect.or(dataset.dialect);
+        dataset.recipe = self.recipe.clone().or(dataset.recipe);
+        if !self.instances.is_empty() {
+            dataset.instances = self.instances.clone();
+        }
+        // Nothing is built, so the clones and the root filesystem need not be there any more.
+        dataset.repos = None;
+        dataset.rootfs = None;
+        // Multi-SWE-bench's own logs come from its images' scripts.
+        dataset.images |= self.workdir.is_some();
+        Ok(dataset)
+    }
+
+    pub(super) fn load(&self, store: &Store, dataset: &DatasetFlags, was_strict: bool) -> Result<Benchmark> {
+        let grading = GradingFlags {
+            no_strict: !self.is_strict(was_strict),
+            ..GradingFlags::default()
+        };
+        Benchmark::load(store, dataset, &grading)
+    }
+}
