@@ -51,7 +51,9 @@ pub fn make(resources: &Resources, plan: &Plan) -> Result<BuiltBase> {
     let mut rootfs = inputs.rootfs;
     let hidden = plan.environment.hidden_paths(&plan.procedure);
     if !hidden.is_empty() {
-        rootfs.0.push(resources.cache().hiding_layer(&HiddenPathsKey(&hidden))?);
+        rootfs
+            .layers
+            .push(resources.cache().hiding_layer(&HiddenPathsKey(&hidden))?);
     }
     Ok(BuiltBase { rootfs, checkout })
 }

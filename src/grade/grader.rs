@@ -276,7 +276,7 @@ impl<'a> Grader<'a> {
         let Ok(Some(rootfs)) = self.0.builder.find(&plan.rootfs) else {
             return false;
         };
-        if rootfs.0.iter().all(|&layer| self.store().lists_layer(layer)) {
+        if rootfs.layers.iter().all(|&layer| self.store().lists_layer(layer)) {
             return false;
         }
         let inputs = Inputs { rootfs, sources: None };

@@ -53,7 +53,7 @@ impl Prepared {
     pub fn repair(&self, store: &Store, with_rootfs: bool) -> Result<()> {
         let mut layers = Vec::from_iter(self.inputs.sources);
         if with_rootfs || self.inputs.sources.is_none() {
-            layers.extend(&self.inputs.rootfs.0);
+            layers.extend(&self.inputs.rootfs.layers);
             layers.extend(self.trace.as_ref().map(|trace| trace.layer));
         }
         layers.into_iter().try_for_each(|layer| store.recount(layer))

@@ -81,16 +81,16 @@ impl<'a> Builder<'a> {
                 let layer = self
                     .package_layer(level, &locked, &built)
                     .with_context(|| format!("cannot build the root filesystem {}", level.name))?;
-                built.0.push(layer);
+                built.layers.push(layer);
             }
         }
-        built.0.extend(
+        built.layers.extend(
             rootfs
                 .linked_compiler
                 .map(|compiler| compiler.layer(self.store))
                 .transpose()?,
         );
-        built.0.extend(rootfs.downloads.layer(self.store)?);
+        built.layers.extend(rootfs.downloads.layer(self.store)?);
         Ok(built)
     }
 
@@ -134,11 +134,11 @@ impl<'a> Builder<'a> {
         for LockedLevel { locked, .. } in levels {
             if !locked.packages.is_empty() {
                 let key = built.key_for_installing(locked);
-                built.0.push(self.store.find_layer(Kind::Rootfs, key)?);
+                built.layers.push(self.store.find_layer(Kind::Rootfs, key)?);
             }
         }
         for key in top_layer_keys(rootfs) {
-            built.0.push(self.store.find_layer(Kind::Rootfs, key)?);
+            built.layers.push(self.store.find_layer(Kind::Rootfs, key)?);
         }
         Some(built)
     }

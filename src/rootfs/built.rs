@@ -12,20 +12,27 @@ use crate::oci::{Export, ExportConfig, ImageMetadata, Reference, Settings};
 use crate::sandbox::Command;
 use crate::store::Store;
 
-/// The layers, lowest first, and the settings of the image at the bottom if there is one.
 #[derive(Clone, Default)]
-pub struct Built(pub Vec<Digest>, Option<Arc<Settings>>);
+pub struct Built {
+    /// The layers, lowest first.
+    pub layers: Vec<Digest>,
+    /// The settings of the image at the bottom, if there is one.
+    settings: Option<Arc<Settings>>,
+}
 
 impl From<&ImageMetadata> for Built {
     fn from(image: &ImageMetadata) -> Self {
-        Self(image.layers.clone(), Some(Arc::new(image.settings.clone())))
+        Self {
+            layers: image.layers.clone(),
+            settings: Some(Arc::new(image.settings.clone())),
+        }
     }
 }
 
 impl Built {
     /// Returns the digest that users see. It covers the layers and an image's settings.
     pub fn digest(&self) -> Digest {
-        match (&self.0[..], self.1.as_deref()) {
+        match (&self.layers[..], self.settings.as_deref()) {
             ([only], None) => *only,
             (layers, None) => Digest::of_json(&layers),
             (layers, Some(settings)) => Digest::of_json(&(layers, settings)),
@@ -33,17 +40,17 @@ impl Built {
     }
 
     pub fn is_image(&self) -> bool {
-        self.1.is_some()
+        self.settings.is_some()
     }
 
     /// Returns the variables that the image sets, in order. Without an image there are none.
     pub fn environment(&self) -> &[(String, String)] {
-        self.1.as_ref().map_or(&[], |settings| &settings.environment)
+        self.settings.as_ref().map_or(&[], |settings| &settings.environment)
     }
 
     /// Returns the image's working directory, which exists in its layers.
     pub fn directory(&self) -> Option<&Path> {
-        self.1.as_ref()?.directory.as_deref()
+        self.settings.as_ref()?.directory.as_deref()
     }
 
     /// Creates a command. On an image it gets the variables that Docker would give it, and not our `LANG` or `TZ`.
@@ -66,12 +73,12 @@ impl Built {
 
     /// Unpacks the layers in scratch unless they are there, and returns their folders.
     pub fn unpack(&self, store: &Store) -> Result<Vec<PathBuf>> {
-        self.0.iter().map(|&layer| store.unpacked(layer)).collect()
+        self.layers.iter().map(|&layer| store.unpacked(layer)).collect()
     }
 
     /// Prepares an OCI archive. An instance's `checkout` adds its layers on top, and commands start in its folder.
     pub fn export(&self, store: &Store, checkout: Option<(&[Digest], &Path)>, name: &Reference) -> Result<Export> {
-        let mut layers = self.0.clone();
+        let mut layers = self.layers.clone();
         let mut config = self.export_config();
         if let Some((checkout_layers, directory)) = checkout {
             layers.extend(checkout_layers);
@@ -111,6 +118,6 @@ impl Built {
 
     /// Returns the store's key for the layer that installing `locked` on top of this makes.
     pub(super) fn key_for_installing(&self, locked: &Locked) -> Digest {
-        debian::layer_key(locked, self.base_kind(), &self.0)
+        debian::layer_key(locked, self.base_kind(), &self.layers)
     }
 }

@@ -38,7 +38,7 @@ impl Builder<'_> {
             Some(name) => Some(oci::pull_if_missing(self.store, name)?.into_kept()),
             None => None,
         };
-        let layers = self.build(rootfs)?.0;
+        let layers = self.build(rootfs)?.layers;
         let levels = self.locker.lock_all(rootfs)?;
         Ok(Frozen {
             locks: levels.into_iter().map(|level| level.locked).collect(),
@@ -98,7 +98,7 @@ impl Builder<'_> {
         for key in top_layer_keys(rootfs) {
             self.adopt_next_layer(rootfs, frozen, key, &mut built)?;
         }
-        if built.0 != frozen.layers {
+        if built.layers != frozen.layers {
             return Err(other_structure(rootfs));
         }
         Ok(())
@@ -106,13 +106,13 @@ impl Builder<'_> {
 
     /// Stores the first layer of `frozen` that `built` lacks under `key`, and adds it to `built`.
     fn adopt_next_layer(&self, rootfs: &Rootfs, frozen: &Frozen, key: Digest, built: &mut Built) -> Result<()> {
-        let Some(&layer) = frozen.layers.get(built.0.len()) else {
+        let Some(&layer) = frozen.layers.get(built.layers.len()) else {
             return Err(other_structure(rootfs));
         };
         if self.store.name_layer(Kind::Rootfs, key, layer)? != layer {
             return Err(conflict(&rootfs.name));
         }
-        built.0.push(layer);
+        built.layers.push(layer);
         Ok(())
     }
 

@@ -64,7 +64,7 @@ impl WorkspaceSpec {
         };
         Ok(Self {
             info,
-            rootfs: built.rootfs.0,
+            rootfs: built.rootfs.layers,
             checkout: built.checkout,
             options,
             mounts: Vec::new(),

@@ -163,7 +163,7 @@ fn verify(builder: &Builder, which: &Which) -> Result<()> {
     let Some(built) = builder.find(&which.load()?)? else {
         bail!("{name} is not built; {cure}");
     };
-    for &layer in &built.0 {
+    for &layer in &built.layers {
         builder
             .store
             .verify(layer)
