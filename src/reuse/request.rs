@@ -48,7 +48,6 @@ impl Request {
     }
 
     /// Also asks what the command's processes did. [`Mode::Record`] does not watch.
-    #[allow(dead_code, reason = "grading does not watch yet")]
     pub fn watching(mut self, options: WatchOptions) -> Self {
         self.watch = Some(options);
         self

@@ -13,6 +13,7 @@ pub fn register(suite: &mut Suite) {
         only_unchanged_runs_are_replayed,
         the_time_of_compilation_is_not_replayed,
         project_programs_always_run_in_the_test_step,
+        a_watched_interpreter_runs_as_it_would_unwatched,
         a_candidate_cannot_spoil_reuse,
         a_background_shell_does_not_hold_the_observer,
     );
@@ -76,7 +77,7 @@ fn inherited_process_state_gets_the_cold_result() {
     let settings = [
         "calc.o: CC = ulimit -f 0; cc",
         "calc.o: CC = ulimit -n 4; cc",
-        "calc.o: CC = ulimit -s 16; cc",
+        "calc.o: CC = ulimit -s 4; cc",
         "SET_UP = ulimit -S -n 100",
         "SET_UP = ulimit -l 0",
         "SET_UP = umask 077",
@@ -144,14 +145,25 @@ fn project_programs_always_run_in_the_test_step() {
     assert_eq!(result["reused"]["commands"], 1, "show-state was not replayed");
 }
 
+fn a_watched_interpreter_runs_as_it_would_unwatched() {
+    let project = Project::with(&[("threads.py", include_str!("reuse/threads.py"))]);
+    let recipe = RECIPE.replace("sh run-tests", "python3 threads.py && sh run-tests");
+    project.place.write("recipe.toml", recipe);
+    let patch = project.patch(&format!("{FIX}; echo >> README"));
+    let ran = project.eval(&project.row(SweBenchC), &[patch], &["--timeout", "200"]);
+    assert_eq!(column(&ran.records(), "outcome"), ["resolved"], "{}", ran.stdout);
+    assert!(!ran.stderr.contains("broke off"), "{}", ran.stderr);
+}
+
 fn a_candidate_cannot_spoil_reuse() {
     let project = Project::new();
     let row = project.row(SweBenchC);
     let attacks = [
         "for file in /.proofbox/*; do test -f $file && ! echo > $file && ! rm $file || exit 1; done",
-        // The observer is the one process of ours that it can kill.
+        // The observer is the one process of ours that it can kill. A patch that does so every time is charged for it.
         "pkill -KILL -f 'sandbox-[k]eeper'; true",
-        "grep -q 'TracerPid:.0$' /proc/self/status",
+        // The project's own programs run untraced, with all that they start.
+        "cp /bin/env own-program; ./own-program grep -q 'TracerPid:.0$' /proc/self/status",
         "true",
     ];
     let ran = project
@@ -161,7 +173,7 @@ fn a_candidate_cannot_spoil_reuse() {
     let records = ran.records();
     assert_eq!(
         column(&records, "outcome"),
-        ["resolved"; 4],
+        ["resolved", "tests_failed", "resolved", "resolved"],
         "{:#?}",
         column(&records, "reason")
     );

@@ -402,10 +402,7 @@ impl Tracer {
     fn resume_orphans(&mut self) -> io::Result<()> {
         let is_orphan = |pid: &Pid| {
             let status = read_proc_text(*pid, "status").unwrap_or_default();
-            let field = |name: &str| {
-                let number = status.lines().find_map(|line| line.strip_prefix(name))?;
-                number.trim().parse().ok().map(Pid::from_raw)
-            };
+            let field = |name| sys::field(&status, name).map(|number| Pid::from_raw(number as i32));
             let has_traced_parent = field("PPid:").is_some_and(|parent| self.threads.contains_key(&parent));
             field("Tgid:") == Some(*pid) && !has_traced_parent
         };

@@ -11,15 +11,16 @@ use rustix::process::PidfdFlags;
 
 use super::inspect::read_proc_text;
 use super::kernel;
-use crate::sandbox::Status;
+use crate::sandbox::{Status, sys};
 
 /// The time between two looks at a process that has no pidfd.
 const POLL_INTERVAL: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 5_000_000,
 };
-/// The place of the exit status among the fields of `/proc/PID/stat` that follow the name.
-const EXIT_STATUS_FIELD: usize = 49;
+/// The numbers that proc(5) gives to two fields of `/proc/PID/stat`.
+const STATE_FIELD: usize = 3;
+const EXIT_STATUS_FIELD: usize = 52;
 
 pub struct Untraced {
     pid: Pid,
@@ -41,7 +42,7 @@ impl Untraced {
                 let mut watched = [PollFd::new(pidfd, PollFlags::IN)];
                 rustix::event::poll(&mut watched, Some(&Timespec::default())) == Ok(1)
             }
-            None => self.stat().is_none_or(|fields| fields.starts_with('Z')),
+            None => read_proc_text(self.pid, "stat").map_or(true, |stat| is_zombie(&stat)),
         }
     }
 
@@ -67,15 +68,9 @@ impl Untraced {
         Ok(())
     }
 
-    /// Returns the fields of `/proc/PID/stat` that follow the name, which may hold anything.
-    fn stat(&self) -> Option<String> {
-        let stat = read_proc_text(self.pid, "stat").ok()?;
-        Some(stat.rsplit_once(") ")?.1.to_owned())
-    }
-
     fn status_of_zombie(&self) -> Option<i32> {
-        let fields = self.stat().filter(|fields| fields.starts_with('Z'))?;
-        fields.split_ascii_whitespace().nth(EXIT_STATUS_FIELD)?.parse().ok()
+        let stat = read_proc_text(self.pid, "stat").ok().filter(|stat| is_zombie(stat))?;
+        sys::stat_field(&stat, EXIT_STATUS_FIELD)?.parse().ok()
     }
 
     fn status_after_reaping(&self) -> Option<i32> {
@@ -91,4 +86,8 @@ impl Untraced {
             None
         }
     }
+}
+
+fn is_zombie(stat: &str) -> bool {
+    sys::stat_field(stat, STATE_FIELD) == Some("Z")
 }
