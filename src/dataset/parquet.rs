@@ -123,6 +123,20 @@ mod tests {
 
     use proptest::prelude::*;
 
+    #[test]
+    fn a_small_file_of_very_many_values_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("rows.parquet");
+        let mut writer = crate::dataset::RowWriter::create(&path).unwrap();
+        let tokens = vec![""; super::MAX_VALUES].into();
+        writer
+            .add([("tokens".to_owned(), tokens)].into_iter().collect())
+            .unwrap();
+        writer.finish().unwrap();
+        let error = super::read("f", std::fs::File::open(path).unwrap(), |_| Ok(())).unwrap_err();
+        assert!(error.to_string().ends_with("without the column `tokens`"), "{error}");
+    }
+
     proptest! {
         #![proptest_config(crate::base::seeded())]
 
