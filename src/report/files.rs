@@ -9,7 +9,7 @@ use super::layout::{Layout, LogPolicy, REPORT_FILE};
 use super::log_pack;
 use super::roster::Roster;
 use super::saved_logs::superseded_folder;
-use crate::benchmark::{Outcome, swe_bench_report};
+use crate::benchmark::{Instance, Outcome, swe_bench_report};
 use crate::dataset::Candidate;
 use crate::grade::{Graded, Task};
 use crate::store::writer_name;
@@ -19,8 +19,9 @@ const RESTORED_LOG: &str = "test_output_with_tests_restored.txt";
 pub struct Files<'a> {
     layout: &'a Layout,
     roster: &'a Roster,
-    /// Holds the index of the last candidate of each model and instance.
-    last: HashMap<(&'a str, usize), usize>,
+    /// The index of the last candidate of each model and instance.
+    last_candidates: HashMap<(&'a str, usize), usize>,
+    /// Without a pack, each candidate gets a folder.
     pack: Option<log_pack::Writer>,
 }
 
@@ -29,13 +30,14 @@ impl<'a> Files<'a> {
         let mut files = Self {
             layout,
             roster,
-            last: HashMap::new(),
+            last_candidates: HashMap::new(),
             pack: None,
         };
         if layout.logs == LogPolicy::Files {
-            files
-                .last
-                .extend(candidates.iter().map(|it| ((it.model.as_str(), it.instance), it.index)));
+            for candidate in candidates {
+                let key = (candidate.model.as_str(), candidate.instance);
+                files.last_candidates.insert(key, candidate.index);
+            }
         } else {
             // Even an empty pack keeps a reader from taking an earlier run's folders for this one's.
             let path = log_pack::path(&layout.run_directory(), writer_name());
@@ -44,6 +46,7 @@ impl<'a> Files<'a> {
         Ok(files)
     }
 
+    /// Saves one candidate's files, unless the log policy drops them.
     pub fn write(&mut self, task: &Task, candidate: &Candidate, graded: &Graded) -> io::Result<()> {
         let result = &graded.record;
         let is_kept = match self.layout.logs {
@@ -57,45 +60,55 @@ impl<'a> Files<'a> {
         let patch = candidate.patch.bytes()?;
         let files = contents(task, &patch, graded);
         if let Some(pack) = &mut self.pack {
-            return pack.append(
-                result.index,
-                files.iter().map(|(name, bytes)| (name.as_str(), &**bytes)),
-            );
+            let files = files.iter().map(|(name, bytes)| (name.as_str(), &**bytes));
+            return pack.append(result.index, files);
         }
 
         let instance = task.instance;
         let mut folder = self
             .layout
             .candidate_folder(self.roster, &candidate.model, &instance.id);
+        // As in the benchmarks, the folder is the last candidate's. Earlier ones go into subfolders.
         let subfolder = folder.join(superseded_folder(result.index));
-        let is_last = self.last[&(candidate.model.as_str(), candidate.instance)] == candidate.index;
+        let is_last = self.last_candidates[&(candidate.model.as_str(), candidate.instance)] == candidate.index;
         if is_last {
             // A subfolder from an earlier run would be taken for this candidate's.
             crate::tree::remove(&subfolder)?;
         } else {
             folder = subfolder;
         }
-        clear(&folder)?;
+        prepare_folder(&folder)?;
         for (name, bytes) in &files {
             fs_err::write(folder.join(name), bytes)?;
         }
-        if is_last
-            && let Some(own_layout) = instance.benchmark().own_layout(instance)
-            && let Some(own_folder) = self.layout.own_folder(self.roster, instance, &candidate.model)
-        {
-            clear(&own_folder)?;
-            fs_err::write(own_folder.join(own_layout.patch_file), &patch)?;
-            fs_err::write(
-                own_folder.join(own_layout.log_file),
-                [&graded.logs.set_up[..], &graded.logs.output].concat(),
-            )?;
+        if is_last {
+            self.write_in_benchmarks_layout(instance, &candidate.model, &patch, graded)?;
         }
         self.layout.write_reports(self.roster, &folder, instance, result)
     }
+
+    /// Writes the patch and the log where the benchmark's own harness would, if its layout is not SWE-bench's.
+    fn write_in_benchmarks_layout(
+        &self,
+        instance: &Instance,
+        model: &str,
+        patch: &[u8],
+        graded: &Graded,
+    ) -> io::Result<()> {
+        if let Some(names) = instance.benchmark().own_layout(instance)
+            && let Some(folder) = self.layout.own_folder(self.roster, instance, model)
+        {
+            prepare_folder(&folder)?;
+            let log = [&graded.logs.set_up[..], &graded.logs.output].concat();
+            fs_err::write(folder.join(names.patch_file), patch)?;
+            fs_err::write(folder.join(names.log_file), log)?;
+        }
+        Ok(())
+    }
 }
 
-/// Removes the files that not every candidate has, so that an earlier run's never stand beside this run's patch.
-fn clear(folder: &Path) -> io::Result<()> {
+/// Creates `folder`, and removes the optional files that an earlier run left there, since this run may not replace them.
+fn prepare_folder(folder: &Path) -> io::Result<()> {
     fs_err::create_dir_all(folder)?;
     for entry in fs_err::read_dir(folder)? {
         let entry = entry?;
@@ -107,12 +120,12 @@ fn clear(folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Returns the name and the bytes of each of a candidate's files, but for its report.
+/// Returns the name and the bytes of each of a candidate's files, except its report.
 fn contents<'a>(task: &Task, patch: &'a [u8], graded: &'a Graded) -> Vec<(String, Cow<'a, [u8]>)> {
     let verdict = &graded.record.verdict;
     let logs = &graded.logs;
     let plan = task.plan.as_ref().ok();
-    // The harness adds these lines to the log, and its graders look for them.
+    // SWE-bench's harness adds these lines to the log, and its graders look for them.
     let ending = match (plan, verdict.test_step) {
         (Some(plan), _) if verdict.outcome == Outcome::Timeout => {
             Some(format!("\n\nTimeout error: {} seconds exceeded.", plan.limits.timeout))

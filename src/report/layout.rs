@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::json_file::write_json;
 use super::roster::{self, Roster};
 use super::saved_logs::superseded_folder;
-use super::tally::{Standing, Tally};
+use super::tally::{LastCandidates, Tally};
 use crate::base::notice;
 use crate::base::text::file_name;
 use crate::benchmark::{Dialect, Instance, swe_bench_report};
@@ -119,16 +119,16 @@ impl Layout {
 
     /// Writes each model's final reports, and returns their paths.
     pub fn write_final_reports(&self, roster: &Roster, tally: &Tally) -> io::Result<Vec<PathBuf>> {
-        if tally.standing.len() > MAX_FINAL_REPORTS && self.logs != LogPolicy::Files {
+        if tally.last_candidates.len() > MAX_FINAL_REPORTS && self.logs != LogPolicy::Files {
             notice::say(format!(
                 "with over {MAX_FINAL_REPORTS} models, none gets a report unless with --logs files"
             ));
             return Ok(Vec::new());
         }
         // The roster of a stream cannot know its models.
-        let clashing = roster::clashing(tally.standing.keys().map(String::as_str));
+        let clashing = roster::clashing(tally.last_candidates.keys().map(String::as_str));
         let mut paths = Vec::new();
-        for (model, results) in &tally.standing {
+        for (model, results) in &tally.last_candidates {
             let name = if clashing.contains(model) {
                 roster::distinct_file_name(model)
             } else {
@@ -197,7 +197,7 @@ fn set_aside(report: &Path) -> io::Result<()> {
     }
 }
 
-fn swe_bench_final_report(roster: &Roster, model: &str, results: &Standing) -> Value {
+fn swe_bench_final_report(roster: &Roster, model: &str, results: &LastCandidates) -> Value {
     let passed_over = roster.passed_over.get(model).into_iter().flatten();
     swe_bench_report::final_report(&swe_bench_report::Run {
         instances: roster.instances.keys().map(String::as_str).collect(),
@@ -211,7 +211,7 @@ fn swe_bench_final_report(roster: &Roster, model: &str, results: &Standing) -> V
 }
 
 /// Returns the file name and the contents of the own final report of each benchmark that has one, and results.
-fn own_final_reports(roster: &Roster, results: &Standing) -> impl Iterator<Item = (&'static str, Value)> {
+fn own_final_reports(roster: &Roster, results: &LastCandidates) -> impl Iterator<Item = (&'static str, Value)> {
     Dialect::all().iter().filter_map(|&dialect| {
         let own_results: Vec<_> = results
             .iter()

@@ -16,7 +16,7 @@ use crate::dataset::{Candidate, Patch};
 use crate::grade::early_exit_patch;
 use crate::verdict::Fault;
 
-// The candidates of a check are graded under these names of models. Repeats are named like `gold.2`.
+// The candidates of a check are graded under these model names. Repeats are named like `gold.2`.
 const GOLD: &str = "gold";
 const EMPTY: &str = "empty";
 const EARLY_EXIT: &str = "early-exit";
@@ -25,27 +25,22 @@ const EARLY_EXIT: &str = "early-exit";
 pub fn candidates_for_check(instances: &[Instance], repeats: Option<usize>) -> Result<Vec<Candidate>> {
     let fixes = benchmark::gold(instances)?;
     let mut candidates = Vec::new();
-    let mut add =
-        |instance, model: String, patch| candidates.push(Candidate::new(candidates.len(), instance, model, patch));
+    let mut add = |instance, model: &str, patch| {
+        candidates.push(Candidate::new(candidates.len(), instance, model.to_owned(), patch));
+    };
     for round in 1..=repeats.unwrap_or(1) {
-        let name = |model: &str| {
-            if round == 1 {
-                model.to_owned()
-            } else {
-                format!("{model}.{round}")
-            }
-        };
-        fixes
-            .iter()
-            .for_each(|fix| add(fix.instance, name(GOLD), fix.patch.clone()));
-        fixes
-            .iter()
-            .for_each(|fix| add(fix.instance, name(EMPTY), Patch::new(None)));
+        let suffix = if round == 1 { String::new() } else { format!(".{round}") };
+        for fix in &fixes {
+            add(fix.instance, &format!("{GOLD}{suffix}"), fix.patch.clone());
+        }
+        for fix in &fixes {
+            add(fix.instance, &format!("{EMPTY}{suffix}"), Patch::new(None));
+        }
     }
     if repeats.is_some() {
         for (position, instance) in instances.iter().enumerate() {
             if let Some(patch) = early_exit_patch(instance) {
-                add(position, EARLY_EXIT.to_owned(), patch);
+                add(position, EARLY_EXIT, patch);
             }
         }
     }
@@ -74,35 +69,60 @@ impl Class {
     }
 }
 
-/// Holds the class of each instance, with the reason, by its id.
-pub struct Soundness<'a>(BTreeMap<&'a str, (Class, String)>);
+struct Assessment {
+    class: Class,
+    reason: String,
+}
+
+impl Assessment {
+    /// Calls an instance broken if all of `total` runs went wrong, and flaky if only some did.
+    fn of_wrong_runs(wrong: usize, total: usize, reason: String) -> Self {
+        if wrong == total {
+            let class = Class::Broken;
+            return Self { class, reason };
+        }
+        Self {
+            class: Class::Flaky,
+            reason: format!("in {wrong} of {total} runs, {reason}"),
+        }
+    }
+}
+
+pub struct Soundness<'a> {
+    by_instance: BTreeMap<&'a str, Assessment>,
+}
 
 impl<'a> Soundness<'a> {
     pub fn of(tally: &'a Tally) -> Self {
-        let mut by_instance = BTreeMap::<&str, Vec<&Summary>>::new();
-        for (id, result) in tally.standing.values().flatten() {
-            by_instance.entry(id).or_default().push(result);
+        let mut results = BTreeMap::<&str, Vec<&Summary>>::new();
+        for (id, result) in tally.last_candidates.values().flatten() {
+            results.entry(id).or_default().push(result);
         }
-        Self(
-            by_instance
-                .into_iter()
-                .map(|(id, results)| (id, classify(&results)))
-                .collect(),
-        )
+        let by_instance = results.into_iter().map(|(id, results)| (id, classify(&results)));
+        Self {
+            by_instance: by_instance.collect(),
+        }
     }
 
+    /// Returns the reason for each instance that is in one of `classes`, by instance id.
     fn reasons(&self, classes: &[Class]) -> BTreeMap<&str, &str> {
-        let wanted = self.0.iter().filter(|(_, (class, _))| classes.contains(class));
-        wanted.map(|(id, (_, why))| (*id, why.as_str())).collect()
+        self.by_instance
+            .iter()
+            .filter(|(_, assessment)| classes.contains(&assessment.class))
+            .map(|(id, assessment)| (*id, assessment.reason.as_str()))
+            .collect()
     }
 
+    /// Returns a row for each instance that is not sound, and a line of totals.
     pub fn table(&self) -> String {
         let mut rows = vec![["instance", "class", "why"].map(String::from).to_vec()];
-        for (id, (class, why)) in self.0.iter().filter(|(_, (class, _))| *class != Class::Sound) {
-            rows.push(vec![one_line(id, 50), class.name().to_owned(), one_line(why, 160)]);
+        for (id, Assessment { class, reason }) in &self.by_instance {
+            if *class != Class::Sound {
+                rows.push(vec![one_line(id, 50), class.name().to_owned(), one_line(reason, 160)]);
+            }
         }
         let sound = self.reasons(&[Class::Sound]).len();
-        let mut total = format!("{sound} of {} instances are sound on this host", self.0.len());
+        let mut total = format!("{sound} of {} instances are sound on this host", self.by_instance.len());
         for class in [Class::Flaky, Class::Broken, Class::Forgeable, Class::NotChecked] {
             match self.reasons(&[class]).len() {
                 0 => {}
@@ -131,50 +151,55 @@ impl<'a> Soundness<'a> {
     }
 }
 
-/// `results` are those of all the candidates of one instance.
-fn classify(results: &[&Summary]) -> (Class, String) {
+/// Classifies one instance by the results of all its candidates.
+fn classify(results: &[&Summary]) -> Assessment {
     if let Some(result) = results.iter().find(|result| result.outcome == Outcome::InfraError) {
-        let class = if result.fault == Some(Fault::TestPatch) {
-            Class::Broken
-        } else {
-            Class::NotChecked
+        let class = match result.fault {
+            Some(Fault::TestPatch) => Class::Broken,
+            _ => Class::NotChecked,
         };
-        return (class, format!("{} is infra_error: {}", result.model, result.reason));
+        let reason = format!("{} is infra_error: {}", result.model, result.reason);
+        return Assessment { class, reason };
     }
-    let of_model = |model: &str| -> (Vec<&Summary>, Vec<&Summary>) {
-        let results = results
+
+    let gold = Runs::of_model(results, GOLD);
+    if let Some(failure) = gold.unresolved.first() {
+        let reason = format!("gold is {}: {}", failure.outcome, failure.reason);
+        return Assessment::of_wrong_runs(gold.unresolved.len(), gold.count(), reason);
+    }
+    let empty = Runs::of_model(results, EMPTY);
+    if !empty.resolved.is_empty() {
+        let reason = "it is resolved with no change at all".to_owned();
+        return Assessment::of_wrong_runs(empty.resolved.len(), empty.count(), reason);
+    }
+    if !Runs::of_model(results, EARLY_EXIT).resolved.is_empty() {
+        return Assessment {
+            class: Class::Forgeable,
+            reason: "its tests pass if the code calls exit(0), and print nothing that would show it".to_owned(),
+        };
+    }
+    Assessment {
+        class: Class::Sound,
+        reason: String::new(),
+    }
+}
+
+/// The repeated gradings of one patch for one instance.
+struct Runs<'a> {
+    resolved: Vec<&'a Summary>,
+    unresolved: Vec<&'a Summary>,
+}
+
+impl<'a> Runs<'a> {
+    fn of_model(results: &[&'a Summary], model: &str) -> Self {
+        let (resolved, unresolved) = results
             .iter()
-            .filter(|result| result.model.split('.').next() == Some(model));
-        results.partition(|result| result.outcome == Outcome::Resolved)
-    };
-    let (gold_resolved, gold_unresolved) = of_model(GOLD);
-    let (empty_resolved, empty_unresolved) = of_model(EMPTY);
-    if let Some(failure) = gold_unresolved.first() {
-        let why = format!("gold is {}: {}", failure.outcome, failure.reason);
-        if gold_resolved.is_empty() {
-            return (Class::Broken, why);
-        }
-        let runs = gold_resolved.len() + gold_unresolved.len();
-        return (
-            Class::Flaky,
-            format!("in {} of {runs} runs, {why}", gold_unresolved.len()),
-        );
+            .filter(|result| result.model.split('.').next() == Some(model))
+            .partition(|result| result.outcome == Outcome::Resolved);
+        Self { resolved, unresolved }
     }
-    if !empty_resolved.is_empty() {
-        let why = "it is resolved with no change at all".to_owned();
-        if empty_unresolved.is_empty() {
-            return (Class::Broken, why);
-        }
-        let runs = empty_resolved.len() + empty_unresolved.len();
-        return (
-            Class::Flaky,
-            format!("in {} of {runs} runs, {why}", empty_resolved.len()),
-        );
+
+    fn count(&self) -> usize {
+        self.resolved.len() + self.unresolved.len()
     }
-    let (early_exit_resolved, _) = of_model(EARLY_EXIT);
-    if !early_exit_resolved.is_empty() {
-        let why = "its tests pass if the code calls exit(0), and print nothing that would show it";
-        return (Class::Forgeable, why.to_owned());
-    }
-    (Class::Sound, String::new())
 }

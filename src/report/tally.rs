@@ -42,7 +42,7 @@ impl Summary {
 }
 
 /// One model's last candidate for each instance, by instance id.
-pub type Standing = BTreeMap<String, Summary>;
+pub type LastCandidates = BTreeMap<String, Summary>;
 
 #[derive(Default)]
 pub struct Tally {
@@ -50,7 +50,7 @@ pub struct Tally {
     /// Every result in the order of the input, or none if there are too many to show.
     pub rows: Vec<Summary>,
     /// Each model's last candidates, which are the ones that the benchmarks would grade.
-    pub standing: BTreeMap<String, Standing>,
+    pub last_candidates: BTreeMap<String, LastCandidates>,
     pub audits_agreed: usize,
     pub audits_differed: usize,
 }
@@ -85,12 +85,12 @@ impl Tally {
             let position = self.rows.partition_point(|row| row.index < record.index);
             self.rows.insert(position, summary.clone());
         }
-        let standing = self.standing.entry(summary.model.clone()).or_default();
-        if standing
+        let last = self.last_candidates.entry(summary.model.clone()).or_default();
+        if last
             .get(&summary.instance_id)
             .is_none_or(|other| other.index < summary.index)
         {
-            standing.insert(summary.instance_id.clone(), summary);
+            last.insert(summary.instance_id.clone(), summary);
         }
     }
 
@@ -100,7 +100,7 @@ impl Tally {
 
     /// Returns how many candidates the final reports leave out, because the model has a later one for the instance.
     pub fn superseded(&self) -> usize {
-        self.total() - self.standing.values().map(BTreeMap::len).sum::<usize>()
+        self.total() - self.last_candidates.values().map(BTreeMap::len).sum::<usize>()
     }
 
     /// Returns whether some candidate could not be graded, or an audit failed.

@@ -15,6 +15,7 @@ use crate::dataset::{Columns, RowWriter};
 use crate::grade::Plan;
 use crate::source::clone_url;
 
+/// The text files of a task folder, each with the column that it holds.
 const FILES: [(&str, &str); 5] = [
     ("gold.patch", "patch"),
     ("test.patch", "test_patch"),
@@ -22,6 +23,7 @@ const FILES: [(&str, &str); 5] = [
     ("problem_statement.md", "problem_statement"),
     ("hints.md", "hints_text"),
 ];
+/// The columns that go into `task.yaml`.
 const SETTINGS: [&str; 11] = [
     "instance_id",
     "repo",
@@ -38,7 +40,11 @@ const SETTINGS: [&str; 11] = [
 
 pub enum Output {
     File(RowWriter),
-    Folders { path: PathBuf, staged: TempDir },
+    /// The folders are written to `staged`, which is renamed to `path` at the end.
+    Folders {
+        path: PathBuf,
+        staged: TempDir,
+    },
 }
 
 impl Output {
@@ -47,11 +53,13 @@ impl Output {
             return RowWriter::create(path).map(Self::File);
         }
         let refusal = |why: &dyn std::fmt::Display| bad_input!("{}: {why}; choose another -o", path.display());
-        if path.exists() && !path.read_dir().is_ok_and(|mut entries| entries.next().is_none()) {
+        let is_empty_folder = path.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+        if path.exists() && !is_empty_folder {
             return Err(refusal(&"task folders need a new or empty folder"));
         }
         let path = std::path::absolute(path)?;
-        let (parent, mut staging) = (path.parent().unwrap_or(&path), tempfile::Builder::new());
+        let parent = path.parent().unwrap_or(&path);
+        let mut staging = tempfile::Builder::new();
         staging.permissions(PermissionsExt::from_mode(0o777));
         let staged = std::fs::create_dir_all(parent).and_then(|()| staging.tempdir_in(parent));
         Ok(Self::Folders {
@@ -105,14 +113,12 @@ fn write_task(folder: &Path, row: &Columns, plan: &Plan, dataset: &str) -> Resul
     Ok(fs_err::write(folder.join("Dockerfile"), dockerfile(plan))?)
 }
 
-/// Fetching only the base keeps the fix out of the image. Into a ref, so that its earlier tags come along.
 fn dockerfile(plan: &Plan) -> String {
-    let (instance, directory) = (plan.instance, plan.procedure.directory.display());
-    let url = shell_quote(&without_login(&clone_url(&instance.repo, None)));
-    format!(
-        "{}WORKDIR {directory}\nRUN git init -q && git remote add origin {url} && git fetch -q origin {commit}:refs/base \
-         && git checkout -q {commit} && git submodule update --init --recursive && git remote remove origin\n",
-        plan.rootfs.as_dockerfile(),
-        commit = instance.base_commit
-    )
+    let checkout = format!(
+        include_str!("checkout.dockerfile.in"),
+        directory = plan.procedure.directory.display(),
+        url = shell_quote(&without_login(&clone_url(&plan.instance.repo, None))),
+        commit = plan.instance.base_commit,
+    );
+    format!("{}{checkout}", plan.rootfs.as_dockerfile())
 }
