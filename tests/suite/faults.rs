@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::project::Benchmark::SweBenchC;
 use crate::project::{FIX, Project, RECIPE, column};
-use crate::score::{arguments, candidate};
+use crate::score::{arguments, candidate, gist, wait_until};
 use crate::server::{Reply, Server};
 use crate::store::{hex, names, with_toolchain};
 use crate::support::{Background, HOME, Place, Ran, eventually, has_program, slow};
@@ -27,6 +27,7 @@ pub fn register(suite: &mut Suite) {
         damage_is_found_and_never_a_verdict,
         wrong_bytes_in_scratch_are_repaired_after_a_failed_job,
         wrong_bytes_from_before_a_reboot_are_repaired_before_use,
+        a_cancellation_during_shared_work_affects_one_candidate,
         one_failed_download_affects_one_candidate,
         an_outage_is_not_retried_for_each_candidate_and_needs_no_restart,
     );
@@ -291,6 +292,28 @@ fn wrong_bytes_from_before_a_reboot_are_repaired_before_use() {
     let ran = project.eval(&row, &[project.patch("echo >> README")], &[]).expect(0);
     assert_eq!(column(&ran.records(), "outcome"), ["tests_failed"]);
     assert!(std::fs::read(trace_file).unwrap() == traced);
+}
+
+fn a_cancellation_during_shared_work_affects_one_candidate() {
+    let project = Project::new();
+    let arguments = arguments(&project, "score", &["-j", "2"]);
+    // The reference run is the shared work, and this makes it last long enough to be interrupted.
+    let seconds = format!("3.{}", std::process::id());
+    let mut row = project.row(SweBenchC);
+    row["patch"] = project.fix_that_runs(&format!("sleep {seconds}")).into();
+    project.place.write("rows.jsonl", row.to_string());
+    let first = candidate("first", &project.patch("echo // first >> calc.c"));
+    let second = candidate("second", &project.patch("echo // second >> calc.c"));
+
+    let mut scorer = Background::start(&mut project.place.command(&arguments));
+    let mut input = scorer.child.stdin.as_ref().unwrap();
+    writeln!(input, "{first}").unwrap();
+    wait_until(&format!("sleep\0{seconds}"), true);
+    writeln!(input, "{second}\n{}", json!({"cancel": "first"})).unwrap();
+    for expected in [("first", "cancelled"), ("second", "tests_failed")] {
+        let result: Value = serde_json::from_str(&scorer.line()).unwrap();
+        assert_eq!(gist(&result), expected, "{result}");
+    }
 }
 
 /// A running `proofbox score` whose recipe downloads a file from a server of the test's own.
