@@ -112,7 +112,8 @@ class Builds:
     def _cold(self, each: Measured) -> None:
         grader = Grader(self._workspace.with_rootfs(), each.grader.instance)
         grader.take_sources()
-        graded = grader.unseen("-j", "1", "--cold")
+        # A reference run would be a second whole build, and would flatter every ratio.
+        graded = grader.unseen("-j", "1", "--cold", "--no-reference")
         each.note("cold", graded.cost)
         each.amounts["cold build"] = graded.recorded("build")
 

@@ -59,4 +59,4 @@ class Grader:
 
     def take_sources(self) -> None:
         """Stores and unpacks the sources and the root filesystem, and builds nothing."""
-        self.misfits("--cold")
+        self.misfits("--cold", "--no-reference")

@@ -20,7 +20,7 @@ def table(report: Report, builds: Builds) -> None:
     with report.table(
         "Preparing: wall time, and the store",
         "Preparing is the first `eval -j 1` less a warm one, in a store with only the root filesystem and the sources. "
-        "A cold build is the `build` step of `--cold`, without the tests.",
+        "It includes the reference run. A cold build is the `build` step of `--cold`, without the tests.",
         f"Each measurement is pinned to one core, and they run {builds.lanes} at a time.",
         "Sizes include the sources. Only a second instance on a release shares a store with another.",
     ):

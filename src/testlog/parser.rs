@@ -234,9 +234,4 @@ impl CaseParser {
     pub fn parse_keeping(&self, output: &[u8], is_listed: &dyn Fn(&str) -> bool) -> Results {
         self.0.parse_keeping(output, true, "", is_listed)
     }
-
-    /// Returns the result of every case, however many there are.
-    pub fn parse(&self, output: &[u8]) -> BTreeMap<String, TestStatus> {
-        self.parse_keeping(output, &|_| true).tests
-    }
 }

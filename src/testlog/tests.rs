@@ -247,8 +247,12 @@ fn a_case_of_jq_keeps_its_name_when_lines_are_inserted() {
             at(5),
             at(10)
         );
-        let cases =
-            case_parser("jq").parse(format!("==> t/jqtest.log <==\n{log}\n==> t/jq.test <==\n{source}").as_bytes());
+        let cases = case_parser("jq")
+            .parse_keeping(
+                format!("==> t/jqtest.log <==\n{log}\n==> t/jq.test <==\n{source}").as_bytes(),
+                &|_| false,
+            )
+            .tests;
         Vec::from_iter(cases.into_iter().map(|(name, status)| format!("{name} {status:?}")))
     };
     let all = [
@@ -275,7 +279,10 @@ fn a_case_of_zstd_is_named_without_its_number() {
         ("zstreamtest: reset", Passed),
         ("zstreamtest: OK or crash", Failed),
     ];
-    assert_eq!(case_parser("zstd").parse(log.as_bytes()), collect(expected).tests);
+    assert_eq!(
+        case_parser("zstd").parse_keeping(log.as_bytes(), &|_| false).tests,
+        collect(expected).tests
+    );
 }
 
 #[test]
