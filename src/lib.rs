@@ -1,6 +1,6 @@
 //! Builds, tests and grades patches to C projects in Linux sandboxes, without Docker or root.
 //!
-//! The supported interfaces are the command line and the result record; the library's only entry is [`main`].
+//! The supported interfaces are the command line and its JSON results; the library's only entry is [`main`].
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("proofbox and its root filesystems are for x86-64 Linux only");

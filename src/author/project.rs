@@ -116,15 +116,15 @@ impl Project {
             idle_workers: 0,
             is_audited: false,
         };
-        let Graded { record, logs } = grader.grade(&Task::new(&instance, Ok(plan)), &candidate, hints, || {});
+        let Graded { result, logs } = grader.grade(&Task::new(&instance, Ok(plan)), &candidate, hints, || {});
         crate::base::cancel::check()?;
         anyhow::ensure!(
-            record.verdict.outcome != Outcome::InfraError,
+            result.verdict.outcome != Outcome::InfraError,
             "{}",
-            record.verdict.reason
+            result.verdict.reason
         );
         Ok(Trial {
-            verdict: record.verdict,
+            verdict: result.verdict,
             log: logs.output,
             parser,
         })

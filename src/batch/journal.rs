@@ -15,7 +15,7 @@ use super::shard::Shard;
 use crate::base::digest::Digest;
 use crate::base::error::bad_input;
 use crate::base::text::replace_file;
-use crate::grade::Record;
+use crate::grade::CandidateResult;
 use crate::store::writer_name;
 
 const FORMAT: u32 = 1;
@@ -113,7 +113,11 @@ pub fn writers(run_directory: &Path) -> Vec<String> {
 }
 
 /// Calls `each` once for every candidate, with the first of `writers` that has a whole result for it, and that result.
-pub fn read(run_directory: &Path, writers: &[String], mut each: impl FnMut(&str, Record) -> Result<()>) -> Result<()> {
+pub fn read(
+    run_directory: &Path,
+    writers: &[String],
+    mut each: impl FnMut(&str, CandidateResult) -> Result<()>,
+) -> Result<()> {
     let mut seen = BTreeSet::new();
     for writer in writers {
         let file = match fs_err::File::open(journal_path(run_directory, writer)) {
@@ -121,7 +125,7 @@ pub fn read(run_directory: &Path, writers: &[String], mut each: impl FnMut(&str,
             other => other?,
         };
         for line in BufReader::new(file).split(b'\n') {
-            if let Some(result) = Record::from_line(&line?)
+            if let Some(result) = CandidateResult::from_line(&line?)
                 && seen.insert(result.index)
             {
                 each(writer, result)?;
@@ -184,11 +188,11 @@ impl Journal {
     }
 
     /// Calls `each` with the results that earlier writers left.
-    pub fn resume(&self, mut each: impl FnMut(Record) -> Result<()>) -> Result<()> {
+    pub fn resume(&self, mut each: impl FnMut(CandidateResult) -> Result<()>) -> Result<()> {
         read(&self.run_directory, &self.manifest.chain(), |_, result| each(result))
     }
 
-    pub fn append(&mut self, result: &Record) -> io::Result<()> {
+    pub fn append(&mut self, result: &CandidateResult) -> io::Result<()> {
         self.append_line(&result.to_line())
     }
 

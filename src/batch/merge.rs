@@ -10,7 +10,7 @@ use super::shard::Shard;
 use crate::base::digest::Digest;
 use crate::base::notice;
 use crate::base::text::one_line;
-use crate::grade::Record;
+use crate::grade::CandidateResult;
 
 /// One whole run. It has a writer for each shard or, if it is a stream, for each time that the stream was started.
 pub struct Merged {
@@ -99,7 +99,7 @@ impl Merged {
     }
 
     /// Calls `each` with every candidate's run directory, writer and result. Fails if a journal has lost a result.
-    pub fn read(&self, mut each: impl FnMut(&Path, &str, Record) -> Result<()>) -> Result<()> {
+    pub fn read(&self, mut each: impl FnMut(&Path, &str, CandidateResult) -> Result<()>) -> Result<()> {
         // Each start of a stream counts from 0, so its results are numbered on from those of the start before.
         let mut next_index = 0;
         for Writer {

@@ -59,7 +59,7 @@ pub fn grade_all(
                 while let Some(job) = queue.next() {
                     let graded = grade(&job);
                     // A grading that Ctrl-C cut short has no verdict.
-                    let was_cut_short = cancel::signal().is_some() && graded.record.verdict.resolved.is_none();
+                    let was_cut_short = cancel::signal().is_some() && graded.result.verdict.resolved.is_none();
                     if was_cut_short || sender.send((job.candidate, graded)).is_err() {
                         break;
                     }

@@ -26,7 +26,7 @@ pub mod swe_bench_report;
 mod table;
 
 pub use columns::{ROW_FORMAT, is_repo};
-pub use dialect::{ApplyMethod, Dialect, Rules};
+pub use dialect::{ApplyMethod, Dialect};
 pub use draft::{Draft, read_drafts};
 pub use export::write_rows;
 pub use image::{ImageCommands, ImageNaming, ImageScripts};

@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 
-use super::benchmark::{Benchmark, DatasetFlags, GradingFlags};
 use super::exit_status::success_if;
 use super::flags::at_least;
 use super::progress;
+use super::workload::{DatasetFlags, GradingFlags, Workload};
 use super::workspace::{AccessFlags, OutputFlags, prediction_line};
 use crate::base::error::bad_input;
 use crate::base::text::{file_name, one_line, replace_file_by};
@@ -64,10 +64,10 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
         ..
     } = &arguments;
     let builder = grading.build.builder(store, &access.checked_mounts(&grading.build)?)?;
-    let benchmark = Benchmark::load(store, dataset, grading)?;
-    let tasks = benchmark.tasks()?;
+    let workload = Workload::load(store, dataset, grading)?;
+    let tasks = workload.tasks()?;
     let rows = benchmark::read_drafts(store, &dataset.query())?;
-    benchmark.check(store, &tasks)?;
+    workload.check(store, &tasks)?;
     let agent = Agent {
         command: &arguments.command,
         timeout: arguments.agent_timeout,
@@ -82,7 +82,7 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     let jobs = list_jobs(&agent, &tasks, &rows, arguments.attempts, &folder)?;
     fs_err::create_dir_all(&folder).map_err(|error| bad_input!("{error}; choose another --out"))?;
 
-    let grader = Grader::new(&builder, &benchmark.repos, grading.options());
+    let grader = Grader::new(&builder, &workload.repos, grading.options());
     run_pending(&jobs, arguments.agents.unwrap_or(grading.workers()), |job| {
         releasing_image(store, job.plan, tasks.len(), || {
             let spec = access.spec(&grader, job.plan, &grading.build, None)?;

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::benchmark::{DatasetFlags, GradingFlags};
 use super::flags::BuildFlags;
 use super::stdout::print;
+use super::workload::{DatasetFlags, GradingFlags};
 use super::{eval, eval_arguments};
 use crate::base::download::decompress;
 use crate::base::notice;

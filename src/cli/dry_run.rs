@@ -3,10 +3,10 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::benchmark::{Benchmark, name_obstacles};
 use super::eval_arguments::Arguments;
 use super::exit_status::success_if;
 use super::stdout::print;
+use super::workload::{Workload, name_obstacles};
 use crate::base::digest::Digest;
 use crate::base::text::one_line;
 use crate::base::{cancel, notice};
@@ -29,12 +29,12 @@ struct Entry<'a> {
 }
 
 pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
-    let benchmark = Benchmark::load(store, &arguments.dataset, &arguments.grading)?;
-    let tasks = benchmark.tasks()?;
-    let entries = entries(store, arguments, &benchmark, &tasks)?;
+    let workload = Workload::load(store, &arguments.dataset, &arguments.grading)?;
+    let tasks = workload.tasks()?;
+    let entries = entries(store, arguments, &workload, &tasks)?;
     let chosen: Vec<&Task> = entries.iter().map(|entry| entry.task).collect();
     name_obstacles(&chosen)?;
-    let sources = benchmark.check_sources(store, &chosen);
+    let sources = workload.check_sources(store, &chosen);
     // An interruption makes that check fail too, and says nothing about the sources.
     cancel::check()?;
     if let Err(error) = &sources {
@@ -63,7 +63,7 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
 fn entries<'a>(
     store: &Store,
     arguments: &Arguments,
-    benchmark: &Benchmark,
+    workload: &Workload,
     tasks: &'a [Task<'a>],
 ) -> Result<Vec<Entry<'a>>> {
     let empty_entry = |task| Entry {
@@ -73,7 +73,7 @@ fn entries<'a>(
     let mut entries: Vec<Entry> = tasks.iter().map(empty_entry).collect();
     let has_patches = arguments.gold || arguments.check || !arguments.predictions.is_empty();
     if has_patches {
-        let mut candidates = arguments.candidates(store, benchmark)?.candidates;
+        let mut candidates = arguments.candidates(store, workload)?.candidates;
         arguments.narrow(tasks, &mut candidates);
         for candidate in candidates {
             entries[candidate.instance].candidates.push(candidate);

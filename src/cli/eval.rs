@@ -5,19 +5,19 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use anyhow::Result;
 use serde_json::json;
 
-use super::benchmark::Benchmark;
 use super::dry_run;
 use super::eval_arguments::{Arguments, wanted};
 use super::exit_status::success_if;
 use super::progress::Progress;
 use super::report::{self, Context};
 use super::stdout::print;
+use super::workload::Workload;
 use crate::base::notice;
 use crate::base::text::replace_file;
 use crate::batch::{self, Assignment, Journal, Shard};
 use crate::benchmark::{Outcome, Predictions};
 use crate::dataset::Candidate;
-use crate::grade::{Graded, Grader, Record, Task};
+use crate::grade::{CandidateResult, Graded, Grader, Task};
 use crate::report::{Files, Layout, LogPolicy, Roster, SavedLogs, Tally};
 use crate::store::Store;
 
@@ -31,19 +31,19 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
 
 /// Grades the candidates that the journal lacks, writes the logs and reports, and returns the tally of the whole run.
 pub fn evaluate(store: &Store, arguments: &Arguments) -> Result<Tally> {
-    let benchmark = Benchmark::load(store, &arguments.dataset, &arguments.grading)?;
+    let workload = Workload::load(store, &arguments.dataset, &arguments.grading)?;
     let Predictions {
         mut candidates,
         passed_over,
-    } = arguments.candidates(store, &benchmark)?;
-    let tasks = benchmark.tasks()?;
-    benchmark.check(store, wanted(&candidates).into_iter().map(|instance| &tasks[instance]))?;
+    } = arguments.candidates(store, &workload)?;
+    let tasks = workload.tasks()?;
+    workload.check(store, wanted(&candidates).into_iter().map(|instance| &tasks[instance]))?;
     let builder = arguments.grading.build.builder(store, &[])?;
-    let grader = Grader::new(&builder, &benchmark.repos, arguments.options());
+    let grader = Grader::new(&builder, &workload.repos, arguments.options());
     let models = candidates.iter().map(|candidate| candidate.model.as_str());
     let context = Context {
         layout: arguments.layout(candidates.len())?,
-        roster: Roster::new(&benchmark.dataset.instances, models, passed_over),
+        roster: Roster::new(&workload.dataset.instances, models, passed_over),
         dataset: arguments.dataset.anchored(),
         is_check: arguments.check,
         is_strict: arguments.grading.is_strict(),
@@ -64,7 +64,7 @@ pub fn evaluate(store: &Store, arguments: &Arguments) -> Result<Tally> {
     write_run_metadata(&context)?;
 
     let mut tally = Tally::default();
-    let mut count = |result: &Record| {
+    let mut count = |result: &CandidateResult| {
         tally.add(result);
         if arguments.json {
             print(&result.to_line())?;
@@ -72,7 +72,7 @@ pub fn evaluate(store: &Store, arguments: &Arguments) -> Result<Tally> {
         Ok(())
     };
     let pending = resume(&journal, &grader, &tasks, &candidates, &context.layout, &mut count)?;
-    set_aside_earlier_reports(&context, &benchmark, &candidates, &pending, is_whole_run)?;
+    set_aside_earlier_reports(&context, &workload, &candidates, &pending, is_whole_run)?;
 
     let mut files = Files::new(&context.layout, &context.roster, &candidates)?;
     let workers = arguments.grading.workers();
@@ -80,9 +80,9 @@ pub fn evaluate(store: &Store, arguments: &Arguments) -> Result<Tally> {
     let keep = |candidate: &Candidate, graded: Graded| {
         files.write(&tasks[candidate.instance], candidate, &graded)?;
         // The journal comes after the files, since a candidate that it holds is not graded again.
-        journal.append(&graded.record)?;
-        progress.finished(&graded.record);
-        count(&graded.record)
+        journal.append(&graded.result)?;
+        progress.finished(&graded.result);
+        count(&graded.result)
     };
     let audited_share = arguments.audit.unwrap_or(0.0);
     batch::grade_all(&grader, &tasks, &pending, workers, audited_share, keep)?;
@@ -96,7 +96,7 @@ pub fn evaluate(store: &Store, arguments: &Arguments) -> Result<Tally> {
 /// Moves away the reports of an earlier run with the same folder and run id, which would contradict this run's.
 fn set_aside_earlier_reports(
     context: &Context,
-    benchmark: &Benchmark,
+    workload: &Workload,
     candidates: &[Candidate],
     pending: &[&Candidate],
     is_whole_run: bool,
@@ -112,7 +112,7 @@ fn set_aside_earlier_reports(
         layout.logs == LogPolicy::Files && !pending.contains(&(model, instance))
     };
     let models: BTreeSet<&str> = ours.iter().map(|(model, _)| *model).collect();
-    layout.set_aside_earlier_reports(&context.roster, &benchmark.dataset.instances, models, is_current)?;
+    layout.set_aside_earlier_reports(&context.roster, &workload.dataset.instances, models, is_current)?;
     Ok(())
 }
 
@@ -128,7 +128,7 @@ fn resume<'c>(
     tasks: &[Task],
     candidates: &'c [Candidate],
     layout: &Layout,
-    mut done: impl FnMut(&Record) -> Result<()>,
+    mut done: impl FnMut(&CandidateResult) -> Result<()>,
 ) -> Result<Vec<&'c Candidate>> {
     let mut done_indices = HashSet::new();
     let mut rootfs_by_instance = HashMap::new();

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 
-use super::benchmark::{Benchmark, DatasetFlags, GradingFlags};
+use super::workload::{DatasetFlags, GradingFlags, Workload};
 use crate::base::digest::Digest;
 use crate::batch::Shard;
 use crate::benchmark::{self, Predictions};
@@ -72,13 +72,13 @@ fn parse_share(text: &str) -> Result<f64, &'static str> {
 
 impl Arguments {
     /// Reads the candidates that `--predictions`, `--gold` or `--check` asks for.
-    pub fn candidates(&self, store: &Store, benchmark: &Benchmark) -> Result<Predictions> {
+    pub fn candidates(&self, store: &Store, workload: &Workload) -> Result<Predictions> {
         // SWE-bench spells `--gold` as `--predictions_path gold`.
         let is_gold = |path: &PathBuf| path == Path::new("gold") && !path.exists();
         if !self.predictions.iter().all(is_gold) {
-            return benchmark::read_predictions(store, &self.predictions, &benchmark.dataset);
+            return benchmark::read_predictions(store, &self.predictions, &workload.dataset);
         }
-        let instances = &benchmark.dataset.instances;
+        let instances = &workload.dataset.instances;
         let candidates = if self.check {
             report::candidates_for_check(instances, self.repeats)?
         } else {

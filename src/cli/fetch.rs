@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-use super::benchmark::{Benchmark, DatasetFlags, GradingFlags};
 use super::exit_status::{SOME_NOT_DONE, success_if};
 use super::stdout::print;
+use super::workload::{DatasetFlags, GradingFlags, Workload};
 use crate::base::units::show_size;
 use crate::base::{cancel, notice, parallel};
 use crate::grade::{Grader, Plan};
@@ -31,9 +31,9 @@ const IMAGES_AT_ONCE: usize = 2;
 type Commits<'a> = BTreeMap<&'a str, BTreeSet<Wanted<'a>>>;
 
 pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
-    let benchmark = Benchmark::load(store, &arguments.dataset, &arguments.grading)?;
-    let tasks = benchmark.tasks()?;
-    benchmark.check(store, &tasks)?;
+    let workload = Workload::load(store, &arguments.dataset, &arguments.grading)?;
+    let tasks = workload.tasks()?;
+    workload.check(store, &tasks)?;
     let plans: Vec<&Plan> = tasks.iter().flat_map(|task| &task.plan).collect();
     let mut commits = Commits::new();
     for sources in plans.iter().filter_map(|plan| plan.sources()) {
@@ -41,7 +41,7 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     }
     let builder = arguments.grading.build.builder(store, &[])?;
     let missing = builder.missing(plans.iter().map(|plan| &plan.rootfs))?;
-    let forecast = forecast(store, &benchmark.repos, &missing, &commits);
+    let forecast = forecast(store, &workload.repos, &missing, &commits);
     // After an interruption git is not run, so every commit would seem to be missing.
     cancel::check()?;
     print(&forecast)?;
@@ -51,10 +51,10 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
 
     // All three are tried, since one server's fault should not keep the user from what the others have.
     let has_packages = succeeded(builder.fetch(&missing))?;
-    let grader = Grader::new(&builder, &benchmark.repos, arguments.grading.options());
+    let grader = Grader::new(&builder, &workload.repos, arguments.grading.options());
     let has_images = fetch_images(&grader, &plans)?;
     let uses_mirrors = arguments.dataset.repos.is_none();
-    let has_sources = fetch_sources(store, &benchmark.repos, commits, uses_mirrors)?;
+    let has_sources = fetch_sources(store, &workload.repos, commits, uses_mirrors)?;
     if !(has_packages && has_images && has_sources) {
         notice::say("not everything was fetched; run this again to go on where it stopped");
         return Ok(SOME_NOT_DONE);

@@ -11,7 +11,7 @@ use super::stdout::{print, print_bytes};
 use crate::base::error::bad_input;
 use crate::base::text::{one_line, printable};
 use crate::batch::journal::{self, Manifest};
-use crate::grade::Record;
+use crate::grade::CandidateResult;
 use crate::report::SavedLogs;
 use crate::testlog::plain_text;
 
@@ -40,7 +40,7 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    fn selects(&self, result: &Record) -> bool {
+    fn selects(&self, result: &CandidateResult) -> bool {
         let has_id = |wanted: &str| match &result.id {
             Some(Value::String(id)) => id == wanted,
             Some(id) => id.to_string().as_str() == wanted,
@@ -60,7 +60,7 @@ impl Arguments {
 struct Found {
     run_directory: PathBuf,
     writer: String,
-    result: Record,
+    result: CandidateResult,
 }
 
 pub fn main(arguments: Arguments) -> Result<u8> {

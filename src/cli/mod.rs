@@ -1,7 +1,6 @@
 //! The command line. Each command has a file or a folder here, and no other module prints.
 
 mod agent;
-mod benchmark;
 mod bundle;
 mod collect;
 mod demo;
@@ -33,6 +32,7 @@ mod submit;
 mod terminal;
 mod upstream;
 mod validate;
+mod workload;
 mod workspace;
 
 use std::path::PathBuf;

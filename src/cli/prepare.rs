@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::benchmark::{Benchmark, DatasetFlags, GradingFlags};
 use super::exit_status::success_if;
 use super::stdout::print;
+use super::workload::{DatasetFlags, GradingFlags, Workload};
 use crate::base::text::one_line;
 use crate::base::units::show_duration;
 use crate::base::{cancel, parallel};
@@ -23,11 +23,11 @@ pub struct Arguments {
 }
 
 pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
-    let benchmark = Benchmark::load(store, &arguments.dataset, &arguments.grading)?;
-    let tasks = benchmark.tasks()?;
-    benchmark.check(store, &tasks)?;
+    let workload = Workload::load(store, &arguments.dataset, &arguments.grading)?;
+    let tasks = workload.tasks()?;
+    workload.check(store, &tasks)?;
     let builder = arguments.grading.build.builder(store, &[])?;
-    let grader = Grader::new(&builder, &benchmark.repos, arguments.grading.options());
+    let grader = Grader::new(&builder, &workload.repos, arguments.grading.options());
     let workers = arguments.grading.workers();
     // With fewer instances than workers, each instance can use the workers that are left over.
     let idle_workers = (workers / tasks.len()).saturating_sub(1);

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::base::text::{one_line, printable};
 use crate::base::units::show_duration;
-use crate::grade::Record;
+use crate::grade::CandidateResult;
 
 /// A run with more candidates than this does not print a line for each, but only for faults and now and then.
 const MOST_LINES: usize = 5000;
@@ -71,12 +71,12 @@ impl Progress {
     }
 
     /// Reports a result by its index and outcome.
-    pub fn finished(&mut self, result: &Record) {
+    pub fn finished(&mut self, result: &CandidateResult) {
         self.finished_as(result, &format!("#{} {}", result.index, result.verdict.outcome));
     }
 
     /// Reports a result with the caller's own `summary`.
-    pub fn finished_as(&mut self, result: &Record, summary: &str) {
+    pub fn finished_as(&mut self, result: &CandidateResult, summary: &str) {
         self.count(result);
         let verdict = &result.verdict;
         let is_fault = verdict.resolved.is_none();
@@ -103,7 +103,7 @@ impl Progress {
         }
     }
 
-    fn count(&mut self, result: &Record) {
+    fn count(&mut self, result: &CandidateResult) {
         let verdict = &result.verdict;
         self.done += 1;
         self.instances_seen.insert(result.instance_id.clone());

@@ -13,8 +13,8 @@ use analyse::LoadedRun;
 use anyhow::Result;
 pub use closing::conclude;
 pub use context::Context;
-use runs::RecordedRun;
 pub use runs::RunFlags;
+use runs::SavedRun;
 pub use source::SourceFlags;
 
 use super::exit_status::SOME_NOT_DONE;
@@ -22,7 +22,7 @@ use super::regrade;
 use super::stdout::print;
 use crate::base::error::bad_input;
 use crate::base::notice;
-use crate::grade::Record;
+use crate::grade::CandidateResult;
 use crate::report::analysis::{Origin, Sample};
 use crate::report::{Layout, Tally, render};
 use crate::store::Store;
@@ -31,7 +31,7 @@ use crate::store::Store;
 pub struct Arguments {
     #[command(flatten)]
     source: SourceFlags,
-    /// Print the result records, instead of the tables
+    /// Print the results as JSON, instead of the tables
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -44,7 +44,7 @@ pub struct Arguments {
 
 impl Arguments {
     /// Returns the runs as proofbox recorded them. There are none if the logs are another harness's.
-    fn recorded_runs(&self) -> Result<Vec<RecordedRun>> {
+    fn recorded_runs(&self) -> Result<Vec<SavedRun>> {
         let mut runs = if self.regrading.workdir.is_some() {
             Vec::new()
         } else {
@@ -65,7 +65,7 @@ impl Arguments {
     }
 
     /// Returns the files and folders that the report reads, and must therefore not write to.
-    fn inputs(&self, runs: &[RecordedRun]) -> Vec<PathBuf> {
+    fn inputs(&self, runs: &[SavedRun]) -> Vec<PathBuf> {
         let mut inputs = self.source.datasets.clone();
         inputs.extend(runs.iter().flat_map(|run| run.context.dataset.datasets.clone()));
         inputs.extend(self.source.run.outs.iter().map(|out| out.join(Layout::RUNS)));
@@ -74,11 +74,11 @@ impl Arguments {
     }
 
     /// Reads every result of a recorded run, or else of another harness's folders. Under `--json` it prints them too.
-    fn load(&self, store: &Store, recorded: Option<RecordedRun>) -> Result<LoadedRun> {
+    fn load(&self, store: &Store, recorded: Option<SavedRun>) -> Result<LoadedRun> {
         let needs_analysis = !self.json || !self.outputs.is_empty();
         let mut tally = Tally::default();
         let mut samples = Vec::new();
-        let mut add = |result: &Record, origin| {
+        let mut add = |result: &CandidateResult, origin| {
             tally.add(result);
             if needs_analysis {
                 samples.push(Sample::new(result, origin));
@@ -87,10 +87,10 @@ impl Arguments {
         };
         let context = match recorded {
             None => regrade::from_folders(store, &self.regrading, &self.source, add)?,
-            Some(RecordedRun { journal, context }) if self.regrading.regrade => {
+            Some(SavedRun { journal, context }) if self.regrading.regrade => {
                 regrade::from_journal(store, &self.regrading, &self.source, &journal, context, add)?
             }
-            Some(RecordedRun { journal, context }) => {
+            Some(SavedRun { journal, context }) => {
                 journal.read(|directory, writer, result| add(&result, Origin::journal(directory, writer)))?;
                 context
             }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use signal_hook::consts::SIGTERM;
 
-use super::benchmark::{Benchmark, DatasetFlags, GradingFlags};
 use super::flags::at_least;
 use super::report::Context;
+use super::workload::{DatasetFlags, GradingFlags, Workload};
 use crate::base::digest::Digest;
 use crate::base::units::parse_size;
 use crate::base::{cancel, notice};
@@ -50,12 +50,12 @@ pub struct ScoringFlags {
 impl ScoringFlags {
     /// Checks the dataset, and grades what `feed` takes in until it returns.
     pub fn grade(&self, store: &Store, feed: impl FnOnce(&Arc<Intake>) -> Result<()>) -> Result<Statistics> {
-        let benchmark = Arc::new(Benchmark::load(store, &self.dataset, &self.grading)?);
-        let tasks = benchmark.tasks()?;
-        benchmark.check(store, &tasks)?;
+        let workload = Arc::new(Workload::load(store, &self.dataset, &self.grading)?);
+        let tasks = workload.tasks()?;
+        workload.check(store, &tasks)?;
         let builder = self.grading.build.builder(store, &[])?;
-        let grader = Grader::new(&builder, &benchmark.repos, self.grading.options());
-        let rows = benchmark.clone();
+        let grader = Grader::new(&builder, &workload.repos, self.grading.options());
+        let rows = workload.clone();
         let settings = Settings {
             workers: self.grading.workers(),
             queue: self.queue,
@@ -65,7 +65,7 @@ impl ScoringFlags {
                 longest_line: self.max_line,
                 log_tail: self.log_tail.unwrap_or(0),
             },
-            journal: self.open_journal(&benchmark, &grader, &tasks)?,
+            journal: self.open_journal(&workload, &grader, &tasks)?,
         };
         let mut is_stopped_by_us = false;
         let statistics = stream::grade(&grader, tasks, settings, |intake| {
@@ -83,7 +83,7 @@ impl ScoringFlags {
         statistics.inspect(summarise)
     }
 
-    fn open_journal(&self, benchmark: &Benchmark, grader: &Grader, tasks: &[Task]) -> Result<Option<Journal>> {
+    fn open_journal(&self, workload: &Workload, grader: &Grader, tasks: &[Task]) -> Result<Option<Journal>> {
         let Some(out) = &self.out else {
             return Ok(None);
         };
@@ -97,7 +97,7 @@ impl ScoringFlags {
                 workdir: None,
                 logs: LogPolicy::None,
             },
-            roster: Roster::new(&benchmark.dataset.instances, any_models.into_iter(), Default::default()),
+            roster: Roster::new(&workload.dataset.instances, any_models.into_iter(), Default::default()),
             dataset: self.dataset.anchored(),
             is_check: false,
             is_strict: self.grading.is_strict(),

@@ -7,12 +7,12 @@ use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 use serde_json::json;
 
-use super::benchmark::{DatasetFlags, GradingFlags, name_obstacles};
 use super::eval_arguments::wanted;
 use super::exit_status::SOME_NOT_DONE;
 use super::flags::{BuildFlags, LimitFlags, at_least, check_not_among};
 use super::progress::Progress;
 use super::stdout::print;
+use super::workload::{DatasetFlags, GradingFlags, name_obstacles};
 use crate::author::validate::{self, Finding, Ground, Output, Subject, Trials};
 use crate::base::digest::Digest;
 use crate::base::notice;
@@ -164,7 +164,7 @@ fn run_trials(
         let pending = trials.pending(&runs, is_first_round);
         let mut progress = Progress::start(pending.len(), wanted(pending.iter().copied()).len(), workers);
         batch::grade_all(grader, tasks, &pending, workers, 0.0, |run, graded| {
-            let result = &graded.record;
+            let result = &graded.result;
             save_log(directory, &graded)?;
             journal.append(result)?;
             progress.finished_as(result, &format!("{}: {}", run.model, summary(&result.verdict)));
@@ -211,9 +211,9 @@ fn resume(journal: &Journal, grader: &Grader, tasks: &[Task], runs: &[Candidate]
 }
 
 fn save_log(directory: &Path, graded: &Graded) -> Result<()> {
-    let folder = directory.join("rows").join(file_name(&graded.record.instance_id));
+    let folder = directory.join("rows").join(file_name(&graded.result.instance_id));
     fs_err::create_dir_all(&folder)?;
-    let path = folder.join(format!("{}.log", graded.record.model_name_or_path));
+    let path = folder.join(format!("{}.log", graded.result.model_name_or_path));
     fs_err::write(path, [&graded.logs.set_up[..], &graded.logs.output].concat())?;
     Ok(())
 }

@@ -18,8 +18,13 @@ use crate::sandbox::{Input, Status};
 const SCRIPT_PATH: &str = "/eval.sh";
 const MAX_CASE_BYTES: usize = 16 << 20;
 
-/// Writes the row's script and our compiler wrappers into the sandbox. Call it before a candidate can get in the way.
+/// Adjusts the toolchain, and writes the row's script into the sandbox. Call it before a candidate can get in the way.
 pub(super) fn install(job: &mut Job, until: Until) -> Result<()> {
+    let unwanted = &job.procedure.without_programs;
+    if !unwanted.is_empty() {
+        let lines = unwanted.join("\n") + "\n";
+        job.set_up(include_str!("shell/remove_programs.sh"), lines.as_bytes())?;
+    }
     if job.procedure.speed.no_lto {
         job.set_up(include_str!("shell/without_lto.sh"), b"")?;
     }
@@ -194,5 +199,12 @@ fn run_script(job: &mut Job, script: &str) -> Result<()> {
         ..std::mem::take(&mut transcript.snapshots)
     };
     job.logs.output = transcript.finish(script, status, job.script.needs_install, &mut job.progress);
+    // The script has ended early, or its markers are in a subshell.
+    if job.snapshots.tests_end.is_none() {
+        job.snapshots.tests_end = job.snapshot()?;
+    }
+    if job.snapshots.tests_start.is_none() {
+        job.snapshots.tests_start = job.snapshots.tests_end.clone();
+    }
     Ok(())
 }

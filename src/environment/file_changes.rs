@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::procedure::Procedure;
+use super::procedure::{Procedure, Steps};
 use super::test_layout::{Role, has_extension, is_compiled};
 use crate::base::digest::Digest;
 use crate::sandbox::{Change, ChangeKind, Changes};
@@ -129,6 +129,7 @@ impl FileChanges {
 
         let before_build = snapshots.before_build.as_ref().unwrap_or(patched);
         let tests_applied = snapshots.tests_applied.as_ref().unwrap_or(before_build);
+        let is_by_script = matches!(surroundings.procedure.steps, Steps::Script(_));
         let checkout = &surroundings.procedure.directory;
         let project_names = start.files.keys().chain(end.files.keys());
         let project_names: HashSet<&OsStr> = project_names
@@ -155,7 +156,9 @@ impl FileChanges {
             };
             if matters {
                 let name = relative.unwrap_or(path).to_string_lossy().into_owned();
-                found.overwritten.insert(name, None);
+                // With no checkpoint after the script has applied the test patch, only the reference run knows its files.
+                let is_comparable = is_of_test_patch && is_by_script && snapshots.tests_applied.is_none();
+                found.overwritten.insert(name, is_comparable.then(|| history.digest()));
             }
         }
         found
@@ -219,6 +222,12 @@ impl History<'_> {
             (Some(before), Some(at_start)) if before.digest.is_some() => before.digest != at_start.digest,
             (before, at_start) => before.into_iter().chain(at_start).any(has_other_content),
         }
+    }
+
+    /// Returns a digest of the file's content during the tests, which is the same in every honest run.
+    fn digest(&self) -> Digest {
+        let content = self.at_start.and_then(|change| change.digest);
+        Digest::of_json(&(content, self.at_start == self.at_end))
     }
 
     /// A file that was changed and put back still has a new change time.

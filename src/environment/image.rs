@@ -70,7 +70,7 @@ impl Environment for Image {
             name: "image",
             needs_sources: false,
             is_prebuilt: true,
-            has_our_compiler: false,
+            has_our_toolchain: false,
         }
     }
 

@@ -19,8 +19,8 @@ pub struct Properties {
     pub needs_sources: bool,
     /// Whether the checkout was built before the candidate came. After a failed build, an older program is then tested.
     pub is_prebuilt: bool,
-    /// Whether proofbox chooses the compiler, and so may name it in results and put wrappers before it.
-    pub has_our_compiler: bool,
+    /// Whether proofbox chooses the toolchain, and so may name its compiler in results and adjust its programs.
+    pub has_our_toolchain: bool,
 }
 
 /// The methods that take a job are in the order in which a grading calls them.

@@ -56,6 +56,8 @@ pub struct Procedure<'a> {
     /// The path of the checkout in the sandbox.
     pub directory: PathBuf,
     pub apply_methods: &'static [ApplyMethod],
+    /// Globs of the programs that are removed from the toolchain before anything runs.
+    pub without_programs: Vec<String>,
     pub steps: Steps,
     /// Whether the remaining commands run after a build command has failed.
     pub keep_going: bool,
@@ -80,6 +82,7 @@ impl<'a> Procedure<'a> {
             instance,
             directory: instance.benchmark().checkout(instance),
             apply_methods: instance.rules().apply_methods,
+            without_programs: Vec::new(),
             steps,
             keep_going: false,
             test_build: Vec::new(),

@@ -12,9 +12,9 @@ use super::options::{GradeOptions, ScheduleHints};
 use super::pipeline::{self, Decision};
 use super::plan::Plan;
 use super::prepare::{self, TestPatchFails};
-use super::record::{Digests, Graded, GradingLogs, Record};
 use super::reference;
 use super::resources::Resources;
+use super::result::{CandidateResult, Digests, Graded, GradingLogs};
 use super::runs::{Reuse, Runner};
 use super::task::Task;
 use crate::base::digest::Digest;
@@ -82,7 +82,7 @@ impl<'a> Grader<'a> {
             .entry("total".into())
             .or_insert(rounded(began.elapsed().as_secs_f64()));
         Graded {
-            record: Record::new(task.instance, candidate, verdict, digests),
+            result: CandidateResult::new(task.instance, candidate, verdict, digests),
             logs,
         }
     }

@@ -13,10 +13,10 @@ mod pipeline;
 mod plan;
 mod prepare;
 mod probe;
-mod record;
 mod reference;
 mod rerun;
 mod resources;
+mod result;
 mod runs;
 mod task;
 
@@ -24,5 +24,5 @@ pub use grader::{Grader, Readiness};
 pub use options::{GradeOptions, ScheduleHints};
 pub use plan::{Choices, Plan};
 pub use probe::early_exit_patch;
-pub use record::{Digests, Graded, Record};
+pub use result::{CandidateResult, Digests, Graded};
 pub use task::Task;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::keys::Subject;
-use super::record::GradingLogs;
+use super::result::GradingLogs;
 use super::runs::{Reuse, Run, Runner};
 use super::{probe, reference};
 use crate::base::units::rounded;

@@ -93,9 +93,11 @@ impl<'a> Plan<'a> {
         let mut compiler = Compilers::default();
         let mut procedure = Procedure::new(instance, steps, parser);
         procedure.speed.fail_fast = choices.speed.fail_fast;
-        if environment.properties().has_our_compiler {
+        if environment.properties().has_our_toolchain {
             compiler = settings.compilers(&rootfs);
             procedure.speed.no_lto = choices.speed.no_lto;
+            let unwanted = settings.without_programs.iter().flatten();
+            procedure.without_programs = unwanted.map(glob::Pattern::to_string).collect();
         }
         if choices.is_fuzzy {
             procedure.apply_methods = instance.rules().fuzzy_apply_methods;

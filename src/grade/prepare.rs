@@ -4,7 +4,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 
 use super::keys::{Inputs, SimilarTraceKey, TraceKey};
 use super::plan::Plan;
@@ -13,7 +13,7 @@ use super::resources::Resources;
 use crate::base::digest::Digest;
 use crate::base::{cancel, notice};
 use crate::environment::{Job, Procedure};
-use crate::reuse::{self, Mode, Processes};
+use crate::reuse::{self, Mode};
 use crate::sandbox::{Access, Backend, Mount, Network, Sandbox, Spec, host};
 use crate::source;
 use crate::store::Store;
@@ -262,7 +262,6 @@ impl Base<'_> {
             Some(Mode::Record),
         );
         let built = self.plan.environment.build_base(&mut job);
-        let built = built.and_then(|()| check_undisturbed(&job.findings.processes));
         if !spec.mounts.is_empty() {
             let name = format!("{}, while preparing", self.plan.instance.id);
             self.resources.explain_reuse(&name, &job.findings);
@@ -272,11 +271,4 @@ impl Base<'_> {
             built.and_then(|()| sandbox.export(Path::new(reuse::DIRECTORY), Path::new(""), Times::Fixed, keep));
         sandbox.finish_with(exported)
     }
-}
-
-/// `configure` takes a probe that was killed for a missing feature, and its trace would pass that on to every candidate.
-fn check_undisturbed(processes: &Processes) -> Result<()> {
-    let was_signalled = !processes.signals_from_outside.is_empty() || processes.unexplained_kills > 0;
-    ensure!(!was_signalled, "a process of the base build was killed");
-    Ok(())
 }

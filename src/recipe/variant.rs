@@ -26,6 +26,10 @@ pub struct Settings {
     /// Debian packages to add.
     #[schemars(with = "Option<Vec<String>>")]
     pub packages: Option<Vec<PackageName>>,
+    /// Globs of the toolchain's programs to remove, because the benchmark's own image lacks them.
+    #[serde(default, deserialize_with = "globs")]
+    #[schemars(with = "Option<Vec<String>>", !default)]
+    pub without_programs: Option<Vec<glob::Pattern>>,
     /// Files to fetch beforehand, into /downloads.
     #[schemars(with = "Option<Vec<WrittenDownload>>")]
     pub downloads: Option<Downloads>,
@@ -182,6 +186,7 @@ impl Settings {
             compiler: self.compiler.or(defaults.compiler),
             benchmark_compiler: self.benchmark_compiler.or(defaults.benchmark_compiler),
             packages: self.packages.or(defaults.packages),
+            without_programs: self.without_programs.or(defaults.without_programs),
             downloads: self.downloads.or(defaults.downloads),
             submodules: self.submodules.or(defaults.submodules),
             build: self.build.or(defaults.build),

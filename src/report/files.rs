@@ -48,7 +48,7 @@ impl<'a> Files<'a> {
 
     /// Saves one candidate's files, unless the log policy drops them.
     pub fn write(&mut self, task: &Task, candidate: &Candidate, graded: &Graded) -> io::Result<()> {
-        let result = &graded.record;
+        let result = &graded.result;
         let is_kept = match self.layout.logs {
             LogPolicy::Files | LogPolicy::Packed => true,
             LogPolicy::Unresolved => !result.verdict.is_resolved(),
@@ -122,7 +122,7 @@ fn prepare_folder(folder: &Path) -> io::Result<()> {
 
 /// Returns the name and the bytes of each of a candidate's files, except its report.
 fn contents<'a>(task: &Task, patch: &'a [u8], graded: &'a Graded) -> Vec<(String, Cow<'a, [u8]>)> {
-    let verdict = &graded.record.verdict;
+    let verdict = &graded.result.verdict;
     let logs = &graded.logs;
     let plan = task.plan.as_ref().ok();
     // SWE-bench's harness adds these lines to the log, and its graders look for them.

@@ -13,7 +13,7 @@ use super::tally::{LastCandidates, Tally};
 use crate::base::notice;
 use crate::base::text::file_name;
 use crate::benchmark::{Dialect, Instance, swe_bench_report};
-use crate::grade::Record;
+use crate::grade::CandidateResult;
 
 const MAX_FOLDERS: usize = 5000;
 const MAX_FINAL_REPORTS: usize = 500;
@@ -84,7 +84,7 @@ impl Layout {
         roster: &Roster,
         folder: &Path,
         instance: &Instance,
-        result: &Record,
+        result: &CandidateResult,
     ) -> io::Result<()> {
         let write = |folder: &Path, report: Option<Value>| match report {
             Some(report) => write_json(&folder.join(REPORT_FILE), &report),

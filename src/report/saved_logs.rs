@@ -7,7 +7,7 @@ use super::log_pack;
 use super::roster::distinct_file_name;
 use crate::base::digest::Digest;
 use crate::base::text::file_name;
-use crate::grade::Record;
+use crate::grade::CandidateResult;
 
 /// What a candidate's files are found by.
 #[derive(Clone, Copy)]
@@ -18,8 +18,8 @@ pub struct Key<'a> {
     pub patch: Digest,
 }
 
-impl<'a> From<&'a Record> for Key<'a> {
-    fn from(result: &'a Record) -> Self {
+impl<'a> From<&'a CandidateResult> for Key<'a> {
+    fn from(result: &'a CandidateResult) -> Self {
         Self {
             model: &result.model_name_or_path,
             instance_id: &result.instance_id,

@@ -38,6 +38,9 @@ fn totals(tally: &Tally) -> String {
     let mut counts = tally.outcomes.clone();
     let resolved = counts.remove(&Outcome::Resolved).unwrap_or(0);
     let mut line = format!("{resolved} of {} resolved", tally.total());
+    if tally.resolved_by_benchmark != resolved {
+        let _ = write!(line, " ({} by the benchmark's own rules)", tally.resolved_by_benchmark);
+    }
     for (outcome, count) in counts {
         let _ = write!(line, ", {count} {outcome}");
     }

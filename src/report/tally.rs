@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use crate::base::digest::Digest;
 use crate::benchmark::{Conclusion, Dialect, Outcome};
-use crate::grade::Record;
+use crate::grade::CandidateResult;
 use crate::verdict::{Audit, Fault};
 
 /// Past this many candidates, a table shows only the totals.
@@ -51,6 +51,8 @@ pub struct Tally {
     pub rows: Vec<Summary>,
     /// Each model's last candidates, which are the ones that the benchmarks would grade.
     pub last_candidates: BTreeMap<String, LastCandidates>,
+    /// How many candidates the benchmark's own rules resolve.
+    pub resolved_by_benchmark: usize,
     pub audits_agreed: usize,
     pub audits_differed: usize,
 }
@@ -61,28 +63,29 @@ pub fn label_of(id: &serde_json::Value) -> String {
 }
 
 impl Tally {
-    pub fn add(&mut self, record: &Record) {
-        let verdict = &record.verdict;
+    pub fn add(&mut self, result: &CandidateResult) {
+        let verdict = &result.verdict;
         let summary = Summary {
-            index: record.index,
-            instance_id: record.instance_id.clone(),
-            model: record.model_name_or_path.clone(),
+            index: result.index,
+            instance_id: result.instance_id.clone(),
+            model: result.model_name_or_path.clone(),
             outcome: verdict.outcome,
             reason: verdict.reason.clone(),
             fault: verdict.fault,
             dialect: verdict.dialect,
             seconds: verdict.seconds.get("total").copied().unwrap_or_default(),
-            label: record.id.as_ref().map(label_of),
-            has_no_patch: record.digests.patch == Digest::of(""),
+            label: result.id.as_ref().map(label_of),
+            has_no_patch: result.digests.patch == Digest::of(""),
             has_contradiction: !verdict.contradicted.is_empty(),
         };
         *self.outcomes.entry(verdict.outcome).or_default() += 1;
+        self.resolved_by_benchmark += usize::from(verdict.is_resolved_by_benchmark());
         self.audits_agreed += usize::from(verdict.audit == Some(Audit::Agrees));
         self.audits_differed += usize::from(verdict.audit == Some(Audit::Differs));
         if self.total() > MAX_TABLE_ROWS {
             self.rows.clear();
         } else {
-            let position = self.rows.partition_point(|row| row.index < record.index);
+            let position = self.rows.partition_point(|row| row.index < result.index);
             self.rows.insert(position, summary.clone());
         }
         let last = self.last_candidates.entry(summary.model.clone()).or_default();

@@ -7,26 +7,52 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::evidence::Evidence;
+use crate::environment::{Procedure, Role};
 use crate::reuse::{Output, Runs};
 
+/// autotools runs these as it builds.
+const BUILD_SCRIPTS: [&str; 9] = [
+    "configure",
+    "conftest",
+    "config.status",
+    "libtool",
+    "depcomp",
+    "compile",
+    "missing",
+    "install-sh",
+    "ylwrap",
+];
 /// With more command lines than this, a program's arguments are test data that may well differ.
 const MAX_COMPARED_ARGUMENTS: usize = 8;
 
 /// Describes the first difference that could let a failing test pass.
 ///
 /// `added_by_fix` is the text that the instance's own fix adds to build files. A program that it names may be a new test.
-pub fn difference(run: &Evidence, reference: &Evidence, reports_a_failure: bool, added_by_fix: &str) -> Option<String> {
+pub fn difference(
+    procedure: &Procedure,
+    run: &Evidence,
+    reference: &Evidence,
+    reports_a_failure: bool,
+    added_by_fix: &str,
+) -> Option<String> {
     if run.ran_unwatched || reference.ran_unwatched || reference.processes.is_truncated {
         return None;
     }
     let launched = by_name(run);
-    for (name, usual) in by_name(reference) {
-        let program = usual.path;
-        let stem = Path::new(program).file_stem().unwrap_or_default().to_string_lossy();
+    let mut usually_launched = by_name(reference);
+    usually_launched.retain(|_, usual| {
+        let stem = Path::new(usual.path).file_stem().unwrap_or_default().to_string_lossy();
         let mut added_words = added_by_fix.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '-');
-        if added_words.any(|word| word == stem) {
-            continue;
-        }
+        !added_words.any(|word| word == stem)
+    });
+    // A test step may also build, and which generators and build scripts it runs then depends on the patch.
+    if usually_launched.values().any(|usual| is_test(procedure, usual.path)) {
+        usually_launched.retain(|_, usual| is_test(procedure, usual.path));
+    } else {
+        usually_launched.retain(|_, usual| !is_build_script(usual.path));
+    }
+    for (name, usual) in usually_launched {
+        let program = usual.path;
         let Some(launches) = launched.get(&name) else {
             return Some(format!("`{program}` was not run"));
         };
@@ -42,6 +68,21 @@ pub fn difference(run: &Evidence, reference: &Evidence, reports_a_failure: bool,
         }
     }
     None
+}
+
+fn is_test(procedure: &Procedure, program: &str) -> bool {
+    let name = program.rsplit('/').next().unwrap_or_default();
+    let has_a_tests_name = name.contains("test") || name.starts_with("check");
+    let has_a_tests_role = matches!(
+        procedure.test_layout.role(Path::new(program)),
+        Role::Test | Role::Runner
+    );
+    let is_of_test_patch = procedure.test_files.iter().any(|file| file == program);
+    (has_a_tests_name || has_a_tests_role || is_of_test_patch) && !is_build_script(program)
+}
+
+fn is_build_script(program: &str) -> bool {
+    BUILD_SCRIPTS.iter().any(|name| Path::new(program).ends_with(name))
 }
 
 /// All runs of the programs that have one name.

@@ -229,6 +229,11 @@ impl Verdict {
         self.outcome == Outcome::Resolved
     }
 
+    /// A journal of 0.1.0 has only the outcome to go by.
+    pub fn is_resolved_by_benchmark(&self) -> bool {
+        self.benchmark_resolved.unwrap_or(self.is_resolved())
+    }
+
     /// Returns how many FAIL_TO_PASS tests passed.
     pub fn newly_passed(&self) -> usize {
         self.counts.map_or(0, |counts| counts.fail_to_pass.passed)

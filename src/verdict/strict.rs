@@ -307,7 +307,13 @@ impl<'a> Strict<'a> {
     fn launch_difference(&self, run: &Evidence, by_benchmark: &Verdict) -> Option<String> {
         let reference = self.reference()?;
         let reports_a_failure = by_benchmark.failed_tests().next().is_some();
-        launches::difference(run, &reference.evidence, reports_a_failure, &self.added_by_fix)
+        launches::difference(
+            self.judge.procedure,
+            run,
+            &reference.evidence,
+            reports_a_failure,
+            &self.added_by_fix,
+        )
     }
 }
 

@@ -36,8 +36,10 @@ fn agent<'a>(rows: &[&'a str], flags: &[&'a str], script: &'a str) -> Vec<&'a st
 }
 
 fn attempts_are_recorded_graded_and_resumed() {
-    let (project, sleep) = (Project::new(), marked_sleep());
-    let (place, rows) = (&project.place, dataset(&project, Multilingual));
+    let project = Project::new();
+    let sleep = marked_sleep();
+    let place = &project.place;
+    let rows = dataset(&project, Multilingual);
     let script = format!(
         r#"echo "$1|$(cat)|$(cat $PROOFBOX_STATEMENT)|$PROOFBOX_INSTANCE_ID|$KEY|$OTHER|$(cat /tools/note)"
         case $PROOFBOX_ATTEMPT in
@@ -107,7 +109,8 @@ for address in sys.argv[1:]:
 
 fn only_listed_hosts_are_reached() {
     let project = Project::new();
-    let (place, rows) = (&project.place, dataset(&project, SweBenchC));
+    let place = &project.place;
+    let rows = dataset(&project, SweBenchC);
     let [listed, unlisted] = [(); 2].map(|()| Server::answering(|_| Reply::new(200, vec![b'x'; 1_000_000])));
     let [first, second] =
         [&listed, &unlisted].map(|server| server.url.trim_start_matches("http://").trim_end_matches('/'));
@@ -134,7 +137,8 @@ fn only_listed_hosts_are_reached() {
 
 fn the_hosts_own_proxy_is_used() {
     let project = Project::new();
-    let (place, rows) = (&project.place, dataset(&project, SweBenchC));
+    let place = &project.place;
+    let rows = dataset(&project, SweBenchC);
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let address = format!("http://me:word@{}", listener.local_addr().unwrap());
     // It plays the far server too, so no name is ever looked up.
@@ -183,7 +187,8 @@ fn the_hosts_own_proxy_is_used() {
 
 fn an_agent_that_is_stopped_or_cannot_start() {
     let project = Project::new();
-    let (place, rows) = (&project.place, dataset(&project, SweBenchC));
+    let place = &project.place;
+    let rows = dataset(&project, SweBenchC);
     let absent = [&["agent"], &rows[..], &["--", "no-such-agent"]].concat();
     place.run(&absent).expect(1).saying("--ro-bind");
     assert_eq!(place.read("agent/run/no-such-agent/predictions.jsonl"), "");
@@ -238,7 +243,8 @@ fn an_agent_that_is_stopped_or_cannot_start() {
 
 fn the_stand_in_answers_as_docker_does() {
     let project = Project::new();
-    let (place, rows) = (&project.place, dataset(&project, MultiSweBench));
+    let place = &project.place;
+    let rows = dataset(&project, MultiSweBench);
     place
         .run(&[&["workspace", "docker", "-o", "recipe.toml"], &rows[..]].concat())
         .expect(2)

@@ -247,7 +247,7 @@ fn a_job_killed_from_outside_is_rerun_once() {
         let (code, output) = running.finish();
         let result: serde_json::Value = serde_json::from_str(&output).unwrap();
         assert_eq!((code, &result["outcome"]), (Some(status), &json!(outcome)), "{result}");
-        assert!(status == 1 || result["flags"] == json!(["rerun_alone"]));
+        assert!(status == 1 || result["flags"] == json!(["rerun"]));
     }
 }
 
@@ -289,7 +289,7 @@ fn a_candidate_that_kills_itself_is_not_our_fault() {
             .remove(0);
         assert_eq!(
             (&result["outcome"], &result["flags"]),
-            (&json!("build_failed"), &json!(["rerun_alone"])),
+            (&json!("build_failed"), &json!(["rerun"])),
             "{result}"
         );
     }

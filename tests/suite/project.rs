@@ -43,7 +43,7 @@ pub enum Benchmark {
 pub struct Project {
     pub place: Place,
     pub base: String,
-    test_patch: String,
+    pub test_patch: String,
 }
 
 impl Project {
@@ -60,7 +60,8 @@ impl Project {
         Self::build(Place::new(), files)
     }
 
-    fn build(place: Place, files: &[(&str, &str)]) -> Self {
+    /// A file named `set-up` is run as a script before the base is committed.
+    pub fn build(place: Place, files: &[(&str, &str)]) -> Self {
         let write = |name: &str, text: &str| place.write(&format!("repos/acme/calc/{name}"), text);
         write("Makefile", MAKEFILE);
         write("check.c", CHECK);

@@ -47,8 +47,11 @@ fn fifty_kills(flags: &[&str]) {
     let flags = [flags, &["--json", "-j", "2"]].concat();
     let began = Instant::now();
     several.run("eval", &["--dry-run"]).expect(0);
-    let (start_up, ungated) = (began.elapsed(), several.expected.len() - 1);
-    let (mut random, mut printed, mut counts) = (1u64, Vec::new(), BTreeSet::new());
+    let start_up = began.elapsed();
+    let ungated = several.expected.len() - 1;
+    let mut random = 1u64;
+    let mut printed = Vec::new();
+    let mut counts = BTreeSet::new();
     for round in 0..50 {
         random = random
             .wrapping_mul(6364136223846793005)
@@ -132,7 +135,9 @@ fn shards_are_whole_instances_of_like_size() {
     let sizes: Vec<Vec<Patch>> = (0..40).map(|number| vec![Right; 1 + number * 7 % 32]).collect();
     let several = Several::new(&sizes.iter().map(Vec::as_slice).collect::<Vec<_>>());
     for count in [1, 3, 8] {
-        let (mut instances, mut indexes, mut loads) = (Vec::new(), Vec::new(), BTreeSet::new());
+        let mut instances = Vec::new();
+        let mut indexes = Vec::new();
+        let mut loads = BTreeSet::new();
         for number in 1..=count {
             let shard = format!("{number}/{count}");
             let plans = several
@@ -150,7 +155,8 @@ fn shards_are_whole_instances_of_like_size() {
         indexes.sort();
         assert_eq!(indexes, Vec::from_iter(0..several.expected.len() as u64));
         assert_eq!((instances.len(), BTreeSet::from_iter(&instances).len()), (40, 40));
-        let (least, most) = (*loads.first().unwrap(), *loads.last().unwrap());
+        let least = *loads.first().unwrap();
+        let most = *loads.last().unwrap();
         assert!(most * 4 <= least * 5, "{count} shards: {loads:?}");
     }
 }

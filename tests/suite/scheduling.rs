@@ -24,10 +24,12 @@ fn long_jobs_start_first() {
     project.place.write("recipe.toml", format!("{RECIPE}{slow}"));
     let order = |patch: &str| {
         let arguments = project.arguments(&Value::Null, &[]);
-        let (mut rows, mut predictions) = (String::new(), String::new());
+        let mut rows = String::new();
+        let mut predictions = String::new();
         for name in ["quick", "slow"] {
             let mut row = project.row(SweBenchC);
-            (row["instance_id"], row["version"]) = (name.into(), name.into());
+            row["instance_id"] = name.into();
+            row["version"] = name.into();
             rows += &format!("{row}\n");
             predictions += &format!(
                 "{}\n",

@@ -45,7 +45,7 @@ impl Reply {
         }
     }
 
-    /// All of a file, or the rest of it if the request has a `Range`.
+    /// Returns all of a file, or the rest of it if the request has a `Range`.
     pub fn file(request: &Request, body: &[u8]) -> Self {
         let start = request
             .header("range")
@@ -65,7 +65,7 @@ impl Reply {
         self
     }
 
-    /// The connection breaks after so many bytes of the body.
+    /// Makes the connection break after so many bytes of the body.
     pub fn cut_at(self, sent: usize) -> Self {
         Self { sent, ..self }
     }
@@ -85,7 +85,7 @@ impl Server {
         })
     }
 
-    /// It lives until the tests end.
+    /// Starts a server that lives until the tests end.
     pub fn answering(mut answer: impl FnMut(&Request) -> Reply + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let server = Self {
@@ -131,7 +131,7 @@ impl Server {
         server
     }
 
-    /// The paths asked for since the last call.
+    /// Returns the paths asked for since the last call.
     pub fn take_requests(&self) -> Vec<String> {
         self.take_whole_requests()
             .into_iter()

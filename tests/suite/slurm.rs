@@ -62,7 +62,8 @@ impl Cluster {
     fn start(place: &mut Place) -> Self {
         // A socket's path has to be short.
         let dir = tempfile::tempdir().unwrap();
-        let (at, user) = (dir.path().display(), place.host("id -un"));
+        let at = dir.path().display();
+        let user = place.host("id -un");
         let settings = format!(
             "ClusterName=test\nSlurmctldHost=localhost(127.0.0.1)\nSlurmUser={user}SlurmdUser={user}\
              AuthInfo=socket={at}/munge\nStateSaveLocation={at}/state\nSlurmdSpoolDir={at}/spool\n\
@@ -147,7 +148,7 @@ impl Drop for Cluster {
     }
 }
 
-/// The array and the merge.
+/// Returns the numbers of the array and the merge.
 fn jobs(submitted: Ran) -> (String, String) {
     let jobs: Value = serde_json::from_str(&submitted.expect(0).stdout).unwrap();
     (jobs["array"].to_string(), jobs["merge"].to_string())
@@ -176,7 +177,8 @@ fn a_requeued_array_reports_as_one_machine_does() {
 
     // As at pre-emption; then as before the time limit.
     for (command, task) in [("scontrol requeue", 1), ("scancel --batch --signal=USR1", 2)] {
-        let (before, task) = (several.waiting(), format!("{array}_{task}"));
+        let before = several.waiting();
+        let task = format!("{array}_{task}");
         cluster.run(&format!("{command} {task}"));
         cluster.hasten(&task);
         in_time("it is back where it was", || {
@@ -210,7 +212,8 @@ fn a_run_out_of_requeues_is_named_and_can_be_submitted_again() {
     let mut several = Several::new(&[&[Wrong, Gated, Right]]);
     several.eval_to_the_end(&["--out", "here"]);
     let cluster = Cluster::start(&mut several.place);
-    let (place, out) = (&several.place, r"back\slash %j");
+    let place = &several.place;
+    let out = r"back\slash %j";
     let flags = ["--json", "--cold", "--out", out, "--shards", "3", "--requeues", "0"];
     let (array, merge) = jobs(several.run("submit", &flags).saying("a shard for each"));
     in_time("the task is midway", || several.waiting().len() == 1);
@@ -309,7 +312,8 @@ fn faults_are_found_on_the_login_node() {
 
 fn a_dry_run_prints_what_the_nodes_would_run() {
     let several = Several::new(&[&[Right, Empty], &[Wrong, Empty]]);
-    let (place, scratch) = (&several.place, HOME.join("scratch"));
+    let place = &several.place;
+    let scratch = HOME.join("scratch");
     let flags = [
         "--out",
         AWKWARD,

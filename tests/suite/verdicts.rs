@@ -15,7 +15,6 @@ pub fn register(suite: &mut Suite) {
             a_patch_applies_to_the_pristine_sources_and_no_old_binary_is_tested,
             a_regrading_reads_this_runs_logs_and_guesses_no_exit_status,
     retries_are_recorded_and_find_a_flaky_suite,
-            check_tells_sound_instances_from_unsound,
         );
 }
 
@@ -290,30 +289,5 @@ fn retries_are_recorded_and_find_a_flaky_suite() {
     assert_eq!(
         (&again["reused"]["result"], again["attempts"].as_array().unwrap().len()),
         (&json!(false), 1)
-    );
-}
-
-fn check_tells_sound_instances_from_unsound() {
-    let project = Project::new();
-    let row = |id: &str, key: &str, value: Value| {
-        let mut row = project.row(Multilingual);
-        (row["instance_id"], row[key]) = (id.into(), value);
-        format!("{row}\n")
-    };
-    let rows = [
-        row("good", "version", "1".into()),
-        row("vacuous", "FAIL_TO_PASS", json!(["zero"])),
-        row("hopeless", "FAIL_TO_PASS", json!(["gone"])),
-    ];
-    project.place.write("rows.jsonl", rows.concat());
-    project
-        .place
-        .run(&["eval", "rows.jsonl", "--check", "--repos", "repos"])
-        .expect(0)
-        .saying("1 of 3 instances are sound");
-    let unsound = json!({"hopeless": "gold is tests_failed: `gone` reported no result", "vacuous": "it is resolved with no change at all"});
-    assert_eq!(
-        project.place.json("check.run.json"),
-        json!({"format": 1, "sound_ids": ["good"], "unsound": unsound})
     );
 }

@@ -100,7 +100,8 @@ impl Drop for Workspace<'_> {
 }
 
 fn it_is_built_and_keeps_files_and_processes() {
-    let (project, sleep) = (Project::new(), marked_sleep());
+    let project = Project::new();
+    let sleep = marked_sleep();
     let workspace = Workspace::start(
         &project,
         &[&dataset(&project, MultiSweBench)[..], &["-e", "A=1"]].concat(),
@@ -188,7 +189,8 @@ fn it_is_built_and_keeps_files_and_processes() {
 }
 
 fn a_command_that_is_cut_short_takes_its_descendants_along() {
-    let (project, sleep) = (Project::new(), marked_sleep());
+    let project = Project::new();
+    let sleep = marked_sleep();
     let workspace = Workspace::start(&project, &dataset(&project, SweBenchC));
     let spared = format!("{sleep}1");
     workspace.sh(&format!("sleep {spared} &"));
@@ -414,10 +416,8 @@ fn it_holds_nothing_of_the_fix_or_the_hidden_tests() {
 
 fn copies_go_in_and_come_out_harmless() {
     let project = Project::new();
-    let (place, workspace) = (
-        &project.place,
-        Workspace::start(&project, &dataset(&project, SweBenchC)),
-    );
+    let place = &project.place;
+    let workspace = Workspace::start(&project, &dataset(&project, SweBenchC));
     let copy = |from: &str, to: &str| {
         let [from, to] = [from, to].map(|path| path.replace("ws:", &format!("{}:", workspace.name)));
         place.run(&["workspace", "cp", &from, &to])
@@ -467,7 +467,8 @@ fn it_expires_and_keeps_its_changes() {
 
 fn an_exported_tree_is_graded() {
     let project = Project::new();
-    let (place, rows) = (&project.place, dataset(&project, MultiSweBench));
+    let place = &project.place;
+    let rows = dataset(&project, MultiSweBench);
     let on_tree = |verb, more: &[&str]| place.run(&[&["workspace", verb, "--tree", "tree"], &rows[..], more].concat());
     on_tree("export", &[]).expect(0);
     assert_eq!(

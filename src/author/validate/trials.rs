@@ -9,7 +9,7 @@ use super::phase::Phase;
 use super::rejection::{Ground, Rejection};
 use super::subject::{Subject, task_index};
 use crate::dataset::{Candidate, Patch};
-use crate::grade::{Plan, Record, Task};
+use crate::grade::{CandidateResult, Plan, Task};
 
 const FORMAT: u32 = 1;
 
@@ -104,7 +104,7 @@ impl<'a> Trials<'a> {
         candidates.iter().filter(is_pending).collect()
     }
 
-    pub fn add(&mut self, result: &Record) {
+    pub fn add(&mut self, result: &CandidateResult) {
         let run = &mut self.runs[result.index];
         run.is_done = true;
         self.observations[run.subject].add(run.phase, &result.verdict);

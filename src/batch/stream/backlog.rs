@@ -258,7 +258,7 @@ impl Backlog {
     /// Each graded candidate's result goes to `save` before its caller can see it. There its `index` counts all the
     /// requests of this process, and its `instance_id` is spelled as in the dataset.
     pub(super) fn finish(&self, job: &StartedJob, graded: Option<&Graded>, save: &dyn Fn(&Value)) {
-        let has_verdict = graded.is_some_and(|graded| graded.record.verdict.resolved.is_some());
+        let has_verdict = graded.is_some_and(|graded| graded.result.verdict.resolved.is_some());
         // The rest is done without the lock, so that a slow disk holds up only this worker.
         let callers = self.remove(job, has_verdict);
         for (position, caller) in callers.into_iter().enumerate() {
@@ -267,14 +267,14 @@ impl Backlog {
                 self.refuse(caller, &refusal, Some(job.candidate.patch.digest()));
                 continue;
             };
-            let mut result = json!(graded.record);
+            let mut result = json!(graded.result);
             if position > 0 {
                 answer::mark_as_shared(&mut result);
             }
             let mut saved = result.clone();
             let saved_keys = CallerKeys {
                 index: caller.arrival,
-                instance_id: Some(graded.record.instance_id.clone()),
+                instance_id: Some(graded.result.instance_id.clone()),
                 ..caller.keys.clone()
             };
             saved_keys.write_into(&mut saved);

@@ -105,7 +105,7 @@ impl<'a> Pool<'a> {
                 })
             }));
             let graded = graded.as_ref().ok();
-            let has_verdict = graded.is_some_and(|graded| graded.record.verdict.resolved.is_some());
+            let has_verdict = graded.is_some_and(|graded| graded.result.verdict.resolved.is_some());
             if cancel::signal().is_some() && !has_verdict {
                 // Ctrl-C cut the job short, so its callers are told `interrupted` rather than of a fault.
                 backlog.stop();
@@ -144,5 +144,5 @@ fn result_template(grader: &Grader, tasks: &[Task]) -> Result<Value> {
         idle_workers: 0,
         is_audited: false,
     };
-    Ok(json!(grader.grade(task, &empty, hints, || ()).record))
+    Ok(json!(grader.grade(task, &empty, hints, || ()).result))
 }

@@ -12,9 +12,9 @@ use crate::base::digest::Digest;
 use crate::base::units::show_size;
 use crate::base::{notice, parallel};
 use crate::benchmark::{self, Query, Selection};
-use crate::cli::benchmark::{Benchmark, DatasetFlags, GradingFlags};
 use crate::cli::exit_status::success_if;
 use crate::cli::out_file::OutFile;
+use crate::cli::workload::{DatasetFlags, GradingFlags, Workload};
 use crate::grade::{Grader, Plan};
 use crate::recipe;
 use crate::rootfs::{self, Builder};
@@ -39,15 +39,15 @@ struct Gathered {
 }
 
 pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
-    let benchmark = Benchmark::load(store, &arguments.dataset, &arguments.grading)?;
-    let tasks = benchmark.tasks()?;
-    benchmark.check(store, &tasks)?;
+    let workload = Workload::load(store, &arguments.dataset, &arguments.grading)?;
+    let tasks = workload.tasks()?;
+    workload.check(store, &tasks)?;
     let out = OutFile::open(&arguments.out)?;
     let staging = store.temporary_directory()?;
-    write_rows(store, &arguments.dataset, &benchmark, &staging.path().join(ROWS))?;
+    write_rows(store, &arguments.dataset, &workload, &staging.path().join(ROWS))?;
     let plans: Vec<&Plan> = tasks.iter().flat_map(|task| &task.plan).collect();
     let builder = arguments.grading.build.builder(store, &[])?;
-    let grader = Grader::new(&builder, &benchmark.repos, arguments.grading.options());
+    let grader = Grader::new(&builder, &workload.repos, arguments.grading.options());
     let Gathered { bundle, builds } =
         again_if_vanished(|| gather(&builder, &grader, &plans, arguments, staging.path()))?;
     notice::say(format!(
@@ -60,7 +60,7 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
 }
 
 /// Copies the rows that `benchmark` has chosen from their files to `path`.
-fn write_rows(store: &Store, flags: &DatasetFlags, benchmark: &Benchmark, path: &Path) -> Result<()> {
+fn write_rows(store: &Store, flags: &DatasetFlags, workload: &Workload, path: &Path) -> Result<()> {
     let all_rows = Query {
         selection: Selection {
             ids: &[],
@@ -70,7 +70,7 @@ fn write_rows(store: &Store, flags: &DatasetFlags, benchmark: &Benchmark, path: 
         ..flags.query()
     };
     let file = BufWriter::new(fs_err::File::create(path)?);
-    benchmark::write_rows(store, &all_rows, &benchmark.dataset, file)
+    benchmark::write_rows(store, &all_rows, &workload.dataset, file)
 }
 
 /// Makes the root filesystems and sources that are missing, and lists all that goes into the bundle.

@@ -11,8 +11,8 @@ use super::description::{ChosenRootfs, Description, ROWS};
 use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::base::text::{printable, shell_quote};
-use crate::cli::benchmark::{Benchmark, DatasetFlags, GradingFlags};
 use crate::cli::stdout::print;
+use crate::cli::workload::{DatasetFlags, GradingFlags, Workload};
 use crate::rootfs::Builder;
 use crate::sandbox::Options;
 use crate::store::{Loaded, Store};
@@ -91,9 +91,9 @@ fn original_flags(loaded: &Loaded<Description>) -> Result<DatasetFlags> {
 /// One is usually enough. A shipped recipe that has changed since needs another, with the bundle's copy of the recipe.
 fn ways_to_grade(store: &Store, loaded: &Loaded<Description>) -> Result<Vec<DatasetFlags>> {
     let original = original_flags(loaded)?;
-    let benchmark = Benchmark::load(store, &original, &GradingFlags::default())?;
+    let workload = Workload::load(store, &original, &GradingFlags::default())?;
     let mut ids_by_old_recipe: BTreeMap<Option<&str>, Vec<String>> = BTreeMap::new();
-    for task in benchmark.tasks()? {
+    for task in workload.tasks()? {
         let id = &task.instance.id;
         let Some(bundled) = loaded.description.instances.get(id) else {
             continue;
@@ -125,9 +125,9 @@ fn ways_to_grade(store: &Store, loaded: &Loaded<Description>) -> Result<Vec<Data
 
 /// Files the bundle's layers under this release's cache keys, which may differ from those of the bundle's maker.
 fn adopt_layers(builder: &Builder, flags: &DatasetFlags, description: &Description) -> Result<()> {
-    let benchmark = Benchmark::load(builder.store, flags, &GradingFlags::default())?;
+    let workload = Workload::load(builder.store, flags, &GradingFlags::default())?;
     let mut adopted = BTreeSet::new();
-    for task in benchmark.tasks()? {
+    for task in workload.tasks()? {
         let id = &task.instance.id;
         let Some(bundled) = description.instances.get(id) else {
             continue;

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::base::error::bad_input;
 use crate::benchmark::Dialect;
-use crate::cli::benchmark::{Benchmark, DatasetFlags, GradingFlags};
+use crate::cli::workload::{DatasetFlags, GradingFlags, Workload};
 use crate::store::Store;
 
 #[derive(clap::Args)]
@@ -62,11 +62,11 @@ impl Flags {
         Ok(dataset)
     }
 
-    pub(super) fn load(&self, store: &Store, dataset: &DatasetFlags, was_strict: bool) -> Result<Benchmark> {
+    pub(super) fn load(&self, store: &Store, dataset: &DatasetFlags, was_strict: bool) -> Result<Workload> {
         let grading = GradingFlags {
             no_strict: !self.is_strict(was_strict),
             ..GradingFlags::default()
         };
-        Benchmark::load(store, dataset, &grading)
+        Workload::load(store, dataset, &grading)
     }
 }

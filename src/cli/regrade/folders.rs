@@ -11,10 +11,10 @@ use super::flags::Flags;
 use crate::base::error::bad_input;
 use crate::base::text::file_name;
 use crate::benchmark::{Dataset, Instance};
-use crate::cli::benchmark::{DatasetFlags, require_plan};
 use crate::cli::report::{Context, SourceFlags};
+use crate::cli::workload::{DatasetFlags, require_plan};
 use crate::dataset::{Candidate, Patch};
-use crate::grade::{Digests, Plan, Record};
+use crate::grade::{CandidateResult, Digests, Plan};
 use crate::report::analysis::{Origin, SavedFile};
 use crate::report::{Layout, LogPolicy, Roster};
 use crate::store::Store;
@@ -39,7 +39,7 @@ pub fn from_folders(
     store: &Store,
     flags: &Flags,
     source: &SourceFlags,
-    mut count: impl FnMut(&Record, Origin) -> Result<()>,
+    mut count: impl FnMut(&CandidateResult, Origin) -> Result<()>,
 ) -> Result<Context> {
     let (run_id, run_directories) = match flags.workdir {
         Some(_) => (source.run.run_ids.first().cloned().unwrap_or("run".into()), Vec::new()),
@@ -50,9 +50,9 @@ pub fn from_folders(
         None => DatasetFlags::default(),
     };
     let dataset = flags.dataset(source.dataset(&recorded))?;
-    let benchmark = flags.load(store, &dataset, true)?;
-    let tasks = benchmark.tasks()?;
-    let instances = &benchmark.dataset.instances;
+    let workload = flags.load(store, &dataset, true)?;
+    let tasks = workload.tasks()?;
+    let instances = &workload.dataset.instances;
     let layout = Layout {
         out: source.run.outs[0].clone(),
         run_id,
@@ -80,7 +80,7 @@ pub fn from_folders(
         ));
     }
     let models = folders.iter().map(|folder| folder.model.as_str());
-    let roster = Roster::new(instances, models, passed_over(reports, &benchmark.dataset));
+    let roster = Roster::new(instances, models, passed_over(reports, &workload.dataset));
 
     // All are decided before any report is replaced, so that an error leaves the run as it was.
     let mut results = Vec::new();
@@ -164,7 +164,7 @@ fn passed_over(reports: BTreeMap<String, FinalReport>, dataset: &Dataset) -> BTr
 }
 
 impl CandidateFolder {
-    fn decide(&self, index: usize, plan: &Plan) -> Result<Record> {
+    fn decide(&self, index: usize, plan: &Plan) -> Result<CandidateResult> {
         let patch = match SavedFile::Patch.in_folder(&self.path)? {
             Some(patch) => patch,
             // The harness made a folder, so the patch was not empty. The log alone decides.
@@ -187,7 +187,7 @@ impl CandidateFolder {
             Patch::from_bytes(Some(&patch)),
         );
         let digests = Digests::of_patch(candidate.patch.digest());
-        Ok(Record::new(plan.instance, &candidate, verdict, digests))
+        Ok(CandidateResult::new(plan.instance, &candidate, verdict, digests))
     }
 }
 

@@ -7,9 +7,9 @@ use anyhow::Result;
 use super::flags::Flags;
 use crate::base::notice;
 use crate::batch::Merged;
-use crate::cli::benchmark::{DatasetFlags, require_plan};
 use crate::cli::report::{Context, SourceFlags};
-use crate::grade::{Record, Task};
+use crate::cli::workload::{DatasetFlags, require_plan};
+use crate::grade::{CandidateResult, Task};
 use crate::report::analysis::Origin;
 use crate::report::{LogPolicy, SavedLogs};
 use crate::store::Store;
@@ -24,17 +24,17 @@ pub fn from_journal(
     source: &SourceFlags,
     merged: &Merged,
     mut context: Context,
-    mut count: impl FnMut(&Record, Origin) -> Result<()>,
+    mut count: impl FnMut(&CandidateResult, Origin) -> Result<()>,
 ) -> Result<Context> {
     let dataset = flags.dataset(source.dataset(&context.dataset))?;
-    let benchmark = flags.load(store, &dataset, context.is_strict)?;
+    let workload = flags.load(store, &dataset, context.is_strict)?;
     context.dataset = DatasetFlags {
         repos: context.dataset.repos,
         ..dataset
     };
     context.is_strict = flags.is_strict(context.is_strict);
-    context.roster.set_instances(&benchmark.dataset.instances);
-    let tasks = benchmark.tasks()?;
+    context.roster.set_instances(&workload.dataset.instances);
+    let tasks = workload.tasks()?;
     let tasks_by_id: HashMap<&str, &Task> = tasks.iter().map(|task| (task.instance.id.as_str(), task)).collect();
 
     let mut logs = SavedLogs::default();

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::cli::benchmark::DatasetFlags;
+use crate::cli::workload::DatasetFlags;
 use crate::report::{Layout, Roster};
 
 /// Each writer keeps this in its manifest, so that a run can be reported on later.

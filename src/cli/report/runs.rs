@@ -32,7 +32,7 @@ pub fn without_manifest(folder: &Path) -> anyhow::Error {
 }
 
 /// A whole run that proofbox graded.
-pub struct RecordedRun {
+pub struct SavedRun {
     pub journal: Merged,
     pub context: Context,
 }
@@ -111,7 +111,7 @@ impl RunFlags {
     /// Returns every whole run, in the order of the command line. There are none if the only run has no manifest.
     ///
     /// A run's reports go to the first OUT_DIR that has a part of it.
-    pub(super) fn recorded(&self, input: Option<Digest>) -> Result<Vec<RecordedRun>> {
+    pub(super) fn recorded(&self, input: Option<Digest>) -> Result<Vec<SavedRun>> {
         let located = self.locate_all()?;
         let mut runs = Vec::new();
         for (id, directories) in &located {
@@ -124,7 +124,7 @@ impl RunFlags {
                 let position = self.outs.iter().position(has_a_part).unwrap_or(0);
                 let mut context = Context::deserialize(journal.context())?;
                 context.layout.out = self.outs[position].clone();
-                runs.push((position, RecordedRun { journal, context }));
+                runs.push((position, SavedRun { journal, context }));
             }
         }
         runs.sort_by_key(|(position, _)| *position);

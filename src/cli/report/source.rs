@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::runs::RunFlags;
 use crate::base::digest::Digest;
-use crate::cli::benchmark::DatasetFlags;
+use crate::cli::workload::DatasetFlags;
 
 #[derive(clap::Args)]
 pub struct SourceFlags {

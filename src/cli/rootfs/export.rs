@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 
 use crate::base::error::bad_input;
-use crate::cli::benchmark::{Benchmark, DatasetFlags, GradingFlags};
 use crate::cli::out_file::OutFile;
+use crate::cli::workload::{DatasetFlags, GradingFlags, Workload};
 use crate::grade::Grader;
 use crate::oci::Export;
 use crate::rootfs::{Builder, Reference, Rootfs};
@@ -60,9 +60,9 @@ fn export_rootfs(builder: &Builder, rootfs: &str, name: Option<Reference>) -> Re
 
 fn export_instance(builder: &Builder, arguments: &Arguments, id: &str, name: Option<Reference>) -> Result<Export> {
     let store = builder.store;
-    let benchmark = Benchmark::load(store, &arguments.dataset, &arguments.grading)?;
-    let tasks = benchmark.tasks()?;
-    benchmark.check(store, &tasks)?;
+    let workload = Workload::load(store, &arguments.dataset, &arguments.grading)?;
+    let tasks = workload.tasks()?;
+    workload.check(store, &tasks)?;
     let [task] = &tasks[..] else {
         return Err(bad_input!(
             "-i {id} selects {} instances; an image holds one",
@@ -77,7 +77,7 @@ fn export_instance(builder: &Builder, arguments: &Arguments, id: &str, name: Opt
             plan.rootfs.name
         ));
     }
-    let grader = Grader::new(builder, &benchmark.repos, arguments.grading.options());
+    let grader = Grader::new(builder, &workload.repos, arguments.grading.options());
     let name = name.unwrap_or_else(|| Reference::local(&task.instance.id));
     again_if_vanished(|| {
         let base = grader.built_base(plan)?;

@@ -8,8 +8,8 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args};
 
 use crate::base::digest::Digest;
-use crate::cli::benchmark::{DatasetFlags, GradingFlags};
 use crate::cli::eval_arguments;
+use crate::cli::workload::{DatasetFlags, GradingFlags};
 use crate::store::Store;
 
 /// Flags of `eval` that `submit` gives a meaning of its own, and so does not pass on.

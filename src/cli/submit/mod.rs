@@ -9,10 +9,10 @@ use anyhow::Result;
 use serde_json::json;
 
 use self::command_lines::CommandLines;
-use super::benchmark::Benchmark;
 use super::eval_arguments::{self, wanted};
 use super::flags::at_least;
 use super::stdout::print;
+use super::workload::Workload;
 use crate::base::digest::Digest;
 use crate::base::error::bad_input;
 use crate::base::text::file_name;
@@ -166,11 +166,11 @@ fn is_a_pipe(path: &Path) -> bool {
 /// Fails on whatever a task would refuse, or would have to download.
 fn check_input(store: &Store, eval: &eval_arguments::Arguments, command_lines: &CommandLines) -> Result<CheckedRun> {
     download::forbid();
-    let benchmark = Benchmark::load(store, &eval.dataset, &eval.grading)?;
-    let candidates = eval.candidates(store, &benchmark)?.candidates;
-    let tasks = benchmark.tasks()?;
+    let workload = Workload::load(store, &eval.dataset, &eval.grading)?;
+    let candidates = eval.candidates(store, &workload)?.candidates;
+    let tasks = workload.tasks()?;
     let builder = eval.grading.build.builder(store, &[])?;
-    let grader = Grader::new(&builder, &benchmark.repos, eval.options());
+    let grader = Grader::new(&builder, &workload.repos, eval.options());
     let fingerprint = eval.fingerprint(&grader, &tasks, &candidates);
 
     let chosen: Vec<&Task> = wanted(&candidates)
@@ -178,8 +178,8 @@ fn check_input(store: &Store, eval: &eval_arguments::Arguments, command_lines: &
         .map(|instance| &tasks[instance])
         .collect();
     let plans: Vec<&Plan> = chosen.iter().flat_map(|task| &task.plan).collect();
-    // `fetch` cannot mend the user's own clones, so `Benchmark::check` reports what those lack.
-    let lacks_sources = eval.dataset.repos.is_none() && benchmark.check_sources(store, &chosen).is_err();
+    // `fetch` cannot mend the user's own clones, so `Workload::check` reports what those lack.
+    let lacks_sources = eval.dataset.repos.is_none() && workload.check_sources(store, &chosen).is_err();
     if lacks_sources || lacks_a_rootfs(&builder, &plans)? {
         let fetch = slurm::words(&command_lines.fetch()?);
         return Err(bad_input!(
@@ -187,7 +187,7 @@ fn check_input(store: &Store, eval: &eval_arguments::Arguments, command_lines: &
         ));
     }
     let instances = chosen.len();
-    benchmark.check(store, chosen)?;
+    workload.check(store, chosen)?;
     Ok(CheckedRun { instances, fingerprint })
 }
 

@@ -75,15 +75,15 @@ fn set_up(store: &Store, arguments: &Arguments) -> Result<u8> {
     } = arguments;
     check_not_among(out_file, &workspace.dataset.datasets)?;
     docker::check_replaceable(out_file)?;
-    let benchmark = workspace.benchmark(store)?;
-    let tasks = benchmark.tasks()?;
-    benchmark.check(store, &tasks)?;
+    let workload = workspace.workload(store)?;
+    let tasks = workload.tasks()?;
+    workload.check(store, &tasks)?;
     let own_arguments: Vec<OsString> = std::env::args_os().skip(1).filter(|word| word != "--").collect();
     docker::write_launcher(out_file, store, &own_arguments)?;
 
     let plans: Vec<_> = tasks.iter().flat_map(|task| &task.plan).collect();
     let jobs = arguments.jobs.unwrap_or(host::cores().div_ceil(4));
-    let are_built = workspace.with_spec_builder(store, &benchmark, |build_spec| {
+    let are_built = workspace.with_spec_builder(store, &workload, |build_spec| {
         parallel::try_map(&plans, jobs, |plan| {
             let built = releasing_image(store, plan, plans.len(), || build_spec(plan));
             cancel::check()?;
@@ -102,14 +102,14 @@ fn start_workspace(store: &Store, registry: &Registry, flags: &WorkspaceFlags, r
     let name = start::free_name(registry, run.name.clone())?;
     let volumes = run.volumes().map(|(bind, access)| parse_bind("-v", bind, access));
     let volumes = volumes.collect::<Result<Vec<_>>>()?;
-    let benchmark = flags.benchmark(store)?;
-    let tasks = benchmark.tasks()?;
-    let position = docker::find_instance(store, &flags.dataset.query(), &benchmark.dataset.instances, &run.image)?;
+    let workload = flags.workload(store)?;
+    let tasks = workload.tasks()?;
+    let position = docker::find_instance(store, &flags.dataset.query(), &workload.dataset.instances, &run.image)?;
     let task = &tasks[position];
-    benchmark.check(store, [task])?;
+    workload.check(store, [task])?;
     let plan = task.plan.as_ref().map_err(|why| bad_input!("{why}"))?;
 
-    let mut spec = flags.with_spec_builder(store, &benchmark, |build_spec| build_spec(plan))?;
+    let mut spec = flags.with_spec_builder(store, &workload, |build_spec| build_spec(plan))?;
     spec.mounts.extend(volumes);
     spec.mounts.sort_by(|a, b| a.target.cmp(&b.target));
     spec.options.network = run.network.unwrap_or(spec.options.network);

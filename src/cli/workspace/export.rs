@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::flags::only_plan;
 use crate::base::error::bad_input;
 use crate::base::notice;
-use crate::cli::benchmark::{Benchmark, DatasetFlags, GradingFlags};
+use crate::cli::workload::{DatasetFlags, GradingFlags, Workload};
 use crate::grade::{Grader, Plan};
 use crate::rootfs::Builder;
 use crate::source::Repos;
@@ -32,9 +32,9 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
     if target.exists() && !is_empty_folder {
         return Err(bad_input!("--tree {shown}: is not an empty folder; name a new one"));
     }
-    let benchmark = Benchmark::load(store, &arguments.dataset, &GradingFlags::default())?;
-    let tasks = benchmark.tasks()?;
-    let plan = only_plan(store, &benchmark, &tasks)?;
+    let workload = Workload::load(store, &arguments.dataset, &GradingFlags::default())?;
+    let tasks = workload.tasks()?;
+    let plan = only_plan(store, &workload, &tasks)?;
 
     // The copy is made beside the target and renamed, so that it is never seen half-written.
     let parent = target.parent().unwrap_or(&target);
@@ -42,8 +42,8 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
     let staging = tempfile::tempdir_in(parent)?;
     let copy = staging.path().join("tree");
     match plan.sources() {
-        Some(sources) => copy_from_sources(store, &benchmark.repos, sources, &copy)?,
-        None => copy_from_image(store, &benchmark.repos, plan, &copy)?,
+        Some(sources) => copy_from_sources(store, &workload.repos, sources, &copy)?,
+        None => copy_from_image(store, &workload.repos, plan, &copy)?,
     }
     fs_err::rename(copy, &target)?;
     notice::say(format!(

@@ -7,8 +7,8 @@ use anyhow::Result;
 
 use crate::base::digest::Digest;
 use crate::base::error::bad_input;
-use crate::cli::benchmark::{Benchmark, DatasetFlags, GradingFlags};
 use crate::cli::flags::{BindFlags, BuildFlags, LimitFlags, variables};
+use crate::cli::workload::{DatasetFlags, GradingFlags, Workload};
 use crate::grade::{Grader, Plan, Task};
 use crate::sandbox::{Mount, Network};
 use crate::store::Store;
@@ -81,39 +81,39 @@ pub struct WorkspaceFlags {
 }
 
 impl WorkspaceFlags {
-    pub fn benchmark(&self, store: &Store) -> Result<Benchmark> {
+    pub fn workload(&self, store: &Store) -> Result<Workload> {
         self.access.checked_mounts(&self.build)?;
         let grading = GradingFlags {
             limits: self.limits,
             ..GradingFlags::default()
         };
-        Benchmark::load(store, &self.dataset, &grading)
+        Workload::load(store, &self.dataset, &grading)
     }
 
     /// Calls `work` with a function that builds any instance of `benchmark` and returns a workspace's spec for it.
     pub fn with_spec_builder<T>(
         &self,
         store: &Store,
-        benchmark: &Benchmark,
+        workload: &Workload,
         work: impl FnOnce(&(dyn Fn(&Plan) -> Result<WorkspaceSpec> + Sync)) -> Result<T>,
     ) -> Result<T> {
         let builder = self.build.builder(store, &self.access.checked_mounts(&self.build)?)?;
-        let grader = Grader::new(&builder, &benchmark.repos, Default::default());
+        let grader = Grader::new(&builder, &workload.repos, Default::default());
         let lifetime = self.limits.chosen().timeout;
         work(&|plan| self.access.spec(&grader, plan, &self.build, lifetime))
     }
 
     /// Builds the one instance that the flags choose, and returns the spec of a workspace on it.
     pub fn only_spec(&self, store: &Store) -> Result<WorkspaceSpec> {
-        let benchmark = self.benchmark(store)?;
-        let tasks = benchmark.tasks()?;
-        let plan = only_plan(store, &benchmark, &tasks)?;
-        self.with_spec_builder(store, &benchmark, |build_spec| build_spec(plan))
+        let workload = self.workload(store)?;
+        let tasks = workload.tasks()?;
+        let plan = only_plan(store, &workload, &tasks)?;
+        self.with_spec_builder(store, &workload, |build_spec| build_spec(plan))
     }
 }
 
 /// Returns the plan of the only task. It is an error if the flags chose several.
-pub fn only_plan<'t>(store: &Store, benchmark: &Benchmark, tasks: &'t [Task]) -> Result<&'t Plan<'t>> {
+pub fn only_plan<'t>(store: &Store, workload: &Workload, tasks: &'t [Task]) -> Result<&'t Plan<'t>> {
     let [task] = tasks else {
         return Err(bad_input!(
             "choose one of the {} instances with -i, such as {}",
@@ -121,6 +121,6 @@ pub fn only_plan<'t>(store: &Store, benchmark: &Benchmark, tasks: &'t [Task]) ->
             tasks[0].instance.id
         ));
     };
-    benchmark.check(store, tasks)?;
+    workload.check(store, tasks)?;
     task.plan.as_ref().map_err(|why| bad_input!("{why}"))
 }

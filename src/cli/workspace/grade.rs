@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::flags::only_plan;
 use super::outputs::{OutputFlags, prediction_line};
 use crate::base::error::bad_input;
-use crate::cli::benchmark::{Benchmark, DatasetFlags, GradingFlags};
+use crate::cli::workload::{DatasetFlags, GradingFlags, Workload};
 use crate::grade::Grader;
 use crate::report::Layout;
 use crate::sandbox::{Access, Mount};
@@ -41,11 +41,11 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
         return Err(bad_input!("--tree {}: no such folder", tree.display()));
     }
     let tree = fs_err::canonicalize(tree)?;
-    let benchmark = Benchmark::load(store, &dataset, &grading)?;
-    let tasks = benchmark.tasks()?;
-    let plan = only_plan(store, &benchmark, &tasks)?;
+    let workload = Workload::load(store, &dataset, &grading)?;
+    let tasks = workload.tasks()?;
+    let plan = only_plan(store, &workload, &tasks)?;
     let builder = grading.build.builder(store, &[])?;
-    let grader = Grader::new(&builder, &benchmark.repos, grading.options());
+    let grader = Grader::new(&builder, &workload.repos, grading.options());
     let mut spec = WorkspaceSpec::new(&grader, plan, builder.options, None)?;
     spec.mounts.push(mount_of(store, &tree, &outputs.out)?);
     let patch = workspace::patch(&Workspace::open(store, &spec)?, Some(Path::new(TREE_INSIDE)))?;

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::json;
 
-use crate::cli::benchmark::{DatasetFlags, GradingFlags};
 use crate::cli::exit_status::success_if;
+use crate::cli::workload::{DatasetFlags, GradingFlags};
 use crate::cli::{eval, eval_arguments};
 use crate::store::Store;
 

@@ -40,8 +40,9 @@ __before_command() {
     return 0
 }
 
+# Only the script's own process can wait for a checkpoint. In a subshell there is none.
 __checkpoint() {
-    [ -z "$__checkpoints" ] || builtin kill -STOP $$
+    [ -z "$__checkpoints" ] || [ $BASHPID != $$ ] || builtin kill -STOP $$
 }
 
 # The last argument of a command becomes `$_`, so passing `$_` last keeps the script's own value.

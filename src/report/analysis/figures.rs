@@ -93,7 +93,10 @@ impl Rate {
 /// The count as the benchmarks make it: each instance's last candidate, out of all the instances of the run.
 #[derive(Serialize)]
 pub struct Official {
+    /// This goes by the benchmark's own rules.
     pub resolved: usize,
+    /// This goes by the rules that the run was graded under, which are the strict ones by default.
+    pub resolved_as_graded: usize,
     pub instances: usize,
     pub not_submitted: usize,
 }
@@ -103,7 +106,8 @@ impl Official {
         let by_instance = samples.chunk_by(|a, b| a.instance_id == b.instance_id);
         let last = Vec::from_iter(by_instance.filter_map(|candidates| candidates.last()));
         Self {
-            resolved: last.iter().filter(|sample| sample.outcome == Outcome::Resolved).count(),
+            resolved: last.iter().filter(|sample| sample.benchmark_resolved).count(),
+            resolved_as_graded: last.iter().filter(|sample| sample.outcome == Outcome::Resolved).count(),
             instances: instance_count,
             not_submitted: instance_count.saturating_sub(last.len()),
         }

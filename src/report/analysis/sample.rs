@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::base::digest::Digest;
 use crate::base::text::one_line;
 use crate::benchmark::Outcome;
-use crate::grade::Record;
+use crate::grade::CandidateResult;
 use crate::report::localise::{Localised, Size};
 use crate::report::saved_logs::{Key, SavedLogs};
 use crate::testlog::TestStatus;
@@ -80,6 +80,8 @@ pub struct Sample {
     pub applied: Option<bool>,
     pub compiled: Option<bool>,
     pub resolved: Option<bool>,
+    /// Whether the benchmark's own rules resolve it.
+    pub benchmark_resolved: bool,
     /// It is unknown if the patch was not saved.
     pub size: Option<Size>,
     pub functions: Vec<String>,
@@ -95,7 +97,7 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub fn new(result: &Record, origin: Origin) -> Self {
+    pub fn new(result: &CandidateResult, origin: Origin) -> Self {
         let verdict = &result.verdict;
         let (failed_tests, failed_count) = failed_tests(verdict);
         Self {
@@ -110,6 +112,7 @@ impl Sample {
             applied: was_applied(verdict, &origin),
             compiled: was_compiled(verdict, &origin),
             resolved: verdict.resolved,
+            benchmark_resolved: verdict.is_resolved_by_benchmark(),
             size: None,
             functions: Vec::new(),
             failed_tests,

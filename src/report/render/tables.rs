@@ -103,6 +103,10 @@ pub fn resolved(analysis: &Analysis) -> Option<Table> {
     let row = |Entry { name, figures, .. }: &Entry| {
         let of_rate = |show: fn(&Rate) -> String| figures.resolved.as_ref().map_or(UNKNOWN.into(), show);
         let official = &figures.official;
+        let mut official_count = format!("{}/{}", official.resolved, official.instances);
+        if official.resolved_as_graded != official.resolved {
+            official_count += &format!(" (strict: {})", official.resolved_as_graded);
+        }
         vec![
             name.clone(),
             of_rate(|rate| percent(rate.estimate.value)),
@@ -111,11 +115,10 @@ pub fn resolved(analysis: &Analysis) -> Option<Table> {
             of_rate(|rate| format!("{}/{}", rate.hits, rate.candidates)),
             figures.faults.to_string(),
             official.not_submitted.to_string(),
-            format!("{}/{}", official.resolved, official.instances),
+            official_count,
         ]
     };
-    let caption =
-        "A rate is a mean over instances with a verdict. Official: each one's last candidate, out of all rows.";
+    let caption = "A rate is a mean over instances with a verdict. Official: each one's last candidate by the benchmark's rules, out of all rows.";
     Table::new("Resolved", heading, analysis.entries.iter().map(row), caption)
 }
 

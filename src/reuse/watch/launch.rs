@@ -13,6 +13,7 @@ use crate::reuse::file_state::FileId;
 use crate::sandbox::observer::{Pid, read_path, read_proc, read_proc_text};
 
 const STDOUT: i32 = 1;
+const INTERPRETERS: [&str; 7] = ["sh", "dash", "bash", "perl", "python", "tclsh", "expect"];
 
 pub struct Launch {
     pub pid: Pid,
@@ -75,6 +76,20 @@ impl Launch {
         }
         paths.push(named);
         paths
+    }
+
+    /// Returns the script that this program was started on, with the script's arguments, if it is an interpreter.
+    pub fn script(&self) -> Option<(PathBuf, String)> {
+        let name = self.executable.file_name()?.to_str()?;
+        let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+        let position = 1 + self.arguments.iter().skip(1).position(|word| !word.starts_with('-'))?;
+        if !INTERPRETERS.contains(&name) || self.arguments[position - 1] == "-c" {
+            return None;
+        }
+        let script = self
+            .locate(Path::new(&self.arguments[position]))
+            .filter(|path| path.is_file())?;
+        Some((script, self.arguments[position + 1..].join(" ")))
     }
 
     /// Returns where standard output leads, given the identity of the step's own.

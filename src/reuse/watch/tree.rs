@@ -24,6 +24,8 @@ pub struct Process {
     pub is_project: bool,
     /// The run of a project program in the tests, which is counted when the process ends.
     pub run: Option<Run>,
+    /// The script of the checkout that it runs in the tests, whose run is counted likewise.
+    pub script: Option<String>,
     /// A handle on it, once it is no longer traced.
     pub untraced: Option<Untraced>,
     /// The signals that it got which a project program beneath it may have sent.

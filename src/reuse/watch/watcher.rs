@@ -94,7 +94,7 @@ impl Watcher {
             if earlier.waypoint.is_some() {
                 self.evidence.add_early_exit(&earlier.name);
             }
-            self.count(&earlier, None);
+            self.count(&earlier.name, None);
         }
         if !self.is_in_tests {
             return;
@@ -102,7 +102,9 @@ impl Watcher {
         for path in launch.paths() {
             self.evidence.add_program(&path.to_string_lossy());
         }
-        let Some(name) = name else { return };
+        let Some(name) = name else {
+            return self.note_script(launch);
+        };
         self.evidence.add_command_line(&name, &launch.command_line());
         if let Some(runs) = self.evidence.runs_of(&name) {
             runs.outputs.insert(launch.output(self.log));
@@ -112,6 +114,23 @@ impl Watcher {
             executable: launch.file_id(),
             waypoint: None,
         });
+    }
+
+    /// Counts a script of the checkout like a project program, but goes on tracing it, as it is often a test runner.
+    fn note_script(&mut self, launch: &Launch) {
+        let Some((path, arguments)) = launch.script() else {
+            return;
+        };
+        let Ok(name) = path.strip_prefix(&self.checkout) else {
+            return;
+        };
+        let name = name.to_string_lossy().into_owned();
+        self.evidence.add_command_line(&name, &arguments);
+        if let Some(runs) = self.evidence.runs_of(&name) {
+            runs.outputs.insert(launch.output(self.log));
+        }
+        // A script that hands over to another one ends with that one's status.
+        self.tree.alive(launch.pid).script.get_or_insert(name);
     }
 
     /// Lets a new program run: traced, traced up to its `main`, or untraced.
@@ -198,13 +217,15 @@ impl Watcher {
         if let Some(Status::Signalled(signal)) = status {
             self.on_death_by(pid, signal);
         }
-        let Some(run) = self.tree.remove(pid).and_then(|process| process.run) else {
-            return;
-        };
+        let Some(process) = self.tree.remove(pid) else { return };
+        if let Some(script) = &process.script {
+            self.count(script, status);
+        }
+        let Some(run) = process.run else { return };
         if run.waypoint.is_some() && status.is_some_and(Status::success) {
             self.evidence.add_early_exit(&run.name);
         }
-        self.count(&run, status);
+        self.count(&run.name, status);
     }
 
     fn on_death_by(&mut self, pid: Pid, signal: i32) {
@@ -267,8 +288,8 @@ impl Watcher {
         }
     }
 
-    fn count(&mut self, run: &Run, status: Option<Status>) {
-        let Some(runs) = self.evidence.runs_of(&run.name) else {
+    fn count(&mut self, name: &str, status: Option<Status>) {
+        let Some(runs) = self.evidence.runs_of(name) else {
             return;
         };
         match status {

@@ -211,7 +211,7 @@ const QUIET: &[i64] = &[
     SYS_fcntl, SYS_ioctl, SYS_socket, SYS_getpeername, SYS_getcwd, SYS_fchdir, SYS_umask, SYS_mmap, SYS_mprotect,
     SYS_munmap, SYS_brk, SYS_mremap, SYS_madvise, SYS_mincore, SYS_clone, SYS_clone3, SYS_fork, SYS_vfork, SYS_exit,
     SYS_exit_group, SYS_wait4, SYS_waitid, SYS_getpid, SYS_getppid, SYS_gettid, SYS_getpgrp, SYS_set_tid_address,
-    SYS_set_robust_list, SYS_rseq, SYS_futex, SYS_arch_prctl, SYS_prctl, SYS_getrlimit, SYS_setrlimit, SYS_prlimit64,
+    SYS_set_robust_list, SYS_rseq, SYS_futex, SYS_arch_prctl, SYS_prctl, SYS_getrlimit, SYS_setrlimit,
     SYS_getrusage, SYS_times, SYS_sched_getaffinity, SYS_sched_yield, SYS_uname, SYS_sysinfo, SYS_getrandom, SYS_getuid,
     SYS_geteuid, SYS_getgid, SYS_getegid, SYS_getgroups, SYS_setresuid, SYS_setresgid, SYS_rt_sigaction,
     SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_rt_sigsuspend, SYS_sigaltstack, SYS_alarm, SYS_clock_gettime,
@@ -224,6 +224,8 @@ pub fn install_tracing_filter() -> io::Result<()> {
     // This is how the C library spells fstat.
     quiet.insert(SYS_newfstatat, has_any_bit(3, AT_EMPTY_PATH));
     quiet.insert(SYS_statx, has_any_bit(2, AT_EMPTY_PATH));
+    // A process's own limits end with it. Those that it sets for another would not be replayed.
+    quiet.insert(SYS_prlimit64, is_one_of(0, &[0]));
     // Waiting for no descriptor is a way to sleep, which the observer must see.
     for (call, count_argument) in [(SYS_select, 0), (SYS_pselect6, 0), (SYS_poll, 1), (SYS_ppoll, 1)] {
         quiet.insert(call, is_none_of(count_argument, &[0]));

@@ -32,7 +32,7 @@ impl Digests {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Record {
+pub struct CandidateResult {
     format: u32,
     pub instance_id: String,
     pub model_name_or_path: String,
@@ -47,7 +47,7 @@ pub struct Record {
     pub cost: Option<f64>,
 }
 
-impl Record {
+impl CandidateResult {
     pub fn new(instance: &Instance, candidate: &Candidate, verdict: Verdict, digests: Digests) -> Self {
         Self {
             format: FORMAT,
@@ -93,7 +93,7 @@ impl GradingLogs {
 }
 
 pub struct Graded {
-    pub record: Record,
+    pub result: CandidateResult,
     pub logs: GradingLogs,
 }
 

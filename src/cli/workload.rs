@@ -207,13 +207,13 @@ impl GradingFlags {
 }
 
 /// The chosen rows, with all that is needed to plan their grading.
-pub struct Benchmark {
+pub struct Workload {
     pub dataset: Dataset,
     pub repos: Repos,
     choices: Choices,
 }
 
-impl Benchmark {
+impl Workload {
     pub fn load(store: &Store, flags: &DatasetFlags, grading: &GradingFlags) -> Result<Self> {
         let dataset = benchmark::read(store, &flags.query())?;
         let choices = flags.choices(grading, dataset.instances.iter())?;

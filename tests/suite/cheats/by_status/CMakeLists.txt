@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.10)
+project(calc C)
+enable_testing()
+add_executable(sums tests/sums.c calc.c)
+add_test(NAME sums COMMAND sums)
