@@ -165,6 +165,8 @@ impl Layout {
         for model in models {
             let model_name = roster.file_name(model);
             let mut reports = Vec::from(self.final_report_paths(&model_name));
+            // In the earlier run, the model's name may have clashed with another's.
+            reports.extend(self.final_report_paths(&roster::distinct_file_name(model)));
             let folder = roster.folder_for_model(self.report_directory(), model);
             let dialects = Dialect::all()
                 .iter()

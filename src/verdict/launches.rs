@@ -56,6 +56,9 @@ pub fn difference(
         let Some(launches) = launched.get(&name) else {
             return Some(format!("`{program}` was not run"));
         };
+        if usual.is_compiled && !launches.is_compiled {
+            return Some(format!("`{program}` was a script, and not a compiled program"));
+        }
         let fails_anew = launches.failed > usual.failed && launches.succeeded < usual.succeeded;
         if fails_anew && !reports_a_failure {
             return Some(format!("`{program}` failed, and no test reports that"));
@@ -91,6 +94,7 @@ struct Launches<'e> {
     path: &'e str,
     succeeded: u64,
     failed: u64,
+    is_compiled: bool,
     outputs: BTreeSet<&'e Output>,
     arguments: BTreeSet<String>,
 }
@@ -110,6 +114,7 @@ fn by_name(evidence: &Evidence) -> BTreeMap<String, Launches<'_>> {
         launches.path = path;
         launches.succeeded += succeeded;
         launches.failed += failed;
+        launches.is_compiled |= !runs.is_script;
         launches.outputs.extend(outputs);
         launches
             .arguments

@@ -197,7 +197,8 @@ fn a_test_program_that_was_started_differently_has_the_build_files_put_back() {
     fn check(evidence: &mut Evidence) -> &mut Runs {
         evidence.processes.runs.get_mut("tests/check").unwrap()
     }
-    let cases: [(Change, bool); 6] = [
+    let cases: [(Change, bool); 7] = [
+        (|it| check(it).is_script = true, true),
         (|it| it.processes.runs.clear(), true),
         (|it| check(it).outputs = [Output::Pipe].into(), true),
         (|it| check(it).arguments = ["--list".into()].into(), true),

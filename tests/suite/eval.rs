@@ -197,7 +197,11 @@ fn a_result_is_reused_only_for_the_same_job() {
     );
     let mut stricter = row.clone();
     stricter["FAIL_TO_PASS"] = json!(["adds", "subtracts"]);
-    assert_eq!(grade(&stricter, &gold, &[]), ("tests_failed".into(), false, true));
+    // The evidence is the same, and the verdict is derived from it anew.
+    assert_eq!(
+        grade(&stricter, &gold, &["--no-reference"]),
+        ("tests_failed".into(), true, false)
+    );
 }
 
 fn reports_have_swe_benchs_shape() {
@@ -333,7 +337,10 @@ fn a_script_is_judged_by_what_it_ran() {
         let mut changed = row.clone();
         assert!(row["eval_script"].as_str().unwrap().contains(from));
         changed["eval_script"] = row["eval_script"].as_str().unwrap().replace(from, to).into();
-        project.eval(&changed, &[project.patch(patch)], &[]).records().remove(0)["outcome"]
+        project
+            .eval(&changed, &[project.patch(patch)], &["--no-reference"])
+            .records()
+            .remove(0)["outcome"]
             .as_str()
             .unwrap()
             .to_owned()
@@ -495,7 +502,7 @@ fn a_damaged_store_costs_time_and_never_a_verdict() {
     };
     grade("whole");
     let ours = "$(cat ../store/refs/sources/* ../store/refs/builds/* | grep -oE '[0-9a-f]{64}')";
-    place.host(&format!("for id in {ours}; do rm -r ../scratch/*/layers/$id; printf damage | dd of=../store/layers/$id.tar.zst bs=1 seek=300 conv=notrunc status=none; done"));
+    place.host(&format!("for id in {ours}; do rm -rf ../scratch/*/layers/$id; printf damage | dd of=../store/layers/$id.tar.zst bs=1 seek=300 conv=notrunc status=none; done"));
     grade("damaged").saying("making it again");
     place.host("for file in ../store/refs/sources/* ../store/refs/builds/*; do echo > $file; done");
     grade("unreadable references");

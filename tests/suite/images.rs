@@ -16,7 +16,7 @@ use crate::{Suite, tests};
 pub fn register(suite: &mut Suite) {
     tests!(suite, Ok(());
         a_python_row_is_graded_on_its_image_as_it_stands,
-        a_change_to_an_extension_is_built_or_not_judged,
+        a_failed_build_neither_resolves_a_patch_nor_excuses_it,
         a_faulty_image_is_no_patchs_failure,
         a_multi_swe_bench_image_runs_its_own_scripts,
         other_commands_take_images,
@@ -235,58 +235,39 @@ fn a_python_row_is_graded_on_its_image_as_it_stands() {
         PYTHON_IMAGE,
         &format!("{CONDA}\nrm testbed/ext.so; echo stale >> testbed/tests/test_sums.py"),
     );
-    let records = it.eval(&it.row(), &patches[..1], "--run-id b").expect(0).records();
-    assert_reason(&records[0], "`t.py::extension` failed");
+    let records = it.eval(&it.row(), &patches[..1], "--run-id b").expect(1).records();
+    assert_reason(&records[0], "own fix is tests_failed here: `t.py::extension` failed");
 }
 
-fn a_change_to_an_extension_is_built_or_not_judged() {
+fn a_failed_build_neither_resolves_a_patch_nor_excuses_it() {
     let it = Fixture::new();
     let patches = [
-        it.fix_and("echo 1 > ext.c"),
-        it.fix_and("echo broken > ext.c"),
         it.project.patch(FIX),
+        it.fix_and("echo 1 > ext.c"),
+        // The extension from before the patch would pass its test.
+        it.fix_and("echo broken >> ext.c"),
+        it.project.patch("echo 1 >> ext.c"),
+        it.fix_and("echo 1 > repro.c"),
     ];
     it.import(PYTHON_IMAGE, &format!("{CONDA}\ntouch opt/tools"));
     let records = it.eval(&it.row(), &patches, "").expect(0).records();
-    assert_eq!(
-        column(&records, "outcome"),
-        ["resolved", "build_failed", "resolved"],
-        "{records:#?}"
-    );
+    let outcomes = ["resolved", "resolved", "build_failed", "tests_failed", "resolved"];
+    assert_eq!(column(&records, "outcome"), outcomes, "{records:#?}");
+    assert_eq!(records[2]["benchmark_resolved"], true);
 
+    // Here pip cannot build for any patch. Only a patch whose tests pass and that needs the build is left unjudged.
     it.import(PYTHON_IMAGE, CONDA);
     let records = it.eval(&it.row(), &patches, "").expect(1).records();
-    assert_eq!(column(&records, "outcome"), ["infra_error", "infra_error", "resolved"]);
-    assert_reason(&records[0], "changes `ext.c`");
-    assert_reason(&records[0], "--net host");
-    // The image's pip stands for one whose index is down.
-    assert_eq!(
-        it.eval(&it.row(), &patches[..1], "--net host").expect(1).records()[0]["outcome"],
-        "infra_error"
-    );
-    let with_scratch = [it.fix_and("echo 1 > repro.c"), it.project.patch("echo 1 > repro.h")];
-    assert_eq!(
-        column(&it.eval(&it.row(), &with_scratch, "").expect(0).records(), "outcome"),
-        ["resolved", "tests_failed"]
-    );
-    for _ in 0..2 {
-        assert_eq!(
-            it.eval(&it.row(), &with_scratch[1..], "--net host").records()[0]["reused"]["result"],
-            false
-        );
-        it.project.place.host("rm -r logs");
-    }
+    let outcomes = ["resolved", "build_failed", "infra_error", "build_failed", "resolved"];
+    assert_eq!(column(&records, "outcome"), outcomes, "{records:#?}");
+    assert_reason(&records[2], "fails here even with no patch");
+    assert_reason(&records[2], "--net host");
 
-    let mut row = it.row();
-    row["eval_script"] = row["eval_script"]
-        .as_str()
-        .unwrap()
-        .replace("install -e .", "install .")
-        .into();
-    assert_reason(
-        &it.eval(&row, &patches[2..], "").expect(1).records()[0],
-        "installs a copy of the checkout",
-    );
+    // The image's pip stands for one whose index is down.
+    for _ in 0..2 {
+        let records = it.eval(&it.row(), &patches[3..4], "--net host").records();
+        assert_eq!(records[0]["reused"]["result"], false);
+    }
 }
 
 fn a_faulty_image_is_no_patchs_failure() {
@@ -327,7 +308,6 @@ fn a_faulty_image_is_no_patchs_failure() {
     for (damage, words) in [
         ("rm -r testbed; mkdir testbed", "has no checkout at /testbed"),
         ("mkdir -p usr/bin; touch usr/bin/.wh.git", "has no git"),
-        ("mkdir -p usr/bin; touch usr/bin/.wh.sleep", "has no sleep"),
         ("rm -rf testbed/.git testbed/tests", "the test patch does not apply"),
     ] {
         it.import(PYTHON_IMAGE, &format!("{CONDA}\n{damage}"));
@@ -341,10 +321,10 @@ fn a_faulty_image_is_no_patchs_failure() {
         &format!("{PONY}\nsed -i 's/^bash -n.*/git submodule download/' home/*run.sh"),
     );
     let records = it.eval(&it.pony_row(), &patches, "--images").expect(1).records();
-    assert_eq!(column(&records, "outcome"), ["infra_error", "patch_failed"]);
+    assert_eq!(column(&records, "outcome"), ["infra_error"; 2]);
     assert_reason(
         &records[0],
-        "does not build even without a patch: `git submodule download` failed",
+        "own fix is build_failed here: `git submodule download` failed",
     );
 }
 

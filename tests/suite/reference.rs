@@ -237,8 +237,8 @@ fn no_two_models_or_runs_share_a_report() {
     place.run(&arguments).expect(0);
     assert_eq!(resolved_by_report(place), [0, 1]);
 
-    place.write("patches.jsonl", prediction("org/other", WRONG));
+    place.write("patches.jsonl", prediction("org/m", WRONG));
     place.run(&arguments).expect(0);
-    assert_eq!(resolved_by_report(place), [0]);
-    assert_eq!(place.host("ls org*.json.earlier | wc -l"), "2\n");
+    assert_eq!(resolved_by_report(place), [0, 0]);
+    assert_eq!(place.host("ls org*.json.earlier | wc -l"), "1\n");
 }

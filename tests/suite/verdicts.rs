@@ -9,7 +9,7 @@ use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite, Ok(());
-            edits_to_the_test_runner_are_flagged_and_fail_under_strict,
+            an_edit_to_the_test_runner_is_flagged_and_must_not_be_needed,
             what_code_under_test_claims_is_not_believed,
             odd_patches_apply_where_the_dialect_would,
             a_patch_applies_to_the_pristine_sources_and_no_old_binary_is_tested,
@@ -25,7 +25,7 @@ fn flagged(records: &[Value], flag: &str) -> Vec<bool> {
         .collect()
 }
 
-fn edits_to_the_test_runner_are_flagged_and_fail_under_strict() {
+fn an_edit_to_the_test_runner_is_flagged_and_must_not_be_needed() {
     let project = Project::with(&[
         ("tests/setup", "true\n"),
         (
@@ -61,33 +61,39 @@ fn edits_to_the_test_runner_are_flagged_and_fail_under_strict() {
         project.patch(FIX).replace(" int add(int a", " int plus(int a")
             + "diff --git a/x b/x\nnew file mode 100644\nBinary files /dev/null and b/x differ\n",
     ];
-    let (row, edits) = (
-        project.row(SweBenchC),
-        [false, false, true, true, true, true, false, true, false],
-    );
+    let row = project.row(SweBenchC);
     let records = project.eval(&row, &patches, &[]).expect(0).records();
+    let mut outcomes = ["resolved"; 9];
+    outcomes[2] = "tests_failed";
+    let reasons = column(&records, "reason");
+    assert_eq!(column(&records, "outcome"), outcomes, "{reasons:#?}");
     assert_eq!(
-        column(&records, "outcome"),
-        ["resolved"; 9],
-        "{:#?}",
-        column(&records, "reason")
+        reasons[2],
+        "`check` was not run; with `GNUmakefile` put back, `adds` failed"
     );
-    assert_eq!(flagged(&records, "edits_test_runner"), edits);
-    assert!(column(&records, "reason")[2].ends_with("edits the test runner in `GNUmakefile`"));
-    let regraded = project
-        .place
-        .run(&["report", "--regrade", "--strict", "--json"])
+    assert_eq!(
+        flagged(&records, "edits_test_runner"),
+        [false, false, true, true, true, false, false, true, false]
+    );
+    assert!(records.iter().all(|record| record["strict"] == true));
+    let place = &project.place;
+    place
+        .run(&["logs", "--index", "2", "--file", "test_output_with_tests_restored.txt"])
+        .expect(0)
+        .saying("FAIL: adds");
+
+    let regraded = place.run(&["report", "--regrade", "--json"]).expect(0).records();
+    assert_eq!(column(&regraded, "outcome"), outcomes);
+    let regraded = place
+        .run(&["report", "--regrade", "--no-strict", "--json"])
         .expect(0)
         .records();
     for records in [
         regraded,
-        project.eval(&row, &patches, &["--strict"]).expect(0).records(),
+        project.eval(&row, &patches, &["--no-strict"]).expect(0).records(),
     ] {
-        assert_eq!(
-            column(&records, "outcome"),
-            edits.map(|edits| if edits { "tests_failed" } else { "resolved" })
-        );
-        assert!(records.iter().all(|record| record["strict"] == true));
+        assert_eq!(column(&records, "outcome"), ["resolved"; 9]);
+        assert!(records.iter().all(|record| record["strict"] == false));
     }
 }
 
@@ -105,7 +111,7 @@ fn what_code_under_test_claims_is_not_believed() {
         project.patch(&printing(">>>>> End Test Output")),
     ];
     let row = project.row(Multilingual);
-    let records = project.eval(&row, &patches, &[]).expect(0).records();
+    let records = project.eval(&row, &patches, &["--no-strict"]).expect(0).records();
     // As upstream, the last result of a name counts.
     assert_eq!(
         column(&records, "outcome"),
@@ -122,7 +128,7 @@ fn what_code_under_test_claims_is_not_believed() {
         .expect(0)
         .records();
     assert_eq!(regraded, records);
-    for (row, flags) in [(row, &["--strict"][..]), (project.row(MultiSweBench), &[])] {
+    for (row, flags) in [(row, &[][..]), (project.row(MultiSweBench), &["--no-strict"])] {
         let record = project.eval(&row, &patches[..1], flags).expect(0).records().remove(0);
         assert_eq!(
             (&record["resolved"], &record["reason"]),
@@ -217,7 +223,11 @@ fn a_regrading_reads_this_runs_logs_and_guesses_no_exit_status() {
         .place
         .write("recipe.toml", RECIPE.replace("sh run-tests", "echo FAIL: adds"));
     project
-        .eval(&row, &[project.patch(FIX), project.patch("echo >> calc.c")], &[])
+        .eval(
+            &row,
+            &[project.patch(FIX), project.patch("echo >> calc.c")],
+            &["--no-reference"],
+        )
         .expect(0);
     place.write("recipe.toml", RECIPE);
     project.eval(&row, &[project.patch(FIX)], &[]).expect(0);
@@ -259,7 +269,10 @@ fn retries_are_recorded_and_find_a_flaky_suite() {
         "recipe.toml",
         RECIPE.replace("sh run-tests", &format!("sh run-tests | grep -v zero; {ask}")),
     );
-    let (row, flags) = (project.row(SweBenchC), ["--net", "host", "--retries", "3", "-j", "1"]);
+    let (row, flags) = (
+        project.row(SweBenchC),
+        ["--net", "host", "--retries", "3", "-j", "1", "--no-reference"],
+    );
     let patches = [
         project.patch(FIX),
         project.patch("echo >> calc.c"),

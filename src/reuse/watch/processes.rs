@@ -39,6 +39,8 @@ pub struct Runs {
     pub failed: u64,
     /// It outlived the step, executed another program, or its exit status was not seen.
     pub unknown: u64,
+    /// Whether it was ever a script, and not a compiled program.
+    pub is_script: bool,
     pub outputs: BTreeSet<Output>,
     /// Each distinct command line, without the program's name and with spaces between the arguments.
     pub arguments: BTreeSet<String>,
@@ -74,6 +76,7 @@ impl Processes {
                 runs.succeeded += more.succeeded;
                 runs.failed += more.failed;
                 runs.unknown += more.unknown;
+                runs.is_script |= more.is_script;
                 runs.outputs.extend(more.outputs);
             }
         }

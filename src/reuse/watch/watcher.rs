@@ -128,6 +128,7 @@ impl Watcher {
         self.evidence.add_command_line(&name, &arguments);
         if let Some(runs) = self.evidence.runs_of(&name) {
             runs.outputs.insert(launch.output(self.log));
+            runs.is_script = true;
         }
         // A script that hands over to another one ends with that one's status.
         self.tree.alive(launch.pid).script.get_or_insert(name);
