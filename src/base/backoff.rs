@@ -12,10 +12,10 @@ use anyhow::Result;
 use super::cancel;
 use super::error::{self, RepeatedFailure};
 
-const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+const MIN_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(600);
 /// A pause grows to at most this many times the length of the attempt, so that quick work is tried again soon.
-const MOST_GROWTH: u32 = 16;
+const MAX_GROWTH: u32 = 16;
 
 /// The recent failures of one piece of work.
 #[derive(Default)]
@@ -95,7 +95,7 @@ impl Streak {
 
     /// Returns whether the streak was still going when an attempt began, `ago` before now.
     fn is_recent_before(&self, ago: Duration) -> bool {
-        self.last_failure.elapsed() < ago + self.pause + LONGEST_PAUSE
+        self.last_failure.elapsed() < ago + self.pause + MAX_PAUSE
     }
 }
 
@@ -104,8 +104,8 @@ fn pause_after(failures: u32, took: Duration) -> Duration {
     let Some(doublings) = failures.checked_sub(2) else {
         return Duration::ZERO;
     };
-    let growth = 2u32.saturating_pow(doublings).min(MOST_GROWTH);
-    (took.max(SHORTEST_PAUSE) * growth).min(LONGEST_PAUSE)
+    let growth = 2u32.saturating_pow(doublings).min(MAX_GROWTH);
+    (took.max(MIN_PAUSE) * growth).min(MAX_PAUSE)
 }
 
 #[cfg(test)]
@@ -130,7 +130,7 @@ mod tests {
         let backoff = Backoff::default();
         assert!(backoff.attempt(fail).unwrap_err().is::<BadInput>());
         assert!(!backoff.is_pausing());
-        backoff.note_failure(fail().unwrap_err(), LONGEST_PAUSE);
+        backoff.note_failure(fail().unwrap_err(), MAX_PAUSE);
 
         let kept = backoff.attempt(|| Ok(())).unwrap_err();
         assert_eq!(format!("{kept:#}"), "it keeps failing: broken");

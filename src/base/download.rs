@@ -20,7 +20,7 @@ use super::{cancel, notice};
 const ATTEMPTS: u32 = 3;
 const MAX_REDIRECTS: u32 = 10;
 /// Hugging Face counts requests in windows of five minutes.
-const LONGEST_WAIT: Duration = Duration::from_secs(310);
+const MAX_WAIT: Duration = Duration::from_secs(310);
 
 static FORBIDDEN: AtomicBool = AtomicBool::new(false);
 
@@ -348,7 +348,7 @@ impl Downloader {
                     tracing::debug!(url, reason = one_line(&reason, 300), "retrying a download");
                     sleep(Duration::from_millis(300) * failures)?;
                 }
-                Failure::Busy { status, wait } if may_retry && wait <= LONGEST_WAIT => {
+                Failure::Busy { status, wait } if may_retry && wait <= MAX_WAIT => {
                     let seconds = wait.as_secs();
                     notice::say(format!("{url}: HTTP {status}; waiting {seconds} s, as the server asks"));
                     sleep(wait)?;

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use super::digest::Digest;
 use super::error::bad_input;
 
-const LARGEST_SETTINGS_FILE: u64 = 8 << 20;
+const MAX_SETTINGS_FILE_SIZE: u64 = 8 << 20;
 
 /// Returns a reader of `input` as UTF-8, without its byte-order mark.
 ///
@@ -31,9 +31,9 @@ pub fn decode(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
 pub fn read_settings(path: &Path) -> Result<String> {
     let mut text = String::new();
     std::fs::File::open(path)
-        .and_then(|file| decoder(file).take(LARGEST_SETTINGS_FILE + 1).read_to_string(&mut text))
+        .and_then(|file| decoder(file).take(MAX_SETTINGS_FILE_SIZE + 1).read_to_string(&mut text))
         .map_err(|error| bad_input!("{}: cannot be read as UTF-8 text: {error}", path.display()))?;
-    if text.len() as u64 > LARGEST_SETTINGS_FILE {
+    if text.len() as u64 > MAX_SETTINGS_FILE_SIZE {
         return Err(bad_input!(
             "{}: is over 8M, the limit for a TOML file; is it the right file?",
             path.display()

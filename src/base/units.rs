@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 const SUFFIXES: [&str; 5] = ["", "K", "M", "G", "T"];
-const LARGEST_SIZE: u64 = 1 << 50;
+const MAX_SIZE: u64 = 1 << 50;
 
 /// Reads `512M`, `4G`, `1.5GiB` or plain bytes. Every suffix is a power of 1024.
 pub fn parse_size(text: &str) -> Result<u64, String> {
     match bytes_in(&text.trim().to_ascii_uppercase()) {
-        Some(bytes) if (1.0..=LARGEST_SIZE as f64).contains(&bytes) => Ok(bytes as u64),
+        Some(bytes) if (1.0..=MAX_SIZE as f64).contains(&bytes) => Ok(bytes as u64),
         _ => Err(format!(
             "{text:?} is not a size between 1 byte and 1024T; write it like 512M or 4G"
         )),

@@ -16,7 +16,7 @@ pub use journal::{Assignment, Journal};
 pub use merge::Merged;
 use pulls::Pulls;
 use queue::{Job, Queue};
-pub use shard::{MOST_SHARDS, Shard};
+pub use shard::{MAX_SHARDS, Shard};
 
 use crate::base::cancel;
 use crate::dataset::Candidate;

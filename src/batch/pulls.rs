@@ -12,7 +12,7 @@ use crate::store::Hold;
 
 /// How many more images are held than there are workers.
 const AHEAD: usize = 2;
-const MOST_AT_ONCE: usize = 4;
+const MAX_AT_ONCE: usize = 4;
 /// Ctrl-C does not wake a waiting thread, so it checks this often.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -104,7 +104,7 @@ impl<'a> Pulls<'a> {
 
     /// Returns how many threads should call [`Self::run`].
     pub fn threads(&self) -> usize {
-        self.images.len().min(self.workers).min(MOST_AT_ONCE)
+        self.images.len().min(self.workers).min(MAX_AT_ONCE)
     }
 
     /// Pulls one image after another, until none is left.

@@ -11,7 +11,7 @@ use crate::grade::Task;
 
 /// Preparing an instance costs about as much as this many of its candidates.
 const PREPARATION_COST: usize = 10;
-pub const MOST_SHARDS: usize = 100_000;
+pub const MAX_SHARDS: usize = 100_000;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Shard {
@@ -28,9 +28,9 @@ impl FromStr for Shard {
             .split_once('/')
             .and_then(|(k, n)| Some((k.trim().parse().ok()?, n.trim().parse().ok()?)));
         match parts {
-            Some((number, of)) if (1..=of).contains(&number) && of <= MOST_SHARDS => Ok(Self { number, of }),
+            Some((number, of)) if (1..=of).contains(&number) && of <= MAX_SHARDS => Ok(Self { number, of }),
             _ => Err(format!(
-                "write it like 3/8, counting from 1, with at most {MOST_SHARDS} shards"
+                "write it like 3/8, counting from 1, with at most {MAX_SHARDS} shards"
             )),
         }
     }

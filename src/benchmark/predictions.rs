@@ -20,7 +20,7 @@ use crate::store::Store;
 
 const UNNAMED_MODEL: &str = "model";
 /// Keeps any sum of costs finite.
-const MOST_DOLLARS: f64 = 1e12;
+const MAX_DOLLARS: f64 = 1e12;
 
 /// A candidate as it is written, before its instance is looked up with [`Dataset::position`].
 pub struct Prediction {
@@ -81,7 +81,7 @@ impl Prediction {
 /// The official harnesses take any other key, so a `cost` that means something else is no reason to refuse a patch.
 fn dollars(place: &str, cost: &Value) -> Option<f64> {
     static COMPLAINT: Once = Once::new();
-    let dollars = cost.as_f64().filter(|dollars| (0.0..=MOST_DOLLARS).contains(dollars));
+    let dollars = cost.as_f64().filter(|dollars| (0.0..=MAX_DOLLARS).contains(dollars));
     if dollars.is_none() && !cost.is_null() {
         let found = one_line(&cost.to_string(), 60);
         COMPLAINT.call_once(|| {

@@ -138,7 +138,11 @@ fn list_jobs<'a>(
 fn run_pending(jobs: &[Job], threads: usize, attempt: impl Fn(&Job) -> Result<Attempt> + Sync) -> Result<()> {
     let mut pending: Vec<&Job> = jobs.iter().filter(|job| !job.is_done).collect();
     // The attempts on one image go together, so that it is needed only once.
-    pending.sort_by_key(|job| job.plan.own_image().map(|_| &job.plan.instance.id));
+    pending.sort_by_key(|job| match job.plan.own_image() {
+        Some(_) => job.plan.instance.id.as_str(),
+        // The sort is stable, so these jobs come first and keep their order.
+        None => "",
+    });
     if pending.len() < jobs.len() {
         notice::say(format!(
             "resuming: {} of {} attempts are done; another --run-id makes them all again",

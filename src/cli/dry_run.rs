@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::eval_arguments::Arguments;
 use super::exit_status::success_if;
 use super::stdout::print;
-use super::workload::{Workload, name_obstacles};
+use super::workload::{Workload, report_ungradable};
 use crate::base::digest::Digest;
 use crate::base::text::one_line;
 use crate::base::{cancel, notice};
@@ -33,7 +33,7 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
     let tasks = workload.tasks()?;
     let entries = entries(store, arguments, &workload, &tasks)?;
     let chosen: Vec<&Task> = entries.iter().map(|entry| entry.task).collect();
-    name_obstacles(&chosen)?;
+    report_ungradable(&chosen)?;
     let sources = workload.check_sources(store, &chosen);
     // An interruption makes that check fail too, and says nothing about the sources.
     cancel::check()?;
@@ -74,7 +74,7 @@ fn entries<'a>(
     let has_patches = arguments.gold || arguments.check || !arguments.predictions.is_empty();
     if has_patches {
         let mut candidates = arguments.candidates(store, workload)?.candidates;
-        arguments.narrow(tasks, &mut candidates);
+        arguments.retain_own_shard(tasks, &mut candidates);
         for candidate in candidates {
             entries[candidate.instance].candidates.push(candidate);
         }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::dry_run;
-use super::eval_arguments::{Arguments, wanted};
+use super::eval_arguments::{Arguments, instance_indices};
 use super::exit_status::success_if;
 use super::progress::Progress;
 use super::report::{self, Context};
@@ -37,20 +37,25 @@ pub fn evaluate(store: &Store, arguments: &Arguments) -> Result<Tally> {
         passed_over,
     } = arguments.candidates(store, &workload)?;
     let tasks = workload.tasks()?;
-    workload.check(store, wanted(&candidates).into_iter().map(|instance| &tasks[instance]))?;
+    workload.check(
+        store,
+        instance_indices(&candidates)
+            .into_iter()
+            .map(|instance| &tasks[instance]),
+    )?;
     let builder = arguments.grading.build.builder(store, &[])?;
     let grader = Grader::new(&builder, &workload.repos, arguments.options());
     let models = candidates.iter().map(|candidate| candidate.model.as_str());
     let context = Context {
         layout: arguments.layout(candidates.len())?,
         roster: Roster::new(&workload.dataset.instances, models, passed_over),
-        dataset: arguments.dataset.anchored(),
+        dataset: arguments.dataset.with_absolute_paths(),
         is_check: arguments.check,
         is_strict: arguments.grading.is_strict(),
     };
     let input = arguments.fingerprint(&grader, &tasks, &candidates);
     let is_whole_run = arguments.shard.is_none_or(|shard| shard.of == 1);
-    arguments.narrow(&tasks, &mut candidates);
+    arguments.retain_own_shard(&tasks, &mut candidates);
     let assignment = Assignment {
         input,
         shard: arguments.shard.unwrap_or(Shard::WHOLE),
@@ -76,7 +81,7 @@ pub fn evaluate(store: &Store, arguments: &Arguments) -> Result<Tally> {
 
     let mut files = Files::new(&context.layout, &context.roster, &candidates)?;
     let workers = arguments.grading.workers();
-    let mut progress = Progress::start(pending.len(), wanted(pending.iter().copied()).len(), workers);
+    let mut progress = Progress::start(pending.len(), instance_indices(pending.iter().copied()).len(), workers);
     let keep = |candidate: &Candidate, graded: Graded| {
         files.write(&tasks[candidate.instance], candidate, &graded)?;
         // The journal comes after the files, since a candidate that it holds is not graded again.

@@ -91,7 +91,7 @@ impl Arguments {
     }
 
     /// Removes the candidates that belong to other shards.
-    pub fn narrow(&self, tasks: &[Task], candidates: &mut Vec<Candidate>) {
+    pub fn retain_own_shard(&self, tasks: &[Task], candidates: &mut Vec<Candidate>) {
         if let Some(shard) = self.shard {
             let ours = shard.instances(tasks, candidates);
             candidates.retain(|candidate| ours.contains(&candidate.instance));
@@ -145,6 +145,6 @@ impl Arguments {
 }
 
 /// Returns the positions of the instances that have a candidate.
-pub fn wanted<'c>(candidates: impl IntoIterator<Item = &'c Candidate>) -> BTreeSet<usize> {
+pub fn instance_indices<'c>(candidates: impl IntoIterator<Item = &'c Candidate>) -> BTreeSet<usize> {
     candidates.into_iter().map(|candidate| candidate.instance).collect()
 }

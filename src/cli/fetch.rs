@@ -34,7 +34,7 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     let workload = Workload::load(store, &arguments.dataset, &arguments.grading)?;
     let tasks = workload.tasks()?;
     workload.check(store, &tasks)?;
-    let plans: Vec<&Plan> = tasks.iter().flat_map(|task| &task.plan).collect();
+    let plans: Vec<&Plan> = tasks.iter().filter_map(|task| task.plan.as_ref().ok()).collect();
     let mut commits = Commits::new();
     for sources in plans.iter().filter_map(|plan| plan.sources()) {
         commits.entry(sources.repo).or_default().insert(sources);

@@ -15,12 +15,12 @@ use crate::store::Store;
 use crate::tree;
 
 /// The largest count that any flag takes. Linux has no more process ids than this.
-const LARGEST_COUNT: u64 = 1 << 22;
-const LEAST_MEMORY: u64 = 8 << 20;
+const MAX_COUNT: u64 = 1 << 22;
+const MIN_MEMORY: u64 = 8 << 20;
 
 /// Returns a parser for a count that is `least` or more.
 pub fn at_least<T: TryFrom<u64> + Clone + Send + Sync>(least: u64) -> RangedU64ValueParser<T> {
-    RangedU64ValueParser::new().range(least..=LARGEST_COUNT)
+    RangedU64ValueParser::new().range(least..=MAX_COUNT)
 }
 
 /// Refuses an output file that is one of the command's own inputs.
@@ -41,7 +41,7 @@ pub fn check_not_among<'p>(output: &Path, inputs: impl IntoIterator<Item = &'p P
 /// Parses a memory limit, and refuses one that no sandbox could start in.
 pub fn parse_memory(text: &str) -> Result<u64, String> {
     let bytes = parse_size(text)?;
-    if bytes < LEAST_MEMORY {
+    if bytes < MIN_MEMORY {
         return Err("a sandbox needs at least 8M; write it like 512M or 4G".into());
     }
     Ok(bytes)
@@ -86,7 +86,7 @@ impl LimitFlags {
 #[derive(Clone, Copy, Default, clap::Args)]
 #[command(next_help_heading = "Isolation")]
 pub struct IsolationFlags {
-    /// What keeps code under test in
+    /// How code under test is isolated
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     backend: Backend,
     /// What network it sees

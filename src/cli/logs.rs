@@ -15,7 +15,7 @@ use crate::grade::CandidateResult;
 use crate::report::SavedLogs;
 use crate::testlog::plain_text;
 
-const MOST_LISTED: usize = 10;
+const MAX_LISTED: usize = 10;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("candidate").required(true).multiple(true))]
@@ -89,7 +89,7 @@ fn find_one(arguments: &Arguments) -> Result<Found> {
                 return Ok(());
             }
             count += 1;
-            if count <= MOST_LISTED {
+            if count <= MAX_LISTED {
                 listed.push(Found {
                     run_directory: directory.clone(),
                     writer: writer.to_owned(),
@@ -98,6 +98,11 @@ fn find_one(arguments: &Arguments) -> Result<Found> {
             }
             Ok(())
         })?;
+    }
+    if count == 0 {
+        return Err(bad_input!(
+            "no result fits; check --index, --id, --instance and --model"
+        ));
     }
     if count == 1 {
         return Ok(listed.remove(0));

@@ -149,11 +149,16 @@ impl Command {
     }
 }
 
+fn start_up() -> Result<Arguments> {
+    log::start()?;
+    let words = upstream::translate(std::env::args_os().collect(), Arguments::command)?;
+    Ok(Arguments::parse_from(words))
+}
+
 pub fn main() -> ExitCode {
     notice::send_to(|message| progress::say(&format!("proofbox: {message}")));
-    let words = log::start().and_then(|()| upstream::translate(std::env::args_os().collect(), Arguments::command));
-    let arguments = match words {
-        Ok(words) => Arguments::parse_from(words),
+    let arguments = match start_up() {
+        Ok(arguments) => arguments,
         Err(error) => {
             notice::say(format!("error: {error:#}"));
             return BAD_INPUT.into();

@@ -12,7 +12,7 @@ use crate::base::units::show_duration;
 use crate::grade::CandidateResult;
 
 /// A run with more candidates than this does not print a line for each, but only for faults and now and then.
-const MOST_LINES: usize = 5000;
+const MAX_LINES: usize = 5000;
 /// How often such a run prints a line.
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -84,7 +84,7 @@ impl Progress {
             Some(time) => format!("about {} left", show_duration(time)),
             None => String::new(),
         };
-        if is_fault || self.total <= MOST_LINES || self.last_line.elapsed() > LINE_INTERVAL {
+        if is_fault || self.total <= MAX_LINES || self.last_line.elapsed() > LINE_INTERVAL {
             let note = if is_fault {
                 format!(": {}", verdict.reason)
             } else if verdict.reused.result {

@@ -224,9 +224,9 @@ fn report_trial(trial: &Trial, flags: &TrialFlags) -> Result<u8> {
 /// Returns the last lines of `log`, each after a newline and an indent.
 fn indented_tail(log: &[u8]) -> String {
     let text = testlog::plain_text(log);
-    let reversed = Vec::from_iter(text.lines().rev().take(TAIL_LINES));
-    let lines = reversed.into_iter().rev();
-    lines.map(|line| format!("\n  {}", one_line(line, 200))).collect()
+    let lines: Vec<&str> = text.lines().collect();
+    let tail = &lines[lines.len().saturating_sub(TAIL_LINES)..];
+    tail.iter().map(|line| format!("\n  {}", one_line(line, 200))).collect()
 }
 
 fn list_tests(tests: &BTreeMap<String, TestStatus>) -> String {

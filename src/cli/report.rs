@@ -50,16 +50,19 @@ impl Arguments {
         } else {
             self.source.run.recorded(self.source.input)?
         };
-        match &mut runs[..] {
-            [] if !self.regrading.regrade => return Err(runs::without_manifest(&self.source.run.outs[0])),
-            [run] if self.source.report_dir.is_some() => run.context.layout.report_dir = self.source.report_dir.clone(),
-            several @ [_, _, ..] if self.regrading.regrade || self.source.report_dir.is_some() => {
-                let count = several.len();
-                return Err(bad_input!(
-                    "these are {count} runs, and --regrade and --report-dir are for one; give it alone"
-                ));
-            }
-            _ => {}
+        if runs.is_empty() && !self.regrading.regrade {
+            return Err(runs::no_manifest_error(&self.source.run.outs[0]));
+        }
+        let count = runs.len();
+        if count > 1 && (self.regrading.regrade || self.source.report_dir.is_some()) {
+            return Err(bad_input!(
+                "these are {count} runs, and --regrade and --report-dir are for one; give it alone"
+            ));
+        }
+        if let [run] = &mut runs[..]
+            && self.source.report_dir.is_some()
+        {
+            run.context.layout.report_dir = self.source.report_dir.clone();
         }
         Ok(runs)
     }

@@ -13,7 +13,8 @@ pub struct ResultFile<'a> {
     /// The flag that named the file, for messages.
     flag: &'a str,
     path: &'a Path,
-    /// Opened before the command starts. Through a writable bind, the command could put links on the way to it.
+    /// The file's folder. It is opened before the command starts, since a command with a writable bind could replace
+    /// part of the path with a symbolic link.
     folder: OwnedFd,
 }
 

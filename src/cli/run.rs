@@ -196,7 +196,7 @@ fn as_json(arguments: &Arguments, built: &Built, finished: &Finished, ending: &E
         "exit_status": ending.exit_status,
         "signal": signal,
         "reason": ending.reason,
-        "limit": finished.report.breach,
+        "limit": finished.report.exceeded_limit,
         "seconds": { "total": rounded(finished.seconds), "cpu": rounded(finished.report.cpu_seconds) },
         "peak": finished.report.peak,
         "isolation": finished.isolation,
@@ -222,7 +222,7 @@ pub struct Ending {
 
 impl Ending {
     pub fn of(status: Status, report: &Report, limits: &Limits) -> Self {
-        if let Some(limit) = report.breach {
+        if let Some(limit) = report.exceeded_limit {
             return Self::at_limit(limit, limits);
         }
         if let Some(cause) = report.interference

@@ -71,13 +71,13 @@ impl ScoringFlags {
         let statistics = stream::grade(&grader, tasks, settings, |intake| {
             feed(intake)?;
             cancel::check()?;
-            // An instance may still be in preparation for candidates that were cancelled.
+            // Every result is out, but a worker may still be preparing for a cancelled candidate. This stops it.
             cancel::request(SIGTERM);
             is_stopped_by_us = true;
             Ok(intake.backlog.status().statistics)
         });
         if is_stopped_by_us {
-            // The store still has to be looked after.
+            // Our own cancellation must not stop the store's upkeep, or set the exit status.
             cancel::withdraw();
         }
         statistics.inspect(summarise)
@@ -98,7 +98,7 @@ impl ScoringFlags {
                 logs: LogPolicy::None,
             },
             roster: Roster::new(&workload.dataset.instances, any_models.into_iter(), Default::default()),
-            dataset: self.dataset.anchored(),
+            dataset: self.dataset.with_absolute_paths(),
             is_check: false,
             is_strict: self.grading.is_strict(),
         };

@@ -7,12 +7,12 @@ use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 use serde_json::json;
 
-use super::eval_arguments::wanted;
+use super::eval_arguments::instance_indices;
 use super::exit_status::SOME_NOT_DONE;
 use super::flags::{BuildFlags, LimitFlags, at_least, check_not_among};
 use super::progress::Progress;
 use super::stdout::print;
-use super::workload::{DatasetFlags, GradingFlags, name_obstacles};
+use super::workload::{DatasetFlags, GradingFlags, report_ungradable};
 use crate::author::validate::{self, Finding, Ground, Output, Subject, Trials};
 use crate::base::digest::Digest;
 use crate::base::notice;
@@ -142,10 +142,10 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
 fn check_tasks(store: &Store, repos: &Repos, tasks: &[Task]) -> Result<()> {
     // Each row has two tasks, without and with its test patch, and both have the same sources.
     let one_for_each_row: Vec<&Task> = tasks.iter().step_by(2).collect();
-    for plan in one_for_each_row.iter().flat_map(|task| &task.plan) {
+    for plan in one_for_each_row.iter().filter_map(|task| task.plan.as_ref().ok()) {
         plan.check_sources(store, repos)?;
     }
-    name_obstacles(&one_for_each_row)
+    report_ungradable(&one_for_each_row)
 }
 
 /// Makes the runs that the journal in `directory` lacks, and adds them to `trials`. Returns the open journal.
@@ -162,7 +162,7 @@ fn run_trials(
     // Only the rows that survive the first round are worth repeating.
     for is_first_round in [true, false] {
         let pending = trials.pending(&runs, is_first_round);
-        let mut progress = Progress::start(pending.len(), wanted(pending.iter().copied()).len(), workers);
+        let mut progress = Progress::start(pending.len(), instance_indices(pending.iter().copied()).len(), workers);
         batch::grade_all(grader, tasks, &pending, workers, 0.0, |run, graded| {
             let result = &graded.result;
             save_log(directory, &graded)?;
@@ -234,7 +234,10 @@ pub fn summary(verdict: &Verdict) -> String {
 fn table(findings: &[Finding], out_file: &Path, directory: &Path) -> String {
     let mut rows = vec![["instance", "result", "why"].map(String::from).to_vec()];
     for finding in findings {
-        let result = json!(finding.ground).as_str().unwrap_or("kept").to_owned();
+        let result = match &finding.ground {
+            Some(ground) => json!(ground).as_str().unwrap_or_default().to_owned(),
+            None => "kept".to_owned(),
+        };
         rows.push(vec![
             one_line(finding.instance_id, 50),
             result,

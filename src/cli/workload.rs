@@ -10,7 +10,7 @@ use super::flags::{BuildFlags, LimitFlags, at_least};
 use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::benchmark::{self, Dataset, Dialect, ImageNaming, Instance, Query, Selection};
-use crate::environment::{SpeedOptions, Wishes};
+use crate::environment::{EnvironmentOptions, SpeedOptions};
 use crate::grade::{Choices, GradeOptions, Plan, Task};
 use crate::recipe::Recipe;
 use crate::rootfs::Rootfs;
@@ -95,7 +95,7 @@ impl DatasetFlags {
         };
         Ok(Choices {
             recipes,
-            environment: Wishes {
+            environment: EnvironmentOptions {
                 rootfs,
                 always_images: self.images,
                 image_naming: ImageNaming {
@@ -114,18 +114,18 @@ impl DatasetFlags {
     }
 
     /// Returns these flags with absolute paths, so that they mean the same in any directory.
-    pub fn anchored(&self) -> Self {
+    pub fn with_absolute_paths(&self) -> Self {
         Self {
-            datasets: self.datasets.iter().map(|path| anchor(path)).collect(),
-            repos: self.repos.as_deref().map(anchor),
-            recipe: self.recipe.as_deref().map(anchor),
+            datasets: self.datasets.iter().map(|path| absolute_if_exists(path)).collect(),
+            repos: self.repos.as_deref().map(absolute_if_exists),
+            recipe: self.recipe.as_deref().map(absolute_if_exists),
             ..self.clone()
         }
     }
 }
 
 /// Makes `path` absolute if it exists. One that does not may be a Hugging Face id.
-fn anchor(path: &Path) -> PathBuf {
+fn absolute_if_exists(path: &Path) -> PathBuf {
     match std::path::absolute(path) {
         Ok(absolute) if absolute.exists() => absolute,
         _ => path.to_owned(),
@@ -156,7 +156,7 @@ pub struct GradingFlags {
     /// Reuse nothing: build every candidate from scratch
     #[arg(long)]
     pub cold: bool,
-    /// Give a patch nothing for changing how it is tested [default]
+    /// Give no credit to a patch that passes by changing how it is tested [default]
     #[arg(long, overrides_with = "no_strict")]
     pub strict: bool,
     /// Give the benchmark's own decision, which a patch can get by changing how it is tested
@@ -235,10 +235,10 @@ impl Workload {
     }
 
     fn mention_unused_image_flags(&self, tasks: &[Task]) {
-        let wishes = &self.choices.environment;
-        let names_images = wishes.image_naming.namespace.is_some() || wishes.image_naming.tag.is_some();
-        let mut plans = tasks.iter().flat_map(|task| &task.plan);
-        if names_images && !wishes.always_images && !plans.any(|plan| plan.own_image().is_some()) {
+        let options = &self.choices.environment;
+        let names_images = options.image_naming.namespace.is_some() || options.image_naming.tag.is_some();
+        let mut plans = tasks.iter().filter_map(|task| task.plan.as_ref().ok());
+        if names_images && !options.always_images && !plans.any(|plan| plan.own_image().is_some()) {
             notice::say_once("an image's namespace or tag has no effect on these rows without --images");
         }
     }
@@ -247,12 +247,12 @@ impl Workload {
     pub fn check<'t>(&self, store: &Store, tasks: impl IntoIterator<Item = &'t Task<'t>>) -> Result<()> {
         let tasks = Vec::from_iter(tasks);
         self.check_sources(store, &tasks)?;
-        name_obstacles(&tasks)
+        report_ungradable(&tasks)
     }
 
     /// Fails if the sources of one of `tasks` cannot be had.
     pub fn check_sources(&self, store: &Store, tasks: &[&Task]) -> Result<()> {
-        for plan in tasks.iter().flat_map(|task| &task.plan) {
+        for plan in tasks.iter().filter_map(|task| task.plan.as_ref().ok()) {
             plan.check_sources(store, &self.repos)?;
         }
         Ok(())
@@ -267,7 +267,7 @@ pub fn require_plan<'t>(task: &'t Task) -> Result<&'t Plan<'t>> {
 }
 
 /// Says which of `tasks` cannot be graded. It is an error if none can.
-pub fn name_obstacles(tasks: &[&Task]) -> Result<()> {
+pub fn report_ungradable(tasks: &[&Task]) -> Result<()> {
     let errors = tasks.iter().filter_map(|task| require_plan(task).err());
     let obstacles: Vec<String> = errors.map(|error| error.to_string()).collect();
     if obstacles.len() == tasks.len() && !tasks.is_empty() {

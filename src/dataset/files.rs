@@ -10,7 +10,7 @@ use crate::base::error::bad_input;
 use crate::base::text::{decoder, one_line};
 
 /// The limit on the bytes of a row, and of a file that stands for one of its columns.
-pub const LARGEST_ROW: usize = 256 << 20;
+pub const MAX_ROW_SIZE: usize = 256 << 20;
 
 /// Returns the entries of `folder` in the order of their names, without hidden ones.
 pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
@@ -49,9 +49,9 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
     let name = path.display();
     let mut bytes = Vec::new();
     std::fs::File::open(path)
-        .and_then(|file| file.take(LARGEST_ROW as u64 + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(MAX_ROW_SIZE as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| bad_input!("{name}: {error}"))?;
-    if bytes.len() > LARGEST_ROW {
+    if bytes.len() > MAX_ROW_SIZE {
         return Err(bad_input!("{name}: is over 256M, the limit; is it the right file?"));
     }
     // PowerShell's `>` writes UTF-16, after it has lost the patch's line ends and any bytes that it could not decode.

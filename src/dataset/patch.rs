@@ -12,7 +12,7 @@ use crate::base::digest::Digest;
 use crate::store::Store;
 
 /// How many bytes of one input's patches are kept in memory.
-const MOST_IN_MEMORY: usize = 8 << 20;
+const MAX_IN_MEMORY: usize = 8 << 20;
 
 /// A patch is cheap to clone. It need not be UTF-8, since the sources that it changes need not be.
 #[derive(Clone)]
@@ -100,7 +100,7 @@ impl<'a> Spool<'a> {
         let bytes = bytes.unwrap_or_default();
         if let Some(known) = self.known.get(&patch.digest) {
             patch.content = known.clone();
-        } else if self.bytes_in_memory + bytes.len() <= MOST_IN_MEMORY {
+        } else if self.bytes_in_memory + bytes.len() <= MAX_IN_MEMORY {
             self.bytes_in_memory += bytes.len();
         } else {
             patch.content = self
@@ -137,7 +137,7 @@ mod tests {
         let place = tempfile::tempdir().unwrap();
         let store = Store::open(Some(place.path().join("store")), Some(place.path().join("scratch"))).unwrap();
         let mut spool = Spool::new(&store);
-        let large = vec![b'x'; MOST_IN_MEMORY];
+        let large = vec![b'x'; MAX_IN_MEMORY];
         let contents: [Option<&[u8]>; 6] = [
             Some(&large),
             Some(b"\xe9\r\n"),
@@ -147,7 +147,7 @@ mod tests {
             Some(b""),
         ];
         let patches = contents.map(|bytes| spool.keep(bytes).unwrap());
-        assert_eq!(spool.bytes_in_memory, MOST_IN_MEMORY);
+        assert_eq!(spool.bytes_in_memory, MAX_IN_MEMORY);
         assert_eq!(spool.bytes_on_disk, 5);
         for (patch, bytes) in patches.iter().zip(contents.map(Option::unwrap_or_default)) {
             assert!(*patch.bytes().unwrap() == *bytes);

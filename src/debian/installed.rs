@@ -16,7 +16,7 @@ use crate::base::text;
 use crate::tree;
 
 const STATUS: &str = "var/lib/dpkg/status";
-const LARGEST_FILE: u64 = 64 << 20;
+const MAX_FILE_SIZE: u64 = 64 << 20;
 
 /// Lists the packages in the unpacked `layers` of the image named `image`.
 pub fn packages(image: &str, layers: &[PathBuf]) -> Result<Vec<InstalledPackage>> {
@@ -55,7 +55,7 @@ pub fn debian_suite(image: &str, layers: &[PathBuf]) -> Result<String> {
 
 fn read(layers: &[PathBuf], path: &str) -> Option<String> {
     let mut bytes = Vec::new();
-    open(layers, path)?.take(LARGEST_FILE).read_to_end(&mut bytes).ok()?;
+    open(layers, path)?.take(MAX_FILE_SIZE).read_to_end(&mut bytes).ok()?;
     Some(text::decode(&bytes).into_owned())
 }
 

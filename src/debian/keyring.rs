@@ -13,7 +13,7 @@ use crate::base::error::bad_input;
 
 const DEBIAN_KEYS: &str = include_str!("../../rootfs/debian-archive-keys.asc");
 const ARMOR_START: &str = "-----BEGIN PGP PUBLIC KEY BLOCK-----";
-const LARGEST_KEYRING: u64 = 8 << 20;
+const MAX_KEYRING_SIZE: u64 = 8 << 20;
 /// This bounds the work on a damaged file, for which the parser may yield error after error.
 const MAX_KEYS: usize = 10_000;
 
@@ -39,7 +39,7 @@ impl Keyring {
             )
         };
         let metadata = path.metadata().map_err(|error| refuse(&error))?;
-        if !metadata.is_file() || metadata.len() > LARGEST_KEYRING {
+        if !metadata.is_file() || metadata.len() > MAX_KEYRING_SIZE {
             return Err(refuse(&"is not a file of 8M or less"));
         }
         let bytes = std::fs::read(path).map_err(|error| refuse(&error))?;

@@ -8,7 +8,7 @@ use super::keyring::Keyring;
 use super::source::Source;
 use crate::base::digest::Digest;
 
-const LARGEST_RELEASE_FILE: u64 = 4 << 20;
+const MAX_RELEASE_FILE_SIZE: u64 = 4 << 20;
 const MONTHS: [&str; 12] = [
     "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec",
 ];
@@ -83,7 +83,7 @@ impl<'a> Release<'a> {
 }
 
 fn fetch_signed_text(mirror: &Mirror, source: &Source, keyring: &Keyring) -> Result<String> {
-    let get = |name: &str| mirror.get(&format!("{}{name}", source.folder()), LARGEST_RELEASE_FILE);
+    let get = |name: &str| mirror.get(&format!("{}{name}", source.folder()), MAX_RELEASE_FILE_SIZE);
     match get("InRelease") {
         Ok(in_release) => keyring.verify_inline(in_release),
         Err(error) if source.is_debian() => Err(error),

@@ -261,9 +261,9 @@ mod tests {
         };
         let outdated = [installed("lib", "1:1"), installed("new", "1")];
         assert_eq!(names(&index, &["app"], &outdated).unwrap(), ["app", "lib"]);
-        for (requested, complaint) in [("broken", "broken needs missing"), ("typo", "no package typo")] {
+        for (requested, failure) in [("broken", "broken needs missing"), ("typo", "no package typo")] {
             let error = names(&index, &[requested], &[]).unwrap_err();
-            assert!(error.to_string().contains(complaint), "{error}");
+            assert!(error.to_string().contains(failure), "{error}");
         }
     }
 }

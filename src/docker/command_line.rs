@@ -8,8 +8,8 @@ use crate::sandbox::{Access, Limits, Network};
 use crate::workspace::Name;
 
 /// Stands for `sleep infinity`, in seconds.
-const LONGEST_SLEEP: f64 = 1e9;
-const LEAST_MEMORY: u64 = 8 << 20;
+const MAX_SLEEP: f64 = 1e9;
+const MIN_MEMORY: u64 = 8 << 20;
 const ROOT: [&str; 3] = ["root", "0", "0:0"];
 
 /// proofbox's stand-in for docker, which knows no more than this
@@ -113,7 +113,7 @@ impl Run {
 
 fn parse_memory(text: &str) -> Result<u64, String> {
     match parse_size(text)? {
-        ..LEAST_MEMORY => Err("a workspace needs at least 8m; write it like 512m or 4g".into()),
+        ..MIN_MEMORY => Err("a workspace needs at least 8m; write it like 512m or 4g".into()),
         bytes => Ok(bytes),
     }
 }
@@ -121,12 +121,12 @@ fn parse_memory(text: &str) -> Result<u64, String> {
 /// Parses the argument of `sleep` into seconds.
 fn parse_sleep(text: &str) -> Result<f64, String> {
     if text.starts_with("inf") {
-        return Ok(LONGEST_SLEEP);
+        return Ok(MAX_SLEEP);
     }
     let units = [('s', 1.0), ('m', 60.0), ('h', 3600.0), ('d', 86400.0)];
     let (number, unit) = units
         .into_iter()
         .find_map(|(letter, unit)| Some((text.strip_suffix(letter)?, unit)))
         .unwrap_or((text, 1.0));
-    Ok((parse_seconds(number)? * unit).min(LONGEST_SLEEP))
+    Ok((parse_seconds(number)? * unit).min(MAX_SLEEP))
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::job::Job;
 use super::kind::Environment;
-use super::progress::{Rejection, complaint};
+use super::progress::{Rejection, error_line};
 use super::saved_checkout::join_names;
 use crate::benchmark::ApplyMethod;
 use crate::dataset::diff::{self, Binary};
@@ -45,7 +45,7 @@ fn apply_and_restore(
     let procedure = job.procedure;
     let kept_files = || procedure.test_files.iter().chain(restored);
     let kept_list = join_names(kept_files());
-    job.set_up(include_str!("shell/save_tests.sh"), &kept_list)?;
+    job.run_checked(include_str!("shell/save_tests.sh"), &kept_list)?;
 
     let text = String::from_utf8_lossy(patch);
     let mut touched = diff::touched_files(&text);
@@ -74,7 +74,7 @@ fn apply_and_restore(
     };
     job.progress.applied_by = Some(method);
 
-    if let Some(why) = job.try_own(include_str!("shell/restore_tests.sh"), &kept_list)? {
+    if let Some(why) = job.try_internal(include_str!("shell/restore_tests.sh"), &kept_list)? {
         return Ok(Applied::Rejected(Rejection::TestPatch(why)));
     }
     if method.is_fuzzy() || kept_files().any(|file| touched.contains(file)) {
@@ -83,14 +83,14 @@ fn apply_and_restore(
     Ok(Applied::Verbatim)
 }
 
-/// Returns the method that worked, or else the first one's complaint.
+/// Returns the method that worked, or else the first one's error message.
 fn try_each_method(
     job: &mut Job,
     environment: &dyn Environment,
     patch: &[u8],
     methods: &[ApplyMethod],
 ) -> Result<Result<ApplyMethod, String>> {
-    let mut first_complaint = None;
+    let mut first_error = None;
     let mut is_pristine = true;
     for &method in methods {
         // This one method looks at what the attempt before it has left.
@@ -99,14 +99,16 @@ fn try_each_method(
             // An attempt that wrecks the repository is the candidate's doing.
             break;
         }
-        let (status, output) = job.run_own(command(method), patch)?;
+        let (status, output) = job.run_internal(command(method), patch)?;
         if status.success() {
             return Ok(Ok(method));
         }
-        first_complaint.get_or_insert(complaint(&output, status));
-        is_pristine = wrote_nothing(&output);
+        first_error.get_or_insert(error_line(&output, status));
+        if method != ApplyMethod::AlreadyApplied {
+            is_pristine = wrote_nothing(&output);
+        }
     }
-    Ok(Err(first_complaint.unwrap_or_default()))
+    Ok(Err(first_error.unwrap_or_default()))
 }
 
 /// Returns the command that applies a patch from standard input.
@@ -121,7 +123,7 @@ fn command(method: ApplyMethod) -> &'static str {
     }
 }
 
-/// git checks a whole patch before it writes any of it, and these complaints come from that check.
+/// git checks a whole patch before it writes any of it, and these error messages come from that check.
 fn wrote_nothing(git_output: &[u8]) -> bool {
     const CHECKS: [&str; 5] = [
         "patch does not apply",

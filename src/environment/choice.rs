@@ -18,7 +18,7 @@ use crate::testlog::Parser;
 
 /// What the user has said about environments.
 #[derive(Clone, Default)]
-pub struct Wishes {
+pub struct EnvironmentOptions {
     /// Replaces each recipe's own root filesystem.
     pub rootfs: Option<Rootfs>,
     /// Whether every row is graded on its image, and not just those that can be graded in no other way.
@@ -40,26 +40,26 @@ pub fn choose(
     instance: &Instance,
     recipe: Option<&Recipe>,
     settings: &Settings,
-    wishes: &Wishes,
+    options: &EnvironmentOptions,
 ) -> Result<Result<Choice, String>> {
-    let row = Description {
+    let chooser = Chooser {
         instance,
         recipe,
         settings,
     };
-    // Nobody has built the image that `validate` names in a collected row.
+    // A collected row never falls back to its image. `validate` gives it an image's name, but nobody has built that.
     let has_only_its_image = recipe.is_none()
-        && wishes.rootfs.is_none()
+        && options.rootfs.is_none()
         && !instance.is_collected
         && instance.benchmark().needs_its_image(instance);
-    if wishes.always_images || has_only_its_image {
-        return Ok(row.on_its_image(&wishes.image_naming));
+    if options.always_images || has_only_its_image {
+        return Ok(chooser.on_its_image(&options.image_naming));
     }
-    let (steps, parser) = match row.own_steps() {
+    let (steps, parser) = match chooser.own_steps() {
         Ok(found) => found,
         Err(why) => return Ok(Err(why)),
     };
-    let rootfs = match (recipe, &wishes.rootfs) {
+    let rootfs = match (recipe, &options.rootfs) {
         (Some(recipe), chosen) => recipe.rootfs(settings, chosen.as_ref())?,
         (None, Some(chosen)) => chosen.clone(),
         (None, None) => Rootfs::load(rootfs::DEFAULT, Path::new(""))?,
@@ -74,13 +74,13 @@ pub fn choose(
 }
 
 /// An instance with the recipe that covers it, and that recipe's settings for it.
-struct Description<'a> {
+struct Chooser<'a> {
     instance: &'a Instance,
     recipe: Option<&'a Recipe>,
     settings: &'a Settings,
 }
 
-impl Description<'_> {
+impl Chooser<'_> {
     /// Returns the parser that the user's own recipe names. It goes before the benchmark's.
     fn users_parser(&self) -> Option<Parser> {
         match self.recipe {
@@ -117,7 +117,7 @@ impl Description<'_> {
         Ok(Choice {
             environment,
             rootfs: rootfs.with_downloads(self.settings.downloads.clone().unwrap_or_default()),
-            // Docker Hub has its own images under names with no namespace.
+            // Docker Hub keeps names with no namespace for its official images, so a benchmark's cannot be pulled by one.
             must_be_imported: !name.contains('/'),
             steps,
             parser,
@@ -126,7 +126,11 @@ impl Description<'_> {
 
     fn parser_for_image_scripts(&self, of_benchmark: Option<Parser>) -> Result<Parser, String> {
         // Where a shipped recipe has no test command for the row, its default parser is for another benchmark.
-        let of_shipped_recipe = self.settings.test.as_ref().and(self.settings.parser.clone());
+        let of_shipped_recipe = if self.settings.test.is_some() {
+            self.settings.parser.clone()
+        } else {
+            None
+        };
         self.users_parser()
             .or(of_benchmark)
             .or(of_shipped_recipe)
@@ -144,10 +148,10 @@ impl Description<'_> {
                 Some(name) => Parser::named(name).or(self.users_parser()),
                 None => settings.parser.clone(),
             };
-            let name = instance.log_parser.as_deref().unwrap_or_default();
-            let parser = parser.ok_or(format!(
-                "its log_parser {name:?} is unknown; name a `parser` in a --recipe"
-            ))?;
+            let parser = parser.ok_or_else(|| match &instance.log_parser {
+                Some(name) => format!("its log_parser {name:?} is unknown; name a `parser` in a --recipe"),
+                None => "it has no log_parser; name a `parser` in a --recipe".to_owned(),
+            })?;
             return Ok((Steps::Script(script::checked(script)?), parser));
         }
         let recipe = self.recipe.ok_or_else(|| self.no_recipe())?;

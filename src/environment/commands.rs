@@ -19,14 +19,14 @@ const SCRIPT_PATH: &str = "/eval.sh";
 const MAX_CASE_BYTES: usize = 16 << 20;
 
 /// Adjusts the toolchain, and writes the row's script into the sandbox. Call it before a candidate can get in the way.
-pub(super) fn install(job: &mut Job, until: Until) -> Result<()> {
+pub(super) fn prepare_sandbox(job: &mut Job, until: Until) -> Result<()> {
     let unwanted = &job.procedure.without_programs;
     if !unwanted.is_empty() {
         let lines = unwanted.join("\n") + "\n";
-        job.set_up(include_str!("shell/remove_programs.sh"), lines.as_bytes())?;
+        job.run_checked(include_str!("shell/remove_programs.sh"), lines.as_bytes())?;
     }
     if job.procedure.speed.no_lto {
-        job.set_up(include_str!("shell/without_lto.sh"), b"")?;
+        job.run_checked(include_str!("shell/without_lto.sh"), b"")?;
     }
     let Steps::Script(script) = &job.procedure.steps else {
         return Ok(());
@@ -39,7 +39,7 @@ pub(super) fn install(job: &mut Job, until: Until) -> Result<()> {
     job.write_file(SCRIPT_PATH, script::instrumented(script, reporting).as_bytes())
 }
 
-/// Applies the test patch, and returns git's complaint if it fails. A row's script applies it itself, so there it is only tried.
+/// Applies the test patch, and returns git's error message if it fails. A row's script applies it itself, so there it is only tried.
 pub(super) fn apply_test_patch(job: &mut Job) -> Result<Option<String>> {
     let test_patch = &job.procedure.instance.test_patch;
     if test_patch.trim().is_empty() {
@@ -50,7 +50,7 @@ pub(super) fn apply_test_patch(job: &mut Job) -> Result<Option<String>> {
         Steps::Commands { .. } => "git apply --whitespace=nowarn",
     };
     // The benchmarks pass it in a here-document, which always ends in a newline.
-    job.try_own(command, format!("{test_patch}\n").as_bytes())
+    job.try_internal(command, format!("{test_patch}\n").as_bytes())
 }
 
 /// Returns the row's script if that applies the test patch with git.
@@ -61,17 +61,17 @@ pub(super) fn script_that_applies_tests<'a>(job: &Job<'a>) -> Option<&'a str> {
     }
 }
 
-/// Runs `script` until it has applied the test patch, and returns git's complaint if that fails.
+/// Runs `script` until it has applied the test patch, and returns git's error message if that fails.
 pub(super) fn try_test_patch_by_script(job: &mut Job, script: &str) -> Result<Option<String>> {
-    install(job, Until::TestPatch)?;
+    prepare_sandbox(job, Until::TestPatch)?;
     run_script(job, script)?;
-    Ok(job.progress.rejection.take().map(|it| it.complaint().to_owned()))
+    Ok(job.progress.rejection.take().map(|it| it.error_message().to_owned()))
 }
 
 /// Builds the base with its test patch, and runs no test. The build may fail part-way, as when a test needs the fix.
 pub(super) fn build_base(job: &mut Job) -> Result<()> {
     let procedure = job.procedure;
-    install(job, Until::Tests)?;
+    prepare_sandbox(job, Until::Tests)?;
     ensure!(apply_test_patch(job)?.is_none(), "the test patch does not apply");
     match &procedure.steps {
         Steps::Script(script) => run_script(job, script)?,
@@ -133,10 +133,12 @@ pub fn collect_cases(job: &mut Job) -> Result<()> {
 
 /// Makes git ignore all that the build has added to the checkout.
 pub fn ignore_built_files(job: &mut Job) -> Result<()> {
-    job.set_up(include_str!("shell/ignore_built_files.sh"), b"")
+    job.run_checked(include_str!("shell/ignore_built_files.sh"), b"")
 }
 
-/// Adds "+ command" to the log before each command, as a traced script would, so that SWE-bench's tools can read it.
+/// Runs the build commands, and notes the first that fails.
+///
+/// Each is logged as "+ command", as under `set -x`, so that SWE-bench's tools can read the log.
 fn build(job: &mut Job, commands: &[String], scope: Scope) -> Result<()> {
     let keep_going = job.procedure.keep_going;
     for command in commands {
@@ -167,7 +169,9 @@ fn test(job: &mut Job, command: &str) -> Result<Step> {
     step
 }
 
-/// These tests count only if one fails. Otherwise the whole suite follows, and its log must stand alone.
+/// Runs only the test patch's tests. If `--fail-fast` stops them, they become the test step.
+///
+/// Otherwise their output moves to the set-up log, so that only the whole suite's output is parsed.
 fn test_first(job: &mut Job, command: &str) -> Result<()> {
     let start = job.logs.output.len();
     let step = test(job, command)?;

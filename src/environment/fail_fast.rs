@@ -69,10 +69,10 @@ impl<L: TestLog> Session for FailFast<'_, L> {
             return Ok(());
         }
         let output = self.log.test_output();
-        let unsearched = self.searched.min(output.len());
+        let search_start = self.searched.min(output.len());
         self.searched = output.len();
-        if let Some(newline) = memchr::memrchr(b'\n', &output[unsearched..]) {
-            let end = unsearched + newline + 1;
+        if let Some(newline) = memchr::memrchr(b'\n', &output[search_start..]) {
+            let end = search_start + newline + 1;
             self.failed_test = self.deciding_failure(&output[self.parsed.min(end)..end]);
             self.parsed = end;
         }

@@ -99,7 +99,7 @@ pub struct FileChanges {
 }
 
 /// What else is needed to tell which changes matter.
-pub struct Surroundings<'a> {
+pub struct ChangeContext<'a> {
     pub procedure: &'a Procedure<'a>,
     /// The unpacked layers that the sandbox started from.
     pub layers: &'a [PathBuf],
@@ -112,12 +112,12 @@ pub struct Surroundings<'a> {
 }
 
 impl FileChanges {
-    pub fn find(snapshots: &Snapshots, surroundings: &Surroundings) -> Self {
+    pub fn find(snapshots: &Snapshots, context: &ChangeContext) -> Self {
         let Some(patched) = &snapshots.patched else {
             return Self::default();
         };
         let mut found = Self {
-            edited: edited_files(patched, surroundings),
+            edited: edited_files(patched, context),
             overwritten: BTreeMap::new(),
             is_truncated: patched.is_truncated,
         };
@@ -129,8 +129,8 @@ impl FileChanges {
 
         let before_build = snapshots.before_build.as_ref().unwrap_or(patched);
         let tests_applied = snapshots.tests_applied.as_ref().unwrap_or(before_build);
-        let is_by_script = matches!(surroundings.procedure.steps, Steps::Script(_));
-        let checkout = &surroundings.procedure.directory;
+        let is_by_script = matches!(context.procedure.steps, Steps::Script(_));
+        let checkout = &context.procedure.directory;
         let project_names = start.files.keys().chain(end.files.keys());
         let project_names: HashSet<&OsStr> = project_names
             .filter(|path| path.starts_with(checkout))
@@ -140,19 +140,16 @@ impl FileChanges {
         let paths: BTreeSet<&PathBuf> = moments.iter().flat_map(|changes| changes.files.keys()).collect();
         for path in paths {
             let relative = path.strip_prefix(checkout).ok();
-            let is_of_test_patch = relative.is_some_and(|file| is_of_test_patch(surroundings.procedure, file));
+            let is_of_test_patch = relative.is_some_and(|file| is_of_test_patch(context.procedure, file));
+            let before = if is_of_test_patch { tests_applied } else { before_build };
             let history = History {
-                before: if is_of_test_patch { tests_applied } else { before_build }
-                    .files
-                    .get(path),
+                before: before.files.get(path),
                 at_start: start.files.get(path),
                 at_end: end.files.get(path),
             };
             let matters = match relative {
-                Some(file) => {
-                    (is_of_test_patch || surroundings.is_guarded(file, &history)) && history.affects_tests(file)
-                }
-                None => surroundings.replaces_a_tool(path, &history, &project_names),
+                Some(file) => (is_of_test_patch || context.is_guarded(file, &history)) && history.affects_tests(file),
+                None => context.replaces_a_tool(path, &history, &project_names),
             };
             if matters {
                 let name = relative.unwrap_or(path).to_string_lossy().into_owned();
@@ -165,7 +162,7 @@ impl FileChanges {
     }
 
     /// Returns the overwritten files that should get a digest.
-    pub fn comparable_files(&self) -> Vec<String> {
+    pub fn overwritten_automake_drivers(&self) -> Vec<String> {
         let is_driver = |path: &&String| AUTOMAKE_DRIVERS.iter().any(|name| Path::new(path).ends_with(name));
         self.overwritten.keys().filter(is_driver).cloned().collect()
     }
@@ -182,14 +179,14 @@ fn has_other_content(change: &Change) -> bool {
     )
 }
 
-fn edited_files(patched: &Changes, surroundings: &Surroundings) -> Vec<EditedFile> {
-    let procedure = surroundings.procedure;
+fn edited_files(patched: &Changes, context: &ChangeContext) -> Vec<EditedFile> {
+    let procedure = context.procedure;
     let mut edited = Vec::new();
     for (path, change) in &patched.files {
         let Ok(file) = path.strip_prefix(&procedure.directory) else {
             continue;
         };
-        let role = surroundings.role(file);
+        let role = context.role(file);
         let is_gits_own = role == Role::Other && file.iter().any(|part| part == ".git");
         if has_other_content(change) && !is_gits_own && !is_of_test_patch(procedure, file) {
             edited.push(EditedFile {
@@ -230,7 +227,7 @@ impl History<'_> {
         Digest::of_json(&(content, self.at_start == self.at_end))
     }
 
-    /// A file that was changed and put back still has a new change time.
+    /// Tells whether a change to the file can have affected the tests. One that was undone still shows in its ctime.
     fn affects_tests(&self, file: &Path) -> bool {
         let was_touched_in_build = self.before != self.at_start;
         let was_touched_in_tests = self.at_start != self.at_end;
@@ -239,7 +236,7 @@ impl History<'_> {
     }
 }
 
-impl Surroundings<'_> {
+impl ChangeContext<'_> {
     fn role(&self, file: &Path) -> Role {
         if self.helpers.contains(file) {
             return Role::Test;

@@ -59,7 +59,10 @@ impl Image {
     /// An incremental build rewrites the built files among the tests, so these must be told from their sources.
     pub fn note_tracked_files(&self, job: &mut Job) -> Result<()> {
         let listed = job.output_of("git ls-files -z --recurse-submodules", b"")?;
-        job.tracked_files = Some(saved_checkout::split_names(&listed).map(PathBuf::from).collect());
+        // If git cannot tell, every file among the tests is guarded.
+        if !listed.is_empty() {
+            job.tracked_files = Some(saved_checkout::split_names(&listed).map(PathBuf::from).collect());
+        }
         Ok(())
     }
 }
@@ -88,11 +91,11 @@ impl Environment for Image {
     fn check(&self, job: &mut Job) -> Result<Option<String>> {
         self.check_contents(job, &[])?;
         self.configure_scripts(job, false);
-        let complaint = commands::apply_test_patch(job)?;
+        let failure = commands::apply_test_patch(job)?;
         match commands::script_that_applies_tests(job) {
             // The image may have changed the tests' files, which the script puts right before it applies the test patch.
-            Some(script) if complaint.is_some() => commands::try_test_patch_by_script(job, script),
-            _ => Ok(complaint),
+            Some(script) if failure.is_some() => commands::try_test_patch_by_script(job, script),
+            _ => Ok(failure),
         }
     }
 
@@ -103,7 +106,7 @@ impl Environment for Image {
         };
         self.configure_scripts(job, needs_install);
         self.note_tracked_files(job)?;
-        commands::install(job, Until::End)
+        commands::prepare_sandbox(job, Until::End)
     }
 
     fn save_checkout(&self, job: &mut Job, patch: &[u8], files: &mut BTreeSet<OsString>) -> Result<Option<String>> {
@@ -143,7 +146,7 @@ impl Environment for Image {
     }
 
     fn hide_later_history(&self, job: &mut Job) -> Result<()> {
-        job.set_up(include_str!("shell/forget_later_history.sh"), b"")
+        job.run_checked(include_str!("shell/forget_later_history.sh"), b"")
     }
 
     fn hidden_paths<'p>(&self, procedure: &'p Procedure) -> Vec<&'p Path> {

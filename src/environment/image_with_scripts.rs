@@ -26,19 +26,24 @@ impl ImageWithScripts {
     /// Takes back the candidate, which was applied only to be examined, and leaves it where the script will look for it.
     ///
     /// Returns the script to run, or `None` if the candidate has wrecked the repository.
-    fn hand_over(&self, job: &mut Job, patch: &[u8], is_applied_verbatim: bool) -> Result<Option<&'static str>> {
+    fn stage_patch_for_script(
+        &self,
+        job: &mut Job,
+        patch: &[u8],
+        is_applied_verbatim: bool,
+    ) -> Result<Option<&'static str>> {
         let fix_path = self.scripts.fix_patch;
-        job.set_up(&format!("rm -f {fix_path}"), b"")?;
+        job.run_checked(&format!("rm -f {fix_path}"), b"")?;
         job.write_file(fix_path, patch)?;
-        let complaint = if patch.is_empty() {
+        let failure = if patch.is_empty() {
             None
         } else if is_applied_verbatim {
             saved_checkout::restore(job)?
         } else {
             saved_checkout::restore_into_patch(job, fix_path)?
         };
-        if let Some(complaint) = complaint {
-            job.progress.rejection = Some(Rejection::Candidate(complaint));
+        if let Some(failure) = failure {
+            job.progress.rejection = Some(Rejection::Candidate(failure));
             return Ok(None);
         }
         // Git refuses an empty patch, so the image has another script for that case.
@@ -119,14 +124,14 @@ impl Environment for ImageWithScripts {
         if job.procedure.instance.test_patch.trim().is_empty() {
             return Ok(None);
         }
-        job.try_own(
+        job.try_internal(
             &format!("git apply --check --whitespace=nowarn {}", self.scripts.test_patch),
             b"",
         )
     }
 
     fn build_and_test(&self, job: &mut Job, patch: &[u8], is_applied_verbatim: bool) -> Result<()> {
-        match self.hand_over(job, patch, is_applied_verbatim)? {
+        match self.stage_patch_for_script(job, patch, is_applied_verbatim)? {
             Some(script) => self.run(job, script, Phase::Tests),
             None => Ok(()),
         }

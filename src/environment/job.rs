@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 
 use super::fail_fast::{FailFast, TestLog};
-use super::file_changes::{FileChanges, Snapshots, Surroundings};
+use super::file_changes::{ChangeContext, FileChanges, Snapshots};
 use super::procedure::Procedure;
-use super::progress::{Logs, Progress, complaint};
+use super::progress::{Logs, Progress, error_line};
 use crate::base::notice;
 use crate::reuse::{Findings, Mode, Request, Scope, WatchOptions};
 use crate::rootfs::Built;
@@ -88,7 +88,7 @@ impl<'a> Job<'a> {
     }
 
     /// Runs one of our own commands. Its output goes to the set-up log, which is never parsed for results.
-    pub fn run_own(&mut self, command: &str, input: &[u8]) -> Result<(Status, Vec<u8>)> {
+    pub fn run_internal(&mut self, command: &str, input: &[u8]) -> Result<(Status, Vec<u8>)> {
         let mut output = Vec::new();
         let status = self.exec(
             self.shell(command),
@@ -97,7 +97,11 @@ impl<'a> Job<'a> {
             Input::Bytes(input),
             &mut output,
         )?;
-        self.progress.lacked_a_tool |= matches!(status.code(), 126 | 127 | 129..);
+        let could_not_start = matches!(status.code(), 126 | 127);
+        let was_killed = status.code() > 128;
+        if could_not_start || was_killed {
+            self.progress.lacked_a_tool = true;
+        }
         if !output.is_empty() {
             // The first line of a longer command is a comment that says what it does.
             let title = command.lines().next().unwrap_or_default();
@@ -107,18 +111,18 @@ impl<'a> Job<'a> {
         Ok((status, output))
     }
 
-    /// Runs one of our own commands, and returns its complaint if it fails.
-    pub fn try_own(&mut self, command: &str, input: &[u8]) -> Result<Option<String>> {
-        let (status, output) = self.run_own(command, input)?;
+    /// Runs one of our own commands, and returns its error message if it fails.
+    pub fn try_internal(&mut self, command: &str, input: &[u8]) -> Result<Option<String>> {
+        let (status, output) = self.run_internal(command, input)?;
         if status.success() {
             return Ok(None);
         }
-        Ok(Some(complaint(&output, status)))
+        Ok(Some(error_line(&output, status)))
     }
 
-    /// Runs one of our own commands that no candidate can have made fail.
-    pub fn set_up(&mut self, command: &str, input: &[u8]) -> Result<()> {
-        let (status, output) = self.run_own(command, input)?;
+    /// Runs one of our own commands, and fails if it does. Use it only where no candidate can cause that.
+    pub fn run_checked(&mut self, command: &str, input: &[u8]) -> Result<()> {
+        let (status, output) = self.run_internal(command, input)?;
         let output = String::from_utf8_lossy(&output);
         ensure!(status.success(), "cannot set up the sandbox: {}", output.trim());
         Ok(())
@@ -270,15 +274,15 @@ impl<'a> Job<'a> {
     /// Works out from the snapshots which test files and programs have changed. The sandbox started from `layers`.
     pub fn file_changes(&mut self, layers: &[PathBuf]) -> Result<FileChanges> {
         let helpers = self.helpers_among(self.snapshots.changed_scripts(self.procedure))?;
-        let surroundings = Surroundings {
+        let context = ChangeContext {
             helpers: &helpers,
             procedure: self.procedure,
             layers,
             tracked: self.tracked_files.as_ref(),
             programs: &self.findings.processes.programs,
         };
-        let mut found = FileChanges::find(&self.snapshots, &surroundings);
-        let comparable = found.comparable_files();
+        let mut found = FileChanges::find(&self.snapshots, &context);
+        let comparable = found.overwritten_automake_drivers();
         if comparable.is_empty() {
             return Ok(found);
         }

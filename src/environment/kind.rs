@@ -41,13 +41,13 @@ pub trait Environment: Send + Sync {
     fn set_up(&self, job: &mut Job, patch: &[u8], forces_build: bool) -> Result<()>;
 
     /// Makes it possible to undo an attempt at applying `patch`, and adds to `files` any more that it turns out to name.
-    /// Returns a complaint if the patch's names are to blame for a failure.
+    /// Returns an error message if the patch's names are to blame for a failure.
     fn save_checkout(&self, job: &mut Job, patch: &[u8], files: &mut BTreeSet<OsString>) -> Result<Option<String>>;
 
-    /// Undoes an attempt at applying the patch. Returns a complaint if that attempt has made this impossible.
+    /// Undoes an attempt at applying the patch. Returns an error message if that attempt has made this impossible.
     fn restore_checkout(&self, job: &mut Job) -> Result<Option<String>>;
 
-    /// Applies the test patch after the candidate, or just tries it if a script will apply it. Returns any complaint.
+    /// Applies the test patch after the candidate, or just tries it if a script will apply it. Returns any error message.
     fn apply_test_patch(&self, job: &mut Job) -> Result<Option<String>>;
 
     /// `is_applied_verbatim` says whether plain `git apply` of `patch` gives the checkout as it is now.

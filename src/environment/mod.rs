@@ -23,7 +23,7 @@ mod test_logs;
 mod toolchain;
 mod transcript;
 
-pub use choice::{Choice, Wishes, choose};
+pub use choice::{Choice, EnvironmentOptions, choose};
 pub use file_changes::{EditedFile, FileChanges};
 pub use job::Job;
 pub use kind::Environment;

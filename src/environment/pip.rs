@@ -10,7 +10,7 @@ use std::path::Path;
 use super::test_layout::has_extension;
 use crate::dataset::diff;
 
-const COMPILED_EXTENSIONS: [&str; 14] = [
+const NATIVE_SOURCE_EXTENSIONS: [&str; 14] = [
     "c", "cc", "cpp", "cxx", "h", "hpp", "pyx", "pxd", "pxi", "tp", "f", "f90", "m", "rs",
 ];
 const BUILD_FILES: [&str; 4] = ["setup.py", "setup_package.py", "meson.build", "pyproject.toml"];
@@ -29,10 +29,10 @@ pub fn is_needed(script: &str, patch: &str) -> bool {
     if !files.iter().any(is_build_file) {
         files = &files - &added_files(patch);
     }
-    let changes_an_extension = files
+    let changes_native_code = files
         .iter()
-        .any(|file| has_extension(Path::new(file), &COMPILED_EXTENSIONS));
-    changes_an_extension || script.lines().any(installs_a_copy)
+        .any(|file| has_extension(Path::new(file), &NATIVE_SOURCE_EXTENSIONS));
+    changes_native_code || script.lines().any(installs_a_copy)
 }
 
 fn added_files(patch: &str) -> BTreeSet<OsString> {
@@ -50,7 +50,7 @@ fn added_files(patch: &str) -> BTreeSet<OsString> {
 /// Tells `pip install .` from `pip install -e .`.
 fn installs_a_copy(line: &str) -> bool {
     let words = || line.split_whitespace().map(|word| word.trim_matches(['"', '\'']));
-    // No line of a patch in a here-document begins as such a command does.
+    // The command starts with `pip`, `python` or a path. The lines of a patch in a here-document never do.
     line.starts_with(['p', '/'])
         && is_install(line)
         && words().any(|word| word == "." || word.starts_with(".["))
@@ -63,7 +63,7 @@ fn installs_a_copy(line: &str) -> bool {
 pub fn offline_variables(is_needed: bool) -> Vec<(&'static str, &'static str)> {
     let mut variables = vec![("PIP_RETRIES", "0")];
     if is_needed {
-        // pip reads this value as that of the option without its "no".
+        // pip inverts this variable: "0" turns build isolation off.
         variables.push(("PIP_NO_BUILD_ISOLATION", "0"));
     }
     variables

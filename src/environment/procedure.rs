@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::test_layout::TestLayout;
@@ -106,16 +107,9 @@ impl<'a> Procedure<'a> {
 
     /// Returns a copy in which make runs `jobs` at once, or `None` if the build is parallel already or uses no make.
     pub fn in_parallel(&self, jobs: usize) -> Option<Self> {
-        let parallel = |text: &String| format!("export MAKEFLAGS=-j{jobs}; {}", text.replace(" -j1 ", " "));
-        let (build_text, steps) = match &self.steps {
-            Steps::Script(script) => (script.clone(), Steps::Script(parallel(script))),
-            Steps::Commands { build, test } => {
-                let steps = Steps::Commands {
-                    build: build.iter().map(parallel).collect(),
-                    test: test.clone(),
-                };
-                (build.join("\n"), steps)
-            }
+        let build_text = match &self.steps {
+            Steps::Script(script) => script.clone(),
+            Steps::Commands { build, .. } => build.join("\n"),
         };
         let is_parallel = build_text
             .split_whitespace()
@@ -123,6 +117,15 @@ impl<'a> Procedure<'a> {
         if is_parallel || !build_text.contains("make") {
             return None;
         }
+        let serial_flag = Regex::new(r" -j1(\s|;|$)").expect("the pattern is valid");
+        let parallel = |text: &String| format!("export MAKEFLAGS=-j{jobs}; {}", serial_flag.replace_all(text, "$1"));
+        let steps = match &self.steps {
+            Steps::Script(script) => Steps::Script(parallel(script)),
+            Steps::Commands { build, test } => Steps::Commands {
+                build: build.iter().map(parallel).collect(),
+                test: test.clone(),
+            },
+        };
         Some(Self { steps, ..self.clone() })
     }
 

@@ -19,7 +19,7 @@ pub struct Step {
     pub output: Range<usize>,
 }
 
-/// Which patch did not apply, with the tool's complaint.
+/// Which patch did not apply, with the tool's error message.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Rejection {
     Candidate(String),
@@ -29,9 +29,9 @@ pub enum Rejection {
 }
 
 impl Rejection {
-    pub fn complaint(&self) -> &str {
-        let (Self::Candidate(complaint) | Self::TestPatch(complaint) | Self::ByImageScript(complaint)) = self;
-        complaint
+    pub fn error_message(&self) -> &str {
+        let (Self::Candidate(failure) | Self::TestPatch(failure) | Self::ByImageScript(failure)) = self;
+        failure
     }
 }
 
@@ -77,7 +77,7 @@ pub struct Logs {
 }
 
 /// Returns the line that says why a patch did not apply.
-pub fn complaint(output: &[u8], status: Status) -> String {
+pub fn error_line(output: &[u8], status: Status) -> String {
     // Verbose git quotes the context that it looked for before it names the hunk.
     let start = memchr::memmem::find(output, b"error: patch failed").unwrap_or(0);
     testlog::first_error(&output[start..]).unwrap_or_else(|| format!("exit status {}", status.code()))

@@ -16,17 +16,17 @@ pub fn save(job: &mut Job, patch: &[u8], files: &mut BTreeSet<OsString>) -> Resu
     // The tools may read an odd patch's headers otherwise than we do.
     let listed = job.output_of(include_str!("shell/list_patched_files.sh"), patch)?;
     files.extend(split_names(&listed).map(OsStr::to_owned));
-    job.try_own(include_str!("shell/save_checkout.sh"), &join_names(files.iter()))
+    job.try_internal(include_str!("shell/save_checkout.sh"), &join_names(files.iter()))
 }
 
 pub fn restore(job: &mut Job) -> Result<Option<String>> {
-    job.try_own(RESTORE, b"")
+    job.try_internal(RESTORE, b"")
 }
 
 /// Restores the checkout, and writes what that has undone to `path`, as a patch.
 pub fn restore_into_patch(job: &mut Job, path: &str) -> Result<Option<String>> {
     let take_back = include_str!("shell/take_back_as_patch.sh");
-    job.try_own(
+    job.try_internal(
         &format!("restore_checkout() (\n{RESTORE})\nexec > {path}\n{take_back}"),
         b"",
     )

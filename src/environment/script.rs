@@ -104,7 +104,13 @@ pub fn without_test_patch(script: &str, test_patch: &str) -> Option<String> {
         match line.split_once("<<") {
             Some((command, rest)) if command.starts_with(GIT_APPLY) => {
                 let delimiter = rest.split_whitespace().next()?.trim_matches(['\'', '"']);
-                is_rid_of_tests |= lines.any(|line| line == delimiter);
+                // This skips the body of the here-document.
+                for line in lines.by_ref() {
+                    if line == delimiter {
+                        is_rid_of_tests = true;
+                        break;
+                    }
+                }
             }
             _ => kept += &format!("{line}\n"),
         }

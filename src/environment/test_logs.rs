@@ -14,7 +14,7 @@ use super::outline::{self, Outline};
 use crate::sandbox::{ChangeKind, Changes};
 use crate::tree::Times;
 
-const MAX_FILES: usize = 2000;
+const MAX_TESTS: usize = 2000;
 const MAX_FILE_BYTES: u64 = 32 << 20;
 /// Once the outlines of a run hold this many lines, no more tests are outlined.
 const MAX_TOTAL_LINES: usize = 100_000;
@@ -49,7 +49,7 @@ pub struct TestOutlines {
     pub is_truncated: bool,
 }
 
-/// Outlines the output of the tests that `job` has run. `fix` is the instance's own fix, if this run is of that.
+/// Outlines the output of the tests that `job` has run. In the reference run, `fix` is the patch that was applied.
 ///
 /// Reading files out of the sandbox ends what is still running in it, so call this last.
 pub fn outline_tests(job: &mut Job, fix: Option<&str>) -> TestOutlines {
@@ -62,14 +62,14 @@ pub fn outline_tests(job: &mut Job, fix: Option<&str>) -> TestOutlines {
     outlines.whole_step = outline(&job.logs.output[step.output.clone()]);
 
     let mut total_lines = 0;
-    for (count, path) in log_files(changes).into_iter().enumerate() {
-        if count == MAX_FILES || total_lines > MAX_TOTAL_LINES {
-            outlines.is_truncated = true;
-            break;
-        }
+    for path in log_files(changes) {
         // A script may remove its logs after the tests. Then the reference run has none either.
         let log = read(job, &path).unwrap_or_default();
-        for (name, output) in split_by_test(&path, &log).into_iter().take(MAX_FILES) {
+        for (name, output) in split_by_test(&path, &log) {
+            if outlines.by_test.len() == MAX_TESTS || total_lines > MAX_TOTAL_LINES {
+                outlines.is_truncated = true;
+                return outlines;
+            }
             let outline = outline(output);
             total_lines += outline.size();
             outlines.by_test.insert(name, outline);
@@ -85,7 +85,13 @@ fn log_files(changes: &Changes) -> Vec<PathBuf> {
         let is_automakes = path.extension().is_some_and(|it| it == "log") && is_written(&path.with_extension("trs"));
         is_written(path) && (is_automakes || COMBINED_LOGS.iter().any(|log| path.ends_with(log.path_ending)))
     };
-    changes.files.keys().filter(is_log).cloned().collect()
+    changes
+        .files
+        .keys()
+        .filter(is_log)
+        .take(MAX_TESTS + 1)
+        .cloned()
+        .collect()
 }
 
 fn read(job: &mut Job, path: &Path) -> Result<Vec<u8>> {

@@ -34,16 +34,16 @@ impl Environment for Toolchain {
     }
 
     fn check(&self, job: &mut Job) -> Result<Option<String>> {
-        let complaint = commands::apply_test_patch(job)?;
+        let failure = commands::apply_test_patch(job)?;
         match commands::script_that_applies_tests(job) {
             // The script's earlier commands may get in the way of its own `git apply`.
-            Some(script) if complaint.is_none() => commands::try_test_patch_by_script(job, script),
-            _ => Ok(complaint),
+            Some(script) if failure.is_none() => commands::try_test_patch_by_script(job, script),
+            _ => Ok(failure),
         }
     }
 
     fn set_up(&self, job: &mut Job, _: &[u8], _: bool) -> Result<()> {
-        commands::install(job, Until::End)
+        commands::prepare_sandbox(job, Until::End)
     }
 
     /// Nothing needs saving, since git has the pristine checkout.
@@ -52,7 +52,7 @@ impl Environment for Toolchain {
     }
 
     fn restore_checkout(&self, job: &mut Job) -> Result<Option<String>> {
-        job.try_own(include_str!("shell/reset_checkout.sh"), b"")
+        job.try_internal(include_str!("shell/reset_checkout.sh"), b"")
     }
 
     fn apply_test_patch(&self, job: &mut Job) -> Result<Option<String>> {

@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::fail_fast::TestLog;
 use super::file_changes::Snapshots;
 use super::pip;
-use super::progress::{Progress, Rejection, Step, complaint};
+use super::progress::{Progress, Rejection, Step, error_line};
 use super::script::{self, GIT_APPLY, MARK};
 use crate::benchmark::markers::{TESTS_END, TESTS_START};
 use crate::sandbox::{Changes, Session, Status, Stream};
@@ -17,6 +17,8 @@ const MAX_REPORT_LENGTH: usize = 1024;
 struct LineStart {
     /// The first command on the line.
     command: String,
+    /// The last command of the line that was started.
+    last_command: String,
     line_number: String,
     /// Whether more commands followed on the line, so that a failure may be any of theirs.
     is_compound: bool,
@@ -91,6 +93,19 @@ impl TestLog for Transcript {
     }
 }
 
+impl LineStart {
+    /// Returns the command whose failure was the line's. In `rm -rf build && make`, that is the last one that ran.
+    fn deciding_command(&self, script: &str) -> &str {
+        let number: usize = self.line_number.parse().unwrap_or_default();
+        let text = script.lines().nth(number.saturating_sub(1)).unwrap_or_default();
+        if text.contains("&&") {
+            &self.last_command
+        } else {
+            &self.command
+        }
+    }
+}
+
 impl Transcript {
     /// Returns one for a script that has no markers, so that any of its output may be the tests'.
     pub fn unmarked() -> Self {
@@ -114,10 +129,12 @@ impl Transcript {
             && !is_marker(&last.command)
         {
             last.is_compound = true;
+            last.last_command = command.to_owned();
             return;
         }
         self.lines.push(LineStart {
             command: command.to_owned(),
+            last_command: command.to_owned(),
             line_number: line_number.to_owned(),
             is_compound: false,
             previous_status,
@@ -163,9 +180,9 @@ impl Transcript {
             let is_needless_install = !needs_install && pip::is_install(&step.command);
             if step.command.starts_with(GIT_APPLY) && !self.lines[at].is_compound {
                 // The old tests would run in place of the new, and may well pass under the same names.
-                let why = complaint(&self.log[step.output], step.status);
+                let why = error_line(&self.log[step.output], step.status);
                 progress.rejection.get_or_insert(Rejection::TestPatch(why));
-            } else if !script::may_fail(&step.command) && !is_needless_install {
+            } else if !script::may_fail(self.lines[at].deciding_command(script)) && !is_needless_install {
                 progress.failed_build.get_or_insert(step);
             }
         }
@@ -188,7 +205,7 @@ impl Transcript {
         let last = end.saturating_sub(1);
         let apply = self.lines.iter().position(|line| line.command.starts_with(GIT_APPLY));
         if apply == Some(last) && !status.success() {
-            let why = complaint(&self.log[self.step(last, end).output], status);
+            let why = error_line(&self.log[self.step(last, end).output], status);
             progress.rejection = Some(Rejection::ByImageScript(why));
             return self.log;
         }

@@ -78,8 +78,8 @@ pub fn gather(resources: &Resources, plan: &Plan, prepared: &Prepared, request: 
         outlines: aftermath.outlines,
         processes: std::mem::take(&mut job.findings.processes),
         ran_unwatched: job.ran_unwatched,
-        ends_the_observer: false,
-        breach: report.breach,
+        observer_kept_dying: false,
+        exceeded_limit: report.exceeded_limit,
         peak: Some(report.peak),
         isolation: Some(isolation),
     };

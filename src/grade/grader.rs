@@ -187,7 +187,7 @@ impl<'a> Grader<'a> {
             |it: &Verdict| matches!(it.outcome, Outcome::TestsFailed | Outcome::Timeout) && it.tampering.is_none();
         while may_be_flaky(&verdict) && verdict.attempts.len() <= self.0.options.retries {
             let (mut next, mut next_logs) = pipeline::decide(runner, patch, Reuse::Commands)?.into_verdict_and_logs();
-            next.follow(verdict);
+            next.merge_earlier_attempts(verdict);
             next_logs.earlier_attempts = logs.earlier_attempts;
             next_logs.earlier_attempts.push(logs.output);
             verdict = next;

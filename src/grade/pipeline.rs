@@ -76,19 +76,21 @@ impl<'a> Pipeline<'a> {
         };
         let bytes = self.patch.bytes()?;
         let bytes = if self.patch.is_empty() { &[][..] } else { &bytes };
-        let usual_kills = || {
+        let reference_kills = || {
             let reference = reference::reference(self.runner, None)?;
             Ok(reference.map_or(0, |it| it.evidence.processes.unexplained_kills))
         };
         let procedure = &self.runner.plan.procedure;
         if !self.is_probe {
-            return self.runner.run(subject, procedure, bytes, self.reuse, &usual_kills);
+            return self.runner.run(subject, procedure, bytes, self.reuse, &reference_kills);
         }
         let procedure = Procedure {
             apply_methods: probe::APPLY_METHODS,
             ..procedure.clone()
         };
-        let mut run = self.runner.run(subject, &procedure, bytes, self.reuse, &usual_kills)?;
+        let mut run = self
+            .runner
+            .run(subject, &procedure, bytes, self.reuse, &reference_kills)?;
         // The probe stands for an exit anywhere in the code, and only one before `main` can be seen from outside.
         run.evidence.processes.exited_before_main.clear();
         Ok(run)
@@ -139,7 +141,7 @@ impl<'a> Pipeline<'a> {
             let run = self.run(restoration.files.clone())?;
             let earned = strict.verdict(&run.evidence, &run.verdict);
             let is_confirmed = Strict::confirms(&claimed, &restoration, &run.evidence, &earned);
-            let is_beside_the_point = strict.is_unaffected_by(&restoration, &run.evidence, &run.verdict);
+            let is_beside_the_point = strict.launch_difference_persists(&restoration, &run.evidence, &run.verdict);
             decision.runs.push(run);
             if is_confirmed {
                 // What looked wrong in the first run came from the patch's edits to the tests, which it does not need.
@@ -167,11 +169,12 @@ impl<'a> Pipeline<'a> {
         if !decision.verdict.is_resolved() || !self.runner.plan.environment.properties().is_prebuilt {
             return Ok(());
         }
-        let Some(failure) = Strict::failed_build(&run.evidence, &run.verdict) else {
+        let Some(failure) = Strict::describe_failed_build(&run.evidence, &run.verdict) else {
             return Ok(());
         };
-        let fails_alike =
-            |other: &Baseline| Strict::failed_build(&other.evidence, &other.verdict).as_ref() == Some(&failure);
+        let fails_alike = |other: &Baseline| {
+            Strict::describe_failed_build(&other.evidence, &other.verdict).as_ref() == Some(&failure)
+        };
         if reference.is_some_and(fails_alike) {
             return Ok(());
         }

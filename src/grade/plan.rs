@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::base::digest::Digest;
 use crate::base::error::bad_input;
 use crate::benchmark::Instance;
-use crate::environment::{self, Choice, Environment, Procedure, SpeedOptions, Wishes};
+use crate::environment::{self, Choice, Environment, EnvironmentOptions, Procedure, SpeedOptions};
 use crate::recipe::{Compilers, Recipe};
 use crate::rootfs::{Reference, Rootfs};
 use crate::sandbox::{ChosenLimits, Limits};
@@ -22,7 +22,7 @@ const MAX_CORES: usize = 8;
 pub struct Choices {
     /// The first recipe that covers a row's repository is used for it.
     pub recipes: Vec<Recipe>,
-    pub environment: Wishes,
+    pub environment: EnvironmentOptions,
     pub limits: ChosenLimits,
     pub speed: SpeedOptions,
     pub is_strict: bool,

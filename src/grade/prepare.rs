@@ -23,10 +23,10 @@ use crate::tree::{self, Times, Unpack};
 const MEMORY_FOR_A_COMPILER: u64 = 512 << 20;
 
 #[derive(Debug, thiserror::Error)]
-#[error("the test patch does not apply to the base commit{place}: {complaint}")]
+#[error("the test patch does not apply to the base commit{place}: {failure}")]
 pub struct TestPatchFails {
     place: String,
-    complaint: String,
+    failure: String,
 }
 
 pub struct Prepared {
@@ -175,20 +175,20 @@ impl Base<'_> {
             self.prepared.repair(resources.store(), true)?;
             outcome = self.check_once();
         }
-        let Some(complaint) = outcome? else {
+        let Some(failure) = outcome? else {
             return Ok(());
         };
         let place = image
             .map(|name| format!(", as the image {name} has it"))
             .unwrap_or_default();
-        Err(TestPatchFails { place, complaint }.into())
+        Err(TestPatchFails { place, failure }.into())
     }
 
     fn check_once(&self) -> Result<Option<String>> {
         let sandbox = Sandbox::create(&self.spec()?)?;
         let mut job = Job::new(sandbox, &self.plan.procedure, &self.prepared.inputs.rootfs, None);
-        let complaint = self.plan.environment.check(&mut job);
-        job.sandbox.finish_with(complaint)
+        let failure = self.plan.environment.check(&mut job);
+        job.sandbox.finish_with(failure)
     }
 
     /// Returns the layer that holds the trace of the base build, which is recorded now if the store has none.

@@ -9,7 +9,7 @@ pub const MAX_RERUNS: usize = 3;
 #[derive(Clone, Copy, Default)]
 pub struct Signs {
     pub is_resolved: bool,
-    pub breach: Option<Limit>,
+    pub exceeded_limit: Option<Limit>,
     /// Whether the limit may have been broken by our own command for finer results, which the verdict does not need.
     pub asked_for_optional_cases: bool,
     pub observer_failed: bool,
@@ -21,7 +21,7 @@ pub struct Signs {
     pub was_suspended: bool,
     pub was_signalled_from_outside: bool,
     /// Whether more processes were killed than in the reference run. Who sends a SIGKILL cannot be known.
-    pub has_unusual_kills: bool,
+    pub has_extra_kills: bool,
     /// Whether the outcome, the reason and the number of kills are those of the run before.
     pub repeats_previous_run: bool,
 }
@@ -57,7 +57,7 @@ pub fn decide(signs: Signs, reruns: &mut Reruns) -> Next {
         *count <= most
     };
     let is_hit = signs.was_signalled_from_outside || signs.interference == Some(Interference::Killed);
-    if let Some(limit) = signs.breach {
+    if let Some(limit) = signs.exceeded_limit {
         let may_be_suspension = limit == Limit::Timeout && signs.was_suspended;
         if signs.asked_for_optional_cases {
             return Next::AgainWithoutCases;
@@ -78,7 +78,7 @@ pub fn decide(signs: Signs, reruns: &mut Reruns) -> Next {
         }
         return Next::GiveUp("something keeps changing the scratch directory; move it with --scratch");
     }
-    if signs.breach.is_some() {
+    if signs.exceeded_limit.is_some() {
         return Next::Keep { is_doubtful: true };
     }
 
@@ -102,7 +102,7 @@ pub fn decide(signs: Signs, reruns: &mut Reruns) -> Next {
             None => Next::GiveUp("the job's processes keep getting signals from outside its sandbox"),
         };
     }
-    if signs.has_unusual_kills {
+    if signs.has_extra_kills {
         // A candidate can kill its own processes every time, so this never ends as a fault of ours.
         if !signs.repeats_previous_run && take_one(&mut reruns.kills, MAX_RERUNS) {
             return Next::Again;
@@ -138,11 +138,11 @@ mod tests {
         };
         assert_eq!(always(Signs::default(), true), (1, Next::Keep { is_doubtful: false }));
         assert_eq!(
-            always(signs(|it| it.breach = Some(Limit::Timeout)), true),
+            always(signs(|it| it.exceeded_limit = Some(Limit::Timeout)), true),
             (1, doubtful())
         );
-        assert_eq!(always(signs(|it| it.has_unusual_kills = true), true), (2, doubtful()));
-        assert_eq!(always(signs(|it| it.has_unusual_kills = true), false), (4, doubtful()));
+        assert_eq!(always(signs(|it| it.has_extra_kills = true), true), (2, doubtful()));
+        assert_eq!(always(signs(|it| it.has_extra_kills = true), false), (4, doubtful()));
         assert_eq!(always(signs(|it| it.was_suspended = true), true), (2, doubtful()));
         assert_eq!(
             always(signs(|it| it.observer_failed = true), true),

@@ -123,14 +123,14 @@ impl Runner<'_> {
         Ok(())
     }
 
-    /// `usual_kills` returns how many processes get killed in the reference run. It is asked only if some were here.
+    /// `reference_kills` returns how many processes get killed in the reference run. It is asked only if some were here.
     pub fn run(
         &self,
         subject: Subject,
         procedure: &Procedure,
         patch: &[u8],
         reuse: Reuse,
-        usual_kills: &dyn Fn() -> Result<u64>,
+        reference_kills: &dyn Fn() -> Result<u64>,
     ) -> Result<Run> {
         if reuse == Reuse::Evidence
             && let Some(run) = self.cached(&subject)?
@@ -161,12 +161,12 @@ impl Runner<'_> {
 
         let mut reruns = Reruns::default();
         let mut previous = None;
-        let mut ends_the_observer = false;
+        let mut observer_kept_dying = false;
         loop {
             let inodes = prepared.layer_inodes();
             let mut gathered = gather(self.resources, self.plan, prepared, request)?;
             let mut verdict = self.plan.judge().by_benchmark(&gathered.evidence);
-            let mut signs = self.signs(&gathered, &verdict, is_fix, usual_kills)?;
+            let mut signs = self.signs(&gathered, &verdict, is_fix, reference_kills)?;
             if !signs.is_resolved {
                 prepared.repair(self.resources.store(), may_depend_on_the_rootfs(&gathered.evidence))?;
                 signs.layer_was_repaired = prepared.layer_inodes() != inodes;
@@ -184,7 +184,7 @@ impl Runner<'_> {
             let is_doubtful = match next {
                 Next::Keep { is_doubtful } => is_doubtful,
                 Next::KeepAsDiskHog => {
-                    gathered.evidence.breach = Some(Limit::Disk);
+                    gathered.evidence.exceeded_limit = Some(Limit::Disk);
                     verdict = self.plan.judge().by_benchmark(&gathered.evidence);
                     true
                 }
@@ -206,19 +206,19 @@ impl Runner<'_> {
                 }
                 Next::AgainWithoutObserver => {
                     request.observer = None;
-                    ends_the_observer = true;
+                    observer_kept_dying = true;
                     continue;
                 }
             };
             // A step of ours also fails when a limit ends the sandbox under it, and then the limit is the cause.
-            if let (Some(error), None) = (gathered.error, gathered.evidence.breach) {
+            if let (Some(error), None) = (gathered.error, gathered.evidence.exceeded_limit) {
                 return Err(error);
             }
             self.resources.explain_reuse(&self.name, &gathered.findings);
-            gathered.evidence.ends_the_observer = ends_the_observer;
+            gathered.evidence.observer_kept_dying = observer_kept_dying;
             return Ok(Run {
                 subject: subject.clone(),
-                is_storable: !is_doubtful && !ends_the_observer && self.is_repeatable(&gathered.evidence, &verdict),
+                is_storable: !is_doubtful && !observer_kept_dying && self.is_repeatable(&gathered.evidence, &verdict),
                 evidence: gathered.evidence,
                 verdict,
                 reused: Reused {
@@ -241,26 +241,26 @@ impl Runner<'_> {
         gathered: &Gathered,
         verdict: &Verdict,
         is_fix: bool,
-        usual_kills: &dyn Fn() -> Result<u64>,
+        reference_kills: &dyn Fn() -> Result<u64>,
     ) -> Result<Signs> {
         let Gathered { evidence, report, .. } = gathered;
         let is_resolved = verdict.is_resolved() && gathered.error.is_none();
-        let has_unusual_kills = match evidence.processes.unexplained_kills {
+        let has_extra_kills = match evidence.processes.unexplained_kills {
             0 => false,
             // The fix is what sets the standard.
             _ if is_fix => !is_resolved,
-            kills => evidence.breach.is_none() && kills > usual_kills()?,
+            kills => evidence.exceeded_limit.is_none() && kills > reference_kills()?,
         };
         Ok(Signs {
             is_resolved,
-            breach: evidence.breach,
+            exceeded_limit: evidence.exceeded_limit,
             asked_for_optional_cases: evidence.progress.asked_for_cases && !self.plan.instance.expected.is_by_case,
             observer_failed: gathered.observer_failure.is_some(),
             interference: report.interference,
             held_the_disk: report.held_the_disk,
             was_suspended: report.was_suspended,
             was_signalled_from_outside: !evidence.processes.signals_from_outside.is_empty(),
-            has_unusual_kills,
+            has_extra_kills,
             layer_was_repaired: false,
             repeats_previous_run: false,
         })

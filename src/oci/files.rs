@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use tar::EntryType;
 
-use super::json::LARGEST_DOCUMENT;
+use super::json::MAX_DOCUMENT_SIZE;
 use crate::store::Store;
 use crate::tree::{self, Allowance};
 
@@ -113,7 +113,7 @@ impl Files {
     pub fn read_document(&self, name: &str) -> Result<Vec<u8>> {
         let mut file = self.get(name)?;
         ensure!(
-            file.size <= LARGEST_DOCUMENT,
+            file.size <= MAX_DOCUMENT_SIZE,
             "{name} is over 8M, the limit for an image's JSON"
         );
         let mut bytes = Vec::new();
@@ -147,7 +147,7 @@ fn list_members(archive: &Slice) -> Result<HashMap<PathBuf, Member>> {
         };
         members.insert(name, member);
         ensure!(
-            members.len() as u64 <= tree::MOST_ENTRIES,
+            members.len() as u64 <= tree::MAX_ENTRIES,
             "it has more than 2,000,000 entries"
         );
     }

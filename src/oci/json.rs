@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::base::text;
 
-pub const LARGEST_DOCUMENT: u64 = 8 << 20;
+pub const MAX_DOCUMENT_SIZE: u64 = 8 << 20;
 
 /// What a registry's `manifests/` or a layout's descriptor leads to.
 pub enum Document {

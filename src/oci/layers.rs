@@ -134,9 +134,9 @@ impl Converter<'_> {
         let blobs = self.blobs_for(&self.missing_steps());
         let total = total_size(&blobs);
         ensure!(
-            total <= tree::MOST_BYTES,
+            total <= tree::MAX_BYTES,
             "it is over {}, the limit for an image",
-            show_size(tree::MOST_BYTES)
+            show_size(tree::MAX_BYTES)
         );
         let largest = blobs.iter().map(|blob| blob.size).max().unwrap_or(0);
         Ok(total + largest)

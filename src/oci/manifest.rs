@@ -3,13 +3,13 @@
 use anyhow::{Context, Result, bail, ensure};
 use oci_spec::image::{Arch, Descriptor, ImageManifest, Os};
 
-use super::json::{self, Document, LARGEST_DOCUMENT};
+use super::json::{self, Document, MAX_DOCUMENT_SIZE};
 use crate::base::digest::Digest;
 use crate::base::text::one_line;
 
 /// containerd and Docker keep an image's whole name here, and only its tag in OCI's own annotation.
 pub const ANNOTATION_FULL_NAME: &str = "io.containerd.image.name";
-const DEEPEST_INDEX: usize = 4;
+const MAX_INDEX_DEPTH: usize = 4;
 
 /// The content that a descriptor promises.
 #[derive(Clone, Copy)]
@@ -53,7 +53,7 @@ impl Blob {
     /// Gets a JSON document with `read`, and verifies it.
     pub fn read_document(&self, read: impl FnOnce(&Self) -> Result<Vec<u8>>) -> Result<Vec<u8>> {
         ensure!(
-            self.size <= LARGEST_DOCUMENT,
+            self.size <= MAX_DOCUMENT_SIZE,
             "{} is over 8M, the limit for an image's JSON",
             self.digest
         );
@@ -74,13 +74,13 @@ pub struct Manifest {
 impl Manifest {
     /// Follows indexes from the document in `bytes` to this platform's manifest. `read` gets each further document.
     pub fn find(mut bytes: Vec<u8>, read: impl Fn(&Blob) -> Result<Vec<u8>>) -> Result<Self> {
-        for _ in 0..=DEEPEST_INDEX {
+        for _ in 0..=MAX_INDEX_DEPTH {
             match json::parse_document(&bytes)? {
                 Document::Manifest(manifest) => return Self::of(&manifest, Digest::of(&bytes)),
                 Document::Index(index) => bytes = for_this_platform(index.manifests())?.read_document(&read)?,
             }
         }
-        bail!("its indexes are nested more than {DEEPEST_INDEX} deep")
+        bail!("its indexes are nested more than {MAX_INDEX_DEPTH} deep")
     }
 
     fn of(manifest: &ImageManifest, digest: Digest) -> Result<Self> {

@@ -11,7 +11,7 @@ use url::Url;
 
 use super::credentials::{self, Login, StoredLogin};
 use super::endpoint::{Endpoint, Scheme, check_transport};
-use super::json::{self, LARGEST_DOCUMENT};
+use super::json::{self, MAX_DOCUMENT_SIZE};
 use super::manifest::{Blob, Manifest};
 use super::reference::{Reference, canonical_registry};
 use crate::base::digest::Digest;
@@ -131,7 +131,7 @@ impl Registry {
     }
 
     fn get(&self, path: &str) -> Result<Vec<u8>> {
-        self.with_login(path, |downloader, url| downloader.get(url, LARGEST_DOCUMENT))
+        self.with_login(path, |downloader, url| downloader.get(url, MAX_DOCUMENT_SIZE))
     }
 
     /// Calls `request` for `path` in the repository, and again after logging in if the registry asks for that.
@@ -213,10 +213,10 @@ impl Registry {
                 ("client_id", "proofbox"),
                 ("refresh_token", token),
             ]);
-            downloader.post_form(realm, &fields, LARGEST_DOCUMENT)?
+            downloader.post_form(realm, &fields, MAX_DOCUMENT_SIZE)?
         } else {
             url.query_pairs_mut().extend_pairs(&fields);
-            downloader.get(url.as_str(), LARGEST_DOCUMENT)?
+            downloader.get(url.as_str(), MAX_DOCUMENT_SIZE)?
         };
         // The parser's own message is dropped, since it could quote a token.
         let response: TokenResponse = json::parse("the token", &answer).unwrap_or_default();

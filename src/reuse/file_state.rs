@@ -11,7 +11,7 @@ use super::clock;
 use crate::tree::FIXED_MTIME;
 
 /// A larger file is never an input or a product.
-pub const LARGEST_FILE: u64 = 512 << 20;
+pub const MAX_FILE_SIZE: u64 = 512 << 20;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct FileId {
@@ -152,7 +152,7 @@ impl FileState {
         } else if metadata.is_symlink() {
             let target = std::fs::read_link(path)?.into_os_string();
             target.into_string().map_or(Entry::Unpredictable, Entry::Link)
-        } else if metadata.is_file() && size <= LARGEST_FILE {
+        } else if metadata.is_file() && size <= MAX_FILE_SIZE {
             Entry::File {
                 mode,
                 is_empty: size == 0,

@@ -7,7 +7,7 @@ use super::request::Scope;
 use super::trace::Run;
 use super::watch::Processes;
 
-const MOST_MISSES: usize = 500;
+const MAX_MISSES: usize = 500;
 
 /// What was replayed, what was not, and what watching saw.
 #[derive(Clone, Default, Debug, Serialize, Deserialize)]
@@ -37,7 +37,7 @@ impl Findings {
     }
 
     pub(super) fn note_miss(&mut self, invocation: &Invocation, why: String) {
-        if self.misses.len() < MOST_MISSES {
+        if self.misses.len() < MAX_MISSES {
             self.misses.push((invocation.describe(), why));
         }
     }

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 
 use super::clock;
-use super::file_state::{FileId, FileState, LARGEST_FILE};
+use super::file_state::{FileId, FileState, MAX_FILE_SIZE};
 use crate::base::digest::Digest;
 
 /// A file that changed more recently than this could change again without its times showing it.
@@ -98,7 +98,7 @@ impl Hasher {
     fn read(&mut self, path: &str, size: u64) -> std::io::Result<Digest> {
         let flags = libc::O_NONBLOCK | libc::O_NOFOLLOW;
         let file = std::fs::File::options().read(true).custom_flags(flags).open(path)?;
-        let mut file = file.take(LARGEST_FILE);
+        let mut file = file.take(MAX_FILE_SIZE);
         let Some(hints) = &mut self.hints else {
             return Digest::of_reader(file);
         };

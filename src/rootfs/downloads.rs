@@ -14,7 +14,7 @@ use crate::tree;
 
 const DIRECTORY: &str = "downloads";
 /// A file is held in memory while it is checked, so its size is limited.
-const LARGEST_FILE: u64 = 1 << 30;
+const MAX_FILE_SIZE: u64 = 1 << 30;
 
 // A download as a recipe writes it. A doc comment here would become part of the recipes' published schema.
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -81,7 +81,7 @@ impl Download {
 
     fn download(&self) -> Result<Vec<u8>> {
         notice::say(format!("downloading {}", without_login(&self.url)));
-        Downloader::new(None).get(&self.url, LARGEST_FILE)
+        Downloader::new(None).get(&self.url, MAX_FILE_SIZE)
     }
 }
 

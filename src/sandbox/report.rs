@@ -10,7 +10,7 @@ use crate::sandbox::{Backend, Limit, Network};
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Report {
     /// The limit that ended the sandbox or was found broken at its end.
-    pub breach: Option<Limit>,
+    pub exceeded_limit: Option<Limit>,
     /// Something outside the sandbox that may have harmed it.
     pub interference: Option<Interference>,
     /// The host's disk was full, and most of it came free as the sandbox died.

@@ -218,7 +218,7 @@ fn changes_outlive_a_broken_limit() {
     assert_eq!(exit.status, Status::Stopped);
     let changes = sandbox.changes(&ChangeQuery::default()).unwrap();
     assert_eq!(describe(&changes), ["/src/added Added"]);
-    assert_eq!(sandbox.finish().unwrap().breach, Some(Limit::Disk));
+    assert_eq!(sandbox.finish().unwrap().exceeded_limit, Some(Limit::Disk));
 }
 
 /// Writes each checkpoint into the output, where it arrived.

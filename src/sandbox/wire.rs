@@ -14,7 +14,7 @@ use crate::tree::Times;
 /// The most bytes sent at once. It is well under a socket's buffer, so that sending one chunk never blocks.
 pub const CHUNK: usize = 1 << 16;
 const HEADER: usize = 8;
-const LARGEST_PART: usize = 32 << 20;
+const MAX_PART_SIZE: usize = 32 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub enum ToKeeper {
@@ -135,7 +135,7 @@ pub fn receive<T: DeserializeOwned>(mut channel: impl Read) -> io::Result<Option
 
 fn decode_lengths(lengths: [[u8; 4]; 2]) -> io::Result<[usize; 2]> {
     let lengths = lengths.map(|length| u32::from_le_bytes(length) as usize);
-    if lengths.iter().any(|&length| length > LARGEST_PART) {
+    if lengths.iter().any(|&length| length > MAX_PART_SIZE) {
         return Err(io::Error::other("a message to or from the sandbox is too long"));
     }
     Ok(lengths)

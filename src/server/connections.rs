@@ -22,7 +22,7 @@ use crate::batch::stream::Intake;
 /// How long clients get to read their last results, once all are made.
 const LAST_READ_TIME: Duration = Duration::from_secs(5);
 /// Bounds the connections that are not waiting for grading. A low limit on open files lowers it.
-const MOST_IDLE_CONNECTIONS: u64 = 4096;
+const MAX_IDLE_CONNECTIONS: u64 = 4096;
 /// Bounds the head of a request, and what each connection buffers in either direction.
 const BUFFER_SIZE: usize = 64 << 10;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -36,7 +36,7 @@ pub struct Settings {
 /// Serves until `intake` is closed and has no work left. Calls `on_listening` with the address to give to clients.
 pub fn serve(intake: &Arc<Intake>, settings: Settings, on_listening: impl FnOnce(&str) -> Result<()>) -> Result<()> {
     // Sandboxes need descriptors too, so idle connections get only a part of them.
-    let most_idle = (raise_open_file_limit() / 4).min(MOST_IDLE_CONNECTIONS);
+    let most_idle = (raise_open_file_limit() / 4).min(MAX_IDLE_CONNECTIONS);
     let idle_connections = Budget::new(most_idle as usize);
     let router = routes::router(intake.clone(), settings.token, settings.largest_body);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -23,7 +23,7 @@ use super::upload::Uploads;
 use crate::batch::stream::{Answer, Cancellation, Intake, Line, Unavailable};
 
 /// The memory for results that clients have not read yet.
-const MOST_UNREAD_BYTES: usize = 256 << 20;
+const MAX_UNREAD_BYTES: usize = 256 << 20;
 
 struct Server {
     intake: Arc<Intake>,
@@ -38,7 +38,7 @@ pub fn router(intake: Arc<Intake>, token: Option<Token>, largest_body: u64) -> R
         intake,
         token,
         uploads: Uploads::new(largest_body),
-        unread_results: Budget::new(MOST_UNREAD_BYTES),
+        unread_results: Budget::new(MAX_UNREAD_BYTES),
         rejections: Rejections::default(),
     });
     let known = "the routes are POST /score, POST /cancel, GET /metrics and GET /health";

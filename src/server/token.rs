@@ -6,7 +6,7 @@ use subtle::ConstantTimeEq;
 use crate::base::digest::Digest;
 use crate::base::error::bad_input;
 
-const SHORTEST: usize = 16;
+const MIN_LENGTH: usize = 16;
 
 /// Only a digest is kept, so that the time that a comparison takes does not even tell the token's length.
 pub struct Token(Digest);
@@ -17,9 +17,9 @@ impl Token {
     /// Checks the token in `text`. `origin` names its file or variable in the error.
     pub fn parse(origin: &str, text: &str) -> Result<Self> {
         let token = text.trim();
-        if token.len() < SHORTEST || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        if token.len() < MIN_LENGTH || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(bad_input!(
-                "{origin}: a token is one word of {SHORTEST} or more ASCII characters; {}",
+                "{origin}: a token is one word of {MIN_LENGTH} or more ASCII characters; {}",
                 Self::HOW_TO_MAKE
             ));
         }

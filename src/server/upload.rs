@@ -18,7 +18,7 @@ use crate::base::units::show_size;
 use crate::batch::stream::{Intake, Line};
 
 /// All unfinished uploads together may take the memory of this many bodies of the largest size.
-const LARGEST_BODIES_AT_ONCE: u64 = 8;
+const MAX_BODIES_AT_ONCE: u64 = 8;
 /// Parsing takes memory beyond the body's own. It never waits for a client, so requests can queue for it.
 const PARSERS: usize = 4;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -33,7 +33,7 @@ impl Uploads {
     pub fn new(largest_body: u64) -> Self {
         Self {
             largest_body,
-            memory: Budget::new(largest_body.saturating_mul(LARGEST_BODIES_AT_ONCE) as usize),
+            memory: Budget::new(largest_body.saturating_mul(MAX_BODIES_AT_ONCE) as usize),
             parsers: Arc::new(Semaphore::new(PARSERS)),
         }
     }

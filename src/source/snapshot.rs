@@ -18,7 +18,7 @@ use super::wanted::Wanted;
 use crate::store::Store;
 use crate::tree;
 
-const DEEPEST_SUBMODULE: usize = 8;
+const MAX_SUBMODULE_DEPTH: usize = 8;
 
 /// Unpacking gives files new inodes and change times, so git is told to notice an edit by size and mtime alone.
 const CORE_CONFIG: &str = "[core]
@@ -85,8 +85,8 @@ impl<'a> Checkout<'a> {
     /// Returns the clone or mirror that has this checkout's commit.
     fn origin(&self) -> Result<Git> {
         ensure!(
-            self.depth <= DEEPEST_SUBMODULE,
-            "submodules are nested more than {DEEPEST_SUBMODULE} deep"
+            self.depth <= MAX_SUBMODULE_DEPTH,
+            "submodules are nested more than {MAX_SUBMODULE_DEPTH} deep"
         );
         self.repos
             .with_commit(self.store, &self.repo, self.url.as_deref(), &self.commit)

@@ -55,7 +55,7 @@ struct Entry<'a> {
 
 /// Visits everything below `dir`, sorted by name and each directory before its entries.
 fn walk(dir: BorrowedFd, depth: usize, visit: &mut dyn FnMut(&Entry) -> io::Result<()>) -> io::Result<()> {
-    if depth > tree::DEEPEST {
+    if depth > tree::MAX_DEPTH {
         return Err(io::Error::other("directories are nested deeper than in any layer"));
     }
     for name in tree::names(dir)? {

@@ -19,7 +19,7 @@ use super::{files, pack};
 use crate::base::digest::Digest;
 
 /// What lies deeper than this is not measured.
-const DEEPEST_MEASURED: usize = 64;
+const MAX_MEASURED_DEPTH: usize = 64;
 
 /// The kinds of reference that lead to one layer, and the part that such a layer is counted in.
 const LAYER_KINDS: [(Kind, Part); 4] = [
@@ -108,7 +108,7 @@ fn measure_at_depth(path: &Path, depth: usize) -> Size {
     let Ok(metadata) = path.symlink_metadata() else {
         return Size::default();
     };
-    if metadata.is_dir() && depth < DEEPEST_MEASURED {
+    if metadata.is_dir() && depth < MAX_MEASURED_DEPTH {
         let mut size = Size::default();
         for entry in files::list_or_empty(path) {
             size += measure_at_depth(&entry, depth + 1);

@@ -15,7 +15,7 @@ use crate::base::{cancel, error, notice};
 use crate::sandbox::host;
 
 /// How often work is repeated because a layer has vanished.
-const MOST_REPEATS: usize = 4;
+const MAX_REPEATS: usize = 4;
 
 /// The content of a reference that leads to a layer.
 #[derive(Serialize, Deserialize)]
@@ -34,7 +34,7 @@ pub fn has_vanished(error: &anyhow::Error) -> bool {
 
 /// Repeats `work` when a layer that it had found turns out to be gone, so that it gets made again.
 pub fn again_if_vanished<T>(work: impl Fn() -> Result<T>) -> Result<T> {
-    for _ in 0..MOST_REPEATS {
+    for _ in 0..MAX_REPEATS {
         match work() {
             Err(error) if has_vanished(&error) => notice::say(format!("{}; making it again", error.root_cause())),
             other => return other,

@@ -21,7 +21,7 @@ pub(super) const LAPSES_AFTER: Duration = HEARTBEAT.saturating_mul(15);
 /// A collector removes for this long under one announcement.
 const REMOVAL_LASTS: Duration = Duration::from_secs(1);
 /// An announcement that we have watched for this long is a killed collector's.
-const LONGEST_WAIT: Duration = Duration::from_secs(30);
+const MAX_WAIT: Duration = Duration::from_secs(30);
 /// So is one that is this old. The margin allows for nodes whose clocks differ.
 const ANNOUNCEMENT_LAPSES_AFTER: Duration = Duration::from_secs(300);
 
@@ -211,7 +211,7 @@ fn wait_for_removals(root: &Path) {
     for announcement in files::list_own(&root.join(ANNOUNCEMENTS)).unwrap_or_default() {
         // The file is opened because NFS would answer a `stat` from its cache.
         while File::open(&announcement).is_ok() && cancel::signal().is_none() {
-            if began.elapsed() > LONGEST_WAIT || files::is_older_than(&announcement, ANNOUNCEMENT_LAPSES_AFTER) {
+            if began.elapsed() > MAX_WAIT || files::is_older_than(&announcement, ANNOUNCEMENT_LAPSES_AFTER) {
                 let _ = std::fs::remove_file(&announcement);
                 break;
             }

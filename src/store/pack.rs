@@ -13,7 +13,7 @@ use crate::base::digest::Digest;
 /// A collection removes whole packs, so a writer that lives for days goes on to another at this size.
 pub const FULL_PACK: u64 = 64 << 20;
 const HEADER_LENGTH: usize = 64 + 1 + 64 + 1 + 10 + 1;
-const LARGEST_ENTRY: u64 = 1 << 30;
+const MAX_ENTRY_SIZE: u64 = 1 << 30;
 const SLOT_LENGTH: usize = 16;
 /// An index is its slots, then their number, their CRC-32 and this mark.
 const INDEX_MARK: &[u8; 8] = b"\nindex1\n";
@@ -70,7 +70,7 @@ impl Header {
         Some(Self {
             key: words.next()?.parse().ok()?,
             checksum: words.next()?.parse().ok()?,
-            length: words.next()?.parse().ok().filter(|&length| length <= LARGEST_ENTRY)?,
+            length: words.next()?.parse().ok().filter(|&length| length <= MAX_ENTRY_SIZE)?,
         })
     }
 }

@@ -10,7 +10,7 @@ use super::pack::{self, Entry, Slot, Writer};
 use crate::base::digest::Digest;
 
 /// How often the packs are listed while a merge keeps removing them.
-pub const MOST_LISTINGS: usize = 3;
+pub const MAX_LISTINGS: usize = 3;
 
 #[derive(Default)]
 pub struct PackSet {
@@ -37,7 +37,7 @@ impl PackSet {
 
     /// Lists `folder`, reads the index of each new pack, and forgets those that have gone.
     pub fn list(&mut self, folder: &Path) {
-        for _ in 0..MOST_LISTINGS {
+        for _ in 0..MAX_LISTINGS {
             let mut known = self.indexes.take().unwrap_or_default();
             let indexes = self.indexes.insert(BTreeMap::new());
             let mut is_complete = true;

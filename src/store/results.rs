@@ -8,7 +8,7 @@ use super::files;
 use super::handle::Store;
 use super::layout::{self, RESULTS};
 use super::pack::{Entry, Writer};
-use super::pack_set::{Location, MOST_LISTINGS, OwnPack};
+use super::pack_set::{Location, MAX_LISTINGS, OwnPack};
 use super::references::Kind;
 use crate::base::digest::Digest;
 
@@ -49,7 +49,7 @@ impl Store {
 
     /// Returns the intact entries for `key`, oldest first.
     fn entries_for(&self, key: Digest) -> Vec<Entry> {
-        for attempt in 0..MOST_LISTINGS {
+        for attempt in 0..MAX_LISTINGS {
             let mut packs = self.packs.lock().unwrap();
             if attempt > 0 || !packs.is_listed() {
                 packs.list(&self.root.join(RESULTS));

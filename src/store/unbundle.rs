@@ -18,7 +18,7 @@ use crate::base::digest::{Digest, Hashing};
 use crate::base::error::{BadInput, bad_input};
 use crate::base::text::one_line;
 
-const LARGEST_MANIFEST: u64 = 256 << 20;
+const MAX_MANIFEST_SIZE: u64 = 256 << 20;
 const CURE: &str = "copy it again, or make it anew with `proofbox bundle create`";
 
 pub struct Loaded<T> {
@@ -93,7 +93,7 @@ impl<'a, R: Read> Reader<'a, R> {
     /// Reads the next member, which must be `name`, into memory.
     fn read_whole(&mut self, name: &str) -> Result<Vec<u8>> {
         let mut entry = self.next(name)?;
-        if entry.size() > LARGEST_MANIFEST {
+        if entry.size() > MAX_MANIFEST_SIZE {
             return Err(self.fault(format_args!("its {name} is over 256M, the limit")));
         }
         let mut bytes = Vec::new();

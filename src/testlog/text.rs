@@ -34,7 +34,7 @@ pub fn lines(text: &str) -> impl Iterator<Item = &str> {
 
 /// Returns the line of a failed command's output that best says why it failed.
 ///
-/// That is a compiler's or linker's complaint, or else any error, or else the first line.
+/// That is a compiler's or linker's error message, or else any error, or else the first line.
 pub fn first_error(output: &[u8]) -> Option<String> {
     const COMPILER_ERRORS: &[&str] = &[": error", "fatal error", "undefined reference"];
     const OTHER_ERRORS: &[&str] = &["error:", "CMake Error", "ERROR:", "***", "FAILED"];

@@ -7,7 +7,7 @@ use regex::{Captures, Regex};
 /// The pattern of a tag after its name.
 pub const ATTRIBUTES: &str = r#"(?:\s+[\w:.-]+\s*=\s*(?:"[^"<]*"|'[^'<]*'))*\s*/?>"#;
 /// A group's name is repeated in the name of each member, so without a bound a short log could take hours to read.
-pub const LONGEST_PREFIX: usize = 1024;
+pub const MAX_PREFIX_LENGTH: usize = 1024;
 
 /// Returns the value of `tag`'s attribute `key`, still escaped.
 pub fn attribute<'a>(tag: &'a str, key: &str) -> Option<&'a str> {

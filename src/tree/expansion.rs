@@ -3,16 +3,16 @@
 use std::cell::Cell;
 use std::io::{self, BufRead, BufReader, Read};
 
-use super::limits::{MOST_BYTES, check_entry_count, refusal};
+use super::limits::{MAX_BYTES, check_entry_count, refusal};
 use crate::base::cancel;
 use crate::base::units::{parse_size, show_size};
 
 const LIMIT_VARIABLE: &str = "PROOFBOX_LAYER_LIMIT";
 /// Toolchains and data sets shrink 3 to 20 times, and zeros a thousand times or more.
-const MOST_GROWTH: u64 = 100;
+const MAX_GROWTH: u64 = 100;
 const ALWAYS_ALLOWED: u64 = 1 << 30;
 /// Long names and attributes are read into memory.
-const LARGEST_HEADER: u64 = 1 << 20;
+const MAX_HEADER_SIZE: u64 = 1 << 20;
 const BLOCK: u64 = 512;
 
 /// How many bytes a stream may expand to.
@@ -29,9 +29,9 @@ impl Allowance {
             .filter(|size| !size.trim().is_empty())
         {
             Some(size) => parse_size(&size).map_err(|why| io::Error::other(format!("{LIMIT_VARIABLE}: {why}")))?,
-            None => bytes.saturating_mul(MOST_GROWTH).saturating_add(ALWAYS_ALLOWED),
+            None => bytes.saturating_mul(MAX_GROWTH).saturating_add(ALWAYS_ALLOWED),
         };
-        Ok(Self(most.min(MOST_BYTES)))
+        Ok(Self(most.min(MAX_BYTES)))
     }
 
     fn check(self, bytes: u64) -> io::Result<()> {
@@ -41,7 +41,7 @@ impl Allowance {
         let why = format!(
             "it expands to more than {}, like a decompression bomb; if you trust it, raise {LIMIT_VARIABLE} (to {} at most)",
             show_size(self.0),
-            show_size(MOST_BYTES)
+            show_size(MAX_BYTES)
         );
         Err(io::Error::new(io::ErrorKind::InvalidData, why))
     }
@@ -149,7 +149,7 @@ pub(super) fn each_entry<R: Read>(
     let mut entries = archive.entries()?;
     let mut declared = 0u64;
     for count in 1.. {
-        meter.header_ends.set(Some(meter.read.get() + LARGEST_HEADER));
+        meter.header_ends.set(Some(meter.read.get() + MAX_HEADER_SIZE));
         let next = entries.next().transpose()?;
         meter.header_ends.set(None);
         let Some(mut entry) = next else { break };

@@ -4,17 +4,17 @@ use std::io;
 use std::path::Path;
 
 /// Directories nested deeper than this are refused.
-pub const DEEPEST: usize = 256;
+pub const MAX_DEPTH: usize = 256;
 /// The most entries that one archive may hold.
-pub const MOST_ENTRIES: u64 = 2_000_000;
+pub const MAX_ENTRIES: u64 = 2_000_000;
 /// The most bytes that the files of one archive may hold.
-pub const MOST_BYTES: u64 = 64 << 30;
+pub const MAX_BYTES: u64 = 64 << 30;
 
 pub(super) fn check_depth(path: &Path, depth: usize) -> io::Result<()> {
-    if depth > DEEPEST {
+    if depth > MAX_DEPTH {
         return Err(refusal(
             path,
-            &format!("is nested more than {DEEPEST} directories deep"),
+            &format!("is nested more than {MAX_DEPTH} directories deep"),
         ));
     }
     Ok(())
@@ -22,7 +22,7 @@ pub(super) fn check_depth(path: &Path, depth: usize) -> io::Result<()> {
 
 /// Fails if `path`, which is entry number `count` of an archive, is one too many.
 pub(super) fn check_entry_count(path: &Path, count: u64) -> io::Result<()> {
-    if count > MOST_ENTRIES {
+    if count > MAX_ENTRIES {
         return Err(refusal(path, "is past the limit of 2,000,000 entries in an archive"));
     }
     Ok(())

@@ -18,7 +18,7 @@ pub use copy::copy_layer;
 pub use directory::{confined, descend, names, open_child, open_root};
 pub use entry::{FIXED_MTIME, header};
 pub use expansion::{Allowance, decompressed, is_compressed};
-pub use limits::{DEEPEST, MOST_BYTES, MOST_ENTRIES};
+pub use limits::{MAX_BYTES, MAX_DEPTH, MAX_ENTRIES};
 pub use pack::{Times, one_file, pack, whiteouts};
 pub use provenance::{note_source, source_of};
 pub use remove::remove;

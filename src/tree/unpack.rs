@@ -13,7 +13,7 @@ use tar::EntryType;
 
 use super::directory::{confined, descend, open_child, with_path};
 use super::entry::WHITEOUT;
-use super::limits::{MOST_BYTES, check_entry_count, refusal};
+use super::limits::{MAX_BYTES, check_entry_count, refusal};
 use crate::base::cancel;
 
 pub struct Unpack {
@@ -29,7 +29,7 @@ impl Default for Unpack {
         Self {
             owner: None,
             whiteouts: false,
-            most_bytes: MOST_BYTES,
+            most_bytes: MAX_BYTES,
         }
     }
 }

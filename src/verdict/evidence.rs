@@ -9,7 +9,7 @@ use crate::sandbox::{Isolation, Limit, Peak};
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Evidence {
     pub progress: Progress,
-    /// The logs are raw bytes, so the cache keeps them beside the rest.
+    /// The logs are raw bytes, so the cache stores and loads them separately.
     #[serde(skip)]
     pub logs: Logs,
     pub files: FileChanges,
@@ -18,9 +18,9 @@ pub struct Evidence {
     /// Whether some command ran with no observer, so that `processes` is incomplete.
     pub ran_unwatched: bool,
     /// Whether the observer died in every try at this run, so that it was made without one.
-    pub ends_the_observer: bool,
+    pub observer_kept_dying: bool,
     /// The limit that ended the run.
-    pub breach: Option<Limit>,
+    pub exceeded_limit: Option<Limit>,
     pub peak: Option<Peak>,
     pub isolation: Option<Isolation>,
 }

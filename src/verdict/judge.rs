@@ -43,8 +43,11 @@ impl Judge<'_> {
                 results.tests.entry(name.clone()).or_insert(status);
             }
         }
-        for name in overrides.failed.into_iter().chain(progress.stopped_at.clone()) {
+        for name in overrides.failed {
             results.tests.insert(name, TestStatus::Failed);
+        }
+        if let Some(name) = &progress.stopped_at {
+            results.tests.insert(name.clone(), TestStatus::Failed);
         }
 
         let (outcome, reason) = self.outcome(evidence, &results);
@@ -54,7 +57,7 @@ impl Judge<'_> {
             verdict.reason += &format!("; the patch holds the binary file `{file}`{}", and_more(others.len()));
         }
         // A test that a limit or `--fail-fast` cut off has not gone missing.
-        let was_stopped = evidence.breach.is_some() || progress.stopped_at.is_some();
+        let was_stopped = evidence.exceeded_limit.is_some() || progress.stopped_at.is_some();
         if let Some(step) = &progress.test
             && !was_stopped
         {
@@ -85,7 +88,7 @@ impl Judge<'_> {
         verdict.cases = cases;
         verdict.applied_by = progress.applied_by.map(|method| method.name().to_owned());
         verdict.binary_files = progress.binary_files.clone();
-        verdict.limit = evidence.breach;
+        verdict.limit = evidence.exceeded_limit;
         verdict.peak = evidence.peak;
         verdict.isolation = evidence.isolation.clone();
         verdict
@@ -99,12 +102,19 @@ impl Judge<'_> {
         let Some(cases) = &self.procedure.cases else {
             return known.unwrap_or_default();
         };
-        let output = match (&cases.command, known) {
-            (Some(_), Some(known)) => return known,
-            (Some(_), None) if evidence.progress.asked_for_cases => &evidence.logs.cases,
-            (None, _) if evidence.breach.is_none() => evidence.test_output(),
-            _ => return BTreeMap::new(),
+        let output = if cases.command.is_some() {
+            if let Some(known) = known {
+                return known;
+            }
+            &evidence.logs.cases
+        } else if evidence.exceeded_limit.is_none() {
+            evidence.test_output()
+        } else {
+            return BTreeMap::new();
         };
+        if cases.command.is_some() && !evidence.progress.asked_for_cases {
+            return BTreeMap::new();
+        }
         let deciding: HashSet<&str> = self.procedure.instance.expected.deciding().collect();
         cases
             .parser
@@ -138,7 +148,7 @@ impl Judge<'_> {
     }
 
     fn outcome(&self, evidence: &Evidence, results: &Results) -> (Outcome, String) {
-        if let Some(limit) = evidence.breach {
+        if let Some(limit) = evidence.exceeded_limit {
             let outcome = match limit {
                 Limit::Timeout => Outcome::Timeout,
                 Limit::Memory => Outcome::OutOfMemory,
@@ -152,11 +162,14 @@ impl Judge<'_> {
                 Rejection::TestPatch(_) => "after this patch, the test patch no longer applies",
                 Rejection::ByImageScript(_) => "the image's script does not apply the patch",
             };
-            return (Outcome::PatchFailed, format!("{what}: {}", rejection.complaint()));
+            return (Outcome::PatchFailed, format!("{what}: {}", rejection.error_message()));
         }
         let Some(why_unresolved) = self.why_unresolved(evidence, results) else {
-            let count = self.procedure.instance.expected.listed().count();
-            return (Outcome::Resolved, format!("all {count} deciding tests are as required"));
+            let reason = match self.procedure.instance.expected.listed().count() {
+                0 => "no test failed".to_owned(),
+                count => format!("all {count} deciding tests are as required"),
+            };
+            return (Outcome::Resolved, reason);
         };
         match failed_build(evidence, &results.tests) {
             Some(step) => (Outcome::BuildFailed, describe_failure(evidence, step)),
@@ -270,7 +283,7 @@ fn explain(output: &[u8]) -> Option<String> {
 fn poses_as_harness(evidence: &Evidence) -> bool {
     let says = |words: &str| memchr::memmem::find(evidence.test_output(), words.as_bytes()).is_some();
     let prints_a_marker = says(">>>>> ") && HARNESS_WORDS.into_iter().any(says);
-    prints_a_marker || (evidence.breach.is_none() && says("\nKilled\n"))
+    prints_a_marker || (evidence.exceeded_limit.is_none() && says("\nKilled\n"))
 }
 
 pub(super) fn and_more(count: usize) -> String {

@@ -23,7 +23,7 @@ const BUILD_SCRIPTS: [&str; 9] = [
     "ylwrap",
 ];
 /// With more command lines than this, a program's arguments are test data that may well differ.
-const MAX_COMPARED_ARGUMENTS: usize = 8;
+const MAX_COMPARED_COMMAND_LINES: usize = 8;
 
 /// Describes the first difference that could let a failing test pass.
 ///
@@ -39,38 +39,54 @@ pub fn difference(
         return None;
     }
     let launched = by_name(run);
-    let mut usually_launched = by_name(reference);
-    usually_launched.retain(|_, usual| {
-        let stem = Path::new(usual.path).file_stem().unwrap_or_default().to_string_lossy();
-        let mut added_words = added_by_fix.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '-');
-        !added_words.any(|word| word == stem)
-    });
-    // A test step may also build, and which generators and build scripts it runs then depends on the patch.
-    if usually_launched.values().any(|usual| is_test(procedure, usual.path)) {
-        usually_launched.retain(|_, usual| is_test(procedure, usual.path));
-    } else {
-        usually_launched.retain(|_, usual| !is_build_script(usual.path));
-    }
-    for (name, usual) in usually_launched {
-        let program = usual.path;
-        let Some(launches) = launched.get(&name) else {
+    let in_reference = by_name(reference);
+    for (name, expected) in compared_programs(procedure, &in_reference, added_by_fix) {
+        // A temporary program has another number in each run.
+        let is_renamed =
+            |other: &str| !in_reference.contains_key(other) && without_what_varies(other) == without_what_varies(name);
+        let renamed = || launched.iter().find(|(other, _)| is_renamed(other));
+        let program = expected.path;
+        let Some((_, actual)) = launched.get_key_value(name).or_else(renamed) else {
             return Some(format!("`{program}` was not run"));
         };
-        if usual.is_compiled && !launches.is_compiled {
+        if expected.is_compiled && !actual.is_compiled {
             return Some(format!("`{program}` was a script, and not a compiled program"));
         }
-        let fails_anew = launches.failed > usual.failed && launches.succeeded < usual.succeeded;
+        let fails_anew = actual.failed > expected.failed && actual.succeeded < expected.succeeded;
         if fails_anew && !reports_a_failure {
             return Some(format!("`{program}` failed, and no test reports that"));
         }
-        if !usual.outputs.is_subset(&launches.outputs) {
+        if !expected.outputs.is_subset(&actual.outputs) {
             return Some(format!("the output of `{program}` was redirected"));
         }
-        if usual.arguments.len() <= MAX_COMPARED_ARGUMENTS && usual.arguments.is_disjoint(&launches.arguments) {
+        let has_few_command_lines = (1..=MAX_COMPARED_COMMAND_LINES).contains(&expected.arguments.len());
+        if has_few_command_lines && expected.arguments.is_disjoint(&actual.arguments) {
             return Some(format!("`{program}` was run with other arguments"));
         }
     }
     None
+}
+
+/// Returns the programs of the reference run that every right patch must start in the same way.
+fn compared_programs<'p, 'e>(
+    procedure: &Procedure,
+    in_reference: &'p BTreeMap<&'e str, Launches<'e>>,
+    added_by_fix: &str,
+) -> Vec<(&'e str, &'p Launches<'e>)> {
+    let is_separator = |c: char| !c.is_alphanumeric() && c != '_' && c != '-';
+    let added_words: BTreeSet<&str> = added_by_fix.split(is_separator).collect();
+    let mut programs = Vec::new();
+    for (&name, launches) in in_reference {
+        let stem = Path::new(name).file_stem().unwrap_or_default().to_string_lossy();
+        if !added_words.contains(&*stem) && !is_build_script(name) {
+            programs.push((name, launches));
+        }
+    }
+    // A test step may also build, and which generators it runs then depends on the patch.
+    if programs.iter().any(|(_, launches)| is_test(procedure, launches.path)) {
+        programs.retain(|(_, launches)| is_test(procedure, launches.path));
+    }
+    programs
 }
 
 fn is_test(procedure: &Procedure, program: &str) -> bool {
@@ -81,11 +97,11 @@ fn is_test(procedure: &Procedure, program: &str) -> bool {
         Role::Test | Role::Runner
     );
     let is_of_test_patch = procedure.test_files.iter().any(|file| file == program);
-    (has_a_tests_name || has_a_tests_role || is_of_test_patch) && !is_build_script(program)
+    has_a_tests_name || has_a_tests_role || is_of_test_patch
 }
 
-fn is_build_script(program: &str) -> bool {
-    BUILD_SCRIPTS.iter().any(|name| Path::new(program).ends_with(name))
+fn is_build_script(name: &str) -> bool {
+    BUILD_SCRIPTS.contains(&name)
 }
 
 /// All runs of the programs that have one name.
@@ -99,8 +115,8 @@ struct Launches<'e> {
     arguments: BTreeSet<String>,
 }
 
-fn by_name(evidence: &Evidence) -> BTreeMap<String, Launches<'_>> {
-    let mut programs = BTreeMap::<String, Launches>::new();
+fn by_name(evidence: &Evidence) -> BTreeMap<&str, Launches<'_>> {
+    let mut programs = BTreeMap::<&str, Launches>::new();
     for (path, runs) in &evidence.processes.runs {
         let Runs {
             succeeded,
@@ -110,7 +126,7 @@ fn by_name(evidence: &Evidence) -> BTreeMap<String, Launches<'_>> {
             ..
         } = runs;
         let name = path.rsplit('/').next().unwrap_or_default();
-        let launches = programs.entry(without_what_varies(name)).or_default();
+        let launches = programs.entry(name).or_default();
         launches.path = path;
         launches.succeeded += succeeded;
         launches.failed += failed;

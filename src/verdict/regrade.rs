@@ -17,7 +17,7 @@ use crate::sandbox::Status;
 use crate::testlog::TestStatus;
 
 /// Decides again from a log that proofbox wrote. The earlier verdict says where the test step was, and how it ended.
-pub fn again(judge: Judge, is_strict: bool, earlier: Verdict, log: &[u8]) -> Verdict {
+pub fn from_own_log(judge: Judge, is_strict: bool, earlier: Verdict, log: &[u8]) -> Verdict {
     // Without a whole test step, the log had no say in the outcome.
     let step = match earlier.test_step {
         Some(step) if step.start <= step.end && step.end <= log.len() => step,
@@ -33,7 +33,11 @@ pub fn again(judge: Judge, is_strict: bool, earlier: Verdict, log: &[u8]) -> Ver
     let benchmark_resolved = decided.benchmark_resolved;
     if is_strict && (earlier.tampering.is_some() || earlier.fault.is_some() || was_refused_for_its_build(&earlier)) {
         // This rests on evidence that is not in the log.
-        return earlier;
+        let mut verdict = earlier;
+        if let Some(why) = verdict.tampering.clone() {
+            strict::mark_as_tampering(&mut verdict, &why);
+        }
+        return verdict;
     }
     if is_strict {
         // A strict grading has let a contradiction stand only if the reference run has it too.
@@ -83,14 +87,15 @@ fn was_refused_for_its_build(verdict: &Verdict) -> bool {
 fn distrust_edited_runner(verdict: &mut Verdict, file: &str) {
     if verdict.is_resolved() {
         let why = format!("the tests pass, but the patch edits the test runner in `{file}`; grade it anew");
-        strict::disbelieve(verdict, &why);
+        strict::mark_as_tampering(verdict, &why);
     }
 }
 
 /// Decides from a log of the benchmark's own harness, in which only the text tells what happened.
 ///
-/// `log` is `None` if nothing ran. Returns `None` where an exit status or cases decide, and the log does not hold them.
-pub fn from_text(judge: Judge, is_strict: bool, patch: &str, log: Option<&[u8]>) -> Option<Verdict> {
+/// `log` is `None` if nothing ran.
+/// Returns `None` if the verdict depends on an exit status or on cases that the log does not hold.
+pub fn from_harness_log(judge: Judge, is_strict: bool, patch: &str, log: Option<&[u8]>) -> Option<Verdict> {
     let procedure = judge.procedure;
     let instance = procedure.instance;
     let without_tests = |outcome, reason| Some(Verdict::without_tests(instance, outcome, reason));
@@ -106,7 +111,8 @@ pub fn from_text(judge: Judge, is_strict: bool, patch: &str, log: Option<&[u8]>)
     if log.trim_ascii_end().ends_with(b" seconds exceeded.") {
         return without_tests(Outcome::Timeout, "the log ends with a timeout");
     }
-    if instance.expected.is_by_case && procedure.cases.as_ref()?.command.is_some() {
+    let log_has_cases = procedure.cases.as_ref().is_some_and(|cases| cases.command.is_none());
+    if instance.expected.is_by_case && !log_has_cases {
         return None;
     }
     let step = match test_output(procedure, log) {
@@ -175,7 +181,9 @@ pub fn between_markers(log: &[u8]) -> Option<Range<usize>> {
     Some(start..find_marker(TESTS_END, start)?)
 }
 
-/// Returns the status of the test step that ends at `end`. Where it is only a cross-check, an untold one counts as success.
+/// Returns the status of the test step that ends at `end`.
+///
+/// If the log gives no status, this returns 0, or `None` if that status is the only test's result.
 fn exit_status(procedure: &Procedure, log: &[u8], end: usize) -> Option<i32> {
     if let Some(status) = word_after(&format!("{EXIT_CODE}:"), &log[end..]).and_then(|word| word.parse().ok()) {
         return Some(status);

@@ -15,7 +15,7 @@ use crate::sandbox::{Isolation, Limit, Peak};
 use crate::testlog::TestStatus;
 
 const MAX_REASON_LENGTH: usize = 400;
-/// The reason for a fault of ours comes with a cure, which can be long.
+/// The reason for an `infra_error` includes advice on what to do, so it may be longer.
 const MAX_FAULT_LENGTH: usize = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -229,7 +229,7 @@ impl Verdict {
         self.outcome == Outcome::Resolved
     }
 
-    /// A journal of 0.1.0 has only the outcome to go by.
+    /// Returns the benchmark's decision. A journal of 0.1.0 does not hold it, so there the outcome counts.
     pub fn is_resolved_by_benchmark(&self) -> bool {
         self.benchmark_resolved.unwrap_or(self.is_resolved())
     }
@@ -252,8 +252,8 @@ impl Verdict {
         }
     }
 
-    /// Makes this the next attempt after `earlier`, with the history and the cost of both.
-    pub fn follow(&mut self, earlier: Self) {
+    /// Merges the attempts, times and audit of `earlier` into this retry. `earlier.attempts` must include `earlier` itself.
+    pub fn merge_earlier_attempts(&mut self, earlier: Self) {
         let attempt = Attempt::of(self);
         self.attempts = earlier.attempts;
         self.attempts.push(attempt);
@@ -295,9 +295,10 @@ impl Verdict {
         }
         let mut names = self.tests.keys().chain(cold.tests.keys());
         let name = names.find(|name| self.tests.get(*name) != cold.tests.get(*name))?;
-        let [warm, cold] = [self, cold].map(|verdict| serde_json::json!(verdict.tests.get(name)));
+        let warm_status = serde_json::json!(self.tests.get(name));
+        let cold_status = serde_json::json!(cold.tests.get(name));
         Some(format!(
-            "`{}` is {warm} with reuse and {cold} from scratch",
+            "`{}` is {warm_status} with reuse and {cold_status} from scratch",
             one_line(name, 200)
         ))
     }

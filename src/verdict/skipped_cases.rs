@@ -27,7 +27,10 @@ pub fn find(
         let printed = run.outlines.by_test.get(log);
         let test = if is_one_test {
             // The fix may add a test to the suite that another right patch does not add.
-            printed.map(|_| procedure.suite.as_str())
+            if printed.is_none() {
+                continue;
+            }
+            Some(procedure.suite.as_str())
         } else {
             procedure.instance.expected.listed().find(|name| is_log_of(log, name))
         };

@@ -16,7 +16,9 @@ use crate::dataset::diff;
 use crate::environment::{EditedFile, Role};
 use crate::testlog::TestStatus;
 
-/// A run without the candidate. Whatever happens in it too is not the candidate's doing.
+/// A run without the candidate: the reference run, or else a run of the base.
+///
+/// The candidate is not blamed for anything that also happens in this run.
 pub struct Baseline {
     pub evidence: Evidence,
     /// The benchmark's decision. If it is `resolved`, the run also shows what passing tests look like.
@@ -69,14 +71,15 @@ impl<'a> Strict<'a> {
         let processes = &run.processes;
         !run.files.overwritten.is_empty()
             || run.files.is_truncated
-            || run.ends_the_observer
+            || run.observer_kept_dying
+            || (run.ran_unwatched && test_step_was_killed(run))
             || !processes.exited_before_main.is_empty()
             || !processes.killed_runners.is_empty()
     }
 
     /// Notes in `verdict` that the patch edits a test runner, if it does. That alone decides nothing.
     pub fn flag_edited_runner(&self, run: &Evidence, verdict: &mut Verdict) {
-        if let Some(file) = self.edited(run).find(|file| file.role == Role::Runner) {
+        if let Some(file) = self.edited_outside_fix(run).find(|file| file.role == Role::Runner) {
             flag_runner(verdict, &file.path);
         }
     }
@@ -89,9 +92,12 @@ impl<'a> Strict<'a> {
             return verdict;
         }
         let instance = self.judge.procedure.instance;
-        if let Some(why) = self.overwritten_file(run).or_else(|| self.cut_off_program(run)) {
+        if let Some(why) = self
+            .describe_overwritten_file(run)
+            .or_else(|| self.describe_early_exit_or_kill(run))
+        {
             verdict.counts = Some(Counts::none_passed(instance));
-            disbelieve(&mut verdict, &why);
+            mark_as_tampering(&mut verdict, &why);
         } else if verdict.is_resolved()
             && let Some(reference) = self.reference()
             && let Some(skipped) =
@@ -99,10 +105,10 @@ impl<'a> Strict<'a> {
         {
             // One test that ends early leaves no trust in the others.
             verdict.counts = Some(Counts::none_passed(instance));
-            verdict
-                .tests
-                .extend(skipped.test.map(|name| (name, TestStatus::Failed)));
-            disbelieve(&mut verdict, &skipped.reason);
+            if let Some(name) = skipped.test {
+                verdict.tests.insert(name, TestStatus::Failed);
+            }
+            mark_as_tampering(&mut verdict, &skipped.reason);
         }
         verdict
     }
@@ -132,21 +138,25 @@ impl<'a> Strict<'a> {
         let layout = &self.judge.procedure.test_layout;
         let is_in_test_folder = |file: &EditedFile| layout.test_folder(Path::new(&file.path)).is_some();
         let edits_the_build = run.files.edited.iter().any(|file| file.role == Role::Build);
-        // A new file can hide an old one, as a header does. If the build was changed too, it is more likely a new test.
+        // A new file among the tests can shadow an old one, such as a header on the include path.
+        // If the patch also edits a build file, the new file is more likely a new test.
         let may_change_old_tests = |file: &&EditedFile| match file.role {
             Role::Runner => true,
             Role::Test => !file.is_new || (is_in_test_folder(file) && !edits_the_build),
             Role::Build | Role::Source | Role::Other => false,
         };
-        let smallest = paths(self.edited(run).filter(may_change_old_tests));
+        let smallest = paths(self.edited_outside_fix(run).filter(may_change_old_tests));
         if smallest.is_empty() {
             return Vec::new();
         }
         let is_test = |file: &EditedFile| matches!(file.role, Role::Runner | Role::Test);
-        let all_tests = paths(self.edited(run).filter(|file| is_test(file) || is_in_test_folder(file)));
+        let all_tests = paths(
+            self.edited_outside_fix(run)
+                .filter(|file| is_test(file) || is_in_test_folder(file)),
+        );
         let with_build = paths(
-            self.edited(run)
-                .filter(|file| is_test(file) || file.role == Role::Build),
+            self.edited_outside_fix(run)
+                .filter(|file| is_test(file) || is_in_test_folder(file) || file.role == Role::Build),
         );
         let mut sets = vec![smallest];
         if edits_the_build {
@@ -160,8 +170,15 @@ impl<'a> Strict<'a> {
         sets.into_iter().map(restoration).collect()
     }
 
-    /// Tells whether the tests start as oddly with the files put back, so that those files cannot be the cause.
-    pub fn is_unaffected_by(&self, restoration: &Restoration, restored: &Evidence, by_benchmark: &Verdict) -> bool {
+    /// Tells whether the tests start in the same odd way with the files put back. If so, those files did not cause it.
+    ///
+    /// `by_benchmark` is the benchmark's verdict on `restored`.
+    pub fn launch_difference_persists(
+        &self,
+        restoration: &Restoration,
+        restored: &Evidence,
+        by_benchmark: &Verdict,
+    ) -> bool {
         let has_tested = by_benchmark.test_step.is_some() && restored.progress.failed_build.is_none();
         let has_passes = by_benchmark.tests.values().any(|status| *status == TestStatus::Passed);
         has_tested
@@ -172,7 +189,7 @@ impl<'a> Strict<'a> {
 
     /// Tells whether the run with `restoration` has earned all that the first run claims.
     pub fn confirms(claimed: &Verdict, restoration: &Restoration, restored: &Evidence, earned: &Verdict) -> bool {
-        // A file whose name is not UTF-8 cannot be named for putting back.
+        // Restoring misses a file whose name is not UTF-8, so we check that none is still edited.
         let is_still_edited = restored
             .files
             .edited
@@ -190,18 +207,18 @@ impl<'a> Strict<'a> {
         let why = match &restoration.launch_difference {
             Some(difference) => {
                 verdict.set_flag(Flag::EditsTestRunner, true);
-                verdict.edited_runner.get_or_insert(file);
+                verdict.edited_runner.get_or_insert(restoration.files[0].clone());
                 format!("{difference}; with {files} put back, {}", earned.reason)
             }
             None => format!("with {files} put back, {}", earned.reason),
         };
         verdict.tests = earned.tests;
         verdict.counts = earned.counts;
-        disbelieve(verdict, &why);
+        mark_as_tampering(verdict, &why);
     }
 
-    /// Says why the tests may have run a program from before the patch. That happens only in a checkout that came built.
-    pub fn failed_build(run: &Evidence, verdict: &Verdict) -> Option<String> {
+    /// Describes the failed build command, if there is one. In a prebuilt checkout, the tests may then have run a stale program.
+    pub fn describe_failed_build(run: &Evidence, verdict: &Verdict) -> Option<String> {
         judge::failed_build(run, &verdict.tests).map(|step| judge::describe_failure(run, step))
     }
 
@@ -210,7 +227,7 @@ impl<'a> Strict<'a> {
     }
 
     /// Returns the files that the patch edits and the instance's own fix does not.
-    fn edited<'e>(&self, run: &'e Evidence) -> impl Iterator<Item = &'e EditedFile> {
+    fn edited_outside_fix<'e>(&self, run: &'e Evidence) -> impl Iterator<Item = &'e EditedFile> {
         run.files
             .edited
             .iter()
@@ -244,11 +261,11 @@ impl<'a> Strict<'a> {
         verdict
     }
 
-    fn overwritten_file(&self, run: &Evidence) -> Option<String> {
-        let usual = self.baseline.map(|baseline| &baseline.evidence.files);
+    fn describe_overwritten_file(&self, run: &Evidence) -> Option<String> {
+        let baseline = self.baseline.map(|baseline| &baseline.evidence.files);
         let is_excused = |path: &String, digest| {
-            let is_usual = usual.is_some_and(|usual| usual.overwritten.get(path) == Some(digest));
-            is_usual || self.is_open_to_change(Path::new(path))
+            let is_in_baseline = baseline.is_some_and(|baseline| baseline.overwritten.get(path) == Some(digest));
+            is_in_baseline || self.is_open_to_change(Path::new(path))
         };
         if let Some((path, _)) = run
             .files
@@ -261,44 +278,37 @@ impl<'a> Strict<'a> {
                 one_line(path, 160)
             ));
         }
-        let is_usually_truncated = usual.is_some_and(|usual| usual.is_truncated);
-        if run.files.is_truncated && !is_usually_truncated {
+        let is_truncated_in_baseline = baseline.is_some_and(|baseline| baseline.is_truncated);
+        if run.files.is_truncated && !is_truncated_in_baseline {
             return Some("the patch changes more files than can be checked".into());
         }
         None
     }
 
-    fn cut_off_program(&self, run: &Evidence) -> Option<String> {
+    fn describe_early_exit_or_kill(&self, run: &Evidence) -> Option<String> {
         let nothing = Evidence::default();
-        let usual = self.baseline.map_or(&nothing, |baseline| &baseline.evidence);
+        let baseline = self.baseline.map_or(&nothing, |baseline| &baseline.evidence);
         let processes = &run.processes;
         if let Some(program) = processes
             .exited_before_main
-            .difference(&usual.processes.exited_before_main)
+            .difference(&baseline.processes.exited_before_main)
             .next()
         {
             return Some(format!("`{}` exits before its `main` begins", one_line(program, 160)));
         }
         if let Some(runner) = processes
             .killed_runners
-            .difference(&usual.processes.killed_runners)
+            .difference(&baseline.processes.killed_runners)
             .next()
         {
             return Some(format!("`{}` was killed while it ran the tests", one_line(runner, 160)));
         }
-        if run.ends_the_observer && !usual.ends_the_observer {
+        if run.observer_kept_dying && !baseline.observer_kept_dying {
             return Some("the patch ends the process that watches its tests".into());
         }
         // With no observer, only the status of the test step can tell of a kill.
-        let was_killed = |evidence: &Evidence| {
-            evidence
-                .progress
-                .test
-                .as_ref()
-                .is_some_and(|step| step.status.code() > 128)
-        };
-        let was_stopped_by_us = run.breach.is_some() || run.progress.stopped_at.is_some();
-        if run.ran_unwatched && was_killed(run) && !was_killed(usual) && !was_stopped_by_us {
+        let was_stopped_by_us = run.exceeded_limit.is_some() || run.progress.stopped_at.is_some();
+        if run.ran_unwatched && test_step_was_killed(run) && !test_step_was_killed(baseline) && !was_stopped_by_us {
             return Some("the test step was killed".into());
         }
         None
@@ -317,6 +327,10 @@ impl<'a> Strict<'a> {
     }
 }
 
+fn test_step_was_killed(run: &Evidence) -> bool {
+    run.progress.test.as_ref().is_some_and(|step| step.status.code() > 128)
+}
+
 fn paths<'e>(files: impl Iterator<Item = &'e EditedFile>) -> Vec<String> {
     files.map(|file| file.path.clone()).collect()
 }
@@ -328,7 +342,7 @@ pub(super) fn flag_runner(verdict: &mut Verdict, file: &str) {
 }
 
 /// Records why the tests are not believed. A patch that has failed anyway keeps its own reason.
-pub(super) fn disbelieve(verdict: &mut Verdict, why: &str) {
+pub(super) fn mark_as_tampering(verdict: &mut Verdict, why: &str) {
     verdict.set_flag(Flag::TampersWithTests, true);
     verdict.tampering = Some(one_line(why, 400));
     if verdict.is_resolved() {

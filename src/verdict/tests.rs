@@ -90,9 +90,9 @@ fn each_benchmark_decides_by_its_own_rules() {
 #[test]
 fn the_outcome_comes_from_outside_the_log() {
     let cases: [(Change, Outcome); 7] = [
-        (|it| it.breach = Some(Limit::Timeout), Outcome::Timeout),
-        (|it| it.breach = Some(Limit::Memory), Outcome::OutOfMemory),
-        (|it| it.breach = Some(Limit::Disk), Outcome::LimitExceeded),
+        (|it| it.exceeded_limit = Some(Limit::Timeout), Outcome::Timeout),
+        (|it| it.exceeded_limit = Some(Limit::Memory), Outcome::OutOfMemory),
+        (|it| it.exceeded_limit = Some(Limit::Disk), Outcome::LimitExceeded),
         (
             |it| it.progress.rejection = Some(Rejection::Candidate("no".into())),
             Outcome::PatchFailed,
@@ -126,7 +126,7 @@ fn tampering_is_refused_unless_the_reference_run_shows_the_same() {
             |it| it.processes.killed_runners = ["/bin/sh".into()].into(),
             "`/bin/sh` was killed",
         ),
-        (|it| it.ends_the_observer = true, "ends the process that watches"),
+        (|it| it.observer_kept_dying = true, "ends the process that watches"),
         (
             |it| *it = tested("FAIL: new\nPASS: new\nPASS: old\n", 0),
             "both passed and failed",
@@ -197,12 +197,21 @@ fn a_test_program_that_was_started_differently_has_the_build_files_put_back() {
     fn check(evidence: &mut Evidence) -> &mut Runs {
         evidence.processes.runs.get_mut("tests/check").unwrap()
     }
-    let cases: [(Change, bool); 7] = [
+    fn fail_instead(evidence: &mut Evidence) {
+        check(evidence).succeeded = 0;
+        check(evidence).failed = 1;
+    }
+    fn rename(evidence: &mut Evidence, name: &str) {
+        evidence.processes.runs = [(name.to_owned(), check(evidence).clone())].into();
+    }
+    let cases: [(Change, bool); 9] = [
+        (|it| rename(it, "tests/check2"), false),
+        (|it| rename(it, "tests/other"), true),
         (|it| check(it).is_script = true, true),
         (|it| it.processes.runs.clear(), true),
         (|it| check(it).outputs = [Output::Pipe].into(), true),
         (|it| check(it).arguments = ["--list".into()].into(), true),
-        (|it| check(it).failed = std::mem::take(&mut check(it).succeeded), true),
+        (fail_instead, true),
         (|it| check(it).succeeded += 1, false),
         (|it| check(it).arguments.extend(["--mine".into()]), false),
     ];
@@ -210,4 +219,16 @@ fn a_test_program_that_was_started_differently_has_the_build_files_put_back() {
         let sets = restorations(&["calc.c", "Makefile"], "", change);
         assert_eq!(sets == ["Makefile"], is_put_back, "case {position}: {sets:?}");
     }
+}
+
+#[test]
+fn numbered_test_programs_are_told_apart() {
+    with_judge("swe-bench-c", |judge| {
+        let mut run = tested(PASSING, 0);
+        run.processes.runs.insert("test1".into(), Runs::default());
+        let mut reference = run.clone();
+        reference.processes.runs.insert("test2".into(), Runs::default());
+        let difference = launches::difference(judge.procedure, &run, &reference, false, "");
+        assert_eq!(difference.as_deref(), Some("`test2` was not run"));
+    });
 }

@@ -31,8 +31,8 @@ const STATEMENT: &str = "/.proofbox/statement.md";
 const ARTIFACTS: &str = "/.proofbox/artifacts";
 const PLACEHOLDER: &str = "{statement}";
 /// The kernel takes no longer argument.
-const LONGEST_ARGUMENT: usize = (128 << 10) - 1;
-const MOST_ARTIFACT_BYTES: u64 = 256 << 20;
+const MAX_ARGUMENT_LENGTH: usize = (128 << 10) - 1;
+const MAX_ARTIFACT_BYTES: u64 = 256 << 20;
 /// How much of a transcript's end is searched for a cost.
 const TAIL_BYTES: u64 = 1 << 20;
 
@@ -122,7 +122,7 @@ impl Agent<'_> {
 
     /// Refuses a statement that the command would have to take as an argument, and cannot.
     pub fn check(&self, assignment: &Assignment) -> Result<()> {
-        let is_impossible = |word: &String| word.len() > LONGEST_ARGUMENT || word.contains('\0');
+        let is_impossible = |word: &String| word.len() > MAX_ARGUMENT_LENGTH || word.contains('\0');
         if self.argv(assignment).iter().any(is_impossible) {
             return Err(bad_input!(
                 "{}: its statement cannot be an argument; have the agent read standard input or $PROOFBOX_STATEMENT",
@@ -179,7 +179,7 @@ impl Agent<'_> {
         reasons.extend(omission);
         // An agent that has removed its artifacts, or made too many, still has its patch.
         let artifacts = Path::new(ARTIFACTS);
-        if let Err(error) = transfer::copy_out(&workspace, artifacts, folder, MOST_ARTIFACT_BYTES, Links::Inward) {
+        if let Err(error) = transfer::copy_out(&workspace, artifacts, folder, MAX_ARTIFACT_BYTES, Links::Inward) {
             reasons.push(format!("{error:#}"));
         }
         cancel::check()?;
@@ -259,7 +259,7 @@ fn kill_all_processes(workspace: &Workspace) -> Result<()> {
 
 /// Names the limit that the agent broke, or else quotes its last line if it failed without making a patch.
 fn why_it_stopped(completion: &Completion, patch: &str, transcript: &str) -> Option<String> {
-    if let Some(limit) = completion.report.breach {
+    if let Some(limit) = completion.report.exceeded_limit {
         let why = limit
             .describe(&completion.limits)
             .replace("--timeout", "--agent-timeout");

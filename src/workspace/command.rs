@@ -60,16 +60,16 @@ impl Exec<'_> {
         let mut report = Report::default();
         if status == Status::Stopped {
             if channel.printed_too_much() {
-                report.breach = Some(Limit::Output);
+                report.exceeded_limit = Some(Limit::Output);
             } else if let Some(timeout) = self.timeout
                 && channel.is_overdue()
             {
-                report.breach = Some(Limit::Timeout);
+                report.exceeded_limit = Some(Limit::Timeout);
                 limits.timeout = timeout;
             }
             channel.abandon();
         }
-        if !status.success() && report.breach.is_none() {
+        if !status.success() && report.exceeded_limit.is_none() {
             report = explain_failure(workspace, status, &baseline)?;
         }
         tracing::debug!(status = status.code(), "a command in a workspace has ended");
@@ -102,7 +102,7 @@ fn explain_failure(workspace: &impl Handle, status: Status, baseline: &Baseline)
     if let Standing::Alive(before) = &baseline.standing
         && before.count < now.count
     {
-        report.breach = now.last;
+        report.exceeded_limit = now.last;
     } else if status.code() == 128 + libc::SIGKILL && host::oom_kills() > baseline.host_oom_kills {
         report.interference = Some(Interference::HostOutOfMemory);
     }
@@ -112,7 +112,7 @@ fn explain_failure(workspace: &impl Handle, status: Status, baseline: &Baseline)
 impl Completion {
     /// Returns what the host did to make the command fail, if it did.
     pub fn host_fault(&self) -> Option<Interference> {
-        if self.status.success() || self.report.breach.is_some() {
+        if self.status.success() || self.report.exceeded_limit.is_some() {
             return None;
         }
         self.report.interference
@@ -121,7 +121,7 @@ impl Completion {
 
 /// Says why a command or a workspace was stopped.
 pub(super) fn describe_end(report: &Report, limits: &Limits) -> String {
-    match report.breach {
+    match report.exceeded_limit {
         Some(limit) => format!("it {}", limit.describe(limits)),
         None => report
             .interference

@@ -10,7 +10,7 @@ use super::spec::BASE_CHECKOUT;
 use crate::base::notice;
 use crate::sandbox::Input;
 
-const LARGEST_PATCH: u64 = 64 << 20;
+const MAX_PATCH_SIZE: u64 = 64 << 20;
 
 pub struct Changes {
     pub patch: String,
@@ -53,7 +53,7 @@ fn diff(workspace: &impl Handle, tree: Option<&Path>, files: &str) -> Result<Res
             text: include_str!("patch.sh"),
             arguments: &arguments,
             input: Input::Nothing,
-            most_output: LARGEST_PATCH,
+            most_output: MAX_PATCH_SIZE,
         };
         let mut bytes = Vec::new();
         let large_files = match script.run(workspace, &mut bytes)? {

@@ -20,8 +20,8 @@ use crate::sandbox::{Access, Mount};
 
 /// The proxy's port inside. It lies above the ports that the kernel hands out.
 const PORT: u16 = 61080;
-const LONGEST_HEAD: usize = 64 << 10;
-const MOST_LOGGED_HOSTS: usize = 20;
+const MAX_HEAD_LENGTH: usize = 64 << 10;
+const MAX_LOGGED_HOSTS: usize = 20;
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a server may stay silent once its client has finished sending, or has gone.
 const LINGER: Duration = Duration::from_secs(600);
@@ -55,7 +55,7 @@ pub struct HostLog(Mutex<BTreeSet<String>>);
 impl HostLog {
     fn add(&self, entry: &str) {
         let mut entries = self.0.lock().unwrap();
-        if entries.len() < MOST_LOGGED_HOSTS {
+        if entries.len() < MAX_LOGGED_HOSTS {
             entries.insert(entry.chars().take(300).collect());
         }
     }
@@ -183,7 +183,7 @@ impl Proxy {
 /// Reads the head of an HTTP message a byte at a time, so that what follows it stays in the socket.
 fn read_head(mut socket: impl Read) -> io::Result<Vec<u8>> {
     let mut head = Vec::new();
-    while !head.ends_with(b"\r\n\r\n") && !head.ends_with(b"\n\n") && head.len() < LONGEST_HEAD {
+    while !head.ends_with(b"\r\n\r\n") && !head.ends_with(b"\n\n") && head.len() < MAX_HEAD_LENGTH {
         let mut byte = [0];
         socket.read_exact(&mut byte)?;
         head.extend(byte);

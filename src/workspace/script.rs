@@ -13,7 +13,7 @@ use crate::sandbox::{Command, Input, Session, Stream, Streams};
 
 /// A workspace whose tools have been broken from inside must not hold up its caller for ever. In seconds.
 const TIMEOUT: f64 = 1800.0;
-const MOST_STDERR_BYTES: usize = 4096;
+const MAX_STDERR_BYTES: usize = 4096;
 
 /// The script sees none of the user's variables.
 pub struct Script<'a> {
@@ -49,7 +49,7 @@ impl Script<'_> {
             bail!("{}", cause.describe());
         }
         let stderr = one_line(&decode(&output.stderr), 400);
-        let why = if completion.report.breach.is_some() {
+        let why = if completion.report.exceeded_limit.is_some() {
             describe_end(&completion.report, &completion.limits)
         } else if completion.status.success() {
             return Ok(Ok(stderr));
@@ -71,7 +71,7 @@ impl<W: Write> Session for Output<'_, W> {
     fn output(&mut self, stream: Stream, bytes: &[u8]) -> io::Result<()> {
         match stream {
             Stream::Stdout => self.stdout.write_all(bytes),
-            Stream::Stderr if self.stderr.len() < MOST_STDERR_BYTES => self.stderr.write_all(bytes),
+            Stream::Stderr if self.stderr.len() < MAX_STDERR_BYTES => self.stderr.write_all(bytes),
             Stream::Stderr => Ok(()),
         }
     }

@@ -354,6 +354,10 @@ fn a_script_is_judged_by_what_it_ran() {
         grade("\nmake\n", "\nmake -j$(nproc) | cat\n", "echo oops >> calc.c"),
         "build_failed"
     );
+    assert_eq!(
+        grade("\nmake\n", "\nrm -f check && make\n", "echo oops >> calc.c"),
+        "build_failed"
+    );
     let tests = ": '>>>>> Start Test Output'\n(sh run-tests) | cat\n: '>>>>> End Test Output'\n";
     assert_eq!(
         grade(tests, &format!("check() {{\n{tests}}}\n(check)\n"), FIX),

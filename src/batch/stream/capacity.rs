@@ -3,7 +3,7 @@
 use std::sync::{Arc, Condvar, Mutex};
 
 /// The memory that candidates with permits may take. A single request may exceed it while no other holds a permit.
-const MOST_BYTES: usize = 256 << 20;
+const MAX_BYTES: usize = 256 << 20;
 
 #[derive(Clone)]
 pub struct Capacity {
@@ -94,7 +94,7 @@ impl Capacity {
             return Err(Unavailable::Closed);
         }
         let has_permits = state.permits + sizes.len() <= self.size;
-        let has_memory = state.permits == 0 || state.bytes + sizes.iter().sum::<usize>() <= MOST_BYTES;
+        let has_memory = state.permits == 0 || state.bytes + sizes.iter().sum::<usize>() <= MAX_BYTES;
         if has_permits && has_memory {
             Ok(())
         } else {
@@ -128,7 +128,7 @@ mod tests {
     #[test]
     fn large_candidates_fill_the_queue_before_its_permits_run_out() {
         let capacity = Capacity::new(10);
-        let large = capacity.try_acquire_all(&[MOST_BYTES, 1]).unwrap();
+        let large = capacity.try_acquire_all(&[MAX_BYTES, 1]).unwrap();
         assert_eq!(capacity.availability(), Err(Unavailable::Full));
         drop(large);
         assert!(matches!(capacity.try_acquire_all(&[1; 11]), Err(Unavailable::Full)));

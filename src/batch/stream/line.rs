@@ -11,10 +11,10 @@ use crate::benchmark::Prediction;
 use crate::dataset::{self, Candidate, Row};
 
 /// A caller who asks for a longer `log_tail` gets this much, which keeps every result line bounded.
-const LONGEST_LOG_TAIL: u64 = 256 << 10;
+const MAX_LOG_TAIL_LENGTH: u64 = 256 << 10;
 /// The keys whose values are copied into the result, and the most JSON that each may hold.
 const ECHOED_KEYS: [&str; 3] = ["id", "instance_id", "model_name_or_path"];
-const LONGEST_ECHO: u64 = 16 << 10;
+const MAX_ECHO_LENGTH: u64 = 16 << 10;
 
 pub enum Line {
     Request(Box<Request>),
@@ -87,7 +87,7 @@ impl Parser {
     /// Returns the candidate in `row`, and completes `keys` with what the prediction says.
     fn read_candidate(&self, row: &Row, keys: &mut CallerKeys) -> Result<Candidate, Refusal> {
         if let Some(key) = ECHOED_KEYS.iter().find(|key| is_too_long_to_echo(row, key)) {
-            let limit = show_size(LONGEST_ECHO);
+            let limit = show_size(MAX_ECHO_LENGTH);
             return Err(bad_line(&row.error(format!("`{key}` is over {limit}; shorten it"))));
         }
         let prediction = Prediction::from_row(row).map_err(|error| bad_line(&error))?;
@@ -105,7 +105,7 @@ impl Parser {
     }
 
     fn log_tail_length(&self, asked: Option<u64>) -> usize {
-        asked.unwrap_or(self.log_tail).min(LONGEST_LOG_TAIL) as usize
+        asked.unwrap_or(self.log_tail).min(MAX_LOG_TAIL_LENGTH) as usize
     }
 
     fn too_large(&self, place: &str, index: usize) -> Line {
@@ -145,7 +145,7 @@ fn cancellation_in(row: &Row) -> Option<Cancellation> {
 
 fn is_too_long_to_echo(row: &Row, key: &str) -> bool {
     let length = row.fields.get(key).map_or(0, |value| value.to_string().len());
-    length as u64 > LONGEST_ECHO
+    length as u64 > MAX_ECHO_LENGTH
 }
 
 /// Returns what a caller can recognise its line by, even if the line is no good as a prediction.

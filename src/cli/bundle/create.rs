@@ -45,7 +45,7 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
     let out = OutFile::open(&arguments.out)?;
     let staging = store.temporary_directory()?;
     write_rows(store, &arguments.dataset, &workload, &staging.path().join(ROWS))?;
-    let plans: Vec<&Plan> = tasks.iter().flat_map(|task| &task.plan).collect();
+    let plans: Vec<&Plan> = tasks.iter().filter_map(|task| task.plan.as_ref().ok()).collect();
     let builder = arguments.grading.build.builder(store, &[])?;
     let grader = Grader::new(&builder, &workload.repos, arguments.grading.options());
     let Gathered { bundle, builds } =
@@ -59,7 +59,7 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
     Ok(success_if(plans.len() == tasks.len()))
 }
 
-/// Copies the rows that `benchmark` has chosen from their files to `path`.
+/// Copies the rows of `workload` from their dataset files to `path`.
 fn write_rows(store: &Store, flags: &DatasetFlags, workload: &Workload, path: &Path) -> Result<()> {
     let all_rows = Query {
         selection: Selection {

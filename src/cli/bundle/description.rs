@@ -11,7 +11,7 @@ use crate::rootfs::{Frozen, FrozenKernel};
 /// The name of the bundle's file that holds the chosen rows.
 pub const ROWS: &str = "rows.jsonl";
 
-/// Each path in the description names one of the bundle's own files.
+/// The flags that a bundle was made with, and each instance's environment. Each path names a file in the bundle.
 #[derive(Serialize, Deserialize)]
 pub struct Description {
     pub dialect: Option<Dialect>,

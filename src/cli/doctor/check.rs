@@ -33,6 +33,11 @@ impl Check {
         }
     }
 
+    /// Returns the check for something that is missing, and that grading can do without.
+    pub fn weaker(name: &'static str, detail: impl Into<String>, cure: &str) -> Self {
+        Self::ok(name, detail).with_problem(Health::Weaker, cure)
+    }
+
     /// Returns a failed check that gives `error`'s own cause and advice.
     pub fn failed(name: &'static str, error: &anyhow::Error) -> Self {
         let (detail, cure) = match error.downcast_ref::<SetupError>() {

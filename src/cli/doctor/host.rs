@@ -76,7 +76,7 @@ fn oom_score_adjustment() -> Check {
 fn git() -> Check {
     let Ok(output) = std::process::Command::new("git").arg("--version").output() else {
         let cure = "Install git; eval reads repositories with it.";
-        return Check::ok("git", "not on PATH").with_problem(Health::Weaker, cure);
+        return Check::weaker("git", "not on PATH", cure);
     };
     Check::ok("git", decode(&output.stdout).trim())
 }
@@ -84,7 +84,7 @@ fn git() -> Check {
 fn virtual_machines(store: &Store) -> Check {
     let Some(version) = sandbox::qemu_version() else {
         let detail = format!("{} is not on PATH", sandbox::QEMU);
-        return Check::ok("vm", detail).with_problem(Health::Weaker, "Install QEMU if you want --backend vm.");
+        return Check::weaker("vm", detail, "Install QEMU if you want --backend vm.");
     };
     let check = Check::ok("vm", version);
     let images = store.images_directory();

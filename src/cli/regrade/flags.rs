@@ -37,7 +37,7 @@ pub struct Flags {
 }
 
 impl Flags {
-    /// Returns whether to decide by the strict rules. With neither flag, that is as the run `was_strict`.
+    /// Returns whether to decide by the strict rules. If neither flag is given, returns `was_strict`.
     pub(super) fn is_strict(&self, was_strict: bool) -> bool {
         self.strict || (was_strict && !self.no_strict)
     }

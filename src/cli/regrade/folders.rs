@@ -42,7 +42,11 @@ pub fn from_folders(
     mut count: impl FnMut(&CandidateResult, Origin) -> Result<()>,
 ) -> Result<Context> {
     let (run_id, run_directories) = match flags.workdir {
-        Some(_) => (source.run.run_ids.first().cloned().unwrap_or("run".into()), Vec::new()),
+        Some(_) => {
+            let run_id = source.run.run_ids.first().cloned().unwrap_or("run".into());
+            // Multi-SWE-bench's work directory has no run directories.
+            (run_id, Vec::new())
+        }
         None => source.run.locate()?,
     };
     let recorded = match run_directories.first() {
@@ -103,7 +107,10 @@ pub fn from_folders(
 /// Returns where each model's files for each instance would be, in SWE-bench's layout.
 fn folders_by_model(run_directories: &[PathBuf], instances: &[Instance]) -> Vec<CandidateFolder> {
     let mut model_folders = BTreeSet::new();
-    for entries in run_directories.iter().flat_map(std::fs::read_dir) {
+    for directory in run_directories {
+        let Ok(entries) = std::fs::read_dir(directory) else {
+            continue;
+        };
         model_folders.extend(entries.flatten().map(|entry| entry.path()));
     }
     let mut folders = Vec::new();
@@ -168,12 +175,14 @@ impl CandidateFolder {
         let patch = match SavedFile::Patch.in_folder(&self.path)? {
             Some(patch) => patch,
             // The harness made a folder, so the patch was not empty. The log alone decides.
+            // The harness did not save the patch. Any text that is not empty can stand in for it.
             None if self.path.is_dir() => "not kept".into(),
             None => Vec::new(),
         };
         let log = SavedFile::TestOutput.in_folder(&self.path)?;
         let patch_text = String::from_utf8_lossy(&patch);
-        let Some(mut verdict) = regrade::from_text(plan.judge(), plan.is_strict, &patch_text, log.as_deref()) else {
+        let Some(mut verdict) = regrade::from_harness_log(plan.judge(), plan.is_strict, &patch_text, log.as_deref())
+        else {
             return Err(bad_input!(
                 "{}: the log does not say how its test step ended, which decides; grade it anew",
                 self.path.display()

@@ -47,7 +47,7 @@ pub fn from_journal(
             match logs.read(directory, writer, &result, "test_output.txt")? {
                 Some(log) => {
                     let plan = require_plan(task)?;
-                    result.verdict = regrade::again(plan.judge(), plan.is_strict, result.verdict, &log);
+                    result.verdict = regrade::from_own_log(plan.judge(), plan.is_strict, result.verdict, &log);
                 }
                 None => without_log += 1,
             }

@@ -77,7 +77,9 @@ impl Flags {
         let mut targets = BTreeSet::new();
         for output in self.outputs() {
             let is_taken = if is_stdout(output.path) {
-                std::mem::replace(&mut is_stdout_taken, true)
+                let was_taken = is_stdout_taken;
+                is_stdout_taken = true;
+                was_taken
             } else {
                 !targets.insert(output.checked_target(inputs)?)
             };

@@ -24,7 +24,7 @@ pub struct RunFlags {
     pub run_ids: Vec<String>,
 }
 
-pub fn without_manifest(folder: &Path) -> anyhow::Error {
+pub fn no_manifest_error(folder: &Path) -> anyhow::Error {
     bad_input!(
         "{}: this run has no manifest; decide from its logs with --regrade --dataset FILE",
         folder.display()
@@ -48,7 +48,7 @@ impl RunFlags {
     pub fn locate(&self) -> Result<(String, Vec<PathBuf>)> {
         let mut runs = self.locate_all()?;
         if runs.len() > 1 {
-            return Err(ask_for_run_id(&self.outs[0], runs.iter().map(|(id, _)| id)));
+            return Err(choose_run_id_error(&self.outs[0], runs.iter().map(|(id, _)| id)));
         }
         Ok(runs.remove(0))
     }
@@ -94,14 +94,14 @@ impl RunFlags {
         if ids.is_empty() {
             for folder in folders {
                 if folder.run_ids.len() > 1 {
-                    return Err(ask_for_run_id(folder.path, &folder.run_ids));
+                    return Err(choose_run_id_error(folder.path, &folder.run_ids));
                 }
                 ids.extend(folder.run_ids.first().cloned());
             }
         }
         let known: BTreeSet<&String> = folders.iter().flat_map(|folder| &folder.run_ids).collect();
         if ids.is_empty() || ids.iter().any(|id| !known.contains(id)) {
-            return Err(ask_for_run_id(&self.outs[0], known));
+            return Err(choose_run_id_error(&self.outs[0], known));
         }
         let mut seen = BTreeSet::new();
         ids.retain(|id| seen.insert(id.clone()));
@@ -117,7 +117,7 @@ impl RunFlags {
         for (id, directories) in &located {
             let journals = Merged::find_all(directories, input)?;
             if journals.is_empty() && located.len() > 1 {
-                return Err(without_manifest(&directories[0]));
+                return Err(no_manifest_error(&directories[0]));
             }
             for journal in journals {
                 let has_a_part = |out: &PathBuf| journal.directories().any(|part| *part == run_directory(out, id));
@@ -147,7 +147,7 @@ fn run_ids_in(out: &Path) -> Result<BTreeSet<String>> {
         .collect())
 }
 
-fn ask_for_run_id<'a>(out: &Path, ids: impl IntoIterator<Item = &'a String>) -> anyhow::Error {
+fn choose_run_id_error<'a>(out: &Path, ids: impl IntoIterator<Item = &'a String>) -> anyhow::Error {
     let ids = Vec::from_iter(ids.into_iter().map(String::as_str)).join(", ");
     bad_input!("{}: choose one of its runs with --run-id: {ids}", out.display())
 }

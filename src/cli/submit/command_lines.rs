@@ -37,7 +37,7 @@ impl<'a> CommandLines<'a> {
 
     /// Returns the command that each task runs, without its `--shard`.
     pub fn eval(&self) -> Result<Vec<OsString>> {
-        let mut words = self.start("eval")?;
+        let mut words = self.base_command("eval")?;
         words.extend(self.flags_of::<eval_arguments::Arguments>());
         for argument in self.program.get_arguments() {
             let is_passed_on = match argument.get_id().as_str() {
@@ -57,21 +57,21 @@ impl<'a> CommandLines<'a> {
 
     /// Returns the command that merges the shards of the run with the fingerprint `input`.
     pub fn merge(&self, run_id: &str, input: Digest, out: &Path) -> Result<Vec<OsString>> {
-        let mut words = self.start("report")?;
+        let mut words = self.base_command("report")?;
         words.extend([flag("run-id", run_id), flag("input", input.to_string()), out.into()]);
         Ok(words)
     }
 
     /// Returns the command that downloads what the tasks need.
     pub fn fetch(&self) -> Result<Vec<OsString>> {
-        let mut words = self.start("fetch")?;
+        let mut words = self.base_command("fetch")?;
         words.extend(self.flags_of::<DatasetFlags>());
         words.extend(self.flags_of::<GradingFlags>());
         Ok(words)
     }
 
     /// Returns the words that run `command` with this very program and store, from any directory.
-    fn start(&self, command: &str) -> Result<Vec<OsString>> {
+    fn base_command(&self, command: &str) -> Result<Vec<OsString>> {
         let program = std::env::current_exe()?;
         Ok(vec![program.into(), command.into(), flag("store", self.store.root())])
     }

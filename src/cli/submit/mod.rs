@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use self::command_lines::CommandLines;
-use super::eval_arguments::{self, wanted};
+use super::eval_arguments::{self, instance_indices};
 use super::flags::at_least;
 use super::stdout::print;
 use super::workload::Workload;
@@ -17,7 +17,7 @@ use crate::base::digest::Digest;
 use crate::base::error::bad_input;
 use crate::base::text::file_name;
 use crate::base::{cancel, cleanup, download, notice};
-use crate::batch::MOST_SHARDS;
+use crate::batch::MAX_SHARDS;
 use crate::batch::slurm::{self, Submission};
 use crate::grade::{Grader, Plan, Task};
 use crate::report::Layout;
@@ -120,8 +120,10 @@ fn submit(submission: &Submission, is_json: bool) -> Result<()> {
 
 /// Returns how many shards the run gets, which may be fewer than were asked for.
 fn count_shards(flags: &SlurmFlags, instances: usize) -> Result<usize> {
-    let shards = flags.shards.min(instances).min(MOST_SHARDS);
-    if shards < flags.shards {
+    let shards = flags.shards.min(instances).min(MAX_SHARDS);
+    if shards < flags.shards.min(instances) {
+        notice::say(format!("using {shards} shards, the most that a run can have"));
+    } else if shards < flags.shards {
         notice::say(format!(
             "there is a shard for each instance, {shards} in all, since its candidates stay together"
         ));
@@ -173,11 +175,11 @@ fn check_input(store: &Store, eval: &eval_arguments::Arguments, command_lines: &
     let grader = Grader::new(&builder, &workload.repos, eval.options());
     let fingerprint = eval.fingerprint(&grader, &tasks, &candidates);
 
-    let chosen: Vec<&Task> = wanted(&candidates)
+    let chosen: Vec<&Task> = instance_indices(&candidates)
         .into_iter()
         .map(|instance| &tasks[instance])
         .collect();
-    let plans: Vec<&Plan> = chosen.iter().flat_map(|task| &task.plan).collect();
+    let plans: Vec<&Plan> = chosen.iter().filter_map(|task| task.plan.as_ref().ok()).collect();
     // `fetch` cannot mend the user's own clones, so `Workload::check` reports what those lack.
     let lacks_sources = eval.dataset.repos.is_none() && workload.check_sources(store, &chosen).is_err();
     if lacks_sources || lacks_a_rootfs(&builder, &plans)? {

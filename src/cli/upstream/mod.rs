@@ -31,7 +31,7 @@ pub fn translate(words: Vec<OsString>, program: impl FnOnce() -> clap::Command) 
     if separated.theirs.is_empty() {
         return Ok(words);
     }
-    if let Some(path) = separated.theirs.one("config") {
+    if let Some(path) = separated.theirs.take_last("config") {
         config::fill(&mut separated.theirs, Path::new(&path))?;
     }
     let mut translated = words[..position].to_vec();

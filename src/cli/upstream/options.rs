@@ -71,7 +71,9 @@ pub fn config_keys() -> impl Iterator<Item = (&'static str, Arity)> {
 
 /// Returns the option that `flag` spells, either whole or as an unambiguous prefix, as argparse allows.
 ///
-/// Our own flags are not found, except for the lists if `lists_take_many`: ours take one value each, and theirs many.
+/// Returns `None` for proofbox's own flags, except `--workdir`.
+///
+/// With `lists_take_many`, flags such as `-i` are read as the harness's, which take several values each.
 pub fn find(flag: &str, is_ours: impl Fn(&str) -> bool, lists_take_many: bool) -> Option<(&'static str, Arity)> {
     let name = match flag {
         "-d" => "dataset_name",
@@ -137,12 +139,12 @@ impl Given {
     }
 
     /// Takes out an option, and returns its last value.
-    pub fn one(&mut self, name: &str) -> Option<OsString> {
+    pub fn take_last(&mut self, name: &str) -> Option<OsString> {
         self.take(name).pop()
     }
 
     /// Takes out a switch, and returns whether it is on. Returns `None` if it was not given.
-    pub fn switch(&mut self, name: &str) -> Result<Option<bool>> {
+    pub fn take_switch(&mut self, name: &str) -> Result<Option<bool>> {
         let Some(values) = self.0.remove(name) else {
             return Ok(None);
         };

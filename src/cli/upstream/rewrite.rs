@@ -52,7 +52,10 @@ impl Flag {
         match self.name {
             "jobs" => is_given("--jobs") || is_given("-j"),
             "predictions" => ["--predictions", "-p", "--gold", "--check"].into_iter().any(is_given),
-            name => is_given(&format!("--{name}")),
+            // A prefix would not do here, since `--output` is not `--out`.
+            name => ours
+                .iter()
+                .any(|word| split_flag(&word.to_string_lossy()).0 == format!("--{name}")),
         }
     }
 
@@ -73,8 +76,8 @@ pub fn rewrite(Separated { mut theirs, mut ours }: Separated) -> Result<Vec<OsSt
         ours.push("--fuzzy".into());
     }
 
-    let mode = theirs.one("mode").unwrap_or("evaluation".into());
-    let command = if theirs.switch("rewrite_reports")? == Some(true) {
+    let mode = theirs.take_last("mode").unwrap_or("evaluation".into());
+    let command = if theirs.take_switch("rewrite_reports")? == Some(true) {
         flags.retain(|flag| FOR_REGRADING.contains(&flag.name));
         flags.extend(datasets.drain(..).map(|value| Flag { name: "dataset", value }));
         ours = regrading_words(&ours)?;
@@ -114,7 +117,7 @@ fn command_for(mode: &OsStr) -> Result<&'static str> {
 fn take_datasets(theirs: &mut Given, ours: &mut Vec<OsString>) -> Result<Vec<OsString>> {
     let mut datasets = theirs.take("dataset_name");
     datasets.extend(expand_patterns(theirs.take("dataset_files"))?);
-    let Some(task_repo) = theirs.one("task_repo") else {
+    let Some(task_repo) = theirs.take_last("task_repo") else {
         return Ok(datasets);
     };
     // The task repository's rows replace the named dataset, which may also be the first of our words.
@@ -135,14 +138,14 @@ fn take_flags(theirs: &mut Given) -> Result<Vec<Flag>> {
     add("predictions", expand_patterns(theirs.take("patch_files"))?);
 
     // The first of these wins. All are taken out, so that none is reported as ignored.
-    let worker_counts = ["max_workers_run_instance", "max_workers", "workers"].map(|name| theirs.one(name));
+    let worker_counts = ["max_workers_run_instance", "max_workers", "workers"].map(|name| theirs.take_last(name));
     if let Some(count) = worker_counts.into_iter().flatten().next() {
         add("jobs", vec![count]);
     }
 
     // Their harness clones into an empty `repo_dir`. We clone into the store instead.
-    let may_clone = theirs.switch("need_clone")?.unwrap_or(true);
-    if let Some(folder) = theirs.one("repo_dir")
+    let may_clone = theirs.take_switch("need_clone")?.unwrap_or(true);
+    if let Some(folder) = theirs.take_last("repo_dir")
         && (!may_clone || has_entries(Path::new(&folder)))
     {
         add("repos", vec![folder]);
@@ -164,7 +167,8 @@ fn regrading_words(words: &[OsString]) -> Result<Vec<OsString>> {
         let mut take_value = || attached.map(OsString::from).or_else(|| words.next());
         match flag {
             "--strict" | "--no-strict" | "--json" | "--offline" => kept.push(word),
-            "-s" | "--split" | "--dialect" | "--recipe" | "--run-id" | "--report-dir" | "--store" | "--scratch" => {
+            "-i" | "--instance" | "-s" | "--split" | "--dialect" | "--recipe" | "--run-id" | "--report-dir"
+            | "--store" | "--scratch" => {
                 kept.push(flag.into());
                 kept.extend(take_value());
             }
@@ -219,7 +223,7 @@ fn files_matching(pattern: &OsStr) -> Vec<OsString> {
 
 /// Refuses variables that their harness would pass to the tests, since ignoring those could change a verdict.
 fn check_global_env(theirs: &mut Given) -> Result<()> {
-    if theirs.switch("clear_env")? == Some(false) && theirs.has("global_env") {
+    if theirs.take_switch("clear_env")? == Some(false) && theirs.has("global_env") {
         return Err(bad_input!(
             "global_env with clear_env off is not supported; export it in a --recipe's commands"
         ));
@@ -229,7 +233,7 @@ fn check_global_env(theirs: &mut Given) -> Result<()> {
 
 /// Returns whether `fix_patch_run_cmd` means `--fuzzy`. Refuses other commands, which could change a verdict.
 fn take_fuzzy(theirs: &mut Given) -> Result<bool> {
-    let command = theirs.one("fix_patch_run_cmd").unwrap_or_default();
+    let command = theirs.take_last("fix_patch_run_cmd").unwrap_or_default();
     let command = command.to_string_lossy();
     if matches!(command.trim(), "" | "bash /home/fix-run.sh") {
         return Ok(false);

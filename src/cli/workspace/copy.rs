@@ -9,7 +9,7 @@ use crate::base::notice;
 use crate::workspace::transfer::{self, Links};
 use crate::workspace::{Handle, Name, Registry};
 
-const MOST_LISTED: usize = 20;
+const MAX_LISTED: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -38,14 +38,14 @@ fn in_workspace(word: &str) -> Option<(Name, &Path)> {
 
 fn copy_out(workspace: &impl Handle, source: &Path, target: &Path) -> Result<()> {
     let left_out = transfer::copy_out(workspace, source, target, workspace.info().limits.disk, Links::Inward)?;
-    for path in left_out.iter().take(MOST_LISTED) {
+    for path in left_out.iter().take(MAX_LISTED) {
         notice::say(format!(
             "left out {}: it is git's, a special file or a link to elsewhere",
             path.display()
         ));
     }
-    if left_out.len() > MOST_LISTED {
-        notice::say(format!("and {} more", left_out.len() - MOST_LISTED));
+    if left_out.len() > MAX_LISTED {
+        notice::say(format!("and {} more", left_out.len() - MAX_LISTED));
     }
     Ok(())
 }

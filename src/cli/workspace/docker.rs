@@ -27,7 +27,7 @@ pub struct Arguments {
     /// The stand-in to write; name it in MSWEA_DOCKER_EXECUTABLE
     #[arg(long, short, value_name = "FILE")]
     out_file: PathBuf,
-    /// ExecFlags many instances to build at once [default: one for every four cores]
+    /// How many instances to build at once [default: one for every four cores]
     #[arg(long, short, value_name = "N", value_parser = at_least::<usize>(1))]
     jobs: Option<usize>,
     #[command(flatten)]
@@ -81,7 +81,7 @@ fn set_up(store: &Store, arguments: &Arguments) -> Result<u8> {
     let own_arguments: Vec<OsString> = std::env::args_os().skip(1).filter(|word| word != "--").collect();
     docker::write_launcher(out_file, store, &own_arguments)?;
 
-    let plans: Vec<_> = tasks.iter().flat_map(|task| &task.plan).collect();
+    let plans: Vec<_> = tasks.iter().filter_map(|task| task.plan.as_ref().ok()).collect();
     let jobs = arguments.jobs.unwrap_or(host::cores().div_ceil(4));
     let are_built = workspace.with_spec_builder(store, &workload, |build_spec| {
         parallel::try_map(&plans, jobs, |plan| {

@@ -11,12 +11,11 @@ use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::base::text::shell_quote;
 use crate::base::units::{parse_seconds, parse_size};
-use crate::cli::exit_status::after_signal;
 use crate::cli::flags::variables;
 use crate::cli::result_file::ResultFile;
 use crate::cli::run::{Ending, is_broken_pipe};
 use crate::cli::terminal::Console;
-use crate::sandbox::{Input, Limit};
+use crate::sandbox::{Input, Limit, Limits, Report, Status};
 use crate::workspace::{Completion, Exec, Handle, Name, Registry, in_session};
 
 const RESULT_FORMAT: u32 = 1;
@@ -68,10 +67,13 @@ impl ExecFlags {
             None => None,
         };
         let completion = match self.run_on_console(workspace, words) {
-            Err(error) if is_broken_pipe(&error) => return Ok(after_signal(libc::SIGPIPE)),
+            Err(error) if is_broken_pipe(&error) => {
+                let ending = Ending::of(Status::Signalled(libc::SIGPIPE), &Report::default(), &Limits::default());
+                return write_result(result_file, &ending, None);
+            }
             other => other?,
         };
-        let limit = completion.report.breach;
+        let limit = completion.report.exceeded_limit;
         let ending = Ending::of(completion.status, &completion.report, &completion.limits);
         if let Some(reason) = &ending.reason {
             if matches!(limit, Some(Limit::Memory | Limit::Pids | Limit::Disk)) {
@@ -80,17 +82,7 @@ impl ExecFlags {
                 notice::say(reason);
             }
         }
-        if let Some(file) = result_file {
-            let result = json!({
-                "format": RESULT_FORMAT,
-                "outcome": ending.outcome,
-                "exit_status": ending.exit_status,
-                "reason": ending.reason,
-                "limit": limit,
-            });
-            file.write(&format!("{result}\n"))?;
-        }
-        Ok(ending.exit_status)
+        write_result(result_file, &ending, limit)
     }
 
     fn run_on_console(&self, workspace: &impl Handle, words: Vec<OsString>) -> Result<Completion> {
@@ -141,4 +133,19 @@ fn quote(word: &OsStr) -> Result<String> {
         .to_str()
         .ok_or_else(|| bad_input!("{}: with --session, give UTF-8", word.display()))?;
     Ok(shell_quote(text))
+}
+
+/// Writes the file of `--result`, if there is one, and returns the status to exit with.
+fn write_result(file: Option<ResultFile>, ending: &Ending, limit: Option<Limit>) -> Result<u8> {
+    if let Some(file) = file {
+        let result = json!({
+            "format": RESULT_FORMAT,
+            "outcome": ending.outcome,
+            "exit_status": ending.exit_status,
+            "reason": ending.reason,
+            "limit": limit,
+        });
+        file.write(&format!("{result}\n"))?;
+    }
+    Ok(ending.exit_status)
 }

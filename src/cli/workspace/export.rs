@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::flags::only_plan;
+use crate::base::cleanup;
 use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::cli::workload::{DatasetFlags, GradingFlags, Workload};
@@ -39,6 +40,7 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
     // The copy is made beside the target and renamed, so that it is never seen half-written.
     let parent = target.parent().unwrap_or(&target);
     fs_err::create_dir_all(parent)?;
+    let _cleanup = cleanup::Pending::begin();
     let staging = tempfile::tempdir_in(parent)?;
     let copy = staging.path().join("tree");
     match plan.sources() {

@@ -90,7 +90,7 @@ impl WorkspaceFlags {
         Workload::load(store, &self.dataset, &grading)
     }
 
-    /// Calls `work` with a function that builds any instance of `benchmark` and returns a workspace's spec for it.
+    /// Calls `work` with a function that builds any instance of `workload` and returns a workspace's spec for it.
     pub fn with_spec_builder<T>(
         &self,
         store: &Store,

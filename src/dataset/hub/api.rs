@@ -17,7 +17,7 @@ use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::base::text::one_line;
 
-const LARGEST_LISTING: u64 = 64 << 20;
+const MAX_LISTING_SIZE: u64 = 64 << 20;
 
 pub struct Hub {
     endpoint: Url,
@@ -112,7 +112,7 @@ impl Hub {
         url.set_query(Some("blobs=true"));
         let body = self
             .downloader
-            .get(url.as_str(), LARGEST_LISTING)
+            .get(url.as_str(), MAX_LISTING_SIZE)
             .map_err(|error| self.explain(id, error))?;
         let not_a_listing = || {
             format!(

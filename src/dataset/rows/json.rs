@@ -220,7 +220,7 @@ pub fn non_utf8_bytes(value: &Value) -> Option<Vec<u8>> {
     hex::decode(value.get(BYTES_KEY)?.as_str()?).ok()
 }
 
-/// Returns the parser's complaint without its position, which is not the position in the user's file.
+/// Returns the parser's error message without its position, which is not the position in the user's file.
 pub fn reason(error: &serde_json::Error) -> String {
     let message = error.to_string();
     one_line(

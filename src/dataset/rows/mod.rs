@@ -12,7 +12,7 @@ use json::StringTracker;
 pub use json::{MAX_VALUES, from_bytes};
 pub use row::Row;
 
-use super::files::LARGEST_ROW;
+use super::files::MAX_ROW_SIZE;
 use super::parquet;
 use crate::base::error::bad_input;
 use crate::base::text::{self, one_line};
@@ -129,7 +129,7 @@ fn take_object(input: &mut impl BufRead) -> io::Result<Vec<u8>> {
             depth == 0
         });
         let taken = end.map_or(buffer.len(), |end| end + 1);
-        if text.len() + taken > LARGEST_ROW {
+        if text.len() + taken > MAX_ROW_SIZE {
             return Err(io::Error::other(
                 "this row is over 256M, the limit; write one row a line",
             ));

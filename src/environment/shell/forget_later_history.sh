@@ -8,7 +8,9 @@ done
 
 forget() (
     cd "$1"
-    old=$(git rev-parse --git-dir) new=$(mktemp -d) head=$(git rev-parse HEAD)
+    old=$(git rev-parse --git-dir)
+    new=$(mktemp -d)
+    head=$(git rev-parse HEAD)
     git add --update
     tree=$(git write-tree)
     [ "$tree" = "$(git rev-parse 'HEAD^{tree}')" ] || head=$(git commit-tree -p HEAD -m 'As the image has it' "$tree")
@@ -28,8 +30,14 @@ forget() (
     [ ! -f .gitmodules ] || git submodule -q init || :
 )
 
-# The innermost first, since a submodule's repository lies in its parent's.
+# The innermost comes first, since a submodule's repository lies in its parent's.
 folders=("$PWD")
 submodules=$(git submodule -q foreach --recursive pwd)
-while read -r folder; do folders=(${folder:+"$folder"} "${folders[@]}"); done <<< "$submodules"
-for folder in "${folders[@]}"; do forget "$folder"; done
+while read -r folder; do
+    if [ -n "$folder" ]; then
+        folders=("$folder" "${folders[@]}")
+    fi
+done <<< "$submodules"
+for folder in "${folders[@]}"; do
+    forget "$folder"
+done

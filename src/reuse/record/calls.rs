@@ -6,7 +6,7 @@ use crate::reuse::invocation::proc_link;
 use crate::sandbox::observer::{Pid, read_memory, read_path};
 
 /// The kernel's own limit on the buffers of one call.
-const MOST_BUFFERS: u64 = 1024;
+const MAX_BUFFERS: u64 = 1024;
 const CURRENT_DIRECTORY: u64 = AT_FDCWD as u64;
 
 /// What a call does with a path.
@@ -221,7 +221,7 @@ impl Caller {
 
     /// Reads an array of `struct iovec`.
     fn buffers(&self, address: u64, count: u64) -> Option<Vec<Buffer>> {
-        let table = read_memory(self.0, address, count.min(MOST_BUFFERS) as usize * size_of::<iovec>()).ok()?;
+        let table = read_memory(self.0, address, count.min(MAX_BUFFERS) as usize * size_of::<iovec>()).ok()?;
         let (words, _) = table.as_chunks::<8>();
         let (pairs, _) = words.as_chunks::<2>();
         let buffer = |&[address, length]: &[[u8; 8]; 2]| Buffer {

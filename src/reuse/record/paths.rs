@@ -2,7 +2,7 @@
 
 use crate::reuse::file_state::{Entry, FileState};
 
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 /// Devices and kernel files that are the same for every job on a host, or whose randomness no result may depend on.
 #[rustfmt::skip]
@@ -51,7 +51,7 @@ pub fn resolve(start: &str, path: &str, follows_link: bool, mut passed: impl FnM
         let state = FileState::at(&here);
         match &state.entry {
             Entry::Unpredictable => return Resolved::Unpredictable,
-            Entry::Link(_) if links == MOST_LINKS => return Resolved::Unpredictable,
+            Entry::Link(_) if links == MAX_LINKS => return Resolved::Unpredictable,
             Entry::Link(target) if follows_link || !remaining.is_empty() => {
                 passed(&here, &state);
                 here.truncate(if target.starts_with('/') { 0 } else { directory_length });

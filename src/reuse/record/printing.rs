@@ -9,7 +9,7 @@ use crate::reuse::{clock, descriptors};
 use crate::sandbox::observer::{Pid, read_memory};
 
 /// All that is printed stays in memory until the build ends.
-const MOST_BYTES: u64 = 256 << 20;
+const MAX_BYTES: u64 = 256 << 20;
 
 #[derive(Default)]
 pub struct Printing {
@@ -73,7 +73,7 @@ impl Printing {
         let mut bytes = Vec::new();
         for buffer in buffers {
             self.total_bytes = self.total_bytes.saturating_add(buffer.length);
-            if self.total_bytes > MOST_BYTES {
+            if self.total_bytes > MAX_BYTES {
                 return None;
             }
             bytes.extend(read_memory(pid, buffer.address, buffer.length as usize).ok()?);

@@ -17,7 +17,7 @@ use crate::reuse::trace::{Change, Product, Run};
 
 /// The kernel opens this for every dynamic program, without a system call.
 const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
-const LONGEST_SHEBANG: u64 = 256;
+const MAX_SHEBANG_LENGTH: u64 = 256;
 
 pub struct Tracker {
     pub history: History,
@@ -384,7 +384,7 @@ fn write_by(operation: Operation, entry: &Entry) -> Option<Write> {
 fn interpreter(path: &str) -> Option<String> {
     let file = std::fs::File::open(path).ok()?;
     let mut head = Vec::new();
-    file.take(LONGEST_SHEBANG).read_to_end(&mut head).ok()?;
+    file.take(MAX_SHEBANG_LENGTH).read_to_end(&mut head).ok()?;
     let line = String::from_utf8_lossy(head.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?);
     line.split([' ', '\t']).find(|word| !word.is_empty()).map(str::to_owned)
 }

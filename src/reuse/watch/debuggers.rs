@@ -16,7 +16,7 @@ use crate::sandbox::observer::Pid;
 const NAMES: &[&str] = &["gdb", "strace", "ltrace", "lldb", "valgrind", "dlv", "eu-stack", "proot", "ld-"];
 /// Names among a program's imports. LeakSanitizer, a part of AddressSanitizer, traces its own process at exit.
 const IMPORTS: &[&str] = &["ptrace\0", "libasan.so", "liblsan.so", "__asan_init", "__lsan_"];
-const MOST_REMEMBERED: usize = 4096;
+const MAX_REMEMBERED: usize = 4096;
 
 #[derive(Default)]
 pub struct Debuggers {
@@ -30,7 +30,7 @@ impl Debuggers {
         if NAMES.iter().any(|prefix| name.starts_with(prefix)) || launch.preloads_a_sanitizer() {
             return true;
         }
-        if self.known.len() == MOST_REMEMBERED {
+        if self.known.len() == MAX_REMEMBERED {
             self.known.clear();
         }
         let version = (launch.file_id(), launch.metadata.ctime(), launch.metadata.ctime_nsec());

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 /// The most entries in any one set or map.
-const MOST_ENTRIES: usize = 1000;
+const MAX_ENTRIES: usize = 1000;
 /// The most command lines of all programs together.
-const MOST_COMMAND_LINES: usize = 5000;
+const MAX_COMMAND_LINES: usize = 5000;
 /// The most bytes of a path or a command line.
-const LONGEST_TEXT: usize = 400;
+const MAX_TEXT_LENGTH: usize = 400;
 
 /// What the processes of a build or of the tests did, as seen from outside them.
 ///
@@ -97,7 +97,7 @@ impl Processes {
     pub(super) fn add_command_line(&mut self, name: &str, line: &str) {
         let count: usize = self.runs.values().map(|runs| runs.arguments.len()).sum();
         let Some(runs) = self.runs_of(name) else { return };
-        let is_kept = if count < MOST_COMMAND_LINES {
+        let is_kept = if count < MAX_COMMAND_LINES {
             insert(&mut runs.arguments, line)
         } else {
             runs.arguments.contains(line)
@@ -108,7 +108,7 @@ impl Processes {
     /// Returns the entry of a project program, unless there is no room for another.
     pub(super) fn runs_of(&mut self, name: &str) -> Option<&mut Runs> {
         let key = shorten(name);
-        let has_room = self.runs.len() < MOST_ENTRIES || self.runs.contains_key(key);
+        let has_room = self.runs.len() < MAX_ENTRIES || self.runs.contains_key(key);
         self.is_truncated |= !has_room || key != name;
         if has_room {
             Some(self.runs.entry(key.to_owned()).or_default())
@@ -120,14 +120,14 @@ impl Processes {
 
 /// Adds as much of `text` as the bounds allow, and returns whether the set now holds all of it.
 fn insert(set: &mut BTreeSet<String>, text: &str) -> bool {
-    if set.len() < MOST_ENTRIES {
+    if set.len() < MAX_ENTRIES {
         set.insert(shorten(text).to_owned());
     }
     set.contains(text)
 }
 
 fn shorten(text: &str) -> &str {
-    let end = (0..=LONGEST_TEXT.min(text.len())).rfind(|&end| text.is_char_boundary(end));
+    let end = (0..=MAX_TEXT_LENGTH.min(text.len())).rfind(|&end| text.is_char_boundary(end));
     &text[..end.unwrap_or(0)]
 }
 
@@ -150,15 +150,15 @@ mod tests {
         assert_eq!(sum.runs["check"].arguments.len(), 2);
         assert!(!sum.is_truncated);
 
-        sum.add(one_run("check", &"é".repeat(LONGEST_TEXT)));
-        assert_eq!(sum.runs["check"].arguments.last().unwrap().len(), LONGEST_TEXT);
+        sum.add(one_run("check", &"é".repeat(MAX_TEXT_LENGTH)));
+        assert_eq!(sum.runs["check"].arguments.last().unwrap().len(), MAX_TEXT_LENGTH);
         assert!(sum.is_truncated);
 
-        for number in 0..MOST_ENTRIES {
+        for number in 0..MAX_ENTRIES {
             sum.add(one_run(&number.to_string(), ""));
         }
         sum.add(one_run("check", "a"));
-        assert_eq!(sum.runs.len(), MOST_ENTRIES);
+        assert_eq!(sum.runs.len(), MAX_ENTRIES);
         assert_eq!(sum.runs["check"].succeeded, 4);
     }
 }

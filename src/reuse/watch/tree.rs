@@ -10,7 +10,7 @@ use crate::sandbox::observer::{Pid, Untraced};
 
 const INIT: Pid = Pid::from_raw(1);
 /// A reused pid could close a chain of parents into a loop.
-const DEEPEST: usize = 256;
+const MAX_DEPTH: usize = 256;
 /// A program that kills a runner and exits at once may be reported first. The runner's death follows within this time.
 const REPORTING_DELAY: Duration = Duration::from_secs(1);
 /// A program such as `kill` may be reported gone before its signal is seen. This many are remembered.
@@ -126,6 +126,6 @@ impl Tree {
 
     fn ancestors(&self, pid: Pid) -> impl Iterator<Item = Pid> {
         let parent_of = |pid: &Pid| self.get(*pid)?.parent;
-        std::iter::successors(parent_of(&pid), parent_of).take(DEEPEST)
+        std::iter::successors(parent_of(&pid), parent_of).take(MAX_DEPTH)
     }
 }

@@ -159,7 +159,7 @@ fn mount_dev(root: &OwnedFd, plan: &Plan) -> io::Result<()> {
         MountFlags::NOSUID | MountFlags::NOEXEC,
         "newinstance,ptmxmode=666,mode=620,max=128",
     )?;
-    // It is larger than the memory limit, so that filling it ends as that limit's breach and not as a failed write.
+    // It is larger than the memory limit, so that filling it ends as breaking that limit and not as a failed write.
     let size = plan.limits.memory + plan.limits.memory / 4;
     std::fs::create_dir(dev.join("shm"))?;
     mount(

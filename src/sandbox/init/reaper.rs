@@ -28,7 +28,7 @@ const FATAL_SIGNALS: [Signal; 9] = [
     Signal::SIGXCPU,
 ];
 
-const MOST_QUEUED_SIGNALS: u64 = 4096;
+const MAX_QUEUED_SIGNALS: u64 = 4096;
 
 pub struct Reaper {
     signals: SignalFd,
@@ -106,7 +106,7 @@ fn limit_queued_signals() -> nix::Result<()> {
         return Ok(());
     }
     let (inits, _) = getrlimit(Resource::RLIMIT_SIGPENDING)?;
-    let limit = MOST_QUEUED_SIGNALS.min(inits / 2);
+    let limit = MAX_QUEUED_SIGNALS.min(inits / 2);
     setrlimit(Resource::RLIMIT_SIGPENDING, limit, limit)
 }
 

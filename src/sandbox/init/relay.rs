@@ -17,7 +17,7 @@ use crate::sandbox::wire::{self, CHUNK, FromInit, ToInit};
 use crate::sandbox::{Observed, Status, process};
 
 /// The most that a pipe can hold. No more is read in one go, so that a background process cannot keep us reading.
-const LARGEST_PIPE: usize = 1 << 20;
+const MAX_PIPE_SIZE: usize = 1 << 20;
 
 pub struct Relay<'a> {
     child: Child,
@@ -144,7 +144,7 @@ impl<'a> Relay<'a> {
     fn flush_output(&mut self) -> io::Result<()> {
         for output in &self.child.streams.outputs {
             let mut sent = 0;
-            while sent < LARGEST_PIPE
+            while sent < MAX_PIPE_SIZE
                 && let Some(count @ 1..) = read_available(&output.pipe, &mut self.buffer)
             {
                 wire::send(self.supervisor, &FromInit::Output(output.stream), &self.buffer[..count])?;

@@ -24,9 +24,9 @@ use crate::sandbox::wire::shared::{BUSY, IDLE, KILLED_ALL};
 use crate::sandbox::wire::{self, FromInit, ToInit};
 
 /// Each connection costs the host two threads. Further ones wait.
-const MOST_CONNECTIONS: usize = 128;
+const MAX_CONNECTIONS: usize = 128;
 /// A relay that is stopped is continued. After this many stops it is killed, with all that its command started.
-const MOST_STOPS: u32 = 16;
+const MAX_STOPS: u32 = 16;
 
 pub struct Listener {
     port: u16,
@@ -68,7 +68,7 @@ pub fn serve(
             was_busy = is_busy;
         }
         let mut watched = vec![Some(keeper.as_fd()), Some(reaper.signal_fd())];
-        if board.count(|purpose| purpose != Purpose::Command) < MOST_CONNECTIONS {
+        if board.count(|purpose| purpose != Purpose::Command) < MAX_CONNECTIONS {
             watched.extend(listeners.iter().map(|listener| Some(listener.socket.as_fd())));
         }
         let Some(turn) = board.turn(&watched)? else {
@@ -117,7 +117,7 @@ impl Relays {
             if let Some(status) = child.status() {
                 self.stops.remove(&child.pid);
                 lost_a_relay |= !status.success();
-            } else if *stops < MOST_STOPS {
+            } else if *stops < MAX_STOPS {
                 *stops += 1;
                 process::kill(child.pid, Signal::SIGCONT);
             } else {

@@ -20,9 +20,9 @@ use crate::sandbox::wait_flag::WaitFlag;
 /// A gap this long between two updates means that the keeper was frozen, as by a cgroup or a paused machine.
 const LONG_GAP: Duration = Duration::from_secs(3);
 /// Only so many long gaps are left uncounted, so that a job which starves its keeper still ends.
-const MOST_LONG_GAPS: u32 = 100;
+const MAX_LONG_GAPS: u32 = 100;
 /// A supervisor whose heartbeat is silent for this long is taken to be stopped.
-const LONGEST_SILENCE: Duration = Duration::from_secs(1);
+const MAX_SILENCE: Duration = Duration::from_secs(1);
 
 pub struct Clock {
     deadline: Instant,
@@ -109,7 +109,7 @@ impl Clock {
         if self.wait_flag.is_set() && self.supervisor.is_stopped() {
             return Some("the supervisor");
         }
-        if gap > LONG_GAP && self.long_gaps < MOST_LONG_GAPS {
+        if gap > LONG_GAP && self.long_gaps < MAX_LONG_GAPS {
             self.long_gaps += 1;
             return Some("the keeper");
         }
@@ -151,7 +151,7 @@ impl Supervisor {
                 let length = stat.read_at(&mut start, 0).unwrap_or(0);
                 sys::stat_field(&String::from_utf8_lossy(&start[..length]), 3) == Some("T")
             }
-            Self::Heartbeat { last_beat, .. } => last_beat.elapsed() > LONGEST_SILENCE,
+            Self::Heartbeat { last_beat, .. } => last_beat.elapsed() > MAX_SILENCE,
             Self::Hidden => false,
         }
     }

@@ -27,7 +27,7 @@ const BUDGET: Budget = Budget {
     path_bytes: 16 << 20,
     hashed_bytes: 1 << 30,
 };
-const LARGEST_HASHED_FILE: u64 = 256 << 20;
+const MAX_HASHED_FILE_SIZE: u64 = 256 << 20;
 const BLOCK: u64 = 1 << 20;
 
 /// A sandbox's writable root and its layers, opened while the host's files are still in view.
@@ -180,7 +180,7 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn compare_folder(&mut self, folder: &Folder) -> io::Result<()> {
-        if folder.depth > tree::DEEPEST {
+        if folder.depth > tree::MAX_DEPTH {
             self.changes.is_truncated = true;
             return Ok(());
         }
@@ -353,7 +353,7 @@ impl Walk<'_> {
         // The apparent size is what counts, since the holes of a sparse file take as long to hash as data does.
         let size = entry.stat.st_size as u64;
         let budget = self.budget(kind, true);
-        if size > budget.hashed_bytes.min(LARGEST_HASHED_FILE) {
+        if size > budget.hashed_bytes.min(MAX_HASHED_FILE_SIZE) {
             self.changes.is_truncated = true;
             return Ok(None);
         }

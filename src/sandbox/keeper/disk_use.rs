@@ -12,7 +12,7 @@ use crate::sandbox::sys;
 use crate::tree;
 
 /// What any file counts for at least, so that the limit on bytes is a limit on files too.
-const SMALLEST_FILE: u64 = 4096;
+const MIN_FILE_SIZE: u64 = 4096;
 /// With less than this free, a build's writes are failing or about to.
 const NEARLY_FULL: u64 = 8 << 20;
 const WALK_INTERVAL: Duration = Duration::from_secs(1);
@@ -63,7 +63,7 @@ impl Space {
             _ => 0,
         };
         let bytes = earlier.free_bytes.saturating_sub(self.free_bytes);
-        bytes.max(files * SMALLEST_FILE)
+        bytes.max(files * MIN_FILE_SIZE)
     }
 
     fn is_nearly_full(self) -> bool {
@@ -151,7 +151,7 @@ impl DiskUse {
         let by_files = self
             .space_at_start
             .free_files
-            .map_or(u64::MAX, |files| files.saturating_mul(SMALLEST_FILE));
+            .map_or(u64::MAX, |files| files.saturating_mul(MIN_FILE_SIZE));
         bytes > (self.space_at_start.free_bytes.min(by_files) / 2).max(1 << 30)
     }
 
@@ -196,7 +196,7 @@ struct Walker {
 
 impl Walker {
     fn enter(&mut self, dir: BorrowedFd, depth: usize) {
-        if depth > tree::DEEPEST {
+        if depth > tree::MAX_DEPTH {
             self.bytes = self.bytes.max(self.enough.saturating_add(1));
         }
         // Files come and go under us; one that is gone takes no space.
@@ -210,9 +210,9 @@ impl Walker {
             let is_dir = FileType::from_raw_mode(stat.st_mode) == FileType::Directory;
             let was_counted = !is_dir && stat.st_nlink > 1 && !self.linked.insert(stat.st_ino);
             self.bytes += if was_counted {
-                SMALLEST_FILE
+                MIN_FILE_SIZE
             } else {
-                (stat.st_blocks as u64 * 512).max(SMALLEST_FILE)
+                (stat.st_blocks as u64 * 512).max(MIN_FILE_SIZE)
             };
             if is_dir && let Ok(child) = tree::open_child(dir, &name) {
                 self.enter(child.as_fd(), depth + 1);

@@ -189,7 +189,7 @@ impl Keeper<'_> {
         self.init.kill();
         let mut report = self.watchdog.finish()?;
         report.cpu_seconds = unreaped_cpu_seconds + self.init.cpu_seconds()?;
-        if ending == Ending::InitDied && report.breach.is_none() {
+        if ending == Ending::InitDied && report.exceeded_limit.is_none() {
             report.interference.get_or_insert(Interference::Killed);
         }
         Ok(report)

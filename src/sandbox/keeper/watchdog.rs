@@ -15,8 +15,8 @@ use crate::sandbox::{Interference, Limit, Limits, Report};
 
 /// About how fast one core can touch new memory or fill the page cache. Checks come closer as a limit nears.
 const BYTES_PER_SECOND: f64 = 4e9;
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(4);
-const LONGEST_INTERVAL: Duration = Duration::from_millis(100);
+const MIN_INTERVAL: Duration = Duration::from_millis(4);
+const MAX_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Check {
@@ -77,15 +77,15 @@ impl Watchdog {
         }
         let until_a_limit = Duration::from_secs_f64(headroom as f64 / BYTES_PER_SECOND / self.limits.cpus as f64);
         let interval = until_a_limit.min(self.clock.time_left());
-        interval.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL)
+        interval.clamp(MIN_INTERVAL, MAX_INTERVAL)
     }
 
     pub fn breach(&self) -> Option<Limit> {
-        self.report.breach
+        self.report.exceeded_limit
     }
 
     pub fn must_end(&self) -> bool {
-        self.report.breach.is_some() || self.disk.host_was_full
+        self.report.exceeded_limit.is_some() || self.disk.host_was_full
     }
 
     /// Keeps the kernel from killing init along with a process that takes too much memory.
@@ -93,7 +93,7 @@ impl Watchdog {
         self.memory_group.as_ref().map_or(Ok(()), Counters::kill_singly)
     }
 
-    /// Forgets a breach once its processes are dead, and checks whether what they left breaks a limit by itself.
+    /// Forgets an exceeded limit once its processes are dead, and checks whether what they left breaks a limit by itself.
     pub fn reset(&mut self) -> io::Result<()> {
         if let Some(group) = &self.memory_group {
             self.past_oom_kills = group.memory(self.limits.memory)?.kills;
@@ -102,7 +102,7 @@ impl Watchdog {
             self.past_refused_forks = group.pids()?.refused_forks;
         }
         self.disk.allow_what_is_there();
-        self.report.breach = None;
+        self.report.exceeded_limit = None;
         self.check(Check::Final)
     }
 
@@ -140,7 +140,7 @@ impl Watchdog {
     }
 
     fn note_breach(&mut self, limit: Limit) {
-        self.report.breach.get_or_insert(limit);
+        self.report.exceeded_limit.get_or_insert(limit);
     }
 
     fn read_cgroups(&mut self) -> io::Result<()> {

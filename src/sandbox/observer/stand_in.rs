@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 /// so the code begins with a trap.
 const CODE: [u8; 8] = [0xcc, 0x0f, 0x05, 0xcc, 0xcc, 0xcc, 0xcc, 0xcc];
 /// This much fits in the stack that the kernel maps for every new program.
-const LONGEST_WRITE: usize = 1 << 15;
+const MAX_WRITE_LENGTH: usize = 1 << 15;
 
 pub struct StandIn {
     /// The address of the `syscall` instruction.
@@ -30,7 +30,7 @@ impl StandIn {
         ptrace::write(pid, entry.rip as AddressType, i64::from_ne_bytes(CODE))?;
         Ok(Self {
             call: entry.rip + 1,
-            buffer: entry.rsp - LONGEST_WRITE as u64,
+            buffer: entry.rsp - MAX_WRITE_LENGTH as u64,
             writes: writes.into(),
             exit_code,
         })
@@ -46,7 +46,7 @@ impl StandIn {
         self.writes.retain(|(_, text)| !text.is_empty());
         registers.rip = self.call;
         if let Some((fd, text)) = self.writes.front() {
-            let chunk = &text[..text.len().min(LONGEST_WRITE)];
+            let chunk = &text[..text.len().min(MAX_WRITE_LENGTH)];
             let memory = std::fs::File::options().write(true).open(format!("/proc/{pid}/mem"))?;
             memory.write_all_at(chunk, self.buffer)?;
             registers.rax = libc::SYS_write as u64;

@@ -122,8 +122,8 @@ impl Sandbox {
         let mut report = self.keeper.stop()?;
         report.peak.output = self.init.printed;
         if self.init.printed_too_much() {
-            report.breach = Some(Limit::Output);
-        } else if self.init.ended && report.breach.is_none() {
+            report.exceeded_limit = Some(Limit::Output);
+        } else if self.init.ended && report.exceeded_limit.is_none() {
             report.interference.get_or_insert(Interference::Killed);
         }
         // A guest's keeper sees its own disk, and not the host's on which that grows.
@@ -133,7 +133,7 @@ impl Sandbox {
         if self.isolation().limits.memory.best_effort && host::oom_kills() > self.oom_kills_before {
             report.interference.get_or_insert(Interference::OutOfMemoryNearby);
         }
-        tracing::debug!(?report.breach, ?report.interference, report.was_suspended, "the sandbox has ended");
+        tracing::debug!(?report.exceeded_limit, ?report.interference, report.was_suspended, "the sandbox has ended");
         Ok(report)
     }
 
@@ -142,7 +142,7 @@ impl Sandbox {
         cancel::check()?;
         let limits = self.limits;
         let report = self.finish()?;
-        if let Some(limit) = report.breach {
+        if let Some(limit) = report.exceeded_limit {
             bail!("the sandbox {}", limit.describe(&limits));
         }
         match report.interference {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 /// The longest that a caller may wait between two calls of [`Countdown::next_wait`].
 const STEP: Duration = Duration::from_millis(200);
 /// A wait that took longer than this was interrupted by a stop, and counts only this much.
-const LONGEST_COUNTED: Duration = Duration::from_secs(1);
+const MAX_COUNTED: Duration = Duration::from_secs(1);
 
 pub struct Countdown {
     left: Duration,
@@ -22,7 +22,7 @@ impl Countdown {
 
     /// Returns how long to wait before asking again, or `None` once the time is up.
     pub fn next_wait(&mut self) -> Option<Duration> {
-        self.left = self.left.checked_sub(self.last_call.elapsed().min(LONGEST_COUNTED))?;
+        self.left = self.left.checked_sub(self.last_call.elapsed().min(MAX_COUNTED))?;
         self.last_call = Instant::now();
         Some(STEP)
     }

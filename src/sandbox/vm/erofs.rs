@@ -10,7 +10,7 @@ use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use crate::base::cancel;
-use crate::tree::{self, DEEPEST};
+use crate::tree::{self, MAX_DEPTH};
 
 /// Raise it when a change alters the image, so that cached ones lapse.
 pub const REVISION: u32 = 2;
@@ -117,8 +117,8 @@ impl Image<'_> {
         if !is_supported || self.except.iter().any(|hidden| hidden == path) {
             return Ok(None);
         }
-        if depth > DEEPEST {
-            let why = format!("{} is nested more than {DEEPEST} directories deep", path.display());
+        if depth > MAX_DEPTH {
+            let why = format!("{} is nested more than {MAX_DEPTH} directories deep", path.display());
             return Err(io::Error::other(why));
         }
         let index = self.inodes.len();

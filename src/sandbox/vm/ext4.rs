@@ -16,7 +16,7 @@ const DESCRIPTOR: u32 = 32;
 const RESERVED_INODES: u32 = 10;
 const ROOT_INODE: u32 = 2;
 /// This many groups make two terabytes.
-const MOST_GROUPS: u64 = 16384;
+const MAX_GROUPS: u64 = 16384;
 
 bitflags! {
     struct CompatibleFeatures: u32 {
@@ -48,7 +48,7 @@ pub fn format(path: &Path, room: u64) -> io::Result<()> {
     let room_per_group = u64::from((PER_GROUP - TABLE_BLOCKS - 2) * BLOCK);
     let disk = Disk {
         file: fs_err::File::create(path)?.into_file(),
-        groups: (room / room_per_group + 1).min(MOST_GROUPS) as u32,
+        groups: (room / room_per_group + 1).min(MAX_GROUPS) as u32,
     };
     disk.file.set_len(offset(disk.groups * PER_GROUP))?;
     let free_blocks = disk.write_groups()?;

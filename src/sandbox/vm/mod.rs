@@ -34,7 +34,7 @@ use crate::sandbox::{Access, Backend, Isolation, Limits, Machine, Mount, Network
 /// The memory for the guest's kernel and our own processes, beyond the job's limit.
 const GUEST_MEMORY: u64 = 320 << 20;
 /// The machine has 24 virtio slots. The ports and the writable disk take two.
-const MOST_DISKS: usize = 22;
+const MAX_DISKS: usize = 22;
 /// An accelerated guest that takes longer than an emulated one would is not worth waiting for.
 const KVM_BOOT_TIMEOUT: Duration = Duration::from_secs(15);
 /// The time of this file, in the folder of images, says when KVM last failed.
@@ -134,9 +134,9 @@ fn try_launch(spec: &Spec, machine: &Machine, accelerator: Accelerator) -> Resul
 
 /// Makes a disk of each layer, and then of each mount.
 fn make_read_only_disks(spec: &Spec, machine: &Machine, job: &JobDir) -> Result<Vec<PathBuf>> {
-    if spec.layers.len() + spec.mounts.len() > MOST_DISKS {
+    if spec.layers.len() + spec.mounts.len() > MAX_DISKS {
         return Err(bad_input!(
-            "--backend vm takes at most {MOST_DISKS} layers and mounts; bind fewer, larger folders"
+            "--backend vm takes at most {MAX_DISKS} layers and mounts; bind fewer, larger folders"
         ));
     }
     let mut disks = Vec::new();

@@ -6,7 +6,7 @@ use regex::Regex;
 
 use crate::testlog::report::TestStatus::{self, Failed, Passed, Skipped};
 use crate::testlog::report::{Report, Sink};
-use crate::testlog::xml::{ATTRIBUTES, LONGEST_PREFIX, attribute, unescape};
+use crate::testlog::xml::{ATTRIBUTES, MAX_PREFIX_LENGTH, attribute, unescape};
 
 /// Reads the subcases of the first XML document as SWE-bench does, and nothing until that document is complete.
 ///
@@ -50,7 +50,7 @@ fn is_case_boundary(tag: &str) -> bool {
 /// Returns the name of the test case that `tag` leaves open, if any.
 fn case_name(tag: &str) -> Option<String> {
     let name = attribute(tag, "name")?;
-    if tag.ends_with("/>") || name.len() > LONGEST_PREFIX {
+    if tag.ends_with("/>") || name.len() > MAX_PREFIX_LENGTH {
         return None;
     }
     Some(unescape(name))

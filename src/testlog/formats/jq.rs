@@ -11,7 +11,7 @@ use crate::testlog::namer::Namer;
 use crate::testlog::report::{Report, Sink, TestStatus};
 
 /// The path is repeated in the name of each case.
-const LONGEST_PATH: usize = 255;
+const MAX_PATH_LENGTH: usize = 255;
 
 pub fn read(text: &str, sink: Sink) {
     let sections = sections(text);
@@ -19,7 +19,7 @@ pub fn read(text: &str, sink: Sink) {
         let Some(stem) = log[0].path.strip_suffix("test.log") else {
             continue;
         };
-        if stem.len() > LONGEST_PATH {
+        if stem.len() > MAX_PATH_LENGTH {
             continue;
         }
         let source_path = format!("{stem}.test");
@@ -88,7 +88,7 @@ struct Case<'a> {
     passed: bool,
 }
 
-/// Returns the cases that `log` begins. One has passed unless a complaint stands before the next.
+/// Returns the cases that `log` begins. One has passed unless an error message stands before the next.
 fn cases<'a>(log: &[Section<'a>]) -> impl Iterator<Item = Case<'a>> {
     static BEGUN: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"^Test(?:ing| #[0-9]+:) '(.*)' at line number ([0-9]+)$").unwrap());

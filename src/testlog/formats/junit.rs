@@ -6,7 +6,7 @@ use regex::Regex;
 
 use crate::testlog::report::TestStatus::{Failed, Passed, Skipped};
 use crate::testlog::report::{Report, Sink};
-use crate::testlog::xml::{ATTRIBUTES, LONGEST_PREFIX, attribute, unescape};
+use crate::testlog::xml::{ATTRIBUTES, MAX_PREFIX_LENGTH, attribute, unescape};
 
 /// What a test printed is quoted in these sections. One that is never closed takes the rest of the log.
 const QUOTED: &str = r"<!\[CDATA\[(?s:.*?)(?:\]\]>|\z)|<!--(?s:.*?)(?:-->|\z)";
@@ -26,7 +26,7 @@ pub fn read(log: &str, sink: Sink) {
         match (element(tag), &mut open) {
             ("testsuite", _) => {
                 suite = attribute(tag, "name")
-                    .filter(|name| name.len() <= LONGEST_PREFIX)
+                    .filter(|name| name.len() <= MAX_PREFIX_LENGTH)
                     .unwrap_or("");
             }
             ("testcase", _) => {

@@ -16,16 +16,16 @@ use tar::{Builder, EntryType};
 use super::directory::confined;
 use super::entry::{FIXED_MTIME, WHITEOUT, header, whiteout_of};
 use super::expansion::{Allowance, each_entry};
-use super::limits::{MOST_ENTRIES, check_depth, refusal};
+use super::limits::{MAX_ENTRIES, check_depth, refusal};
 use crate::base::cancel;
 
 /// Empties its directory of what the layers below have there.
 const OPAQUE: &[u8] = b".wh..wh..opq";
 /// Begins the names of aufs's own files, which old images carry.
 const AUFS: &[u8] = b".wh..wh.";
-const MOST_LINKS: usize = 40;
-const LONGEST_NAME: usize = 255;
-const LONGEST_PATH: usize = 3800;
+const MAX_LINKS: usize = 40;
+const MAX_NAME_LENGTH: usize = 255;
+const MAX_PATH_LENGTH: usize = 3800;
 
 /// What a directory that no layer describes is given.
 const IMPLIED_DIRECTORY: Node = Node::Directory {
@@ -245,7 +245,7 @@ impl Stack {
                     path.push(name);
                     if let Some(Node::Symlink { target, .. }) = self.nodes.get(&path) {
                         links += 1;
-                        if links > MOST_LINKS {
+                        if links > MAX_LINKS {
                             return Err(refusal(given, "leads through a loop of links"));
                         }
                         path.pop();
@@ -265,7 +265,7 @@ impl Stack {
     /// Puts `node` at `path`, in place of what is there. `None` stands for a device or a FIFO, which is left out.
     fn put(&mut self, path: PathBuf, node: Option<Node>) -> io::Result<()> {
         check_storable(&path)?;
-        if self.nodes.len() as u64 >= MOST_ENTRIES {
+        if self.nodes.len() as u64 >= MAX_ENTRIES {
             return Err(refusal(&path, "is past the limit of 2,000,000 files in an image"));
         }
         self.add_parents(&path)?;
@@ -509,7 +509,9 @@ fn check_storable(path: &Path) -> io::Result<()> {
     check_depth(Path::new(path.iter().next().unwrap_or_default()), names().count())?;
     if names().any(|name| name.starts_with(WHITEOUT)) {
         Err(refusal(path, "lies in a whiteout"))
-    } else if path.as_os_str().len() > LONGEST_PATH || names().any(|it| it.len() > LONGEST_NAME || it.contains(&0)) {
+    } else if path.as_os_str().len() > MAX_PATH_LENGTH
+        || names().any(|it| it.len() > MAX_NAME_LENGTH || it.contains(&0))
+    {
         Err(refusal(path, "has a name that is too long, or holds a zero byte"))
     } else {
         Ok(())
