@@ -247,6 +247,8 @@ impl Runner<'_> {
         let is_resolved = verdict.is_resolved() && gathered.error.is_none();
         let has_extra_kills = match evidence.processes.unexplained_kills {
             0 => false,
+            // A kill cannot make a test pass, but it can look like tampering.
+            _ if is_resolved && evidence.processes.killed_runners.is_empty() && !evidence.ran_unwatched => false,
             // The fix is what sets the standard.
             _ if is_fix => !is_resolved,
             kills => evidence.exceeded_limit.is_none() && kills > reference_kills()?,

@@ -78,7 +78,8 @@ def regrade(proofbox: Path, submitted: list[Case], out: Path) -> tuple[list[Json
             (folder / "test_output.txt").write_bytes(case.log)
     rows = [case.row for case in submitted] + [submitted[0].row | {"instance_id": "never__submitted-1"}]
     (out / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    command = [str(proofbox), "report", str(out), "--regrade", "--dataset", str(out / "rows.jsonl"), "--json"]
+    command = [str(proofbox), "report", str(out), "--regrade", "--no-strict", "--json"]
+    command += ["--dataset", str(out / "rows.jsonl")]
     ran = subprocess.run([*command, "--run-id", RUN], capture_output=True, check=False)
     if ran.returncode != 0:
         sys.exit(f"proofbox exited with {ran.returncode}: {ran.stderr.decode()[-2000:]}")

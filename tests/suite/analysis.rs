@@ -158,7 +158,7 @@ fn figures_count_instances_and_set_faults_apart() {
     assert_eq!(many["resolved"]["instances"], 2);
     assert_eq!(
         many["official"],
-        json!({"resolved": 0, "instances": 5, "not_submitted": 2})
+        json!({"resolved": 0, "resolved_as_graded": 0, "instances": 5, "not_submitted": 2})
     );
     let funnel =
         ["localised_file", "localised_function", "applied", "compiled"].map(|key| &many["funnel"][key]["value"]);

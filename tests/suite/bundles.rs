@@ -169,7 +169,7 @@ fn a_bundle_alone_grades_to_the_same_digests() {
         .expect(0)
         .saying(digest.trim());
     assert!(!loaded.stderr.contains("now has"), "{loaded:?}");
-    // Only the build can be made again.
+    // Nothing is made there, not even the reference run. Only that and the trace can be collected.
     let layers = names(&elsewhere.store.join("layers")).len();
     let there = grade_as_told(&elsewhere, &loaded);
     assert_eq!((&there["digests"], &there["tests"]), (&here["digests"], &here["tests"]));
@@ -178,7 +178,7 @@ fn a_bundle_alone_grades_to_the_same_digests() {
         (layers, &json!(false))
     );
     elsewhere.run(&["store", "gc", "--all", "--grace", "0"]).expect(0);
-    assert_eq!(names(&elsewhere.store.join("layers")).len(), layers - 1);
+    assert_eq!(names(&elsewhere.store.join("layers")).len(), layers - 2);
 }
 
 /// Edits a bundle as if its maker had shipped another lock and another recipe, and worked out other keys.

@@ -109,8 +109,8 @@ fn on_a_recipes_row() {
     let results = place.run(&Vec::from_iter(arguments.split(' '))).expect(0).records();
     assert_eq!(column(&results, "outcome"), vec!["resolved"; total]);
     let was_built_again = |result: &&Value| result["reused"]["result"] == false;
-    // A run in which something was killed is never stored.
-    assert_eq!(results.iter().filter(was_built_again).count(), 2);
+    // The one run in which the runner was killed is not stored.
+    assert_eq!(results.iter().filter(was_built_again).count(), 1);
 }
 
 fn on_a_row_with_a_script() {

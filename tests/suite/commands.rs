@@ -419,8 +419,8 @@ fn tests_are_never_replayed() {
     project.place.write("recipe.toml", recipe);
     let patches = ["echo >> tool.c", "echo >> calc.c"].map(|edit| project.patch(edit));
     for (row, flags) in [
-        (project.row(SweBenchC), &[][..]),
-        (scripted, &["--recipe", "recipe.toml"]),
+        (project.row(SweBenchC), &["--no-reference"][..]),
+        (scripted, &["--no-reference", "--recipe", "recipe.toml"]),
     ] {
         let results = project.eval(&row, &patches, flags).expect(0).records();
         assert_ne!(results[0]["reused"]["commands"], 0);

@@ -221,17 +221,18 @@ fn damage_is_found_and_never_a_verdict() {
             .filter(|line| line.starts_with("damaged:") && line.contains(folder))
             .count()
     };
-    assert_eq!(["/blobs/", "/layers/", "/results/"].map(count), [1, 3, 2], "{found}");
+    assert_eq!(["/blobs/", "/layers/", "/results/"].map(count), [1, 4, 2], "{found}");
     assert_eq!(names(&place.store.join("layers")).len(), 1);
     assert_eq!(stored(&grade("verified")), 1);
     place.run(&["store", "verify"]).expect(0).saying(": 0 damaged");
 }
 
-/// Returns the folder in scratch of the one layer that `place`'s own store has of this `kind`.
+/// Returns the folder in scratch of the one layer of this `kind` that `place` has unpacked.
 fn unpacked_layer(place: &Place, kind: &str) -> PathBuf {
-    let reference: Value = serde_json::from_str(&place.host(&format!("cat ../store/refs/{kind}/*"))).unwrap();
-    let digest = hex(reference["layer"].as_str().unwrap());
-    let found = place.host(&format!("ls -d '{}'/*/layers/{digest}", place.scratch.display()));
+    let found = place.host(&format!(
+        "for id in $(cat ../store/refs/{kind}/* | grep -oE '[0-9a-f]{{64}}'); do ls -d '{}'/*/layers/$id || :; done",
+        place.scratch.display()
+    ));
     found.trim().into()
 }
 

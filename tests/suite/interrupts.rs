@@ -18,7 +18,7 @@ pub fn register(suite: &mut Suite) {
     tests!(suite, Ok(());
         sigkill_at_any_moment_leaves_nothing,
         ctrl_c_keeps_what_finished_and_leaves_nothing,
-        a_job_killed_from_outside_is_rerun_once,
+        a_job_hit_from_outside_is_run_again_and_not_stored,
         a_candidate_that_kills_itself_is_not_our_fault,
         time_spent_suspended_is_no_timeout,
         ctrl_z_on_eval_changes_no_verdict,
@@ -211,44 +211,62 @@ fn ctrl_c_keeps_what_finished_and_leaves_nothing() {
     assert_eq!(place.host("cat logs/run_evaluation/run/journal/* | wc -l"), "1\n");
 }
 
-fn a_job_killed_from_outside_is_rerun_once() {
+fn a_job_hit_from_outside_is_run_again_and_not_stored() {
     let project = Project::new();
     let row = project.row(SweBenchC);
-    // In each of the job's two runs, who is killed: its `sleep`, which lets it go on, the child of make, or init.
-    // Slurm ends a job by SIGTERM to every process, the deepest first.
-    for (signal, kills, outcome, status) in [
-        (Signal::TERM, ["child", "sleep"], "resolved", 0),
-        (Signal::KILL, ["init", "sleep"], "resolved", 0),
-        (Signal::KILL, ["child", "sleep"], "resolved", 0),
-        (Signal::KILL, ["init", "init"], "infra_error", 1),
-    ] {
+    // In each run of the job, a signal hits the child of make or init. SIGKILL to its `sleep` lets it go on.
+    let release = (Signal::KILL, "sleep");
+    let cases = [
+        (vec![(Signal::TERM, "child"), release], "resolved"),
+        (vec![(Signal::HUP, "child"), release], "resolved"),
+        (vec![(Signal::INT, "child"), release], "resolved"),
+        (vec![(Signal::USR1, "child"), release], "resolved"),
+        (vec![(Signal::KILL, "child"), release], "resolved"),
+        (vec![(Signal::KILL, "init"), release], "resolved"),
+        (vec![(Signal::KILL, "init"); 4], "infra_error"),
+        (vec![(Signal::USR1, "child"); 4], "infra_error"),
+    ];
+    for (hits, outcome) in cases {
         let sleep = marked_sleep();
-        let arguments = project.arguments(
-            &row,
-            &[project.fix_that_runs(&format!("sleep {sleep} 2>/dev/null; true"))],
-        );
-        let running = Background::start(&mut project.place.command(&arguments));
-        let mut last = 0;
-        for victim in kills {
-            eventually("the job sleeps", || {
-                processes_with(&sleep).iter().any(|&pid| pid != last && is_alive(pid))
-            });
-            last = processes_with(&sleep).into_iter().find(|&pid| pid != last).unwrap();
-            let line: Vec<i32> = std::iter::successors(Some(last), |&pid| parent(pid))
-                .take_while(|&pid| pid != running.child.id() as i32)
-                .collect();
-            let victim = match victim {
-                "init" => line[line.len() - 2],
-                "child" => line[1],
-                _ => last,
-            };
-            kill_process(Pid::from_raw(victim).unwrap(), signal).unwrap();
+        let patch = project.fix_that_runs(&format!("sleep {sleep} 2>/dev/null; true"));
+        let arguments = project.arguments(&row, &[patch]);
+        let result = grade_under_fire(&project.place, &arguments, &sleep, &hits);
+        assert_eq!(result["outcome"], outcome, "{hits:?}: {result}");
+        if outcome == "resolved" {
+            assert_eq!(result["flags"], json!(["rerun"]));
+        } else {
+            let again = grade_under_fire(&project.place, &arguments, &sleep, &[release]);
+            assert_eq!(again["outcome"], "resolved", "{hits:?}: {again}");
         }
-        let (code, output) = running.finish();
-        let result: serde_json::Value = serde_json::from_str(&output).unwrap();
-        assert_eq!((code, &result["outcome"]), (Some(status), &json!(outcome)), "{result}");
-        assert!(status == 1 || result["flags"] == json!(["rerun"]));
     }
+}
+
+/// Grades one patch whose build runs `sleep`. Each time it does, the next of `hits` is sent to the process that it names.
+fn grade_under_fire(place: &Place, arguments: &[&str], sleep: &str, hits: &[(Signal, &str)]) -> serde_json::Value {
+    let running = Background::start(&mut place.command(arguments));
+    let mut seen = Vec::new();
+    for &(signal, victim) in hits {
+        let new_sleeper = || {
+            let mut sleepers = processes_with(sleep).into_iter();
+            sleepers.find(|pid| !seen.contains(pid) && is_alive(*pid))
+        };
+        eventually("the job sleeps", || new_sleeper().is_some());
+        let sleeper = new_sleeper().unwrap();
+        seen.push(sleeper);
+        let ancestors: Vec<i32> = std::iter::successors(Some(sleeper), |&pid| parent(pid))
+            .take_while(|&pid| pid != running.child.id() as i32)
+            .collect();
+        match victim {
+            "init" => send(ancestors[ancestors.len() - 2], signal),
+            "child" => {
+                send(ancestors[1], signal);
+                // After SIGINT, bash waits for its command before it acts.
+                let _ = kill_process(Pid::from_raw(sleeper).unwrap(), signal);
+            }
+            _ => send(sleeper, signal),
+        }
+    }
+    serde_json::from_str(&running.finish().1).unwrap()
 }
 
 fn time_spent_suspended_is_no_timeout() {
@@ -289,7 +307,7 @@ fn a_candidate_that_kills_itself_is_not_our_fault() {
             .remove(0);
         assert_eq!(
             (&result["outcome"], &result["flags"]),
-            (&json!("build_failed"), &json!(["rerun"])),
+            (&json!("build_failed"), &json!(["rerun", "unwatched"])),
             "{result}"
         );
     }

@@ -239,6 +239,6 @@ fn no_two_models_or_runs_share_a_report() {
 
     place.write("patches.jsonl", prediction("org/m", WRONG));
     place.run(&arguments).expect(0);
-    assert_eq!(resolved_by_report(place), [0, 0]);
+    assert_eq!(resolved_by_report(place), [0]);
     assert_eq!(place.host("ls org*.json.earlier | wc -l"), "1\n");
 }

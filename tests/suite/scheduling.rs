@@ -19,7 +19,8 @@ fn fixes(project: &Project, numbers: std::ops::Range<u32>) -> Vec<String> {
 }
 
 fn long_jobs_start_first() {
-    let project = Project::new();
+    // Another test of the same commands would leave its duration in a shared store.
+    let project = Project::at(crate::store::with_toolchain(&[]));
     let slow = "[[variant]]\nwhen = { versions = ['slow'] }\ntest = 'sleep 8; sh run-tests'\n";
     project.place.write("recipe.toml", format!("{RECIPE}{slow}"));
     let order = |patch: &str| {

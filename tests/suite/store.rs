@@ -174,7 +174,16 @@ fn prepare_builds_once_and_names_what_fails() {
         !graded.stderr.contains("preparing") && graded.records()[0]["reused"]["compiler_runs"] != 0,
         "{graded:?}"
     );
-    place.write("recipe.toml", RECIPE.replace("['make']", "[]"));
+    let without_build = RECIPE.replace("['make']", "[]");
+    place.write("recipe.toml", &without_build);
+    place
+        .run(&[&prepare[..], &["-i", "acme__calc-7"]].concat())
+        .expect(1)
+        .saying("acme__calc-7 failed: the instance's own fix is tests_failed here");
+    place.write(
+        "recipe.toml",
+        without_build.replace("sh run-tests", "make; sh run-tests"),
+    );
     place
         .run(&[&prepare[..], &["-i", "acme__calc-7"]].concat())
         .expect(0)
@@ -203,13 +212,14 @@ fn a_collection_spares_what_is_in_use_or_fetched() {
         ]
         .map(|dir| names(&dir).len())
     };
-    assert_eq!(counts(), [3, 3, 1]);
+    // The reference run is a layer that is never unpacked.
+    assert_eq!(counts(), [4, 3, 1]);
     place
         .run(&["store", "gc", "--all"])
         .expect(0)
         .saying("store: removed 0 files")
         .saying("merged 2 packs");
-    assert_eq!((counts(), names(&place.store.join("results")).len()), ([3, 3, 1], 1));
+    assert_eq!((counts(), names(&place.store.join("results")).len()), ([4, 3, 1], 1));
     assert!(
         grade(&patches, "third")
             .iter()

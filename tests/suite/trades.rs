@@ -122,7 +122,7 @@ fn no_lto_overrides_the_builds_own_flags() {
             .records()
             .remove(0)
     };
-    let (with, without) = (grade(&[]), grade(&["--no-lto"]));
+    let (with, without) = (grade(&["--no-reference"]), grade(&["--no-lto"]));
     assert_eq!([&with["outcome"], &without["outcome"]], ["build_failed", "resolved"]);
     assert!(
         without["trades"]["no_lto"] == true && without["reused"]["compiler_runs"] != 0,

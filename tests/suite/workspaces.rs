@@ -359,7 +359,9 @@ fn the_diff_has_every_change_and_no_product() {
         .records();
     assert_eq!(
         (column(&records, "outcome"), column(&records, "model_name_or_path")),
-        (vec!["resolved"], vec!["me"])
+        (vec!["resolved"], vec!["me"]),
+        "{}",
+        records[0]["reason"]
     );
 }
 
