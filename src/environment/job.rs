@@ -11,6 +11,7 @@ use super::file_changes::{ChangeContext, FileChanges, Snapshots};
 use super::procedure::Procedure;
 use super::progress::{Logs, Progress, error_line};
 use crate::base::notice;
+use crate::dataset::diff;
 use crate::reuse::{Findings, Mode, Request, Scope, WatchOptions};
 use crate::rootfs::Built;
 use crate::sandbox::{ChangeQuery, Changes, Command, Input, Observed, Sandbox, Session, Status};
@@ -259,7 +260,12 @@ impl<'a> Job<'a> {
             return Ok(scripts);
         }
         let mut text = self.output_of(include_str!("shell/print_test_files.sh"), b"")?;
-        text.extend(self.procedure.instance.test_patch.as_bytes());
+        // A script may have taken the test patch back by now.
+        for edit in diff::edits(&self.procedure.instance.test_patch) {
+            for (_, line) in edit.hunks.iter().flat_map(|hunk| &hunk.lines) {
+                text.extend(format!("{line}\n").as_bytes());
+            }
+        }
         text.extend(self.procedure.steps.test_commands().as_bytes());
         let is_separator = |byte: &u8| byte.is_ascii_whitespace() || b"/\"'`;&|(){}<>[]".contains(byte);
         let words: HashSet<&[u8]> = text.split(is_separator).collect();

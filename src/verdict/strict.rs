@@ -210,6 +210,7 @@ impl<'a> Strict<'a> {
                 verdict.edited_runner.get_or_insert(restoration.files[0].clone());
                 format!("{difference}; with {files} put back, {}", earned.reason)
             }
+            None if earned.is_resolved() => format!("the patch makes it impossible to put back {files}"),
             None => format!("with {files} put back, {}", earned.reason),
         };
         verdict.tests = earned.tests;

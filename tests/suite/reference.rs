@@ -240,5 +240,5 @@ fn no_two_models_or_runs_share_a_report() {
     place.write("patches.jsonl", prediction("org/m", WRONG));
     place.run(&arguments).expect(0);
     assert_eq!(resolved_by_report(place), [0]);
-    assert_eq!(place.host("ls org*.json.earlier | wc -l"), "1\n");
+    assert_eq!(place.host("ls org*.json.earlier | wc -l"), "2\n");
 }
