@@ -58,5 +58,7 @@ mod cli;
 /// Call it first, before any thread starts: sandboxes are set up by a re-executed copy of the calling program.
 pub fn main() -> std::process::ExitCode {
     sandbox::become_helper_if_asked(reuse::observe);
+    #[cfg(target_feature = "crt-static")]
+    sandbox::use_built_in_name_services();
     cli::main()
 }

@@ -5,14 +5,17 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use super::queue::Queue;
-use crate::base::cancel;
+use crate::base::{cancel, notice};
 use crate::dataset::Candidate;
 use crate::grade::{Grader, Task};
+use crate::oci;
 use crate::store::Hold;
 
 /// How many more images are held than there are workers.
 const AHEAD: usize = 2;
 const MAX_AT_ONCE: usize = 4;
+/// For fewer pulls than this, the registry is not asked about its quota.
+const MIN_PULLS_TO_ASK: usize = 8;
 /// Ctrl-C does not wake a waiting thread, so it checks this often.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -73,6 +76,13 @@ impl<'a> Pulls<'a> {
             images[image].push(instance);
             image_of.insert(instance, image);
         }
+        let is_missing = |(_, image): &(_, &usize)| grader.rootfs_of(&tasks[images[**image][0]]).is_none();
+        let missing: Vec<_> = image_named.iter().filter(is_missing).map(|(name, _)| **name).collect();
+        if missing.len() >= MIN_PULLS_TO_ASK
+            && let Some(warning) = oci::quota_shortfall(&missing)
+        {
+            notice::say(warning);
+        }
         let mut ungraded = vec![0; images.len()];
         for candidate in candidates {
             if let Some(&image) = image_of.get(&candidate.instance) {
@@ -98,7 +108,7 @@ impl<'a> Pulls<'a> {
         }
     }
 
-    fn most_held(&self) -> usize {
+    fn max_held(&self) -> usize {
         self.workers + AHEAD
     }
 
@@ -111,7 +121,7 @@ impl<'a> Pulls<'a> {
     pub fn run(&self, queue: &Queue) {
         let store = self.grader.store();
         // A few images stay unpacked for the next run, as toolchains do.
-        let clears_scratch = self.images.len() > self.most_held() || (store.has_limit() && self.images.len() > 1);
+        let clears_scratch = self.images.len() > self.max_held() || (store.has_limit() && self.images.len() > 1);
         while let Some(image) = self.next() {
             let instances = &self.images[image];
             let hold = store.hold(clears_scratch, || self.grader.fetch_ahead(&self.tasks[instances[0]]));
@@ -131,7 +141,7 @@ impl<'a> Pulls<'a> {
     fn next(&self) -> Option<usize> {
         let mut state = self.state.lock().unwrap();
         while !state.is_stopped && state.started < self.images.len() && cancel::signal().is_none() {
-            if state.started - state.released < self.most_held() {
+            if state.started - state.released < self.max_held() {
                 state.started += 1;
                 return Some(state.started - 1);
             }

@@ -46,6 +46,11 @@ pub trait Benchmark: Sync {
     /// Tells whether an instance that has no recipe is graded on its image without `--images`.
     fn needs_its_image(&self, instance: &Instance) -> bool;
 
+    /// Tells whether the instance's own fix is known to fail with no network.
+    fn needs_a_network(&self, _instance: &Instance) -> bool {
+        false
+    }
+
     fn image_name(&self, instance: &Instance, naming: &ImageNaming) -> String;
 
     fn image_commands(&self, instance: &Instance) -> ImageCommands;

@@ -9,6 +9,19 @@ use super::image::{self, ImageNaming};
 use super::instance::{Expected, Instance};
 use crate::dataset::Row;
 
+/// The tests of these rows of Verified call servers on the internet, or their scripts install a package.
+pub const ROWS_THAT_NEED_A_NETWORK: [&str; 10] = [
+    "astropy__astropy-8707",
+    "psf__requests-1724",
+    "psf__requests-1766",
+    "psf__requests-1921",
+    "psf__requests-2317",
+    "pylint-dev__pylint-4661",
+    "sphinx-doc__sphinx-7985",
+    "sphinx-doc__sphinx-8269",
+    "sphinx-doc__sphinx-8475",
+    "sphinx-doc__sphinx-10435",
+];
 pub const CHECKOUT: &str = "/testbed";
 pub const NAMESPACE: &str = "swebench";
 /// A row with either of these columns is taken for one of SWE-bench-C's.

@@ -61,6 +61,10 @@ impl Benchmark for SweBench4 {
         swe_bench_4_python::Project::of(instance).is_some()
     }
 
+    fn needs_a_network(&self, instance: &Instance) -> bool {
+        swe_bench::ROWS_THAT_NEED_A_NETWORK.contains(&instance.id.as_str())
+    }
+
     fn image_name(&self, instance: &Instance, naming: &ImageNaming) -> String {
         swe_bench::image_name(instance, naming, Some(swe_bench::NAMESPACE))
     }

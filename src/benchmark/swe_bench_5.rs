@@ -77,6 +77,10 @@ impl Benchmark for SweBench5 {
         instance.image.is_some() && parser.is_some_and(|parser| parser.is_for_python())
     }
 
+    fn needs_a_network(&self, instance: &Instance) -> bool {
+        swe_bench::ROWS_THAT_NEED_A_NETWORK.contains(&instance.id.as_str())
+    }
+
     fn image_name(&self, instance: &Instance, naming: &ImageNaming) -> String {
         swe_bench::image_name(instance, naming, Some(swe_bench::NAMESPACE))
     }

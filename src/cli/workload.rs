@@ -14,6 +14,7 @@ use crate::environment::{EnvironmentOptions, SpeedOptions};
 use crate::grade::{Choices, GradeOptions, Plan, Task};
 use crate::recipe::Recipe;
 use crate::rootfs::Rootfs;
+use crate::sandbox::Network;
 use crate::sandbox::host;
 use crate::source::Repos;
 use crate::store::Store;
@@ -211,6 +212,7 @@ pub struct Workload {
     pub dataset: Dataset,
     pub repos: Repos,
     choices: Choices,
+    network: Network,
 }
 
 impl Workload {
@@ -221,6 +223,7 @@ impl Workload {
             dataset,
             repos: Repos::new(flags.repos.clone())?,
             choices,
+            network: grading.build.options().network,
         })
     }
 
@@ -247,7 +250,20 @@ impl Workload {
     pub fn check<'t>(&self, store: &Store, tasks: impl IntoIterator<Item = &'t Task<'t>>) -> Result<()> {
         let tasks = Vec::from_iter(tasks);
         self.check_sources(store, &tasks)?;
+        self.mention_rows_that_need_a_network(&tasks);
         report_ungradable(&tasks)
+    }
+
+    fn mention_rows_that_need_a_network(&self, tasks: &[&Task]) {
+        let instances = tasks.iter().map(|task| task.instance);
+        let needy = instances.filter(|instance| instance.benchmark().needs_a_network(instance));
+        let ids: Vec<&str> = needy.map(|instance| instance.id.as_str()).collect();
+        if self.network == Network::None && !ids.is_empty() {
+            notice::say(format!(
+                "these rows are known to need a network, so grade them with --net host: {}",
+                ids.join(", ")
+            ));
+        }
     }
 
     /// Fails if the sources of one of `tasks` cannot be had.

@@ -5,19 +5,10 @@ use std::path::{Path, PathBuf};
 use super::control::stanzas;
 use crate::base::text;
 
-/// A source that carries one of these suites is taken for a mirror of Debian.
-const DEBIAN_SUITES: [&str; 10] = [
-    "buster",
-    "bullseye",
-    "bookworm",
-    "trixie",
-    "forky",
-    "sid",
-    "oldstable",
-    "stable",
-    "testing",
-    "unstable",
-];
+/// A source that carries one of these suites may be a mirror of Debian.
+const RELEASE_NAMES: [&str; 6] = ["buster", "bullseye", "bookworm", "trixie", "forky", "sid"];
+/// Many vendors call their own suites so.
+const ROLLING_NAMES: [&str; 4] = ["oldstable", "stable", "testing", "unstable"];
 
 struct ConfigFile {
     path: PathBuf,
@@ -47,19 +38,27 @@ pub fn mirrors(apt: &Path) -> Vec<String> {
     let files = read_config_files(apt, "sources.list");
     let entries = files.iter().flat_map(parse_sources);
     let mut mirrors = Vec::new();
-    for entry in entries.filter(|entry| DEBIAN_SUITES.contains(&entry.suite.as_str())) {
+    for entry in entries {
         for uri in expand_mirror_list(&entry.uri) {
             let is_supported = ["http:", "https:", "file:"]
                 .iter()
                 .any(|scheme| uri.starts_with(scheme));
-            if is_supported && !mirrors.contains(&uri) {
+            if is_supported && may_be_debian(&uri, &entry.suite) && !mirrors.contains(&uri) {
                 mirrors.push(uri);
             }
         }
     }
-    // Vendors name their suites after Debian's too. By convention, Debian's own archive is in a folder named debian.
-    mirrors.sort_by_key(|uri| !uri.trim_end_matches('/').ends_with("/debian"));
+    mirrors.sort_by_key(|uri| !is_in_debians_folder(uri));
     mirrors
+}
+
+fn may_be_debian(uri: &str, suite: &str) -> bool {
+    RELEASE_NAMES.contains(&suite) || (ROLLING_NAMES.contains(&suite) && is_in_debians_folder(uri))
+}
+
+/// By convention, a mirror of Debian's own archive is in the top folder `debian`.
+fn is_in_debians_folder(uri: &str) -> bool {
+    url::Url::parse(uri).is_ok_and(|url| url.path().trim_end_matches('/') == "/debian")
 }
 
 /// Parses either of apt's two formats, which it tells apart by the file's extension.
@@ -156,12 +155,7 @@ mod tests {
         );
         assert_eq!(
             mirrors(apt.path()),
-            [
-                "http://a.test/debian",
-                "http://b.test/debian/",
-                "http://c.test/debian",
-                "https://vendor.test/apt"
-            ]
+            ["http://a.test/debian", "http://b.test/debian/", "http://c.test/debian"]
         );
         assert_eq!(proxy(apt.path()).as_deref(), Some("http://p.test:3142"));
     }

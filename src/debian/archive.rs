@@ -1,7 +1,7 @@
 //! Downloading from package archives.
 //!
 //! A definition's own archive is asked first. Debian's files come from the user's mirror, or else from those of the
-//! host's apt, and last from the snapshot archive.
+//! host's apt, or else from Debian's own; and last from the snapshot archive.
 
 use std::path::Path;
 use std::sync::OnceLock;
@@ -11,14 +11,22 @@ use anyhow::{Result, anyhow, ensure};
 use super::apt_config;
 use crate::base::cancel;
 use crate::base::digest::Digest;
-use crate::base::download::{Downloader, Refusal, Unreachable, without_login};
+use crate::base::download::{self, Downloader, Refusal, Unreachable, without_login};
 use crate::store::Store;
 
 pub const DOWNLOADS_AT_ONCE: usize = 8;
+/// A host whose apt knows no mirror of Debian uses these: three official ones, and the archive of old releases.
+const OFFICIAL_MIRRORS: [&str; 4] = [
+    "http://ftp.us.debian.org/debian",
+    "http://ftp.de.debian.org/debian",
+    "http://ftp.jp.debian.org/debian",
+    "http://archive.debian.org/debian",
+];
 /// This service keeps every version that Debian has ever published.
 const SNAPSHOT_ARCHIVE: &str = "https://snapshot.debian.org/archive/debian";
 /// The snapshot archive answers a date in the future with its newest state.
 const FAR_FUTURE: &str = "2999-12-31";
+const CURE_FOR_AN_OUTAGE: &str = "Try again later, or name a mirror that you can reach in PROOFBOX_DEBIAN_MIRROR.";
 
 /// A file of an archive whose content is known in advance.
 pub struct Pinned {
@@ -75,6 +83,8 @@ impl Mirror<'_> {
 #[error("\n  {}\n", .reasons.join("\n  "))]
 pub(super) struct MirrorFailures {
     reasons: Vec<String>,
+    /// Whether the last source, which is the most complete one, said that it has no such file.
+    is_gone: bool,
 }
 
 /// A client for all archives. It reads no settings until something must be downloaded.
@@ -96,10 +106,16 @@ impl Settings {
                 debian_mirrors: vec![mirror],
                 downloader: Downloader::new(None),
             },
-            None => Self {
-                debian_mirrors: apt_config::mirrors(apt),
-                downloader: Downloader::new(apt_config::proxy(apt).as_deref()),
-            },
+            None => {
+                let mut debian_mirrors = apt_config::mirrors(apt);
+                if debian_mirrors.is_empty() {
+                    debian_mirrors = OFFICIAL_MIRRORS.map(String::from).into();
+                }
+                Self {
+                    debian_mirrors,
+                    downloader: Downloader::new(apt_config::proxy(apt).as_deref()),
+                }
+            }
         }
     }
 }
@@ -130,32 +146,38 @@ impl Archive {
             urls.push(snapshot_url(date));
         }
         let mut reasons = Vec::new();
-        for url in &urls {
+        let mut is_gone = false;
+        // The snapshot archive limits its rate, and nothing comes after it.
+        let patient = settings.downloader.clone().with_patience();
+        for (number, url) in (1..).zip(&urls) {
+            let is_snapshot = locations.in_debian && number == urls.len();
             let mirror = Mirror {
                 url: url.trim().trim_end_matches('/'),
-                downloader: &settings.downloader,
+                downloader: if is_snapshot { &patient } else { &settings.downloader },
             };
-            let reason = match fetch(&mirror) {
+            let error = match fetch(&mirror) {
                 Ok(found) => return Ok(found),
-                Err(error) => mirror.describe(&error),
+                Err(error) => error,
             };
+            is_gone = download::is_not_found(&error);
+            let reason = mirror.describe(&error);
             tracing::debug!(reason, "a mirror failed");
             reasons.push(reason);
             if cancel::check().is_err() {
                 break;
             }
         }
-        Err(MirrorFailures { reasons })
+        Err(MirrorFailures { reasons, is_gone })
     }
 
-    /// Returns a file of Debian's archive, from the store if it is there. `cure` ends the error message.
+    /// Returns a file of Debian's archive, from the store if it is there. `cure` says what to do if the file is gone.
     pub fn file(&self, store: &Store, pinned: &Pinned, cure: &str) -> Result<Vec<u8>> {
         self.file_from(&Locations::DEBIAN, store, pinned, cure)
     }
 
     /// Returns a locked package's `.deb`, from the store if it is there.
     pub fn package(&self, locations: &Locations, store: &Store, pinned: &Pinned) -> Result<Vec<u8>> {
-        let cure = "If the archive has moved on, run again with --relock to lock the current versions.";
+        let cure = "The archive has moved on. Run again with --relock to lock the current versions.";
         self.file_from(locations, store, pinned, cure)
     }
 
@@ -167,7 +189,10 @@ impl Archive {
         };
         store.blob(pinned.sha256, || {
             self.try_mirrors(locations, Some(&pinned.date), download)
-                .map_err(|failures| anyhow!("{} can be had from no source:{failures}{cure}", pinned.label))
+                .map_err(|failures| {
+                    let cure = if failures.is_gone { cure } else { CURE_FOR_AN_OUTAGE };
+                    anyhow!("{} can be had from no source:{failures}{cure}", pinned.label)
+                })
         })
     }
 }

@@ -17,10 +17,11 @@ pub const SUITE: &str = "bookworm";
 /// This package holds nothing itself, and depends on the current kernel.
 const META_PACKAGE: &str = "linux-image-cloud-amd64";
 /// The VM needs these modules, unless they are built in. erofs needs crc32c without declaring it.
-const MODULES: [&str; 7] = [
+const MODULES: [&str; 8] = [
     "crc32c_generic",
     "virtio_ring",
     "virtio_mmio",
+    "virtio_pci",
     "virtio_blk",
     "virtio_console",
     "erofs",

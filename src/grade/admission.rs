@@ -11,8 +11,8 @@ use crate::sandbox::{Network, Options, host};
 const CANCEL_POLL: Duration = Duration::from_millis(100);
 
 pub struct Admission {
-    /// With no cgroup to stop a job at its memory limit, room is kept for that limit and for the watchdog's overshoot.
-    reserves_memory: bool,
+    /// Whether a cgroup stops a job at its memory limit. The watchdog lets it overshoot.
+    is_memory_exact: bool,
     /// Jobs that use the host's network also share its ports.
     shares_ports: bool,
     state: Mutex<State>,
@@ -39,7 +39,7 @@ pub struct Admitted<'a> {
 impl Admission {
     pub fn new(options: &Options) -> Self {
         Self {
-            reserves_memory: !host::memory_is_exact(options),
+            is_memory_exact: host::memory_is_exact(options),
             shares_ports: options.network == Network::Host,
             state: Mutex::default(),
             changed: Condvar::new(),
@@ -48,8 +48,11 @@ impl Admission {
 
     /// Waits until a job of `plan` may start.
     pub fn admit(&self, plan: &Plan) -> std::io::Result<Admitted<'_>> {
-        let memory = if self.reserves_memory {
+        let memory = if !self.is_memory_exact {
             host::with_headroom(plan.limits.memory)
+        } else if host::memory_is_allotted() {
+            // Each job's own cgroup does not keep all of them together within the allocation.
+            plan.limits.memory
         } else {
             0
         };
@@ -69,8 +72,8 @@ impl Admission {
             }
             if !has_memory {
                 notice::say_once(format!(
-                    "fewer jobs run at once than -j allows: with no cgroup, each reserves its memory limit and a quarter more, \
-                     out of {}; a lower --memory admits more",
+                    "fewer jobs run at once than -j allows: each reserves {} of memory, out of {}; a lower --memory admits more",
+                    show_size(memory),
                     show_size(host::memory())
                 ));
             }

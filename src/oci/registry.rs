@@ -13,6 +13,7 @@ use super::credentials::{self, Login, StoredLogin};
 use super::endpoint::{Endpoint, Scheme, check_transport};
 use super::json::{self, MAX_DOCUMENT_SIZE};
 use super::manifest::{Blob, Manifest};
+use super::quota;
 use super::reference::{Reference, canonical_registry};
 use crate::base::digest::Digest;
 use crate::base::download::{Downloader, Refusal};
@@ -46,8 +47,18 @@ struct TokenResponse {
 impl Registry {
     /// Connects to the registry of `name`, and returns it with the image's manifest for this platform.
     pub fn open(name: &Reference) -> Result<(Self, Manifest)> {
+        let mut registry = Self::of(name)?;
+        let host = registry.endpoint.host.clone();
+        let manifest = quota::within_quota(&host, || {
+            let document = registry.first_document(name)?;
+            Manifest::find(document, |blob| registry.get(&format!("manifests/{}", blob.digest)))
+        })?;
+        Ok((registry, manifest))
+    }
+
+    fn of(name: &Reference) -> Result<Self> {
         let endpoint = Endpoint::of(name)?;
-        let mut registry = Self {
+        Ok(Self {
             scheme: endpoint.first_scheme(),
             repository: format!("{}{}", endpoint.prefix, name.repository()),
             endpoint,
@@ -56,10 +67,7 @@ impl Registry {
                 .with_attempts(ATTEMPTS)
                 .with_guard(check_transport),
             authorization: Mutex::default(),
-        };
-        let document = registry.first_document(name)?;
-        let manifest = Manifest::find(document, |blob| registry.get(&format!("manifests/{}", blob.digest)))?;
-        Ok((registry, manifest))
+        })
     }
 
     /// Downloads the index or manifest that `name` stands for. This first request also settles the scheme.
@@ -224,6 +232,18 @@ impl Registry {
         let token = tokens.find(|token| !token.is_empty());
         token.with_context(|| format!("{} gave no token", one_line(realm, 200)))
     }
+}
+
+/// Returns a warning if the registry of the first of `names` says that its quota does not allow pulling them all.
+pub fn quota_shortfall(names: &[&Reference]) -> Option<String> {
+    let first = names.first()?;
+    let registry = Registry::of(first).ok()?;
+    let host = &registry.endpoint.host;
+    let is_there = |name: &&&Reference| Endpoint::of(name).is_ok_and(|endpoint| endpoint.host == *host);
+    // Asking for the headers alone does not count as a pull.
+    let path = format!("manifests/{}", first.tag_or_digest());
+    let answer = registry.with_login(&path, Downloader::head).ok()?;
+    quota::shortfall(host, &answer, names.iter().filter(is_there).count())
 }
 
 fn file_size(path: &Path) -> Result<u64> {

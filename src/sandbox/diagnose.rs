@@ -52,6 +52,17 @@ impl<T, E: Into<std::io::Error>> During<T> for Result<T, E> {
     }
 }
 
+/// These errors say that something has run out or is busy. They do not say that a feature is missing.
+const SHORTAGES: [i32; 7] = [
+    libc::ENOSPC,
+    libc::EDQUOT,
+    libc::ENOMEM,
+    libc::EMFILE,
+    libc::ENFILE,
+    libc::EBUSY,
+    libc::EIO,
+];
+
 const USE_THE_VM: &str = "Without an administrator, use --backend vm.";
 
 const USE_THE_VM_OR_HOST_NETWORK: &str =
@@ -64,7 +75,11 @@ const MASKED_PROC: &str = "the surrounding container hides parts of /proc, so th
 impl SetupError {
     /// Returns whether trying again may help. The kernel frees namespaces lazily, so a busy host can run out of them.
     pub fn is_transient(&self) -> bool {
-        matches!(&self.stage, Stage::Namespace(kind) if self.errno == Some(libc::ENOSPC) && !is_turned_off(kind))
+        match &self.stage {
+            Stage::Namespace(kind) => self.errno == Some(libc::ENOSPC) && !is_turned_off(kind),
+            Stage::Overlay => self.errno.is_some_and(|errno| SHORTAGES.contains(&errno)),
+            _ => false,
+        }
     }
 
     /// Returns the cause and the cure, in words that can be sent to an administrator.
@@ -90,6 +105,9 @@ impl SetupError {
             Stage::Proc => MASKED_PROC.to_owned(),
             Stage::Seccomp => {
                 format!("seccomp filters need Linux 4.17 or later, built with CONFIG_SECCOMP_FILTER. {USE_THE_VM}")
+            }
+            Stage::Overlay if matches!(self.errno, Some(libc::ENOSPC | libc::EDQUOT)) => {
+                "the scratch disk is full; free some room, or move it with --scratch".to_owned()
             }
             Stage::Overlay | Stage::Other(_) => return None,
         })

@@ -51,15 +51,24 @@ pub fn kind() -> &'static str {
 /// Returns the bytes that all our jobs together may use, by installed memory, cgroup limits and Slurm allocation.
 pub fn memory() -> u64 {
     static MEMORY: LazyLock<u64> = LazyLock::new(|| {
-        let info = rustix::system::sysinfo();
         let per_cpu = slurm("SLURM_MEM_PER_CPU").map(|each| each * cores() as u64);
         let allotted = slurm("SLURM_MEM_PER_NODE").or(per_cpu).map(|megabytes| megabytes << 20);
         [allotted, cgroup::inherited_memory_limit()]
             .into_iter()
             .flatten()
-            .fold(info.totalram * u64::from(info.mem_unit), u64::min)
+            .fold(installed_memory(), u64::min)
     });
     *MEMORY
+}
+
+fn installed_memory() -> u64 {
+    let info = rustix::system::sysinfo();
+    info.totalram * u64::from(info.mem_unit)
+}
+
+/// Returns whether a batch system or a cgroup above us grants less memory than the machine has.
+pub fn memory_is_allotted() -> bool {
+    memory() < installed_memory()
 }
 
 /// Returns whether a cgroup will hold sandboxes to their memory limit, rather than the watchdog.

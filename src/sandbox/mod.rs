@@ -47,6 +47,8 @@ pub use supervisor::handle::Sandbox;
 pub use supervisor::job_dir::remove_all as remove_job_dirs;
 pub use supervisor::keeper_process::fork_spare as fork_spare_keeper;
 pub use supervisor::shared::{Shared, Standing};
+#[cfg(target_feature = "crt-static")]
+pub use sys::use_built_in_name_services;
 pub use vm::{QEMU, check as check_vm, kvm_is_usable, qemu_version};
 pub use wire::{receive, send};
 

@@ -8,7 +8,6 @@ use nix::errno::Errno;
 use nix::sys::signal::SigSet;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{Mode, OFlags};
-use rustix::net::{AddressFamily, SocketType};
 
 use crate::base::cancel;
 
@@ -116,15 +115,18 @@ pub fn reset_signals() {
     let _ = SigSet::empty().thread_set_mask();
 }
 
-pub fn bring_loopback_up() -> io::Result<()> {
-    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
-    // SAFETY: a zeroed ifreq is valid.
-    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
-    request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
-    request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as _;
-    // SAFETY: SIOCSIFFLAGS reads only the request's name and flags.
-    Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &request) })?;
-    Ok(())
+/// Keeps a static glibc from loading the host's NSS modules, which were built for another glibc and crash it.
+///
+/// Host names are then looked up in `/etc/hosts` and by DNS, whatever `/etc/nsswitch.conf` says.
+#[cfg(target_feature = "crt-static")]
+pub fn use_built_in_name_services() {
+    unsafe extern "C" {
+        fn __nss_configure_lookup(database: *const libc::c_char, services: *const libc::c_char) -> libc::c_int;
+    }
+    for (database, services) in [(c"hosts", c"files dns"), (c"services", c"files"), (c"passwd", c"files")] {
+        // SAFETY: both strings are terminated, and glibc takes its own lock.
+        unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
+    }
 }
 
 /// Returns whether the kernel says that `file`'s file system has no quota of any kind. Before 5.14 it cannot say.

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
@@ -15,6 +16,7 @@ use crate::store::Store;
 
 const DEFAULT_FORGE: &str = "https://github.com";
 const BRANCHES: &str = "+refs/heads/*:refs/heads/*";
+const RETRY_PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
 
 pub struct Repos {
     /// The user's folder of `<owner>/<name>` clones. With one, nothing is downloaded.
@@ -161,19 +163,14 @@ fn clone(store: &Store, mirror: &Git, url: &str) -> Result<()> {
     let shown = without_login(url);
     notice::say(format!("cloning {shown}"));
     let staging = store.stage_directory()?;
-    let mut clone = users_git(&[
-        "clone",
-        "--bare",
-        "--quiet",
-        "--config",
-        "fetch.unpackLimit=1",
-        "--config",
-        "gc.auto=0",
-        "--",
-        url,
-    ]);
-    clone.arg(staging.path().join("clone"));
-    git::run(clone, &[]).with_context(|| format!("cannot clone {shown}; with no network, give clones with --repos"))?;
+    let clone = || {
+        let mut clone = users_git(&["clone", "--bare", "--quiet"]);
+        clone.args(["--config", "fetch.unpackLimit=1", "--config", "gc.auto=0"]);
+        clone.arg("--").arg(url).arg(staging.path().join("clone"));
+        clone
+    };
+    run_with_retries(url, clone)
+        .with_context(|| format!("cannot clone {shown}; with no network, give clones with --repos"))?;
     fs_err::create_dir_all(mirror.dir.parent().unwrap_or(store.root()))?;
     match fs_err::rename(staging.path().join("clone"), &mirror.dir) {
         // Another process was quicker.
@@ -183,9 +180,26 @@ fn clone(store: &Store, mirror: &Git, url: &str) -> Result<()> {
 }
 
 fn fetch(mirror: &Git, url: &str, refspec: &str) -> Result<()> {
-    let mut fetch = users_git(&["fetch", "--quiet", "--tags", "--force", "--", url, refspec]);
-    fetch.env("GIT_DIR", &mirror.dir);
-    git::run(fetch, &[]).map(drop)
+    run_with_retries(url, || {
+        let mut fetch = users_git(&["fetch", "--quiet", "--tags", "--force", "--", url, refspec]);
+        fetch.env("GIT_DIR", &mirror.dir);
+        fetch
+    })
+}
+
+/// Runs a git command that talks to `url`. git's status does not tell an outage from a refusal, so both are tried again.
+fn run_with_retries(url: &str, command: impl Fn() -> Command) -> Result<()> {
+    let is_remote = url.contains("://") && !url.starts_with("file:");
+    let mut pauses = RETRY_PAUSES.into_iter();
+    loop {
+        let Err(error) = git::run(command(), &[]) else {
+            return Ok(());
+        };
+        match pauses.next() {
+            Some(pause) if is_remote && error.is::<git::Refusal>() => download::sleep(pause)?,
+            _ => return Err(error),
+        }
+    }
 }
 
 fn users_clone(clones: &Path, repo: &str) -> Result<Git> {

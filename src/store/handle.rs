@@ -222,10 +222,15 @@ fn default_root() -> Option<PathBuf> {
     Some(cache.join("proofbox"))
 }
 
+/// Returns the first of the usual places for temporary files in which programs may run. Hardened hosts forbid that in some.
 fn default_scratch_parent() -> PathBuf {
-    path_variable("SLURM_TMPDIR")
-        .or_else(|| path_variable("TMPDIR"))
-        .unwrap_or_else(|| "/var/tmp".into())
+    let mut places = Vec::from_iter(["SLURM_TMPDIR", "TMPDIR"].into_iter().filter_map(path_variable));
+    places.extend(["/var/tmp", "/tmp"].map(PathBuf::from));
+    if let Some(cache) = default_root() {
+        places.push(cache.with_file_name("proofbox-scratch"));
+    }
+    let usable = places.iter().find(|place| !super::scratch::forbids_programs(place));
+    usable.unwrap_or(&places[0]).clone()
 }
 
 /// Reads an environment variable. An empty one counts as unset.

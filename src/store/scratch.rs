@@ -4,7 +4,8 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
+use rustix::fs::StatVfsMountFlags;
 
 use super::holds::HoldId;
 use super::layout::{DISK_IMAGES, LAYERS};
@@ -14,6 +15,8 @@ use crate::base::digest::Digest;
 use crate::tree;
 
 const UNUSABLE: &str = "cannot use the scratch directory; move it with --scratch or PROOFBOX_SCRATCH";
+const DEFAULT_ACL: &str = "system.posix_acl_default";
+const ACCESS_ACL: &str = "system.posix_acl_access";
 
 pub(super) struct Scratch {
     pub root: PathBuf,
@@ -29,6 +32,16 @@ impl Scratch {
 
     pub fn open(parent: &Path) -> Result<Self> {
         let root = Self::root_in(parent)?;
+        if forbids_programs(&root) {
+            let why = anyhow!(
+                "{} is mounted noexec, so no program could run in a sandbox",
+                parent.display()
+            );
+            return Err(why.context(UNUSABLE));
+        }
+        if rustix::fs::getxattr_query(&root, DEFAULT_ACL).is_ok_and(|size| size > 0) {
+            remove_acls(&root).context(UNUSABLE)?;
+        }
         fs_err::create_dir_all(root.join(LAYERS)).context(UNUSABLE)?;
         let run = Run::begin(&root).context(UNUSABLE)?;
         Ok(Self {
@@ -58,6 +71,29 @@ impl Scratch {
 
     pub fn release(&self, hold: HoldId) {
         self.lease.release(hold);
+    }
+}
+
+/// Returns whether `path`, or the nearest folder above it that exists, is on a file system that is mounted `noexec`.
+pub(super) fn forbids_programs(path: &Path) -> bool {
+    let mount = path.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok());
+    mount.is_some_and(|mount| mount.f_flag.contains(StatVfsMountFlags::NOEXEC))
+}
+
+/// Removes the ACLs that `folder` and all beneath it have inherited. In a sandbox, they would override the umask.
+///
+/// The folder's own default ACL goes last, so that an interrupted removal is begun again.
+fn remove_acls(folder: &Path) -> io::Result<()> {
+    // What cannot be listed was left by a sandbox, and will not be used again.
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        let _ = rustix::fs::lremovexattr(entry.path(), ACCESS_ACL);
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            let _ = remove_acls(&entry.path());
+        }
+    }
+    match rustix::fs::lremovexattr(folder, DEFAULT_ACL) {
+        Ok(()) | Err(rustix::io::Errno::NODATA) => Ok(()),
+        Err(error) => Err(error.into()),
     }
 }
 

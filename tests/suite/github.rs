@@ -16,6 +16,7 @@ pub fn register(suite: &mut Suite) {
     tests!(suite, Ok(());
         pull_requests_become_rows_with_their_issues,
         rate_limits_are_waited_out,
+        a_pull_request_that_is_withheld_costs_only_its_own_row,
         a_broken_run_resumes_without_asking_again,
         a_relative_link_leads_to_the_next_page,
         a_link_to_another_server_or_an_old_page_is_not_followed,
@@ -194,6 +195,24 @@ fn pull_requests_become_rows_with_their_issues() {
             .iter()
             .all(|request| request.header("x-github-api-version").is_some())
     );
+}
+
+fn a_pull_request_that_is_withheld_costs_only_its_own_row() {
+    for status in [422, 451] {
+        let mut forge = Forge::start(|_, reply| reply);
+        let api = api(&forge.place);
+        let link: Linker = Box::new(absolute_link);
+        forge.server = Server::answering(move |request| {
+            if request.path.ends_with("/pulls/12/commits") {
+                return Reply::new(status, "{}");
+            }
+            answer(&api, request, &link)
+        });
+        let funnel: Value = serde_json::from_str(&forge.collect("secret").expect(0).stdout).unwrap();
+        assert_eq!(funnel["dropped"]["withheld"], 1);
+        let found = rows(&forge.place, "rows.jsonl");
+        assert_eq!(column(&found, "instance_id"), ["acme__calc-13", "acme__calc-11"]);
+    }
 }
 
 fn rate_limits_are_waited_out() {

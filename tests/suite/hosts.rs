@@ -25,10 +25,11 @@ pub fn register(suite: &mut Suite) {
         what_holds_more_than_a_project_is_not_shown,
         the_host_user_is_never_root,
         every_process_logs_and_no_graded_output_has_it,
+        the_private_network_is_as_test_suites_expect,
     );
-    tests!(suite, has_qemu(); the_guest_logs_too);
-    let is_static = cfg!(target_feature = "crt-static") && std::env::var_os("PROOFBOX_TEST_BINARY").is_none();
-    tests!(suite, is_static.then_some(()).ok_or("this build is dynamic"); the_binary_needs_no_library);
+    tests!(suite, has_qemu(); the_guest_logs_too, a_qemu_with_no_microvm_serves);
+    let is_static = cfg!(target_feature = "crt-static");
+    tests!(suite, is_static.then_some(()).ok_or("this build is dynamic; source scripts/link-statically.sh"); the_binary_needs_no_library, no_name_service_of_the_host_is_loaded);
     tests!(suite, unshare.and(has_qemu()).and(slow()); the_vm_builds_the_same_rootfs);
 }
 
@@ -195,9 +196,11 @@ fn on_the_hosts_network_suites_take_turns() {
 
 fn a_slurm_allocation_bounds_cores_and_memory() {
     let project = Project::new();
-    let (most, ran) = most_at_once(&project, &["--no-cgroup", "-j", "3"], &[("SLURM_MEM_PER_NODE", "1000")]);
-    assert_eq!(most, 1);
-    ran.saying("a lower --memory admits more");
+    for flags in [&["-j", "3", "--no-cgroup"][..], &["-j", "3"]] {
+        let (most, ran) = most_at_once(&Project::new(), flags, &[("SLURM_MEM_PER_NODE", "1000")]);
+        assert_eq!(most, 1, "{flags:?}");
+        ran.saying("a lower --memory admits more");
+    }
     assert_eq!(most_at_once(&project, &[], &[("SLURM_CPUS_PER_TASK", "1")]).0, 1);
     assert_eq!(
         Ran::of(
@@ -324,4 +327,50 @@ fn the_guest_logs_too() {
         .saying("the guest has booted")
         .saying(":init: ");
     assert_eq!(ran.stdout, "output\n");
+}
+
+fn the_private_network_is_as_test_suites_expect() {
+    let place = Place::new();
+    place.write("network.py", include_str!("../programs/network.py"));
+    let ran = place.run(&["run", "--", "python3", "network.py"]).expect(0);
+    assert_eq!(ran.stdout, "127.0.0.1\ntimed out\n");
+}
+
+fn a_qemu_with_no_microvm_serves() {
+    let place = Place::new();
+    let qemu = place.host("command -v qemu-system-x86_64");
+    let qemu = qemu.trim();
+    let wrapper = format!(
+        "#!/bin/sh\ncase \"$*\" in\n*microvm*) exit 1 ;;\n'-M help') {qemu} -M help | grep -v microvm ;;\n*) exec {qemu} \"$@\" ;;\nesac\n"
+    );
+    place.write("../bin/qemu-system-x86_64", wrapper);
+    place.host("chmod +x ../bin/*");
+    let path = format!("{}:{}", place.outside("bin").display(), std::env::var("PATH").unwrap());
+    let mut command = place.command(&["run", "--backend", "vm", "--", "echo", "booted"]);
+    assert_eq!(Ran::of(command.env("PATH", path)).expect(0).stdout, "booted\n");
+}
+
+/// A module that ends whoever loads it stands for one that was built for another glibc.
+fn no_name_service_of_the_host_is_loaded() {
+    let server = crate::server::Server::answering(|_| crate::server::Reply::new(404, ""));
+    let mut place = Place::apart(&[]);
+    place.write(
+        "trap.c",
+        "__attribute__((constructor)) static void trap(void) { __builtin_trap(); }",
+    );
+    place.host("cc -shared -fPIC -nostdlib -o libnss_trap.so.2 trap.c");
+    place.write("own.toml", "format = 1\nsuite = 'bookworm'\n");
+    let scratch = place.scratch.clone();
+    place = place.on_host("mount --bind nsswitch.conf /etc/nsswitch.conf");
+    place.scratch = scratch;
+    for services in ["trap files", "trap [NOTFOUND=return] files dns"] {
+        place.write("nsswitch.conf", format!("hosts: {services}\n"));
+        let mirror = server.url.replace("127.0.0.1", "localhost");
+        let mut command = place.command(&["rootfs", "lock", "own.toml"]);
+        command.envs(["PROOFBOX_DEBIAN_MIRROR", "PROOFBOX_DEBIAN_SNAPSHOT"].map(|name| (name, &mirror)));
+        command
+            .env("LD_LIBRARY_PATH", place.path(""))
+            .env("no_proxy", "localhost");
+        Ran::of(&mut command).expect(1).saying("HTTP 404");
+    }
 }

@@ -481,6 +481,17 @@ fn which_rows_are_on_which_images() {
         assert_eq!(image(&it.row(), flags), Value::Null, "{flags}");
     }
 
+    let mut needy = it.bare_row();
+    needy["instance_id"] = "psf__requests-1724".into();
+    it.project.place.write("rows.jsonl", needy.to_string());
+    it.run("eval rows.jsonl --gold")
+        .saying("grade them with --net host: psf__requests-1724");
+    assert!(
+        !it.run("eval rows.jsonl --gold --net host")
+            .stderr
+            .contains("known to need")
+    );
+
     let changed = |mut row: Value, key: &str, value: &str| {
         row[key] = value.into();
         it.eval(&row, &["x".into()], "--images").expect(2)

@@ -25,6 +25,7 @@ pub enum Filter {
     TooLarge,
     NotText,
     NoIssue,
+    Withheld,
 }
 
 impl Filter {
@@ -42,6 +43,7 @@ impl Filter {
             Self::TooLarge => "its patch is over 8M, or its statement over 256K",
             Self::NotText => "its patch cannot be written in UTF-8",
             Self::NoIssue => "closes no issue",
+            Self::Withheld => "GitHub will not serve its commits or its issue",
         }
     }
 }

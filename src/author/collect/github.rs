@@ -38,6 +38,15 @@ pub struct GitHub {
     saved: SavedPages,
 }
 
+/// GitHub will not serve this one page, as when a diff is too large or a notice has taken it down.
+#[derive(Debug, thiserror::Error)]
+#[error("{url}: HTTP {status}: {message}")]
+pub struct Withheld {
+    url: String,
+    status: u16,
+    message: String,
+}
+
 pub struct Page<T> {
     pub body: T,
     pub next: Option<Url>,
@@ -143,6 +152,11 @@ impl GitHub {
             match status {
                 200 | 404 | 410 => return Ok(answer),
                 403 | 429 if self.pause.is_some() => continue,
+                422 | 451 => bail!(Withheld {
+                    url: shown,
+                    status,
+                    message: error_message(&answer)
+                }),
                 401 | 403 => {
                     let message = error_message(&answer);
                     return Err(bad_input!("{shown}: HTTP {status}: {message}; check GITHUB_TOKEN"));

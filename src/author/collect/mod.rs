@@ -97,6 +97,14 @@ fn branch_tips(request: &Request) -> Result<Vec<String>> {
     Ok(tips)
 }
 
+/// Turns GitHub's refusal of one pull request into a filter, so that the others are still collected.
+fn unless_withheld<T>(result: Result<Filtered<T>>) -> Result<Filtered<T>> {
+    match result {
+        Err(error) if error.is::<github::Withheld>() => Ok(Err(Filter::Withheld)),
+        other => other,
+    }
+}
+
 impl Collector<'_> {
     fn is_full(&self) -> bool {
         self.funnel.collected >= self.request.limit
@@ -135,7 +143,7 @@ impl Collector<'_> {
                     continue;
                 }
                 let name = pull.number.to_string();
-                match pulls.find_in_history(&pull)? {
+                match unless_withheld(pulls.find_in_history(&pull))? {
                     Err(filter) => self.funnel.reject(&name, filter),
                     Ok(change) if seen_heads.contains(&change.head) => self.funnel.reject(&name, Filter::Duplicate),
                     Ok(change) => {
@@ -145,7 +153,7 @@ impl Collector<'_> {
                     }
                 }
             }
-            self.add_rows(&landed, |index| pulls.statement(&merged[index]))?;
+            self.add_rows(&landed, |index| unless_withheld(pulls.statement(&merged[index])))?;
             notice::say(format!(
                 "{} rows from {} pull requests",
                 self.funnel.collected,

@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, StatVfsMountFlags};
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
 
 use crate::sandbox::diagnose::{During, SetupError, Stage};
@@ -183,6 +183,7 @@ fn protect_proc() -> io::Result<()> {
     for path in PROC_READ_ONLY.into_iter().filter_map(present) {
         rustix::mount::mount_bind_recursive(&path, &path)?;
         add_flags(&path, MountFlags::RDONLY)?;
+        check_read_only(&path)?;
     }
     for path in PROC_HIDDEN.into_iter().filter_map(present) {
         rustix::mount::mount_bind("/dev/null", path)?;
@@ -199,6 +200,7 @@ fn restrict_binds(plan: &Plan) -> io::Result<()> {
     if !plan.mounts.iter().any(|mount| is_bind(&mount.source)) {
         return Ok(());
     }
+    let mut read_only = Vec::new();
     for entry in mount_table::read()? {
         // The last mount that covers a point is the one that is seen there.
         let covering = plan.mounts.iter().rfind(|mount| entry.point.starts_with(&mount.target));
@@ -209,9 +211,21 @@ fn restrict_binds(plan: &Plan) -> io::Result<()> {
         };
         match add_flags(&entry.point, flags) {
             // The workload cannot reach a mount that we cannot.
-            Err(error) if matches!(error.raw_os_error(), Some(libc::EACCES | libc::ENOENT | libc::EINVAL)) => {}
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EACCES | libc::ENOENT)) => continue,
+            // The path is no mount point, since another mount hides this one. That one gets its own turn.
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {}
             other => other?,
         }
+        if flags.contains(MountFlags::RDONLY) {
+            read_only.push(entry.point);
+        }
+    }
+    read_only.iter().try_for_each(|point| check_read_only(point))
+}
+
+fn check_read_only(path: &Path) -> io::Result<()> {
+    if !rustix::fs::statvfs(path)?.f_flag.contains(StatVfsMountFlags::RDONLY) {
+        return Err(io::Error::other(format!("{} is still writable", path.display())));
     }
     Ok(())
 }

@@ -6,6 +6,7 @@ mod clock;
 mod diff;
 pub mod disk_use;
 mod init_process;
+mod loopback;
 mod namespaces;
 mod process_use;
 mod watch;

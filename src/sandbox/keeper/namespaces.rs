@@ -6,9 +6,10 @@ use std::os::unix::net::UnixStream;
 use nix::sched::CloneFlags;
 use nix::unistd::{getegid, geteuid, setgroups, sethostname};
 
+use super::loopback;
+use crate::sandbox::Network;
 use crate::sandbox::diagnose::{During, SetupError, Stage};
 use crate::sandbox::wire::{self, FromKeeper, ToKeeper};
-use crate::sandbox::{Network, sys};
 
 /// Enters one new namespace. They are made one at a time so that a failure names the kind.
 pub fn unshare(kind: &str, flag: CloneFlags) -> Result<(), SetupError> {
@@ -24,7 +25,7 @@ pub fn enter_all_but_mount(owner: Option<u32>, network: Network, supervisor: &Un
     sethostname("proofbox").during(Stage::Privilege)?;
     if network == Network::None {
         unshare("net", CloneFlags::CLONE_NEWNET)?;
-        sys::bring_loopback_up().during(Stage::Privilege)?;
+        loopback::set_up().during(Stage::Privilege)?;
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use nix::unistd::{Pid, getegid, geteuid};
+use rustix::io::Errno;
 
 use super::connection::Connection;
 use super::cpus::Cpus;
@@ -59,7 +60,7 @@ pub fn launch_with_heartbeat(spec: &Spec, heartbeat: Option<&Path>) -> Result<Co
             Err(error) => error.downcast::<SetupError>()?,
         };
         tracing::debug!(?overlays, error = error.summary(), "the sandbox did not start");
-        let overlay_failed = error.stage == Stage::Overlay && overlays != Overlays::None;
+        let overlay_failed = error.stage == Stage::Overlay && !error.is_transient() && overlays != Overlays::None;
         if overlay_failed && overlays == Overlays::All && spec.mounts.iter().any(is_copy_on_write) {
             overlays = Overlays::RootOnly;
         } else if overlay_failed {
@@ -204,8 +205,12 @@ fn check_overlay_is_safe(writable: &Path, layers: &[PathBuf]) -> io::Result<()> 
         }
     }
     // Without user attributes the kernel mounts all the same, and then cannot replace a directory of a lower layer.
-    rustix::fs::setxattr(writable, "user.proofbox", b"", rustix::fs::XattrFlags::empty())
-        .map_err(|error| io::Error::other(format!("the scratch directory takes no user attributes ({error})")))
+    match rustix::fs::setxattr(writable, "user.proofbox", b"", rustix::fs::XattrFlags::empty()) {
+        Err(error @ (Errno::NOTSUP | Errno::PERM)) => Err(io::Error::other(format!(
+            "the scratch directory takes no user attributes ({error})"
+        ))),
+        other => Ok(other?),
+    }
 }
 
 /// Returns whether `dir` can be a lower layer. Overlayfs cannot copy up a file whose owner has no id in the sandbox.

@@ -8,7 +8,8 @@ mod erofs;
 mod ext4;
 pub mod guest;
 mod initramfs;
-pub mod protocol;
+mod machine;
+pub(super) mod protocol;
 mod qemu;
 
 use std::os::fd::AsFd;
@@ -21,9 +22,9 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, anyhow, bail};
 
 use self::countdown::Countdown;
+pub use self::machine::{USUAL_PROGRAM as QEMU, version as qemu_version};
 use self::protocol::{BOOT_TIMEOUT, FromGuest, ToGuest};
 use self::qemu::{Accelerator, Qemu};
-pub use self::qemu::{PROGRAM as QEMU, version as qemu_version};
 use crate::base::digest::Digest;
 use crate::base::error::{BadInput, bad_input};
 use crate::base::{cancel, notice};

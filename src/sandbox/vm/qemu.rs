@@ -15,11 +15,10 @@ use rustix::net::SendFlags;
 
 use super::countdown::Countdown;
 use super::initramfs::Initramfs;
+use super::machine::{self, Board};
 use super::protocol::{self, GUEST_ARGUMENT, HEARTBEAT_PORT, INIT_PORT, KEEPER_PORT, WRITABLE_DISK};
 use crate::base::{log, notice};
 use crate::sandbox::{process, sys};
-
-pub const PROGRAM: &str = "qemu-system-x86_64";
 
 /// How much of the end of the console's output is kept, for explaining a failure.
 const KEPT_OUTPUT: usize = 2000;
@@ -54,13 +53,6 @@ pub struct Plan<'a> {
     pub cpus: usize,
     pub accelerator: Accelerator,
     pub lifetime: Duration,
-}
-
-/// Returns the first line of QEMU's `--version`, if it is on PATH.
-pub fn version() -> Option<String> {
-    let output = Command::new(PROGRAM).arg("--version").output().ok()?;
-    let text = String::from_utf8_lossy(&output.stdout);
-    text.lines().next().map(str::to_owned)
 }
 
 /// A running machine. Dropping it kills the machine and waits for that.
@@ -118,9 +110,12 @@ impl Qemu {
             stopper: Some(stopper),
             thread: Some(thread),
         };
-        start_result
-            .recv()?
-            .with_context(|| format!("cannot run {PROGRAM}, which --backend vm needs on PATH; install QEMU"))?;
+        start_result.recv()?.with_context(|| {
+            format!(
+                "cannot run {}, which --backend vm needs on PATH; install QEMU",
+                machine::USUAL_PROGRAM
+            )
+        })?;
         Ok(qemu)
     }
 
@@ -193,13 +188,13 @@ fn log_whole_lines(output: &mut Vec<u8>) {
 }
 
 fn command_line(plan: &Plan, ports: &[(&str, RawFd)]) -> Command {
-    let mut command = Command::new(PROGRAM);
+    let board = machine::board();
+    let mut command = Command::new(machine::program());
     command.args(["-nodefaults", "-no-user-config", "-no-reboot"]);
     command.args(["-display", "none"]);
     command.args(["-serial", "stdio"]);
     command.args(["-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny"]);
-    command.args(["-M", "microvm,acpi=on,rtc=on"]);
-    command.args(["-global", "virtio-mmio.force-legacy=false"]);
+    command.args(board.arguments);
     command.args(match plan.accelerator {
         Accelerator::Kvm => ["-accel", "kvm", "-cpu", "host"],
         Accelerator::Emulation => ["-accel", "tcg", "-cpu", "max,la57=off"],
@@ -212,24 +207,33 @@ fn command_line(plan: &Plan, ports: &[(&str, RawFd)]) -> Command {
     // Port 0 is reserved for a console.
     command.args([
         "-device",
-        &format!("virtio-serial-device,max_ports={}", ports.len() + 1),
+        &format!("virtio-serial-{},max_ports={}", board.bus, ports.len() + 1),
     ]);
     for (name, fd) in ports {
         command.args(["-chardev", &format!("socket,id={name},fd={fd}")]);
         command.args(["-device", &format!("virtserialport,chardev={name},name={name}")]);
     }
     for (number, path) in plan.read_only.iter().enumerate() {
-        add_disk(&mut command, &protocol::disk_name(number), path, "readonly=on");
+        add_disk(&mut command, board, &protocol::disk_name(number), path, "readonly=on");
     }
-    add_disk(&mut command, WRITABLE_DISK, plan.writable, "cache=unsafe,werror=report");
+    add_disk(
+        &mut command,
+        board,
+        WRITABLE_DISK,
+        plan.writable,
+        "cache=unsafe,werror=report",
+    );
     command
 }
 
-fn add_disk(command: &mut Command, name: &str, path: &Path, options: &str) {
+fn add_disk(command: &mut Command, board: &Board, name: &str, path: &Path, options: &str) {
     let file = path.to_string_lossy().replace(',', ",,");
     let drive = format!("if=none,id={name},format=raw,file.locking=off,{options},file.filename={file}");
     command.args(["-drive", &drive]);
-    command.args(["-device", &format!("virtio-blk-device,drive={name},serial={name}")]);
+    command.args([
+        "-device",
+        &format!("virtio-blk-{},drive={name},serial={name}", board.bus),
+    ]);
 }
 
 /// Returns the kernel's options. It passes those that it does not know to pid 1, as variables.

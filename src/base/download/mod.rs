@@ -1,5 +1,7 @@
 //! Fetching one URL, through the user's proxies and with the system's certificates.
 
+mod proxy;
+
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::path::Path;
@@ -10,6 +12,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Result, bail};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::typestate::WithoutBody;
+use ureq::unversioned::resolver::DefaultResolver;
 use ureq::{RequestBuilder, ResponseExt};
 use url::{Host, Url};
 
@@ -18,6 +21,9 @@ use super::{cancel, notice};
 
 /// How many tries in a row may fail without getting further.
 const ATTEMPTS: u32 = 3;
+/// With pauses that double from one second, this many tries take about four minutes.
+const PATIENT_ATTEMPTS: u32 = 9;
+const SHORT_PAUSE: Duration = Duration::from_millis(300);
 const MAX_REDIRECTS: u32 = 10;
 /// Hugging Face counts requests in windows of five minutes.
 const MAX_WAIT: Duration = Duration::from_secs(310);
@@ -63,6 +69,8 @@ pub struct Refusal {
 pub struct Unreachable {
     url: String,
     reason: String,
+    /// The status with which a busy server answered last, if that was the failure. A missing file counts as 404.
+    pub status: Option<u16>,
 }
 
 impl Unreachable {
@@ -70,18 +78,25 @@ impl Unreachable {
         Self {
             url: without_login(url),
             reason: one_line(reason, 300),
+            status: None,
         }
+    }
+
+    fn with_status(self, status: u16) -> anyhow::Error {
+        let status = Some(status);
+        Self { status, ..self }.into()
     }
 }
 
 /// Why one attempt failed.
 enum Failure {
     Transient(String),
-    /// The server said when to come back.
     Busy {
         status: u16,
-        wait: Duration,
+        /// How long the server asks us to wait, if it says.
+        wait: Option<Duration>,
     },
+    MissingFile(io::Error),
     Refused(Refusal),
     Permanent(String),
 }
@@ -137,6 +152,10 @@ pub struct Downloader {
     authorization: Option<Authorization>,
     headers: &'static [(&'static str, &'static str)],
     attempts: u32,
+    /// Whether requests ask only for the headers.
+    is_head: bool,
+    /// Whether a busy server is waited for over minutes, even if it does not say for how long.
+    is_patient: bool,
     guard: Option<Guard>,
 }
 
@@ -160,7 +179,13 @@ impl Downloader {
             .timeout_recv_body(Some(Duration::from_secs(1200)))
             .build();
         Self {
-            agent: config.into(),
+            agent: ureq::Agent::with_parts(
+                config,
+                proxy::ProxyAwareConnector::default(),
+                DefaultResolver::default(),
+            ),
+            is_head: false,
+            is_patient: false,
             authorization: None,
             headers: &[],
             attempts: ATTEMPTS,
@@ -189,6 +214,14 @@ impl Downloader {
         Self { attempts, ..self }
     }
 
+    /// Has a server that is busy be asked again for about four minutes.
+    pub fn with_patience(self) -> Self {
+        Self {
+            is_patient: true,
+            ..self
+        }
+    }
+
     /// Has `guard` approve each URL, those of redirects too. Loopback is then reached without a proxy.
     pub fn with_guard(self, guard: Guard) -> Self {
         Self {
@@ -210,6 +243,22 @@ impl Downloader {
             }
             let body = read_up_to(Cancellable(body.into_reader()), limit)?;
             Ok(Answer(ureq::http::Response::from_parts(head, body)))
+        };
+        self.retry(url, attempt, || 0)
+    }
+
+    /// Returns the headers of `url`, with no body.
+    pub fn head(&self, url: &str) -> Result<Answer> {
+        let for_headers = Self {
+            is_head: true,
+            ..self.clone()
+        };
+        let attempt = || {
+            let response = for_headers.request(url, 0)?;
+            match response.status().as_u16() {
+                200 | 429 => Ok(Answer(response.map(|_| Vec::new()))),
+                _ => Err(failure_of(&response, url)),
+            }
         };
         self.retry(url, attempt, || 0)
     }
@@ -262,7 +311,10 @@ impl Downloader {
     /// Opens the body from `offset` on, or from its start if the server will not skip.
     fn open(&self, url: &str, offset: u64) -> Result<Body, Failure> {
         if let Some(path) = url.strip_prefix("file:") {
-            let file = File::open(path).map_err(permanent)?;
+            let file = File::open(path).map_err(|error| match error.kind() {
+                io::ErrorKind::NotFound => Failure::MissingFile(error),
+                _ => permanent(error),
+            })?;
             return Ok(Body {
                 start: 0,
                 reader: Cancellable(Box::new(file)),
@@ -283,7 +335,11 @@ impl Downloader {
     }
 
     fn get_request(&self, url: &str, offset: u64) -> RequestBuilder<WithoutBody> {
-        let mut request = self.agent.get(url);
+        let mut request = if self.is_head {
+            self.agent.head(url)
+        } else {
+            self.agent.get(url)
+        };
         for (name, value) in self.headers {
             request = request.header(*name, *value);
         }
@@ -346,17 +402,30 @@ impl Downloader {
             match failure {
                 Failure::Transient(reason) if may_retry => {
                     tracing::debug!(url, reason = one_line(&reason, 300), "retrying a download");
-                    sleep(Duration::from_millis(300) * failures)?;
+                    sleep(SHORT_PAUSE * failures)?;
                 }
-                Failure::Busy { status, wait } if may_retry && wait <= MAX_WAIT => {
+                Failure::Busy { status, wait: None } if self.is_patient && failures < PATIENT_ATTEMPTS => {
+                    let seconds = 1 << failures.saturating_sub(1);
+                    notice::say(format!("{url}: HTTP {status}; trying again in {seconds} s"));
+                    sleep(Duration::from_secs(seconds))?;
+                }
+                Failure::Busy { wait: None, .. } if may_retry => sleep(SHORT_PAUSE * failures)?,
+                Failure::Busy {
+                    status,
+                    wait: Some(wait),
+                } if may_retry && wait <= MAX_WAIT => {
                     let seconds = wait.as_secs();
                     notice::say(format!("{url}: HTTP {status}; waiting {seconds} s, as the server asks"));
                     sleep(wait)?;
                 }
                 Failure::Busy { status, wait } => {
-                    let reason = format!("HTTP {status}; try again in {} s", wait.as_secs());
-                    return Err(Unreachable::new(&url, &reason).into());
+                    let mut reason = format!("HTTP {status}");
+                    if let Some(wait) = wait {
+                        reason += &format!("; try again in {} s", wait.as_secs());
+                    }
+                    return Err(Unreachable::new(&url, &reason).with_status(status));
                 }
+                Failure::MissingFile(error) => return Err(Unreachable::new(&url, &error.to_string()).with_status(404)),
                 Failure::Refused(refusal) => return Err(refusal.into()),
                 Failure::Transient(reason) | Failure::Permanent(reason) => {
                     return Err(Unreachable::new(&url, &reason).into());
@@ -370,10 +439,8 @@ impl Downloader {
 fn failure_of(response: &Response, url: &str) -> Failure {
     let status = response.status().as_u16();
     if matches!(status, 408 | 429 | 500..) {
-        return match requested_wait(response) {
-            Some(wait) => Failure::Busy { status, wait },
-            None => transient(format!("HTTP {status}")),
-        };
+        let wait = requested_wait(response);
+        return Failure::Busy { status, wait };
     }
     let challenges = response.headers().get_all("www-authenticate").iter();
     let challenges: Vec<&str> = challenges.filter_map(|value| value.to_str().ok()).collect();
@@ -455,6 +522,15 @@ impl<R: Read> Read for Cancellable<R> {
         cancel::check()?;
         self.0.read(buffer)
     }
+}
+
+/// Returns whether `error` says that the server answered, and has no such file.
+pub fn is_not_found(error: &anyhow::Error) -> bool {
+    let status = match error.downcast_ref::<Refusal>() {
+        Some(refusal) => Some(refusal.status),
+        None => error.downcast_ref::<Unreachable>().and_then(|failure| failure.status),
+    };
+    matches!(status, Some(404 | 410))
 }
 
 /// Returns whether `url` begins like one that a [`Downloader`] can fetch.
