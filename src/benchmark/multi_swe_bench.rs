@@ -49,6 +49,9 @@ static IMAGE_SCRIPTS: ImageScripts = ImageScripts {
     },
 };
 
+/// The scripts of ponyc's later pull requests download LLVM and build it.
+const LAST_PONYC_WITH_LLVM_INSTALLED: u64 = 3043;
+
 /// This benchmark has these columns of SWE-bench-C's under other names, or not at all.
 const FOREIGN_COLUMNS: [&str; 8] = [
     "pull_number",
@@ -193,6 +196,10 @@ impl Benchmark for MultiSweBench {
 
     fn needs_its_image(&self, _: &Instance) -> bool {
         false
+    }
+
+    fn needs_a_network(&self, instance: &Instance) -> bool {
+        instance.repo == "ponylang/ponyc" && instance.pull_number > Some(LAST_PONYC_WITH_LLVM_INSTALLED)
     }
 
     /// The user's tag is ignored, since the tag is all that tells this benchmark's instances apart.

@@ -61,7 +61,7 @@ struct Arguments {
         help_heading = "Directories"
     )]
     store: Option<PathBuf>,
-    /// Where layers are unpacked and sandboxes write; a local disk [default: $SLURM_TMPDIR, $TMPDIR or /var/tmp]
+    /// Where layers are unpacked and sandboxes write; a local disk [default: $SLURM_TMPDIR, $TMPDIR or /var/tmp, passing over a noexec one]
     #[arg(
         long,
         global = true,

@@ -134,6 +134,7 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
         report: sandbox.finish()?,
     };
 
+    explain_bad_system_call(status);
     let mut ending = Ending::of(status, &finished.report, &limits);
     if let Some(reason) = &ending.reason {
         notice::say(reason);
@@ -209,6 +210,13 @@ pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error
         .downcast_ref::<std::io::Error>()
         .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+}
+
+/// Says why a command died of SIGSYS, which leaves no message of its own.
+pub fn explain_bad_system_call(status: Status) {
+    if let Some(why) = status.bad_system_call() {
+        notice::say(why);
+    }
 }
 
 /// How the user's command ended, in the terms that `--result` uses.

@@ -95,6 +95,13 @@ impl Status {
         self == Self::Exited(0)
     }
 
+    /// Returns the likely cause if the command, or the last program of its shell, died of SIGSYS.
+    pub fn bad_system_call(self) -> Option<&'static str> {
+        let why =
+            "a program was killed by SIGSYS, as any 32-bit one is in a sandbox; build it for x86-64, without -m32";
+        (self.code() == Self::Signalled(libc::SIGSYS).code()).then_some(why)
+    }
+
     /// Returns the status that a shell would give.
     pub fn code(self) -> i32 {
         match self {

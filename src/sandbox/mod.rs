@@ -39,6 +39,7 @@ pub use changes::*;
 pub use command::*;
 pub use defaults::ChosenLimits;
 pub use diagnose::SetupError;
+pub use plan::VISIBLE_IN_SYS;
 pub use process::{close_inherited_files, die_with_this_thread};
 pub use report::*;
 pub use spec::*;

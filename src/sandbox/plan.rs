@@ -11,6 +11,9 @@ use crate::sandbox::{Limits, Options};
 /// The folder of the job that takes writes to the root. The root is mounted over it, which saves making another.
 pub const ROOT: &str = "0";
 
+/// The host's processors and memory nodes, which `lscpu` and hwloc ask for. The rest of /sys names its hardware and jobs.
+pub const VISIBLE_IN_SYS: [&str; 2] = ["/sys/devices/system/cpu", "/sys/devices/system/node"];
+
 /// Docker's default capabilities over files, ids, signals and ports. Published test lists were made with them.
 pub const WORKLOAD_CAPABILITIES: [Capability; 8] = [
     Capability::CAP_CHOWN,

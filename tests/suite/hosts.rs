@@ -26,6 +26,10 @@ pub fn register(suite: &mut Suite) {
         the_host_user_is_never_root,
         every_process_logs_and_no_graded_output_has_it,
         the_private_network_is_as_test_suites_expect,
+        sys_shows_the_processors_and_nothing_else,
+        the_death_of_a_32_bit_program_is_explained,
+        a_folder_is_renamed_as_documented,
+        doctor_always_finds_ptrace,
     );
     tests!(suite, has_qemu(); the_guest_logs_too, a_qemu_with_no_microvm_serves);
     let is_static = cfg!(target_feature = "crt-static");
@@ -334,6 +338,49 @@ fn the_private_network_is_as_test_suites_expect() {
     place.write("network.py", include_str!("../programs/network.py"));
     let ran = place.run(&["run", "--", "python3", "network.py"]).expect(0);
     assert_eq!(ran.stdout, "127.0.0.1\ntimed out\n");
+}
+
+fn sys_shows_the_processors_and_nothing_else() {
+    let place = Place::new();
+    let script = "lscpu --parse=cpu | grep -vc '#'; echo /sys/* /sys/devices/*; \
+                  touch /sys/new /sys/devices/system/cpu/online 2>&1 | grep -c Read-only";
+    let ran = place.run(&["run", "--", "sh", "-c", script]).expect(0);
+    let processors = place.host("grep -c ^processor /proc/cpuinfo");
+    assert_eq!(ran.stdout, format!("{processors}/sys/devices /sys/devices/system\n2\n"));
+}
+
+fn the_death_of_a_32_bit_program_is_explained() {
+    let place = Place::new();
+    place.write(
+        "exit.s",
+        ".globl _start\n_start: mov $1, %eax\nxor %ebx, %ebx\nint $0x80\n",
+    );
+    let script = "gcc -nostdlib -static exit.s && ./a.out";
+    place
+        .run(&["run", "--", "sh", "-c", script])
+        .expect(159)
+        .saying("32-bit");
+}
+
+fn a_folder_is_renamed_as_documented() {
+    let place = Place::new();
+    let rename = "import os; os.rename('/usr/include', '/usr/moved')";
+    let on_overlay = place.run(&["run", "--", "python3", "-c", rename]);
+    on_overlay.expect(1).saying("cross-device");
+    place
+        .run(&["run", "--", "mv", "/usr/include/linux", "/usr/moved"])
+        .expect(0);
+    place
+        .run(&["run", "--no-overlay", "--", "python3", "-c", rename])
+        .expect(0);
+}
+
+/// The probe's command cannot start, so it races with its observer.
+fn doctor_always_finds_ptrace() {
+    let place = Place::new();
+    for _ in 0..20 {
+        assert_eq!(check(&doctor(&place, 0), "reuse")["status"], "ok");
+    }
 }
 
 fn a_qemu_with_no_microvm_serves() {

@@ -13,7 +13,7 @@ use crate::base::text::shell_quote;
 use crate::base::units::{parse_seconds, parse_size};
 use crate::cli::flags::variables;
 use crate::cli::result_file::ResultFile;
-use crate::cli::run::{Ending, is_broken_pipe};
+use crate::cli::run::{Ending, explain_bad_system_call, is_broken_pipe};
 use crate::cli::terminal::Console;
 use crate::sandbox::{Input, Limit, Limits, Report, Status};
 use crate::workspace::{Completion, Exec, Handle, Name, Registry, in_session};
@@ -73,6 +73,7 @@ impl ExecFlags {
             }
             other => other?,
         };
+        explain_bad_system_call(completion.status);
         let limit = completion.report.exceeded_limit;
         let ending = Ending::of(completion.status, &completion.report, &completion.limits);
         if let Some(reason) = &ending.reason {

@@ -1,6 +1,7 @@
 //! Resolving a path as the kernel does, so that every file has one name and every link on the way is an input.
 
 use crate::reuse::file_state::{Entry, FileState};
+use crate::sandbox::VISIBLE_IN_SYS;
 
 const MAX_LINKS: usize = 40;
 
@@ -9,7 +10,8 @@ const MAX_LINKS: usize = 40;
 const HARMLESS: &[&str] = &[
     "/dev", "/dev/null", "/dev/zero", "/dev/urandom", "/dev/random", "/dev/tty", "/proc", "/proc/filesystems",
     "/proc/mounts", "/proc/self/mounts", "/proc/self/maps", "/proc/self/exe", "/proc/meminfo", "/proc/cpuinfo",
-    "/proc/sys/kernel/ngroups_max", "/proc/sys/vm/overcommit_memory",
+    "/proc/sys/kernel/ngroups_max", "/proc/sys/vm/overcommit_memory", "/sys/devices/system/cpu/online",
+    "/sys/devices/system/cpu/possible",
 ];
 /// Where make 4.4 keeps its job tokens.
 const JOBSERVER: &str = "/tmp/GMfifo";
@@ -82,7 +84,9 @@ fn reversed_parts(path: &str) -> Vec<String> {
 
 /// Returns whether a path leads out of ordinary files. The observer would not see there what the caller does.
 fn is_special(path: &str) -> bool {
-    matches!(path.split('/').nth(1), Some("dev" | "proc")) || path.starts_with(JOBSERVER)
+    matches!(path.split('/').nth(1), Some("dev" | "proc"))
+        || path.starts_with(JOBSERVER)
+        || VISIBLE_IN_SYS.iter().any(|folder| path.starts_with(folder))
 }
 
 fn resolve_special(mut path: String, remaining: &[String]) -> Resolved {

@@ -43,6 +43,15 @@ struct Failure {
     message: String,
 }
 
+impl Failure {
+    fn cannot_execute(command: &Command, error: io::Error) -> Self {
+        Self {
+            status: CANNOT_EXECUTE,
+            message: format!("{}: {error}", program_name(command).display()),
+        }
+    }
+}
+
 impl Launcher {
     pub fn new(trampoline: Trampoline, observer: Observer) -> Self {
         Self {
@@ -101,29 +110,18 @@ impl Launcher {
 
     /// Replaces this fork with the command. It must not log, since standard error becomes the command's.
     fn exec(&self, command: &Command, ends: &CommandsEnds, gate: &PipeReader) -> Result<Infallible, Failure> {
-        let name = command.argv.first().cloned().unwrap_or_default();
-        let cannot_execute = |error: io::Error| Failure {
-            status: CANNOT_EXECUTE,
-            message: format!("{}: {error}", name.display()),
-        };
-        std::env::set_current_dir(&command.directory).map_err(|error| Failure {
-            status: CANNOT_EXECUTE,
-            message: format!("cannot enter {}: {error}", command.directory.display()),
-        })?;
         let pairs = command.environment.iter();
         let environment: BTreeMap<&OsStr, &OsStr> = pairs.map(|(name, value)| (&**name, &**value)).collect();
-        let search_path = environment.get(OsStr::new("PATH")).copied().unwrap_or_default();
-        let program = find_program(&name, search_path).map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => Failure {
-                status: NOT_FOUND,
-                message: format!("{}: command not found", name.display()),
-            },
-            _ => cannot_execute(error),
-        })?;
-        take_streams(ends, command.streams).map_err(cannot_execute)?;
-        sys::reset_signals();
-        self.exec_program(&program, command, &environment, gate)
-            .map_err(cannot_execute)
+        let program = prepare(command, &environment, ends);
+        // A command that cannot start waits too. If it had exited, its observer would think that ptrace is refused.
+        let stops_at_calls = match command.observe {
+            Some(_) => wait_for_observer(gate),
+            None => Ok(false),
+        };
+        let program = program?;
+        stops_at_calls
+            .and_then(|stops_at_calls| self.exec_program(&program, command, &environment, stops_at_calls))
+            .map_err(|error| Failure::cannot_execute(command, error))
     }
 
     fn exec_program(
@@ -131,7 +129,7 @@ impl Launcher {
         program: &Path,
         command: &Command,
         environment: &BTreeMap<&OsStr, &OsStr>,
-        gate: &PipeReader,
+        stops_at_calls: bool,
     ) -> io::Result<Infallible> {
         let program = CString::new(program.as_os_str().as_bytes())?;
         let mut argv = Vec::new();
@@ -142,11 +140,35 @@ impl Launcher {
         for (name, value) in environment {
             variables.push(CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())?);
         }
-        if command.observe.is_some() {
-            wait_for_observer(gate)?;
+        if stops_at_calls {
+            seccomp::install_tracing_filter()?;
         }
         Err(self.trampoline.exec(&program, &argv, &variables))
     }
+}
+
+/// Gives this fork the command's directory, streams and signals. Returns the program to start.
+fn prepare(command: &Command, environment: &BTreeMap<&OsStr, &OsStr>, ends: &CommandsEnds) -> Result<PathBuf, Failure> {
+    std::env::set_current_dir(&command.directory).map_err(|error| Failure {
+        status: CANNOT_EXECUTE,
+        message: format!("cannot enter {}: {error}", command.directory.display()),
+    })?;
+    let name = program_name(command);
+    let search_path = environment.get(OsStr::new("PATH")).copied().unwrap_or_default();
+    let program = find_program(name, search_path).map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => Failure {
+            status: NOT_FOUND,
+            message: format!("{}: command not found", name.display()),
+        },
+        _ => Failure::cannot_execute(command, error),
+    })?;
+    take_streams(ends, command.streams).map_err(|error| Failure::cannot_execute(command, error))?;
+    sys::reset_signals();
+    Ok(program)
+}
+
+fn program_name(command: &Command) -> &OsStr {
+    command.argv.first().map(|name| name.as_os_str()).unwrap_or_default()
 }
 
 /// Starts a session whose standard streams are `ends`.
@@ -162,13 +184,10 @@ fn take_streams(ends: &CommandsEnds, streams: Streams) -> io::Result<()> {
 }
 
 /// Waits for the observer's byte, which says whether it wants to see system calls.
-fn wait_for_observer(mut gate: &PipeReader) -> io::Result<()> {
+fn wait_for_observer(mut gate: &PipeReader) -> io::Result<bool> {
     let mut wants_calls = [0];
     gate.read_exact(&mut wants_calls)?;
-    if wants_calls == [1] {
-        seccomp::install_tracing_filter()?;
-    }
-    Ok(())
+    Ok(wants_calls == [1])
 }
 
 fn find_program(name: &OsStr, search_path: &OsStr) -> io::Result<PathBuf> {

@@ -10,7 +10,7 @@ use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
 
 use crate::sandbox::diagnose::{During, SetupError, Stage};
 use crate::sandbox::mount_table;
-use crate::sandbox::plan::{Plan, PlannedMount, ROOT, Source};
+use crate::sandbox::plan::{Plan, PlannedMount, ROOT, Source, VISIBLE_IN_SYS};
 use crate::tree;
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
@@ -44,6 +44,10 @@ pub fn enter_root(plan: &Plan, sources: Sources) -> Result<(), SetupError> {
     attach(&plan.root, &sources.0[0], Path::new(ROOT))?;
     let root = tree::open_root(Path::new(ROOT)).doing("open the new root")?;
     mount_dev(&root, plan).doing("mount /dev")?;
+    // The installer of a root filesystem makes its own /sys.
+    if !plan.starts_empty() {
+        mount_sys(&root).doing("mount /sys")?;
+    }
     for (PlannedMount { source, target }, fds) in plan.mounts.iter().zip(&sources.0[1..]) {
         let is_dir =
             rustix::fs::fstat(&fds[0]).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Directory);
@@ -170,6 +174,19 @@ fn mount_dev(root: &OwnedFd, plan: &Plan) -> io::Result<()> {
     )
 }
 
+/// Makes a read-only /sys that shows only [`VISIBLE_IN_SYS`].
+fn mount_sys(root: &OwnedFd) -> io::Result<()> {
+    let point = mount_point(root, Path::new("sys"), true)?;
+    mount("tmpfs", &by_fd(&point), PLAIN, "mode=755,size=4k,nr_inodes=16")?;
+    for on_host in VISIBLE_IN_SYS.into_iter().filter(|path| Path::new(path).is_dir()) {
+        let inside = PathBuf::from(format!("{ROOT}{on_host}"));
+        std::fs::create_dir_all(&inside)?;
+        rustix::mount::mount_bind_recursive(on_host, &inside)?;
+        make_read_only(&inside)?;
+    }
+    make_read_only(&Path::new(ROOT).join("sys"))
+}
+
 fn pivot(root: &OwnedFd) -> io::Result<()> {
     rustix::process::fchdir(root)?;
     // This stacks the old root on the new, from where it is detached without ever having had a name.
@@ -182,8 +199,7 @@ fn protect_proc() -> io::Result<()> {
     let present = |name: &str| Some(Path::new("/proc").join(name)).filter(|path| path.exists());
     for path in PROC_READ_ONLY.into_iter().filter_map(present) {
         rustix::mount::mount_bind_recursive(&path, &path)?;
-        add_flags(&path, MountFlags::RDONLY)?;
-        check_read_only(&path)?;
+        make_read_only(&path)?;
     }
     for path in PROC_HIDDEN.into_iter().filter_map(present) {
         rustix::mount::mount_bind("/dev/null", path)?;
@@ -221,6 +237,11 @@ fn restrict_binds(plan: &Plan) -> io::Result<()> {
         }
     }
     read_only.iter().try_for_each(|point| check_read_only(point))
+}
+
+fn make_read_only(mount_point: &Path) -> io::Result<()> {
+    add_flags(mount_point, MountFlags::RDONLY)?;
+    check_read_only(mount_point)
 }
 
 fn check_read_only(path: &Path) -> io::Result<()> {

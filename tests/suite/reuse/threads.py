@@ -10,7 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 
 def add_zero(number: int) -> int:
-    return subprocess.run(["./check", "zero", str(number), "0", str(number)], capture_output=True).returncode
+    return subprocess.run(
+        ["./check", "zero", str(number), "0", str(number)], capture_output=True, check=False
+    ).returncode
 
 
 with ThreadPoolExecutor(8) as threads:
