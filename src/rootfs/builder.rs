@@ -48,6 +48,7 @@ impl<'a> Builder<'a> {
             limits,
             options: self.options,
             scratch: self.store.work_directory()?.to_owned(),
+            spare_copies: Some(self.store.spare_copies()?),
             machine: self.machine()?,
         })
     }

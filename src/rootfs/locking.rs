@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 
 use super::built::Built;
 use super::description::Rootfs;
+use super::migration;
 use crate::base::digest::Digest;
 use crate::base::notice;
 use crate::base::parallel::OnceMap;
@@ -14,6 +15,7 @@ use crate::oci::{self, ImageMetadata};
 use crate::store::Store;
 
 /// One level of a root filesystem, with its lock.
+#[derive(Clone)]
 pub struct LockedLevel<'r> {
     pub level: &'r Rootfs,
     pub locked: Locked,
@@ -51,7 +53,7 @@ impl<'a> Locker<'a> {
                     return Ok(None);
                 }
             }
-            match self.find(&level.lock_file, &request(level, image.as_ref(), &levels))? {
+            match self.find_level(level, image.as_ref(), &levels)? {
                 Some(locked) => levels.push(LockedLevel { level, locked }),
                 None => return Ok(None),
             }
@@ -64,13 +66,33 @@ impl<'a> Locker<'a> {
         let mut levels = Vec::new();
         for level in rootfs.levels_to_lock() {
             let image = level.image().map(|name| self.image_metadata(name)).transpose()?;
-            let locked = match self.find(&level.lock_file, &request(level, image.as_ref(), &levels))? {
+            let locked = match self.find_level(level, image.as_ref(), &levels)? {
                 Some(locked) => locked,
                 None => self.lock_afresh(level, &levels)?,
             };
             levels.push(LockedLevel { level, locked });
         }
         Ok(levels)
+    }
+
+    /// Returns the existing lock of `level`. `image` is the image at its bottom.
+    fn find_level(
+        &self,
+        level: &Rootfs,
+        image: Option<&ImageMetadata>,
+        below: &[LockedLevel],
+    ) -> Result<Option<Locked>> {
+        let found = self.find(&level.lock_file, &request(level, image, below))?;
+        match found {
+            Some(locked) if level.base.is_none() => {
+                Ok(Some(migration::lock_for_offline_store(self.store, &level.name, locked)))
+            }
+            Some(locked) => Ok(Some(locked)),
+            None => self.find(
+                &level.lock_file,
+                &request(level, image, &migration::earlier_levels(below)),
+            ),
+        }
     }
 
     /// Returns the existing lock for `request`, unless all locks are to be replaced.

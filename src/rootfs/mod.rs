@@ -14,6 +14,7 @@ mod downloads;
 mod fetch;
 mod kernel;
 mod locking;
+mod migration;
 mod shipped;
 
 pub use builder::Builder;

@@ -1,4 +1,5 @@
-//! Memory and process limits through cgroups, v2 or v1, always beneath the group that we were started in.
+//! Memory and process limits through cgroups, v2 or v1, beneath the group that we were started in or a scope that
+//! systemd has given us.
 
 use std::fs::File;
 use std::io;
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::sandbox::mount_table::{self, MountEntry};
 use crate::sandbox::sys::{field, read_at};
-use crate::sandbox::{Limits, Mechanism};
+use crate::sandbox::{Limits, Mechanism, systemd};
 use crate::tree;
 
 /// In v2, a group that holds a process cannot enable controllers for its children, so the supervisor moves here.
@@ -31,14 +32,16 @@ pub struct Groups {
 }
 
 /// The groups that this process was started in.
-static OWN: LazyLock<Groups> = LazyLock::new(|| {
+static OWN: LazyLock<Groups> = LazyLock::new(present_groups);
+
+fn present_groups() -> Groups {
     let membership = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let mounts = mount_table::read().unwrap_or_default();
     Groups {
         memory: find_own_group("memory", &membership, &mounts),
         pids: find_own_group("pids", &membership, &mounts),
     }
-});
+}
 
 /// Finds our group for `controller` in a v1 hierarchy or, if none has that controller, in v2.
 fn find_own_group(controller: &str, membership: &str, mounts: &[MountEntry]) -> Option<Group> {
@@ -79,18 +82,32 @@ static DELEGATED: OnceLock<Delegated> = OnceLock::new();
 /// Returns the groups beneath which we may make our own.
 pub fn parents() -> &'static Groups {
     static PARENTS: LazyLock<Groups> = LazyLock::new(|| {
-        let mut own = [&OWN.memory, &OWN.pids].into_iter().flatten();
-        if let Some(group) = own.find(|group| group.v2 && group.is_writable())
-            && let Err(error) = enable_controllers(&group.path)
-        {
-            tracing::debug!(%error, "cannot enable cgroup controllers");
-        }
-        Groups {
-            memory: OWN.memory.clone().filter(|group| group.can_limit_children("memory")),
-            pids: OWN.pids.clone().filter(|group| group.can_limit_children("pids")),
+        let parents = usable_as_parents(&OWN);
+        let Some(own) = OWN.memory.as_ref().filter(|own| own.v2 && parents.memory.is_none()) else {
+            return parents;
+        };
+        match systemd::enter_delegated_scope(&own.path) {
+            Ok(()) => usable_as_parents(&present_groups()),
+            Err(error) => {
+                tracing::debug!(%error, "staying in the cgroup that we were started in");
+                parents
+            }
         }
     });
     &PARENTS
+}
+
+fn usable_as_parents(own: &Groups) -> Groups {
+    let mut groups = [&own.memory, &own.pids].into_iter().flatten();
+    if let Some(group) = groups.find(|group| group.v2 && group.is_writable())
+        && let Err(error) = enable_controllers(&group.path)
+    {
+        tracing::debug!(%error, "cannot enable cgroup controllers");
+    }
+    Groups {
+        memory: own.memory.clone().filter(|group| group.can_limit_children("memory")),
+        pids: own.pids.clone().filter(|group| group.can_limit_children("pids")),
+    }
 }
 
 fn lists(group: &Path, file: &str, word: &str) -> bool {
@@ -142,7 +159,9 @@ pub fn inherited_memory_limit() -> Option<u64> {
 }
 
 pub fn own_memory_events() -> Option<PathBuf> {
-    OWN.memory.as_ref().map(|own| own.path.join(own.memory_events()))
+    let own = OWN.memory.as_ref()?;
+    let path = DELEGATED.get().map_or(&own.path, |delegated| &delegated.path);
+    Some(path.join(own.memory_events()))
 }
 
 impl Group {

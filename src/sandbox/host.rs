@@ -14,6 +14,15 @@ use crate::sandbox::{Backend, Limits, Options, cgroup};
 /// The host user behind the sandbox's root, when proofbox is started by a root that has one to give.
 pub(super) const NOBODY: u32 = 65534;
 
+// These are the numbers by which `statfs` names file systems.
+const EXT4: i64 = 0xef53;
+const XFS: i64 = 0x5846_5342;
+const BTRFS: i64 = 0x9123_683e;
+const F2FS: i64 = 0xf2f5_2010;
+const ZFS: i64 = 0x2fc1_2fc1;
+const EROFS: i64 = 0xe0f5_e1e2;
+const SQUASHFS: i64 = 0x7371_7368;
+
 fn slurm(name: &str) -> Option<u64> {
     std::env::var(name).ok()?.parse().ok().filter(|&number| number > 0)
 }
@@ -118,13 +127,6 @@ pub fn outer_container() -> Option<String> {
 
 /// Returns whether `path` is on a local file system. No overlay is tried elsewhere: over GPFS one has panicked a kernel.
 pub fn is_local(path: &Path) -> bool {
-    const EXT4: i64 = 0xef53;
-    const XFS: i64 = 0x5846_5342;
-    const BTRFS: i64 = 0x9123_683e;
-    const F2FS: i64 = 0xf2f5_2010;
-    const ZFS: i64 = 0x2fc1_2fc1;
-    const EROFS: i64 = 0xe0f5_e1e2;
-    const SQUASHFS: i64 = 0x7371_7368;
     let local = [
         EXT4,
         XFS,
@@ -137,6 +139,12 @@ pub fn is_local(path: &Path) -> bool {
         libc::OVERLAYFS_SUPER_MAGIC,
     ];
     rustix::fs::statfs(path).is_ok_and(|statfs| local.contains(&statfs.f_type))
+}
+
+/// Returns whether every write to a file beneath `path` gives it a new change time. On tmpfs, one through a mapping does not.
+pub fn stamps_every_write(path: &Path) -> bool {
+    let known = [EXT4, XFS, BTRFS, libc::NFS_SUPER_MAGIC];
+    rustix::fs::statfs(path).is_ok_and(|statfs| known.contains(&statfs.f_type))
 }
 
 /// Reads a kernel setting by its sysctl name.

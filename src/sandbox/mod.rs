@@ -29,6 +29,7 @@ mod spec;
 mod supervisor;
 mod switchboard;
 mod sys;
+mod systemd;
 #[cfg(test)]
 mod tests;
 mod vm;

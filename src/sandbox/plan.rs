@@ -11,6 +11,9 @@ use crate::sandbox::{Limits, Options};
 /// The folder of the job that takes writes to the root. The root is mounted over it, which saves making another.
 pub const ROOT: &str = "0";
 
+/// Where a job whose root is a copy has the [`crate::tree::Inventory`] of that copy.
+pub const INVENTORY: &str = "inventory";
+
 /// The host's processors and memory nodes, which `lscpu` and hwloc ask for. The rest of /sys names its hardware and jobs.
 pub const VISIBLE_IN_SYS: [&str; 2] = ["/sys/devices/system/cpu", "/sys/devices/system/node"];
 

@@ -15,6 +15,8 @@ pub struct Spec {
     pub options: Options,
     /// A private directory on a local disk, in which the sandbox keeps what it writes.
     pub scratch: PathBuf,
+    /// Where copies of layers are kept between sandboxes, on the file system of `scratch`. It need not exist.
+    pub spare_copies: Option<PathBuf>,
     /// Only the VM backend needs this.
     pub machine: Option<Machine>,
 }

@@ -67,6 +67,7 @@ impl Fixture {
                 ..Options::default()
             },
             scratch: self.0.path().join("scratch"),
+            spare_copies: Some(self.0.path().join("spares")),
             machine: None,
         }
     }

@@ -204,6 +204,11 @@ impl Store {
         Ok(self.scratch()?.work_directory())
     }
 
+    /// Returns where sandboxes with no overlay keep their copies of layers for one another.
+    pub fn spare_copies(&self) -> Result<PathBuf> {
+        Ok(self.scratch()?.spare_copies())
+    }
+
     pub fn temporary_directory(&self) -> Result<TemporaryDirectory> {
         Ok(TemporaryDirectory::new_in(self.work_directory()?)?)
     }

@@ -12,7 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use super::handle::Store;
 use super::layers::LayerReference;
-use super::layout::{self, BLOBS, BUNDLES, DISK_IMAGES, LAYERS, LEASES, MIRRORS, REFERENCES, RESULTS, STAGING};
+use super::layout::{
+    self, BLOBS, BUNDLES, DISK_IMAGES, LAYERS, LEASES, MIRRORS, REFERENCES, RESULTS, SPARE_COPIES, STAGING,
+};
 use super::leases::{self, Names};
 use super::references::Kind;
 use super::{files, pack};
@@ -339,12 +341,19 @@ impl Store {
         }
     }
 
-    /// Lists the unpacked layers and the VM's disk images.
+    /// Lists the unpacked layers, the spare copies of them, and the VM's disk images.
     pub(super) fn scratch_inventory(&self) -> Result<Vec<Item>> {
         let root = self.scratch_root()?;
         let mut inventory = Inventory::new(root, SystemTime::now());
         for layer in files::list_or_empty(&root.join(LAYERS)) {
             inventory.add(layer, Part::Layers, Retention::Temporary);
+        }
+        for node in files::list_or_empty(&root.join(SPARE_COPIES)) {
+            for boot in files::list_or_empty(&node) {
+                for spare in files::list_or_empty(&boot) {
+                    inventory.add(spare, Part::Layers, Retention::Temporary);
+                }
+            }
         }
         // Only the VM backend knows which image is of which layer, so they are leased and dated together.
         let folder = root.join(DISK_IMAGES);

@@ -24,6 +24,7 @@ pub const LAYER_SUFFIX: &str = ".tar.zst";
 // These are only in scratch.
 pub const DISK_IMAGES: &str = "images";
 pub const RUNS: &str = "runs";
+pub const SPARE_COPIES: &str = "copies";
 pub const WORKSPACES: &str = "workspaces";
 
 /// Returns `path` relative to `root`, which is how leases and bundles name a file.

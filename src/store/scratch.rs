@@ -1,5 +1,6 @@
 //! This user's directory on the node's own disk: unpacked layers, and one work directory for each running proofbox.
 
+use std::cmp::Reverse;
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -7,14 +8,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use rustix::fs::StatVfsMountFlags;
 
+use super::files;
 use super::holds::HoldId;
-use super::layout::{DISK_IMAGES, LAYERS};
+use super::layout::{self, DISK_IMAGES, LAYERS, SPARE_COPIES};
 use super::leases::Lease;
 use super::runs::{self, Run};
 use crate::base::digest::Digest;
 use crate::tree;
 
 const UNUSABLE: &str = "cannot use the scratch directory; move it with --scratch or PROOFBOX_SCRATCH";
+/// How many spare copies outlast a run. Each is as large as a root filesystem.
+const SPARES_KEPT: usize = 2;
 const DEFAULT_ACL: &str = "system.posix_acl_default";
 const ACCESS_ACL: &str = "system.posix_acl_access";
 
@@ -69,8 +73,40 @@ impl Scratch {
         folder
     }
 
+    /// Returns the folder of spare copies of layers. Each boot has its own, since a crash can spoil files unseen.
+    pub fn spare_copies(&self) -> PathBuf {
+        let boot = layout::boot_id().unwrap_or_else(layout::writer_name).trim();
+        self.spare_copies_of_node().join(boot)
+    }
+
+    fn spare_copies_of_node(&self) -> PathBuf {
+        self.root.join(SPARE_COPIES).join(layout::node_name())
+    }
+
+    /// Removes this node's spare copies, but for the newest few of this boot.
+    fn trim_spare_copies(&self) {
+        let mut surplus = files::list_or_empty(&self.spare_copies_of_node());
+        if surplus.is_empty() {
+            return;
+        }
+        surplus.retain(|folder| *folder != self.spare_copies());
+        let mut spares = files::list_or_empty(&self.spare_copies());
+        spares.sort_by_cached_key(|spare| Reverse(spare.metadata().and_then(|spare| spare.modified()).ok()));
+        surplus.extend(spares.into_iter().skip(SPARES_KEPT));
+        // Moving one first keeps another process from claiming it. It is removed with the work directory.
+        for (number, folder) in surplus.iter().enumerate() {
+            let _ = std::fs::rename(folder, self.run.path.join(format!("surplus-{number}")));
+        }
+    }
+
     pub fn release(&self, hold: HoldId) {
         self.lease.release(hold);
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        self.trim_spare_copies();
     }
 }
 

@@ -16,23 +16,26 @@ use crate::base::cancel;
 /// Lays `from` over `to` as overlayfs would show it, keeping modes and times and leaving out the paths in `except`.
 /// Files share their blocks where the file system can reflink; they are never hard-linked to `from`.
 pub fn copy_layer(from: &Path, to: &Path, owner: Option<u32>, except: &[PathBuf]) -> io::Result<()> {
-    let mut copier = Copier {
-        owner,
-        except,
-        linked: HashMap::new(),
-    };
-    copier.entry(from, &fs_err::metadata(from)?, to, 0)
+    Copier::new(owner, except).entry(from, &fs_err::metadata(from)?, to, 0)
 }
 
-struct Copier<'a> {
+pub(super) struct Copier<'a> {
     owner: Option<u32>,
     except: &'a [PathBuf],
     /// The first copy of each file that has several names, by device and inode.
     linked: HashMap<(u64, u64), PathBuf>,
 }
 
-impl Copier<'_> {
-    fn entry(&mut self, from: &Path, metadata: &Metadata, to: &Path, depth: usize) -> io::Result<()> {
+impl<'a> Copier<'a> {
+    pub fn new(owner: Option<u32>, except: &'a [PathBuf]) -> Self {
+        Self {
+            owner,
+            except,
+            linked: HashMap::new(),
+        }
+    }
+
+    pub fn entry(&mut self, from: &Path, metadata: &Metadata, to: &Path, depth: usize) -> io::Result<()> {
         cancel::check()?;
         let kind = metadata.file_type();
         match to.symlink_metadata() {
@@ -83,7 +86,7 @@ impl Copier<'_> {
         first != to && std::fs::hard_link(first, to).is_ok()
     }
 
-    fn copy_attributes(&self, metadata: &Metadata, to: &Path) -> io::Result<()> {
+    pub fn copy_attributes(&self, metadata: &Metadata, to: &Path) -> io::Result<()> {
         if self.owner.is_some() {
             std::os::unix::fs::lchown(to, self.owner, self.owner).map_err(|error| with_path(to, error))?;
         }

@@ -49,6 +49,8 @@ int main(void) {
     show("AF_PACKET", socket(AF_PACKET, SOCK_RAW, 0));
     int file = open("/tmp/file", O_CREAT | O_WRONLY, 0600);
     show("fallocate", fallocate(file, 0, 0, 4096));
+    show("ext4-move-extents", ioctl(file, 0xc028660f, 0));
+    show("xfs-swap-extents", ioctl(file, 0xc0c0586d, 0));
     show("setuid-other", setuid(1000));
     show("sysctl", open("/proc/sys/kernel/hostname", O_WRONLY));
 

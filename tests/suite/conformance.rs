@@ -232,6 +232,7 @@ fn denied_calls_fail_with_their_errno(mode: Mode) {
         ("EPERM", "prlimit-init ptrace-init renice-init"),
         ("EAFNOSUPPORT", "AF_VSOCK AF_ALG AF_PACKET"),
         ("EOPNOTSUPP", "fallocate"),
+        ("EPERM", "ext4-move-extents xfs-swap-extents"),
         ("EINVAL", "setuid-other"),
         ("refused", "sysctl"),
         ("ok", "posix_fallocate chown personality-no-aslr AF_INET"),

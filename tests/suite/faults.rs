@@ -25,6 +25,7 @@ pub fn register(suite: &mut Suite) {
         eight_processes_and_a_collection_race_without_locks,
         without_locks_only_a_killed_runs_scratch_is_cleared,
         damage_is_found_and_never_a_verdict,
+        only_an_unsupported_overlay_leads_to_copies,
         wrong_bytes_in_scratch_are_repaired_after_a_failed_job,
         wrong_bytes_from_before_a_reboot_are_repaired_before_use,
         a_cancellation_during_shared_work_affects_one_candidate,
@@ -34,11 +35,11 @@ pub fn register(suite: &mut Suite) {
     tests!(suite, has_program("unshare", "no unshare"); a_full_store, a_full_scratch, a_full_out_folder);
 }
 
-/// Has `place`'s commands get `answer` from every `flock`.
-fn break_locks(place: &mut Place, answer: &str) {
+/// Has `place`'s commands get the errno `answer` from every system call with that `number`.
+fn break_call(place: &mut Place, number: i64, answer: &str) {
     static PROGRAM: LazyLock<String> = LazyLock::new(|| {
         let place = Place::new();
-        place.write("main.c", include_str!("../programs/broken-locks.c"));
+        place.write("main.c", include_str!("../programs/broken-call.c"));
         place
             .run(&[
                 "run",
@@ -54,15 +55,15 @@ fn break_locks(place: &mut Place, answer: &str) {
                 "main.c",
             ])
             .expect(0);
-        std::fs::rename(place.path("built"), HOME.join("broken-locks")).unwrap();
-        HOME.join("broken-locks").display().to_string()
+        std::fs::rename(place.path("built"), HOME.join("broken-call")).unwrap();
+        HOME.join("broken-call").display().to_string()
     });
-    place.wrapper = vec![PROGRAM.clone(), answer.to_owned()];
+    place.wrapper = vec![PROGRAM.clone(), number.to_string(), answer.to_owned()];
 }
 
 /// Returns a command that gets `answer` from every `flock`.
 fn without_locks(place: &mut Place, answer: &str, arguments: &[&str]) -> Command {
-    break_locks(place, answer);
+    break_call(place, libc::SYS_flock, answer);
     let command = place.command(arguments);
     place.wrapper.clear();
     command
@@ -85,6 +86,19 @@ fn linger(place: &mut Place, answer: Option<&str>) -> Background {
     let mut running = Background::start(&mut command);
     assert_eq!(running.line(), "ready");
     running
+}
+
+/// The first step towards an overlay is to set an attribute in scratch.
+fn only_an_unsupported_overlay_leads_to_copies() {
+    let mut place = Place::new();
+    break_call(&mut place, libc::SYS_setxattr, &libc::ENOSPC.to_string());
+    let ran = place
+        .run(&["run", "--", "true"])
+        .expect(125)
+        .saying("the scratch disk is full");
+    assert!(!ran.stderr.contains("gets a copy"), "{}", ran.stderr);
+    break_call(&mut place, libc::SYS_setxattr, &libc::EOPNOTSUPP.to_string());
+    place.run(&["run", "--", "true"]).expect(0).saying("gets a copy");
 }
 
 fn eight_processes_and_a_collection_race_without_locks() {

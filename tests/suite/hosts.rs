@@ -33,7 +33,11 @@ pub fn register(suite: &mut Suite) {
     );
     tests!(suite, has_qemu(); the_guest_logs_too, a_qemu_with_no_microvm_serves);
     let is_static = cfg!(target_feature = "crt-static");
-    tests!(suite, is_static.then_some(()).ok_or("this build is dynamic; source scripts/link-statically.sh"); the_binary_needs_no_library, no_name_service_of_the_host_is_loaded);
+    let is_static = is_static
+        .then_some(())
+        .ok_or("this build is dynamic; source scripts/link-statically.sh");
+    tests!(suite, is_static; the_binary_needs_no_library, no_name_service_of_the_host_is_loaded);
+    tests!(suite, is_static.and(slow()); names_are_looked_up_in_older_and_newer_systems);
     tests!(suite, unshare.and(has_qemu()).and(slow()); the_vm_builds_the_same_rootfs);
 }
 
@@ -343,7 +347,7 @@ fn the_private_network_is_as_test_suites_expect() {
 fn sys_shows_the_processors_and_nothing_else() {
     let place = Place::new();
     let script = "lscpu --parse=cpu | grep -vc '#'; echo /sys/* /sys/devices/*; \
-                  touch /sys/new /sys/devices/system/cpu/online 2>&1 | grep -c Read-only";
+                  touch /sys/new /sys/devices/system/cpu 2>&1 | grep -c Read-only";
     let ran = place.run(&["run", "--", "sh", "-c", script]).expect(0);
     let processors = place.host("grep -c ^processor /proc/cpuinfo");
     assert_eq!(ran.stdout, format!("{processors}/sys/devices /sys/devices/system\n2\n"));
@@ -398,6 +402,32 @@ fn a_qemu_with_no_microvm_serves() {
 }
 
 /// A module that ends whoever loads it stands for one that was built for another glibc.
+/// A static C library would load that tree's modules, which were made for another version of it.
+fn names_are_looked_up_in_older_and_newer_systems() {
+    let place = Place::new();
+    let binary = format!("{}:/proofbox", BINARY.display());
+    for base in ["bullseye-gcc10", "trixie-gcc14"] {
+        let packages = "['libnss-myhostname']";
+        place.write(
+            "own.toml",
+            format!("format = 1\nbase = '{base}'\npackages = {packages}\n"),
+        );
+        let script = include_str!("hosts/look-up-names.sh");
+        let ran = place.run(&[
+            "run",
+            "--rootfs",
+            "own.toml",
+            "--ro-bind",
+            &binary,
+            "--",
+            "sh",
+            "-ec",
+            script,
+        ]);
+        assert_eq!(ran.expect(0).stdout, "found\n".repeat(3), "{base}");
+    }
+}
+
 fn no_name_service_of_the_host_is_loaded() {
     let server = crate::server::Server::answering(|_| crate::server::Reply::new(404, ""));
     let mut place = Place::apart(&[]);

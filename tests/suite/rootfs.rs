@@ -33,7 +33,7 @@ pub fn register(suite: &mut Suite) {
         packages_come_from_the_first_source_that_has_them_whole,
         a_package_that_is_gone_is_named_with_the_flag_that_cures_it,
     );
-    tests!(suite, slow(); the_newest_one_builds_and_runs, another_store_zone_and_umask_give_the_same_digest);
+    tests!(suite, slow(); the_newest_one_builds_and_runs, another_store_zone_and_umask_give_the_same_digest, a_store_and_a_lock_of_the_first_release_still_serve);
     let mirror = has_program("curl", "no curl").and(MIRROR.as_ref().map(drop).ok_or("no Debian mirror is configured"));
     tests!(suite, mirror; locking_trusts_only_what_debian_signed);
 }
@@ -89,6 +89,33 @@ fn builds_and_runs(name: &str, version: &str) {
             .stdout,
         version
     );
+}
+
+fn a_store_and_a_lock_of_the_first_release_still_serve() {
+    const FIRST_DIGEST: &str = "sha256:6f7dcd1bca60b3561faedca798db17a0c83d5e20476657fa05ca8223569309ef\n";
+    let place = Place::apart(&["blobs"]);
+    let definition = include_str!("../../rootfs/bookworm-gcc12.toml");
+    place.write("first.toml", definition.replace(" \"netbase\",", ""));
+    let lines = include_str!("../../rootfs/bookworm-gcc12.lock").split_inclusive('\n');
+    let lock: String = lines.filter(|line| !line.contains("name = \"netbase\"")).collect();
+    place.write("first.lock", lock.replace(" \"netbase\",", ""));
+    assert_eq!(
+        place.run(&["rootfs", "build", "first.toml"]).expect(0).stdout,
+        FIRST_DIGEST
+    );
+    let offline = place.run(&["rootfs", "build", "--offline"]).expect(0);
+    assert_eq!(offline.saying("as release 0.1.0 built it").stdout, FIRST_DIGEST);
+
+    // This lock names the base as that release had it. Locking again would rewrite the file.
+    let own_lock = "format = 1\n[[lock]]\nsuite = 'bookworm'\nbase = 'bookworm-gcc12'\nrequested = ['make']\n\
+        base_packages = 'sha256:98de8f9b659c3bc743a27cd31eef7accb5e21cf3e129422ab8515c1a45448dad'\n\
+        date = '2026-07-11'\npackages = []\n";
+    let up_to_date = Place::new();
+    up_to_date.write("own.toml", "format = 1\nbase = 'bookworm-gcc12'\npackages = ['make']\n");
+    up_to_date.write("own.lock", own_lock);
+    let built = up_to_date.run(&["rootfs", "build", "--offline", "own.toml"]).expect(0);
+    assert_eq!(built.stdout, digest_of("bookworm-gcc12"));
+    assert_eq!(up_to_date.read("own.lock"), own_lock);
 }
 
 #[derive(Deserialize)]

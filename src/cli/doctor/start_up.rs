@@ -95,8 +95,8 @@ fn cgroups(store: &Store) -> Check {
     let cure = if std::env::var_os("SLURM_JOB_ID").is_some() {
         "Limits are best effort, as is usual under Slurm; jobs are admitted with headroom."
     } else {
-        "Limits are best effort. For exact ones, start proofbox alone in a delegated cgroup: \
-         systemd-run --user --scope -p Delegate=yes proofbox ..."
+        "Limits are best effort. For exact ones, start proofbox in a login session under systemd, \
+         or alone in a delegated cgroup."
     };
     check.with_problem(Health::Weaker, cure)
 }
@@ -140,6 +140,7 @@ fn with_sandbox<T>(store: &Store, options: Options, work: impl FnOnce(&mut Sandb
         },
         options,
         scratch: store.work_directory()?.to_owned(),
+        spare_copies: None,
         machine: None,
     })?;
     let result = work(&mut sandbox);

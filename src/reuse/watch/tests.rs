@@ -38,6 +38,7 @@ impl Fixture {
             },
             options: Options::default(),
             scratch: directory.path().into(),
+            spare_copies: None,
             machine: None,
         };
         let mut fixture = Self {

@@ -99,8 +99,10 @@ const CLONE_NEWTIME: i32 = 0x80;
 const SOCKET_FAMILIES: &[u32] = &[AF_UNIX as u32, AF_INET as u32, AF_INET6 as u32, AF_NETLINK as u32];
 /// Plain Linux; no address randomisation, for debuggers and old sanitizers; and the query.
 const PERSONALITIES: &[u32] = &[0, ADDR_NO_RANDOMIZE as u32, u32::MAX];
-/// Ways to type into a terminal.
-const TERMINAL_INJECTION: &[u32] = &[TIOCSTI as u32, TIOCLINUX as u32];
+const EXT4_IOC_MOVE_EXT: u32 = 0xc028_660f;
+const XFS_IOC_SWAPEXT: u32 = 0xc0c0_586d;
+/// Two ways to type into a terminal, and two to change a file's content while its change time stays.
+const FORBIDDEN_IOCTLS: &[u32] = &[TIOCSTI as u32, TIOCLINUX as u32, EXT4_IOC_MOVE_EXT, XFS_IOC_SWAPEXT];
 
 pub struct Policy {
     /// A cgroup counts memory. Without one, what the watchdog cannot see is denied.
@@ -120,7 +122,7 @@ pub fn install_workload_filters(policy: &Policy) -> io::Result<()> {
         (SYS_clone, has_any_bit(0, NEW_NAMESPACE)),
         (SYS_unshare, has_any_bit(0, NEW_NAMESPACE | CLONE_NEWTIME)),
         (SYS_personality, is_none_of(0, PERSONALITIES)),
-        (SYS_ioctl, is_one_of(1, TERMINAL_INJECTION)),
+        (SYS_ioctl, is_one_of(1, FORBIDDEN_IOCTLS)),
         // A tight rlimit on init would kill it, and pass for a fault of ours.
         (SYS_prlimit64, is_one_of(0, &[1])),
     ];

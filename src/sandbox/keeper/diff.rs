@@ -3,7 +3,7 @@
 //! The keeper does this because it is out of the workload's reach and can read a file whatever its mode. The root is
 //! hostile and may change during the walk, so every name is opened relative to its folder and no link is followed.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::io::{self, Read};
@@ -15,9 +15,9 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
 use crate::base::digest::{Digest, Hashing};
-use crate::sandbox::plan::{Plan, ROOT, Source};
+use crate::sandbox::plan::{INVENTORY, Plan, ROOT, Source};
 use crate::sandbox::{Change, ChangeKind, ChangeQuery, Changes};
-use crate::tree;
+use crate::tree::{self, Inventory};
 
 const LEFT_OUT: [&str; 5] = ["/proc", "/dev", "/sys", "/tmp", "/run"];
 
@@ -37,8 +37,9 @@ pub struct Trees {
     /// The topmost comes first.
     layers: Vec<OwnedFd>,
     left_out: HashSet<PathBuf>,
-    /// Present if the root is a copy.
-    snapshot: Option<Snapshot>,
+    is_overlay: bool,
+    /// The packed inventory of a root that was copied. It saves reading the files that nothing has touched.
+    inventory: Option<Vec<u8>>,
 }
 
 impl Trees {
@@ -52,15 +53,17 @@ impl Trees {
             // Init writes this file.
             left_out.insert("/etc/resolv.conf".into());
         }
-        let snapshot = match plan.root {
-            Source::Overlay { .. } => None,
-            Source::Bind { .. } => Some(Snapshot::take(&root)?),
-        };
+        let is_overlay = matches!(plan.root, Source::Overlay { .. });
+        let mut inventory = None;
+        if !is_overlay && !plan.layers.is_empty() {
+            inventory = Some(fs_err::read(plan.job.join(INVENTORY))?);
+        }
         Ok(Self {
             root,
             layers: layers.collect::<io::Result<_>>()?,
             left_out,
-            snapshot,
+            is_overlay,
+            inventory,
         })
     }
 
@@ -68,6 +71,7 @@ impl Trees {
     pub fn changes(&self, query: &ChangeQuery, tick: &mut dyn FnMut() -> io::Result<()>) -> io::Result<Changes> {
         let mut walk = Walk {
             trees: self,
+            inventory: self.inventory.as_deref().map(Inventory::from_bytes).transpose()?,
             hashed: query.hash.iter().map(PathBuf::as_path).collect(),
             tick,
             in_layers: BUDGET,
@@ -79,58 +83,11 @@ impl Trees {
             path: Path::new("/"),
             current: Some(&self.root),
             layers: &self.layers,
-            is_complete: self.snapshot.is_some(),
+            is_complete: !self.is_overlay,
             is_hashed: walk.hashed.contains(Path::new("/")),
             depth: 0,
         })?;
         Ok(walk.changes)
-    }
-}
-
-/// The files of a copied root before any command ran. It saves reading those that nothing has touched.
-#[derive(Default)]
-struct Snapshot {
-    stamps: HashMap<PathBuf, Stamp>,
-    newest_ctime: i128,
-}
-
-/// The inode is part of it because renaming a folder moves its files without changing their times.
-#[derive(PartialEq)]
-struct Stamp {
-    inode: u64,
-    ctime: i128,
-}
-
-impl Stamp {
-    fn of(stat: &Stat) -> Self {
-        Self {
-            inode: stat.st_ino,
-            ctime: ctime(stat),
-        }
-    }
-}
-
-impl Snapshot {
-    fn take(root: &OwnedFd) -> io::Result<Self> {
-        let mut snapshot = Self::default();
-        snapshot.add_folder(root, Path::new("/"))?;
-        Ok(snapshot)
-    }
-
-    fn add_folder(&mut self, folder: &OwnedFd, path: &Path) -> io::Result<()> {
-        for name in tree::names(folder)? {
-            // What cannot be read yet is left out, and is later compared by its content.
-            let Ok(Some(stat)) = stat_at(folder, &name) else {
-                continue;
-            };
-            if !is_folder(&stat) {
-                self.newest_ctime = self.newest_ctime.max(ctime(&stat));
-                self.stamps.insert(join(path, &name), Stamp::of(&stat));
-            } else if let Ok(child) = tree::open_child(folder, &name) {
-                let _ = self.add_folder(&child, &join(path, &name));
-            }
-        }
-        Ok(())
     }
 }
 
@@ -170,6 +127,7 @@ enum Original<'a> {
 
 struct Walk<'a> {
     trees: &'a Trees,
+    inventory: Option<Inventory>,
     hashed: HashSet<&'a Path>,
     tick: &'a mut dyn FnMut() -> io::Result<()>,
     in_layers: Budget,
@@ -239,9 +197,8 @@ impl Walk<'_> {
 
     fn current_entry<'a>(&self, parent: &Folder<'a>, name: &'a CStr) -> io::Result<Option<Entry<'a>>> {
         let Some(folder) = parent.current else { return Ok(None) };
-        let is_overlay = self.trees.snapshot.is_none();
         Ok(match stat_at(folder, name)? {
-            Some(stat) if is_overlay && is_whiteout(&stat) => None,
+            Some(stat) if self.trees.is_overlay && is_whiteout(&stat) => None,
             Some(stat) => Some(Entry { folder, name, stat }),
             None => None,
         })
@@ -260,18 +217,13 @@ impl Walk<'_> {
     }
 
     fn compare_files(&mut self, path: &Path, current: Entry, original: Entry) -> io::Result<Option<ChangeKind>> {
-        let mut looks_untouched = false;
-        if let Some(snapshot) = &self.trees.snapshot {
-            looks_untouched = snapshot.stamps.get(path) == Some(&Stamp::of(&current.stat));
-            // The clock is coarse, so the files that were copied last can be written without getting a new time.
-            if looks_untouched && ctime(&current.stat) < snapshot.newest_ctime {
-                return Ok(None);
-            }
+        if let Some(inventory) = &self.inventory
+            && inventory.is_untouched(path, &current.stat)
+        {
+            return Ok(None);
         }
         Ok(if !self.have_same_content(current, original)? {
             Some(ChangeKind::Modified)
-        } else if looks_untouched {
-            None
         } else if mtime(&current.stat) != mtime(&original.stat) {
             Some(ChangeKind::Rewritten)
         } else {

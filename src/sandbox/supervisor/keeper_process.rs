@@ -6,12 +6,13 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::sync::Mutex;
 
+use nix::sys::wait::WaitPidFlag;
 use nix::unistd::Pid;
 
 use crate::base::log;
 use crate::sandbox::observer::Observer;
 use crate::sandbox::process::{self, OwnProcess};
-use crate::sandbox::{Backend, Network, Options, cgroup, keeper};
+use crate::sandbox::{Backend, Network, Options, Status, cgroup, keeper};
 
 static SPARE: Mutex<Option<Spare>> = Mutex::new(None);
 
@@ -28,12 +29,31 @@ pub struct Started {
     pub process: KeeperProcess,
 }
 
-pub struct KeeperProcess(pub Pid);
+pub struct KeeperProcess {
+    pub pid: Pid,
+    is_reaped: bool,
+}
+
+impl KeeperProcess {
+    fn new(pid: Pid) -> Self {
+        Self { pid, is_reaped: false }
+    }
+
+    /// Waits for the keeper, which ends when its socket closes.
+    ///
+    /// Returns whether it ended by itself. Only then is every process of the sandbox known to be dead.
+    pub fn wait(&mut self) -> bool {
+        self.is_reaped = true;
+        let status = process::wait(Some(self.pid), WaitPidFlag::empty()).and_then(|waited| waited.status());
+        status.is_some_and(Status::success)
+    }
+}
 
 impl Drop for KeeperProcess {
-    /// Waits for the keeper. It ends when its socket closes, once every process of the sandbox has died.
     fn drop(&mut self) {
-        process::reap(self.0);
+        if !self.is_reaped {
+            self.wait();
+        }
     }
 }
 
@@ -56,7 +76,7 @@ pub fn start(network: Network) -> io::Result<Started> {
     Ok(Started {
         keeper,
         init,
-        process: KeeperProcess(Pid::from_raw(child.id() as i32)),
+        process: KeeperProcess::new(Pid::from_raw(child.id() as i32)),
     })
 }
 
@@ -99,7 +119,7 @@ fn fork(network: Network, observer: Observer) -> io::Result<Started> {
     Ok(Started {
         keeper,
         init,
-        process: KeeperProcess(pid),
+        process: KeeperProcess::new(pid),
     })
 }
 

@@ -8,4 +8,5 @@ pub mod job_dir;
 mod keeper_link;
 pub mod keeper_process;
 pub mod namespaces;
+mod root_copy;
 pub mod shared;

@@ -15,6 +15,7 @@ use super::connection::Connection;
 use super::cpus::Cpus;
 use super::job_dir::JobDir;
 use super::keeper_process::{self, KeeperProcess};
+use super::root_copy::RootCopy;
 use crate::base::{cancel, notice};
 use crate::sandbox::cgroup::{self, Groups};
 use crate::sandbox::diagnose::{During, SetupError, Stage};
@@ -37,11 +38,23 @@ enum Overlays {
     None,
 }
 
-/// The fields are dropped in order, so the directory goes only after the processes.
 struct Resources {
-    _keeper: KeeperProcess,
+    keeper: KeeperProcess,
+    root_copy: Option<RootCopy>,
     _job: JobDir,
     _cpus: Cpus,
+}
+
+impl Drop for Resources {
+    /// Waits for the sandbox's processes. The job's directory is removed afterwards.
+    fn drop(&mut self) {
+        if self.keeper.wait()
+            && let Some(copy) = &self.root_copy
+            && let Err(error) = copy.keep_as_spare()
+        {
+            tracing::debug!(%error, "the copy of the layers is not kept");
+        }
+    }
 }
 
 pub fn launch(spec: &Spec) -> Result<Connection> {
@@ -92,7 +105,8 @@ fn try_launch(spec: &Spec, overlays: Overlays, heartbeat: Option<&Path>) -> Resu
     cancel::check()?;
     let job = JobDir::new(&spec.scratch, host::sandbox_owner())?;
     let cpus = Cpus::claim(spec.limits.cpus)?;
-    let mut plan = lay_out(spec, overlays, &job, &cpus)?;
+    let (root, root_copy) = lay_out_root(spec, overlays, &job)?;
+    let mut plan = lay_out(spec, root, overlays, &job, &cpus)?;
     plan.heartbeat = heartbeat.map(Path::to_owned);
     let isolation = describe_isolation(&plan);
     for (name, value) in &isolation.inherited_rlimits {
@@ -102,14 +116,15 @@ fn try_launch(spec: &Spec, overlays: Overlays, heartbeat: Option<&Path>) -> Resu
         ));
     }
     let started = keeper_process::start(spec.options.network).context("cannot start the sandbox's keeper")?;
-    let pid = started.process.0;
+    let pid = started.process.pid;
     tracing::debug!(keeper = %pid, job = ?job.path, filesystem = isolation.filesystem, "starting a sandbox");
     let connection = Connection {
         keeper: started.keeper,
         init: started.init,
         isolation,
         resources: Box::new(Resources {
-            _keeper: started.process,
+            keeper: started.process,
+            root_copy,
             _job: job,
             _cpus: cpus,
         }),
@@ -118,14 +133,25 @@ fn try_launch(spec: &Spec, overlays: Overlays, heartbeat: Option<&Path>) -> Resu
     Ok(connection)
 }
 
-/// Makes the job's folders and cgroups.
-fn lay_out(spec: &Spec, overlays: Overlays, job: &JobDir, cpus: &Cpus) -> Result<Plan> {
-    let root = if overlays != Overlays::None && !spec.layers.is_empty() {
-        check_overlay_is_safe(&job.path, &spec.layers).during(Stage::Overlay)?;
-        make_overlay(job, ROOT, &spec.layers)?
-    } else {
-        make_copy(job, ROOT, &spec.layers, &[])?
+fn lay_out_root(spec: &Spec, overlays: Overlays, job: &JobDir) -> Result<(Source, Option<RootCopy>)> {
+    let folder = Source::Bind {
+        path: job.path.join(ROOT),
+        writable: true,
     };
+    if spec.layers.is_empty() {
+        job.make(ROOT)?;
+        Ok((folder, None))
+    } else if overlays == Overlays::None {
+        let copy = RootCopy::make(job, spec).context("cannot copy the root filesystem into scratch")?;
+        Ok((folder, Some(copy)))
+    } else {
+        check_overlay_is_safe(&job.path, &spec.layers).during(Stage::Overlay)?;
+        Ok((make_overlay(job, ROOT, &spec.layers)?, None))
+    }
+}
+
+/// Makes the folders of the job's mounts, and its cgroups.
+fn lay_out(spec: &Spec, root: Source, overlays: Overlays, job: &JobDir, cpus: &Cpus) -> Result<Plan> {
     let mut mounts = Vec::new();
     for (mount, number) in spec.mounts.iter().zip(1..) {
         mounts.push(PlannedMount {
@@ -169,12 +195,13 @@ fn lay_out_mount(mount: &Mount, name: &str, overlays: Overlays, job: &JobDir) ->
             writable: mount.access == Access::Writable,
         });
     };
-    let layers = std::slice::from_ref(&mount.source);
     if overlays == Overlays::All && except.is_empty() && can_be_lower(&mount.source) {
-        make_overlay(job, name, layers)
-    } else {
-        make_copy(job, name, layers, except)
+        return make_overlay(job, name, std::slice::from_ref(&mount.source));
     }
+    let path = job.make(name)?;
+    tree::copy_layer(&mount.source, &path, host::sandbox_owner(), except)
+        .with_context(|| format!("cannot copy {} into scratch", mount.source.display()))?;
+    Ok(Source::Bind { path, writable: true })
 }
 
 /// Sends the plan, and waits until the keeper has carried it out.
@@ -230,15 +257,6 @@ fn make_overlay(job: &JobDir, name: &str, layers: &[PathBuf]) -> Result<Source> 
         upper: name.to_owned(),
         work,
     })
-}
-
-fn make_copy(job: &JobDir, name: &str, layers: &[PathBuf], except: &[PathBuf]) -> Result<Source> {
-    let path = job.make(name)?;
-    for layer in layers {
-        tree::copy_layer(layer, &path, host::sandbox_owner(), except)
-            .with_context(|| format!("cannot copy {} into scratch", layer.display()))?;
-    }
-    Ok(Source::Bind { path, writable: true })
 }
 
 fn describe_isolation(plan: &Plan) -> Isolation {

@@ -203,6 +203,7 @@ fn translate_for_guest(spec: &Spec) -> Spec {
             ..spec.options
         },
         scratch: protocol::SCRATCH.into(),
+        spare_copies: None,
         machine: None,
     }
 }
