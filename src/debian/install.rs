@@ -66,8 +66,11 @@ pub struct Installation<'a> {
 impl Installation<'_> {
     /// Installs the packages, and writes what they add to the base as a tar stream.
     pub fn write_layer(&self, out: &mut dyn Write) -> Result<()> {
+        let mut spec = self.spec.clone();
+        // An ACL that names a second group is invalid with one uid, but packages expect that ACLs may be unsupported.
+        spec.options.no_attributes = true;
         // A host that cannot make a sandbox should say so before the download.
-        let mut sandbox = Sandbox::create(&self.spec)?;
+        let mut sandbox = Sandbox::create(&spec)?;
         self.download_missing()?;
         notice::say(format!("installing {}", self.name));
         let result = self.install_in(&mut sandbox, out);
@@ -132,10 +135,7 @@ impl Installation<'_> {
             .env("SOURCE_DATE_EPOCH", FIXED_MTIME.to_string());
         let mut log = Vec::new();
         let status = sandbox.exec(&command, Input::Nothing, &mut log)?.status;
-        let log = text::decode(&log);
-        let lines: Vec<&str> = log.lines().collect();
-        let tail = &lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..];
-        ensure!(status.success(), "dpkg failed:\n{}", tail.join("\n"));
+        ensure!(status.success(), "dpkg failed:\n{}", first_failure(&text::decode(&log)));
         Ok(())
     }
 
@@ -156,6 +156,14 @@ impl Installation<'_> {
         }
         Ok(())
     }
+}
+
+/// Returns the lines up to dpkg's first error and its reason. The later errors mostly follow from that one.
+fn first_failure(log: &str) -> String {
+    let lines: Vec<&str> = log.lines().collect();
+    let error = lines.iter().position(|line| line.starts_with("dpkg: error"));
+    let end = error.map_or(lines.len(), |error| lines.len().min(error + 2));
+    lines[end.saturating_sub(LOG_LINES_SHOWN)..end].join("\n")
 }
 
 fn append_package(tar: &mut tar::Builder<impl Write>, package: &Package, deb: &Deb) -> Result<()> {
@@ -206,6 +214,14 @@ fn merged_path(path: &Path) -> io::Result<PathBuf> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_first_failure_is_shown() {
+        let cause = "cannot set an ACL\ndpkg: error processing package a:\n its script failed";
+        let consequences = "dpkg: error processing package b:\n it depends on a\n".repeat(LOG_LINES_SHOWN);
+        assert_eq!(first_failure(&format!("{cause}\n{consequences}")), cause);
+        assert_eq!(first_failure("sh: dpkg: not found\n"), "sh: dpkg: not found");
+    }
 
     /// If this fails, users' stores will build every root filesystem again. Change the keys only if that is meant.
     #[test]

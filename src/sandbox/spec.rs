@@ -48,7 +48,7 @@ pub enum Access {
     },
 }
 
-/// The user's choices about how sandboxes are isolated.
+/// The choices about how a sandbox is isolated.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Options {
     pub backend: Backend,
@@ -57,6 +57,8 @@ pub struct Options {
     pub host_proc: bool,
     pub no_overlay: bool,
     pub no_cgroup: bool,
+    /// Setting an extended attribute fails as it does on a file system that has none.
+    pub no_attributes: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum)]

@@ -33,7 +33,7 @@ pub fn register(suite: &mut Suite) {
         packages_come_from_the_first_source_that_has_them_whole,
         a_package_that_is_gone_is_named_with_the_flag_that_cures_it,
     );
-    tests!(suite, slow(); the_newest_one_builds_and_runs, another_store_zone_and_umask_give_the_same_digest, a_store_and_a_lock_of_the_first_release_still_serve);
+    tests!(suite, slow(); a_package_that_sets_an_acl_installs, the_newest_one_builds_and_runs, another_store_zone_and_umask_give_the_same_digest, a_store_and_a_lock_of_the_first_release_still_serve);
     let mirror = has_program("curl", "no curl").and(MIRROR.as_ref().map(drop).ok_or("no Debian mirror is configured"));
     tests!(suite, mirror; locking_trusts_only_what_debian_signed);
 }
@@ -190,6 +190,17 @@ fn packages_come_from_the_first_source_that_has_them_whole() {
             "/usr/include/oniguruma.h",
         ])
         .expect(0);
+}
+
+/// Debian 11's systemd lets the group `adm` read its journal, and fails to install if the kernel calls that invalid.
+fn a_package_that_sets_an_acl_installs() {
+    let place = Place::new();
+    place.write(
+        "own.toml",
+        "format = 1\nbase = 'bullseye-gcc10'\npackages = ['systemd']\n",
+    );
+    let command = ["run", "--rootfs", "own.toml", "--", "systemctl", "--version"];
+    assert!(place.run(&command).expect(0).stdout.starts_with("systemd 247"));
 }
 
 fn a_package_that_is_gone_is_named_with_the_flag_that_cures_it() {

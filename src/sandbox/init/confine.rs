@@ -43,6 +43,7 @@ pub fn confine(plan: &Plan, keeper: &UnixStream) -> Result<Trampoline, SetupErro
         memory_is_counted: plan.groups.memory.is_some(),
         pinned: plan.pinned,
         skips_flushes: plan.starts_empty(),
+        no_attributes: plan.options.no_attributes,
     };
     seccomp::install_workload_filters(&policy).during(Stage::Seccomp)?;
     if unshare(CloneFlags::CLONE_NEWUSER).is_ok() {

@@ -111,6 +111,8 @@ pub struct Policy {
     pub pinned: bool,
     /// `fsync` has no effect, as on a volatile overlay.
     pub skips_flushes: bool,
+    /// Extended attributes cannot be set.
+    pub no_attributes: bool,
 }
 
 /// For each call, the rules of which one must hold for a filter to match. With no rule, the call always matches.
@@ -128,13 +130,16 @@ pub fn install_workload_filters(policy: &Policy) -> io::Result<()> {
     ];
     let other_families = [SYS_socket, SYS_socketpair].map(|call| (call, is_none_of(0, SOCKET_FAMILIES)));
     // Reserving space fills a disk faster than a watchdog can see. posix_fallocate then writes instead.
-    let reserving = [(SYS_fallocate, lacks_bit(1, FALLOC_FL_PUNCH_HOLE))];
+    let mut unsupported = Matches::from([(SYS_fallocate, lacks_bit(1, FALLOC_FL_PUNCH_HOLE))]);
+    if policy.no_attributes {
+        unsupported.extend(always(&[SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr]));
+    }
 
     load(&allow_only(listed_calls(policy)))?;
     for (matches, errno) in [
         (Matches::from(forbidden), EPERM),
         (Matches::from(other_families), EAFNOSUPPORT),
-        (Matches::from(reserving), EOPNOTSUPP),
+        (unsupported, EOPNOTSUPP),
         (calls_without_effect(policy), 0),
     ] {
         install(matches, fail_with(errno), SeccompAction::Allow)?;
