@@ -94,6 +94,9 @@ pub fn evaluate(store: &Store, arguments: &Arguments) -> Result<Tally> {
     drop(progress);
 
     report::conclude(&context, &tally, arguments.shard, arguments.json)?;
+    if let Some(explanation) = grader.explain_small_savings() {
+        notice::say(explanation);
+    }
     journal.finish()?;
     Ok(tally)
 }

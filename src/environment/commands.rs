@@ -77,7 +77,12 @@ pub(super) fn build_base(job: &mut Job) -> Result<()> {
         Steps::Script(script) => run_script(job, script)?,
         Steps::Commands { build: commands, .. } => build(job, commands, Scope::Commands)?,
     }
-    build(job, &procedure.test_build, Scope::TestBuild)?;
+    let as_in_tests = |command: &String| match &procedure.steps {
+        Steps::Script(_) => script::as_run_by(procedure.steps.test_commands(), command),
+        Steps::Commands { .. } => command.clone(),
+    };
+    let test_build: Vec<String> = procedure.test_build.iter().map(as_in_tests).collect();
+    build(job, &test_build, Scope::TestBuild)?;
     match job.observer_failure.take() {
         Some(why) => bail!("{why}"),
         None => Ok(()),

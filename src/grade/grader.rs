@@ -1,6 +1,7 @@
 //! The grader, as other modules use it. It wraps the pipeline in audits, retries and the cache.
 
 use std::cell::Cell;
+use std::sync::Mutex;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow};
@@ -52,7 +53,13 @@ impl<'a> Grader<'a> {
             repos,
             options,
             admission: Admission::new(&builder.options),
+            savings: Mutex::default(),
         })
+    }
+
+    /// Returns one line that says why, if reuse has saved little so far.
+    pub fn explain_small_savings(&self) -> Option<String> {
+        self.0.savings.lock().unwrap().explain_if_small()
     }
 
     pub fn store(&self) -> &'a Store {

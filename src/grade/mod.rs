@@ -18,6 +18,7 @@ mod rerun;
 mod resources;
 mod result;
 mod runs;
+mod savings;
 mod task;
 
 pub use grader::{Grader, Readiness};

@@ -1,10 +1,12 @@
 //! What all the gradings of one command share.
 
+use std::sync::Mutex;
+
 use super::admission::Admission;
 use super::cache::Cache;
 use super::options::GradeOptions;
+use super::savings::{self, Savings};
 use crate::base::notice;
-use crate::base::text::one_line;
 use crate::reuse::{Findings, Mode};
 use crate::rootfs::Builder;
 use crate::source::Repos;
@@ -15,6 +17,7 @@ pub struct Resources<'a> {
     pub repos: &'a Repos,
     pub options: GradeOptions,
     pub admission: Admission,
+    pub savings: Mutex<Savings>,
 }
 
 impl<'a> Resources<'a> {
@@ -47,8 +50,8 @@ impl<'a> Resources<'a> {
             ..
         } = findings;
         let mut text = format!("{name}: replayed {commands} commands and {compiler_runs} compiler runs");
-        for (command, why) in &findings.misses {
-            text += &format!("\n  ran {}: {}", one_line(command, 300), one_line(why, 300));
+        for miss in &findings.misses {
+            text += &format!("\n  {}", savings::describe(miss));
         }
         notice::say(text);
     }

@@ -215,6 +215,10 @@ impl Runner<'_> {
                 return Err(error);
             }
             self.resources.explain_reuse(&self.name, &gathered.findings);
+            if request.observer == Some(Mode::Replay) {
+                let mut savings = self.resources.savings.lock().unwrap();
+                savings.add(&gathered.findings, gathered.report.cpu_seconds);
+            }
             gathered.evidence.observer_kept_dying = observer_kept_dying;
             return Ok(Run {
                 subject: subject.clone(),

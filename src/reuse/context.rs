@@ -1,7 +1,7 @@
 //! What a program starts with besides its arguments: variables, descriptors and the state of its process.
 
 use super::descriptors::Descriptors;
-use super::invocation::proc_words;
+use super::invocation::{autoreconf_folder, proc_words};
 use super::process_state::ProcessState;
 use super::request::Scope;
 use crate::base::digest::Digest;
@@ -29,7 +29,7 @@ pub enum NoContext {
 pub struct Context {
     pub environment: Vec<String>,
     pub descriptors: Descriptors,
-    /// The digest of the whole context and of the kind of host.
+    /// The digest of the whole context.
     for_commands: Digest,
     /// The digest of the part that GCC and binutils can notice.
     for_compilers: Digest,
@@ -45,7 +45,7 @@ impl Context {
         let shapes = descriptors.shapes();
 
         let mut variables = normalised(&environment, jobserver);
-        let for_commands = Digest::of_json(&(&state, &shapes, &variables, host::kind()));
+        let for_commands = Digest::of_json(&(&state, &shapes, &variables));
         // A preloaded library may read any variable.
         let preloads = |pair: &String| pair.starts_with("LD_PRELOAD=") || pair.starts_with("LD_AUDIT=");
         if !variables.iter().any(preloads) {
@@ -69,20 +69,24 @@ impl Context {
     }
 }
 
+/// Returns the digest of the kernel's release and the processor's model and features.
+pub fn kind_of_host() -> Digest {
+    Digest::of(host::kind().as_bytes())
+}
+
 /// Returns how make hands out job tokens: through two descriptors such as `3,4`, or through `fifo:PATH`.
 fn jobserver(environment: &[String]) -> Option<&str> {
     let flags = environment.iter().find(|pair| pair.starts_with("MAKEFLAGS="))?;
     flags.split(' ').find_map(|word| word.strip_prefix("--jobserver-auth="))
 }
 
-/// Removes what differs between equal builds. Shells pass variables on in no fixed order, and make 4.4 names its
-/// FIFO after its pid.
+/// Removes what differs between equal builds. Shells pass variables on in no fixed order, make 4.4 names its
+/// FIFO after its pid, and autoreconf's folder has a random name.
 fn normalised(environment: &[String], jobserver: &str) -> Vec<String> {
     let mut variables = environment.to_vec();
-    if jobserver.starts_with("fifo:") {
-        variables
-            .iter_mut()
-            .for_each(|pair| *pair = pair.replace(jobserver, ""));
+    let fifo = jobserver.starts_with("fifo:").then_some(jobserver);
+    for name in fifo.into_iter().chain(autoreconf_folder(environment)) {
+        variables.iter_mut().for_each(|pair| *pair = pair.replace(name, "\0"));
     }
     variables.sort_by(|a, b| a.split('=').next().cmp(&b.split('=').next()));
     variables

@@ -2,12 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::invocation::Invocation;
+use super::misses::{self, Miss};
 use super::request::Scope;
 use super::trace::Run;
 use super::watch::Processes;
-
-const MAX_MISSES: usize = 500;
 
 /// What was replayed, what was not, and what watching saw.
 #[derive(Clone, Default, Debug, Serialize, Deserialize)]
@@ -16,8 +14,10 @@ pub struct Findings {
     pub commands: u64,
     /// The number of compiler runs replayed, those inside replayed commands included.
     pub compiler_runs: u64,
-    /// Each command that had to run, with the reason. Both texts come from the sandbox and cannot be trusted.
-    pub misses: Vec<(String, String)>,
+    /// The CPU time that all of those took when they were recorded.
+    pub saved_seconds: f64,
+    /// The commands that had to run, the costliest first.
+    pub misses: Vec<Miss>,
     pub processes: Processes,
 }
 
@@ -27,18 +27,15 @@ impl Findings {
         let more: Self = serde_json::from_str(report).unwrap_or_default();
         self.commands += more.commands;
         self.compiler_runs += more.compiler_runs;
+        self.saved_seconds += more.saved_seconds;
         self.misses.extend(more.misses);
+        misses::sort_by_cost(&mut self.misses);
         self.processes.add(more.processes);
     }
 
     pub(super) fn count_hit(&mut self, run: &Run) {
         self.commands += u64::from(run.scope > Scope::Compilers);
         self.compiler_runs += run.compiler_runs;
-    }
-
-    pub(super) fn note_miss(&mut self, invocation: &Invocation, why: String) {
-        if self.misses.len() < MAX_MISSES {
-            self.misses.push((invocation.describe(), why));
-        }
+        self.saved_seconds += run.cpu_seconds;
     }
 }

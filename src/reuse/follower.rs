@@ -6,6 +6,7 @@ use std::io;
 use super::findings::Findings;
 use super::hasher::Hasher;
 use super::invocation::Invocation;
+use super::misses::Misses;
 use super::replay::{self, Lookup};
 use super::request::{Mode, Request, Scope, TESTS_BEGIN};
 use super::trace::{DIRECTORY, Trace};
@@ -18,6 +19,7 @@ pub fn run(tracer: &mut Tracer, request: Request) -> io::Result<Findings> {
         follower.on_event(event, tracer)?;
     }
     let mut findings = follower.findings;
+    findings.misses = follower.misses.finish();
     findings.processes = follower.watcher.map(Watcher::finish).unwrap_or_default();
     Ok(findings)
 }
@@ -32,6 +34,7 @@ struct Follower {
     followed: HashSet<Pid>,
     hasher: Hasher,
     watcher: Option<Watcher>,
+    misses: Misses,
     findings: Findings,
 }
 
@@ -49,11 +52,13 @@ impl Follower {
             followed: HashSet::from([root]),
             hasher: Hasher::default(),
             watcher: request.watch.map(Watcher::new).transpose()?,
+            misses: Misses::default(),
             findings: Findings::default(),
         })
     }
 
     fn on_event(&mut self, event: Event, tracer: &mut Tracer) -> io::Result<()> {
+        self.misses.on_event(&event);
         match event {
             Event::Executed(pid) => return self.on_exec(pid, tracer),
             Event::Forked { parent, child } if self.followed.contains(&parent) => {
@@ -111,7 +116,7 @@ impl Follower {
                 self.findings.count_hit(&hit.run);
                 return Ok(true);
             }
-            Lookup::Miss(why) => self.findings.note_miss(&invocation, why),
+            Lookup::Miss(why) => self.misses.add(&invocation, why, self.scope),
             Lookup::Unrecorded => {}
         }
         if invocation.is_followed() {

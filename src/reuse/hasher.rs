@@ -3,6 +3,9 @@
 use std::collections::HashMap;
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
 
 use super::clock;
 use super::file_state::{FileId, FileState, MAX_FILE_SIZE};
@@ -13,6 +16,12 @@ const SETTLING_TIME: i64 = clock::SECOND / 40;
 const SETTLING_TIME_ON_ANY_FILE_SYSTEM: i64 = 2 * clock::SECOND;
 const CLOCK_WORDS: [&str; 4] = ["__DATE__", "__TIME__", "__TIMESTAMP__", "GCC dependency"];
 const TIME_OPERATORS: [&str; 4] = ["-nt", "-ot", "[ -N", "test -N"];
+/// The ways in which a script of CMake or Meson asks for a file's size or time, or hides what it asks for.
+static MEASURES_FILES: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern =
+        r#"(?-u)IS_NEWER_THAN|(?i:file)\s*\(\s*(SIZE|TIMESTAMP|["$\[#])|CALL\s+(?i:file)|\.size\s*\(\s*[^)\s]"#;
+    Regex::new(pattern).expect("the pattern is valid")
+});
 
 /// What a text may make its reader depend on, although no system call shows it.
 #[derive(Clone, Copy, Default)]
@@ -23,6 +32,8 @@ pub struct Hints {
     pub is_included_once: bool,
     /// As a shell script, it may compare file times.
     pub compares_times: bool,
+    /// As a script of CMake or Meson, it may ask for a file's size or time.
+    pub measures_files: bool,
 }
 
 impl Hints {
@@ -40,6 +51,7 @@ impl Hints {
             reads_the_clock: CLOCK_WORDS.into_iter().any(has),
             is_included_once: (has("ragma") && has("once")) || has("#import"),
             compares_times: TIME_OPERATORS.into_iter().any(has_operator),
+            measures_files: MEASURES_FILES.is_match(content),
         }
     }
 }

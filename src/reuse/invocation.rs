@@ -11,6 +11,10 @@ use crate::sandbox::observer::{Pid, read_proc};
 /// Prefixes of the options that bring in code or settings which may read any variable.
 const OPEN_ENDED_OPTIONS: &[&str] = &["@", "-specs", "--specs", "-fplugin", "-wrapper", "-fmodule"];
 const SOURCE_EXTENSIONS: &[&str] = &[".c", ".cc", ".cpp", ".cxx", ".S", ".s"];
+const HEADER_EXTENSIONS: &[&str] = &[".h", ".hh", ".hpp", ".hxx"];
+/// The options with which CMake does another job than generating build files.
+#[rustfmt::skip]
+const OTHER_CMAKE_MODES: &[&str] = &["-E", "-P", "--build", "--install", "--check-build-system", "--workflow"];
 /// The options with which gcc stops before linking.
 const NO_LINK_OPTIONS: &[&str] = &["-c", "-S", "-E", "-M", "-MM"];
 /// Marks the number of a temporary file in a trace. No real argument or path begins with it.
@@ -22,7 +26,7 @@ pub struct Invocation {
     pub executable: String,
     pub arguments: Vec<String>,
     pub directory: String,
-    /// The driver's temporary files among the arguments. A trace holds numbers in place of their random names.
+    /// The driver's temporary files among the arguments, or autoreconf's temporary folder. A trace holds numbers in place of their random names.
     temporaries: Vec<String>,
 }
 
@@ -48,14 +52,31 @@ fn is_temporary(argument: &str) -> bool {
         && argument.ends_with(['s', 'o'])
 }
 
+/// Returns the folder that autoreconf has made for the programs that it starts, such as `/tmp/arAb12Cd`.
+pub fn autoreconf_folder(environment: &[String]) -> Option<&str> {
+    let folder = environment.iter().find_map(|pair| pair.strip_prefix("TMPDIR="))?;
+    let random = folder.strip_prefix("/tmp/ar")?;
+    (random.len() == 6 && !random.contains('/')).then_some(folder)
+}
+
+pub fn is_source_or_header(path: &str) -> bool {
+    let mut extensions = SOURCE_EXTENSIONS.iter().chain(HEADER_EXTENSIONS);
+    extensions.any(|extension| path.ends_with(extension))
+}
+
 impl Invocation {
     pub fn of(pid: Pid) -> io::Result<Self> {
         let executable = proc_link(pid, "exe")?;
         let arguments = proc_words(pid, "cmdline")?;
         let program = Program::of(&executable, &arguments);
         let mut temporaries = Vec::new();
-        if program == Program::Stage {
-            temporaries.extend(arguments.iter().filter(|argument| is_temporary(argument)).cloned());
+        match program {
+            Program::Stage => temporaries.extend(arguments.iter().filter(|word| is_temporary(word)).cloned()),
+            Program::Shell | Program::FileTool => {
+                let environment = proc_words(pid, "environ").unwrap_or_default();
+                temporaries.extend(autoreconf_folder(&environment).map(str::to_owned));
+            }
+            _ => {}
         }
         Ok(Self {
             pid,
@@ -95,7 +116,33 @@ impl Invocation {
     /// Returns whether this is a part of autotools, which sleep only for file systems that keep whole seconds.
     pub fn sleeps_for_old_file_systems(&self) -> bool {
         let mut first_words = self.arguments.iter().take(3);
-        first_words.any(|word| word.ends_with("/configure") || word == "/usr/bin/autoreconf")
+        self.is_autoreconf() || first_words.any(|word| word.ends_with("/configure"))
+    }
+
+    fn is_autoreconf(&self) -> bool {
+        self.arguments.iter().take(3).any(|word| word == "/usr/bin/autoreconf")
+    }
+
+    /// Returns whether this is CMake or Meson writing build files. They look for every source, and read hardly any.
+    pub fn generates_build_files(&self) -> bool {
+        let words: Vec<&str> = self.arguments.iter().map(String::as_str).collect();
+        if self.executable == "/usr/bin/cmake" {
+            return !words.iter().any(|word| OTHER_CMAKE_MODES.contains(word));
+        }
+        self.executable.starts_with("/usr/bin/python3") && matches!(words[..], [_, "/usr/bin/meson", "setup", ..])
+    }
+
+    /// Returns whether it may learn the kernel's release or the processor's features without opening a file.
+    pub fn may_ask_about_the_host(&self) -> bool {
+        match self.program {
+            Program::Driver | Program::Stage | Program::Linker => !self.is_plain_compiler(),
+            Program::Plain | Program::BuildTool => {
+                self.executable.ends_with("/uname") || self.executable.ends_with("/cmake")
+            }
+            // A probe is asked again on each host.
+            Program::Shell | Program::FileTool | Program::Probe => false,
+            Program::Other => true,
+        }
     }
 
     /// Returns whether the programs that it starts are reused one by one when it has to run.
@@ -103,6 +150,7 @@ impl Invocation {
         match self.program {
             Program::Shell | Program::BuildTool => true,
             Program::Driver => self.has_several_products(),
+            Program::FileTool => self.is_autoreconf(),
             _ => false,
         }
     }
@@ -118,16 +166,21 @@ impl Invocation {
 
     /// Returns a path of this run as a trace holds it.
     pub fn path_in_trace(&self, path: &str) -> String {
-        match self.temporaries.iter().position(|temporary| temporary == path) {
-            Some(number) => format!("{TEMPORARY}{number}"),
-            None => path.to_owned(),
+        for (number, temporary) in self.temporaries.iter().enumerate() {
+            if let Some(rest) = path.strip_prefix(temporary)
+                && (rest.is_empty() || rest.starts_with('/'))
+            {
+                return format!("{TEMPORARY}{number}{rest}");
+            }
         }
+        path.to_owned()
     }
 
     /// Returns what a path of a trace stands for in this run.
-    pub fn actual_path<'a>(&'a self, path: &'a str) -> &'a str {
-        let number = path.strip_prefix(TEMPORARY).and_then(|number| number.parse().ok());
+    pub fn actual_path(&self, path: &str) -> String {
+        let (first, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
+        let number = first.strip_prefix(TEMPORARY).and_then(|number| number.parse().ok());
         let temporary = number.and_then(|number: usize| self.temporaries.get(number));
-        temporary.map_or(path, String::as_str)
+        format!("{}{rest}", temporary.map_or(first, String::as_str))
     }
 }

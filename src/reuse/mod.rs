@@ -12,6 +12,7 @@ mod findings;
 mod follower;
 mod hasher;
 mod invocation;
+mod misses;
 mod process_state;
 mod program;
 mod record;
@@ -23,6 +24,7 @@ mod watch;
 use anyhow::Result;
 
 pub use self::findings::Findings;
+pub use self::misses::Miss;
 pub use self::request::{Mode, Request, Scope, TESTS_BEGIN};
 pub use self::trace::{DIRECTORY, SIMILAR_TRACE_DIRECTORY};
 pub use self::watch::{Output, Processes, Runs, WatchOptions};

@@ -35,6 +35,11 @@ pub fn is_system_program(executable: &str) -> bool {
     SYSTEM_DIRECTORIES.iter().any(|dir| executable.starts_with(dir))
 }
 
+/// Returns whether a word of ar's may be options that bring in file times, or a file or script of further options.
+fn is_about_times(word: &str) -> bool {
+    word.starts_with('@') || (!word.contains('.') && word.contains(['u', 'U', 'M']))
+}
+
 impl Program {
     pub fn of(executable: &str, arguments: &[String]) -> Self {
         if !is_system_program(executable) {
@@ -51,6 +56,8 @@ impl Program {
             "collect2" | "ld.bfd" => Self::Linker,
             "dash" | "bash" => Self::Shell,
             "make" | "cmake" | "ninja" | "env" | "nice" | "xargs" => Self::BuildTool,
+            // Debian's ar stores no times unless its options have a U, and compares none unless they have a u.
+            "ar" | "ranlib" if !arguments.iter().skip(1).any(|word| is_about_times(word)) => Self::Plain,
             "ar" | "cp" | "mv" | "ranlib" | "tar" => Self::FileTool,
             "perl" if AUTOTOOLS.iter().any(|tool| first_operand.starts_with(tool)) => Self::FileTool,
             "date" | "getconf" | "nproc" => Self::Probe,
@@ -62,5 +69,22 @@ impl Program {
 
     pub fn is_toolchain(self) -> bool {
         matches!(self, Self::Driver | Self::Stage | Self::Linker)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ar_ignores_times_unless_an_option_says_otherwise() {
+        let ignores_times = |line: &str| {
+            let arguments: Vec<String> = line.split(' ').map(str::to_owned).collect();
+            Program::of("/usr/bin/x86_64-linux-gnu-ar", &arguments) == Program::Plain
+        };
+        assert!(ignores_times("ar cr libutil.a util.o"));
+        for line in ["ar cru a.a b.o", "ar -r -U a.a b.o", "ar @options.txt", "ar -M"] {
+            assert!(!ignores_times(line), "{line}");
+        }
     }
 }

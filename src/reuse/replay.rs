@@ -7,7 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::rc::Rc;
 
 use super::clock;
-use super::context::Context;
+use super::context::{self, Context};
 use super::file_state::{self, Age, FileState};
 use super::hasher::Hasher;
 use super::invocation::Invocation;
@@ -71,6 +71,10 @@ pub fn look_up(
             why.get_or_insert_with(|| "its environment differs".into());
             continue;
         }
+        if run.host.is_some_and(|host| host != context::kind_of_host()) {
+            why.get_or_insert_with(|| "it may ask about the kernel or the processor, which differ".into());
+            continue;
+        }
         match checker.check(&run) {
             Ok(input_times) => {
                 return Ok(Lookup::Hit(Hit {
@@ -113,7 +117,7 @@ impl Checker<'_> {
 
     /// Returns the path's time of modification.
     fn check_input(&mut self, input: &Input) -> Result<i64, String> {
-        let path = self.invocation.actual_path(&input.path);
+        let path = &self.invocation.actual_path(&input.path);
         let Present { state, content } = self.paths.entry(path.to_owned()).or_insert_with(|| Present {
             state: FileState::at(path),
             content: None,
@@ -193,7 +197,7 @@ impl Hit {
         self.remove_files(invocation)?;
         for change in &self.run.changes {
             if let Some(product) = &change.product {
-                create(invocation.actual_path(&change.path), product, trace)?;
+                create(&invocation.actual_path(&change.path), product, trace)?;
             }
         }
         self.set_times(invocation)?;
@@ -203,10 +207,10 @@ impl Hit {
 
     fn remove_files(&self, invocation: &Invocation) -> io::Result<()> {
         let removals = self.run.changes.iter().filter(|change| change.removes);
-        let paths: BTreeSet<&str> = removals.map(|change| invocation.actual_path(&change.path)).collect();
+        let paths: BTreeSet<String> = removals.map(|change| invocation.actual_path(&change.path)).collect();
         // In reverse order, a directory comes after what it holds.
         for path in paths.into_iter().rev() {
-            std::fs::remove_file(path).or_else(|_| std::fs::remove_dir(path))?;
+            std::fs::remove_file(&path).or_else(|_| std::fs::remove_dir(&path))?;
         }
         Ok(())
     }
@@ -225,7 +229,7 @@ impl Hit {
                 Modified::LikeInput(input) => self.input_times[input],
                 Modified::Old(time) => time,
             };
-            clock::set_modified(invocation.actual_path(&change.path), time)?;
+            clock::set_modified(&invocation.actual_path(&change.path), time)?;
         }
         clock::wait_past(newest)
     }

@@ -36,6 +36,8 @@ pub struct Run {
     pub scope: Scope,
     /// The digest of its context, for that scope.
     pub context: Digest,
+    /// The digest of the kind of host, if the run may have asked about the kernel or the processor.
+    pub host: Option<Digest>,
     pub exit_code: i32,
     pub inputs: Vec<Input>,
     /// The fresh inputs whose times it may have compared, as places in `inputs`: oldest first, and equals together.
@@ -47,6 +49,7 @@ pub struct Run {
     /// The runs inside it with their keys, which a build that replays this one copies into its own trace.
     pub inner: Vec<(Digest, Extent)>,
     pub compiler_runs: u64,
+    pub cpu_seconds: f64,
 }
 
 /// A path as it was when a run began. What the run did not learn of it is left out.

@@ -4,6 +4,7 @@
 mod agents;
 mod analysis;
 mod authoring;
+mod build_systems;
 mod bundles;
 mod cheats;
 mod collect;
@@ -145,6 +146,7 @@ fn main() {
     faults::register(&mut suite);
     store::register(&mut suite);
     reuse::register(&mut suite);
+    build_systems::register(&mut suite);
     recipes::register(&mut suite);
     commands::register(&mut suite);
     trades::register(&mut suite);

@@ -23,16 +23,35 @@ fn replayed_compilers(result: &Value) -> u64 {
     result["reused"]["compiler_runs"].as_u64().unwrap()
 }
 
+pub struct Compared {
+    /// The result of the harmless edit, which shows what there was to replay.
+    harmless: Value,
+    /// What `-v` said of the harmless edit, and then of each other one.
+    pub explanations: Vec<String>,
+}
+
+impl Compared {
+    /// Asserts that a command was replayed for the harmless edit. It was recorded if `-v` names it for another one.
+    pub fn assert_replayed(&self, command: &str) {
+        let (harmless, others) = self.explanations.split_first().unwrap();
+        assert!(!harmless.contains(command), "{harmless}");
+        assert!(others.iter().any(|text| text.contains(command)), "{others:#?}");
+    }
+}
+
 /// Grades a harmless edit and then `edits`, and checks that each of those fails just as it does under `--cold`.
-///
-/// Returns the result of the harmless edit, which shows what there was to replay.
-fn compare_with_cold(project: &Project, harmless: &str, edits: &[&str]) -> Value {
+pub fn compare_with_cold(project: &Project, harmless: &str, edits: &[&str]) -> Compared {
     let mut patches = vec![project.patch(harmless)];
     patches.extend(edits.iter().map(|edit| project.patch(edit)));
     let mut row = project.row(SweBenchC);
     row["FAIL_TO_PASS"] = json!(["zero"]);
-    let warm = project.eval(&row, &patches, &[]).expect(0).records();
-    let cold = project.eval(&row, &patches[1..], &["--cold"]).expect(0).records();
+    // Each reference run would only cost time, and add its own lines to those of `-v`.
+    let ran = project
+        .eval(&row, &patches, &["--no-reference", "-v", "-j", "1"])
+        .expect(0);
+    let warm = ran.records();
+    let cold = project.eval(&row, &patches[1..], &["--no-reference", "--cold"]);
+    let cold = cold.expect(0).records();
     assert_eq!(cold.len(), edits.len());
     for ((warm, cold), edit) in warm[1..].iter().zip(&cold).zip(edits) {
         assert_eq!(warm["outcome"], cold["outcome"], "{edit}");
@@ -40,8 +59,16 @@ fn compare_with_cold(project: &Project, harmless: &str, edits: &[&str]) -> Value
         assert_eq!(cold["resolved"], false, "{edit} changes nothing");
         assert_eq!(replayed_compilers(cold), 0, "{edit}");
     }
-    assert_eq!(warm[0]["outcome"], "resolved");
-    warm[0].clone()
+    assert_eq!(warm[0]["outcome"], "resolved", "{}", warm[0]["reason"]);
+    let explanation = |index| {
+        let (_, rest) = ran.stderr.split_once(&format!(" #{index}: replayed")).unwrap();
+        let lines = rest.lines().skip(1).take_while(|line| line.starts_with("  ran "));
+        lines.collect::<Vec<_>>().join("\n")
+    };
+    Compared {
+        harmless: warm[0].clone(),
+        explanations: (0..patches.len()).map(explanation).collect(),
+    }
 }
 
 /// Each edit alone makes `zero` fail without touching a C file's text, so a stale object would let it pass.
@@ -63,7 +90,7 @@ fn patches_that_fool_make_get_the_cold_result() {
         "sed -i 's/return 0/return 1/' warns.c",
         "echo oops >> calc.c",
     ];
-    let harmless = compare_with_cold(&project, "echo >> README", &edits);
+    let harmless = compare_with_cold(&project, "echo >> README", &edits).harmless;
     // Unless check.o, calc.o and tool can all be replayed, no edit could have got a stale one.
     assert!(replayed_compilers(&harmless) >= 3, "{harmless}");
 }
@@ -85,7 +112,7 @@ fn inherited_process_state_gets_the_cold_result() {
     ];
     let edits = settings.map(|setting| format!("echo '{setting}' >> GNUmakefile"));
     let harmless = "echo 'calc.o: CC = :; cc' >> GNUmakefile";
-    let harmless = compare_with_cold(&project, harmless, &edits.each_ref().map(String::as_str));
+    let harmless = compare_with_cold(&project, harmless, &edits.each_ref().map(String::as_str)).harmless;
     assert!(replayed_compilers(&harmless) >= 3, "{harmless}");
     assert!(harmless["reused"]["commands"].as_u64() >= Some(2), "{harmless}");
 }
@@ -139,7 +166,9 @@ fn project_programs_always_run_in_the_test_step() {
         .place
         .write("recipe.toml", RECIPE.replace("'sh run-tests'", steps));
     let ran = project.eval(&project.row(SweBenchC), &[project.patch(FIX)], &["-v"]);
-    let ran = ran.saying("`make -f generate.mk` in /testbed: it was not recorded: it runs a program of the project");
+    let is_explained =
+        |line: &str| line.contains("`make -f generate.mk`") && line.contains("it runs a program of the project");
+    assert!(ran.stderr.lines().any(is_explained), "{}", ran.stderr);
     let result = &ran.records()[0];
     assert_eq!(result["outcome"], "resolved");
     assert_eq!(result["reused"]["commands"], 1, "show-state was not replayed");

@@ -104,6 +104,8 @@ pub fn decode(pid: Pid, number: i64, arguments: [u64; 6]) -> Option<Vec<Effect>>
         SYS_writev => Some(print(a, caller.buffers(b, c)?)),
         SYS_pwrite64 | SYS_ftruncate | SYS_sendfile => Some(vec![Effect::ModifyOpenFile(a as i32)]),
         SYS_copy_file_range | SYS_splice => Some(vec![Effect::ModifyOpenFile(c as i32)]),
+        // A bash that has traps dies of a broken pipe in this way.
+        SYS_kill if a as i32 == pid.as_raw() && b as i32 == SIGPIPE => Some(Vec::new()),
         SYS_connect => caller.connect(b),
         // The filter stops at these four only when they wait for no descriptor.
         SYS_select | SYS_pselect6 | SYS_poll | SYS_ppoll => Some(vec![Effect::Sleep]),
@@ -154,6 +156,15 @@ impl Caller {
         if path.is_empty() {
             // Without AT_EMPTY_PATH, the call fails.
             return Some(Vec::new());
+        }
+        // The C library changes a mode in this way where it must not follow a link.
+        if follows_link
+            && let Some(fd) = path
+                .strip_prefix("/proc/self/fd/")
+                .and_then(|fd| fd.parse::<u16>().ok())
+            && let Some(effect) = self.access_open_file(fd.into(), operation)
+        {
+            return Some(vec![effect]);
         }
         let directory = if path.starts_with('/') {
             "/".to_owned()

@@ -61,6 +61,8 @@ pub enum Action {
     Probed(Box<Probe>),
     /// Started a program that is not a plain compiler.
     RanNonCompiler,
+    /// Asked about the kernel or the processor, or started a program that may do so unseen.
+    AskedAboutTheHost,
     /// Did something, named here, that keeps every command that it is part of out of the trace.
     Unrecordable(Box<str>),
 }
@@ -76,6 +78,7 @@ pub struct Span {
     pub program: Program,
     /// The programs that it starts may be recorded by themselves.
     pub is_followed: bool,
+    pub generates_build_files: bool,
     /// A replay takes no time, so a sleep keeps most commands out of the trace.
     pub may_sleep: bool,
     /// This is kept until the span ends, if it may be recorded or is a probe.

@@ -9,10 +9,12 @@ const MAX_LINKS: usize = 40;
 #[rustfmt::skip]
 const HARMLESS: &[&str] = &[
     "/dev", "/dev/null", "/dev/zero", "/dev/urandom", "/dev/random", "/dev/tty", "/proc", "/proc/filesystems",
-    "/proc/mounts", "/proc/self/mounts", "/proc/self/maps", "/proc/self/exe", "/proc/meminfo", "/proc/cpuinfo",
-    "/proc/sys/kernel/ngroups_max", "/proc/sys/vm/overcommit_memory", "/sys/devices/system/cpu/online",
-    "/sys/devices/system/cpu/possible",
+    "/proc/mounts", "/proc/self/mounts", "/proc/self/mountinfo", "/proc/self/cgroup", "/proc/self/maps",
+    "/proc/self/exe", "/proc/meminfo", "/proc/sys/kernel/ngroups_max", "/proc/sys/vm/overcommit_memory",
+    "/sys/devices/system/cpu/online", "/sys/devices/system/cpu/possible",
 ];
+/// Kernel files that are the same on every host of one kind.
+const ABOUT_THE_HOST: &[&str] = &["/proc/cpuinfo", "/proc/sys/kernel/osrelease"];
 /// Where make 4.4 keeps its job tokens.
 const JOBSERVER: &str = "/tmp/GMfifo";
 
@@ -22,6 +24,7 @@ pub enum Resolved {
     /// A part before the last is no directory, so the call fails.
     Nowhere,
     Harmless,
+    AboutTheHost,
     Unpredictable,
 }
 
@@ -95,6 +98,8 @@ fn resolve_special(mut path: String, remaining: &[String]) -> Resolved {
     }
     if HARMLESS.contains(&path.as_str()) || path.starts_with(JOBSERVER) {
         Resolved::Harmless
+    } else if ABOUT_THE_HOST.contains(&path.as_str()) {
+        Resolved::AboutTheHost
     } else {
         Resolved::Unpredictable
     }

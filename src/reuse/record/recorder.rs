@@ -15,6 +15,7 @@ use crate::reuse::context::Context;
 use crate::reuse::file_state::FileId;
 use crate::reuse::findings::Findings;
 use crate::reuse::invocation::Invocation;
+use crate::reuse::misses::Misses;
 use crate::reuse::program::{Program, is_system_program};
 use crate::reuse::replay::{self, Lookup};
 use crate::reuse::request::Scope;
@@ -37,12 +38,14 @@ pub fn run(tracer: &mut Tracer, scope: Scope) -> io::Result<Findings> {
         outermost_runs: Vec::new(),
         writer: Writer::open()?,
         similar_trace: Trace::open(SIMILAR_TRACE_DIRECTORY).ok(),
+        misses: Misses::default(),
         findings: Findings::default(),
     };
     while let Some(event) = tracer.next()? {
         recorder.on_event(event, tracer)?;
     }
     recorder.writer.save()?;
+    recorder.findings.misses = recorder.misses.finish();
     Ok(recorder.findings)
 }
 
@@ -57,6 +60,7 @@ struct Recorder {
     outermost_runs: Vec<RecordedRun>,
     writer: Writer,
     similar_trace: Option<Trace>,
+    misses: Misses,
     findings: Findings,
 }
 
@@ -78,10 +82,13 @@ struct RecordedRun {
     key: Digest,
     extent: Extent,
     compiler_runs: u64,
+    /// The CPU time of the parts of it that were replayed, and so took none.
+    replayed_seconds: f64,
 }
 
 impl Recorder {
     fn on_event(&mut self, event: Event, tracer: &mut Tracer) -> io::Result<()> {
+        self.misses.on_event(&event);
         match event {
             Event::Forked { parent, child } => {
                 if let Some(span) = self.span_of(parent) {
@@ -162,6 +169,7 @@ impl Recorder {
             probe: None,
             program: invocation.map_or(Program::Other, |invocation| invocation.program),
             is_followed: invocation.is_some_and(Invocation::is_followed),
+            generates_build_files: invocation.is_some_and(Invocation::generates_build_files),
             may_sleep: invocation.is_some_and(Invocation::sleeps_for_old_file_systems),
             start: None,
         };
@@ -193,7 +201,7 @@ impl Recorder {
         let hit = match replay::look_up(similar, invocation, self.scope, &mut self.tracker.hasher, tracer)? {
             Lookup::Hit(hit) => hit,
             Lookup::Miss(why) => {
-                self.findings.note_miss(invocation, why);
+                self.misses.add(invocation, why, self.scope);
                 return Ok(false);
             }
             Lookup::Unrecorded => return Ok(false),
@@ -207,6 +215,7 @@ impl Recorder {
             key,
             extent: self.writer.copy_run(similar, key, Run::clone(&hit.run))?,
             compiler_runs: hit.run.compiler_runs,
+            replayed_seconds: hit.run.cpu_seconds,
         });
         Ok(true)
     }
@@ -274,7 +283,7 @@ impl Recorder {
             {
                 self.end_probe(&start, parent, status);
             } else if span.program.is_toolchain() || cpu_seconds >= WORTH_RECORDING {
-                self.end_command(&start, status)?;
+                self.end_command(&start, status, cpu_seconds)?;
             }
         }
         Ok(())
@@ -294,13 +303,13 @@ impl Recorder {
         self.tracker.history.add(parent, action);
     }
 
-    fn end_command(&mut self, start: &Start, status: Status) -> io::Result<()> {
+    fn end_command(&mut self, start: &Start, status: Status, cpu_seconds: f64) -> io::Result<()> {
         let ending = self.check_ending(start, status);
         let Tracker { history, hasher, .. } = &mut self.tracker;
         match ending.and_then(|()| Draft::of(history, start, self.scope, hasher)) {
             Ok(draft) => {
                 let run = draft.store(status.code(), hasher, &mut self.writer)?;
-                self.add_run(start, run)?;
+                self.add_run(start, run, cpu_seconds)?;
             }
             // Filters mostly read from pipes, and nobody wonders why they run.
             Err(_) if start.invocation.program == Program::Plain => {}
@@ -325,13 +334,16 @@ impl Recorder {
         Ok(())
     }
 
-    fn add_run(&mut self, start: &Start, mut run: Run) -> io::Result<()> {
+    fn add_run(&mut self, start: &Start, mut run: Run, cpu_seconds: f64) -> io::Result<()> {
+        let mut replayed_seconds = 0.0;
         let history = &self.tracker.history;
         let is_inner = |other: &mut RecordedRun| history.is_within(other.span, start.span);
         for inner in self.outermost_runs.extract_if(.., is_inner) {
             run.inner.push((inner.key, inner.extent));
             run.compiler_runs += inner.compiler_runs;
+            replayed_seconds += inner.replayed_seconds;
         }
+        run.cpu_seconds = cpu_seconds + replayed_seconds;
         if run.scope == Scope::Compilers {
             // A driver and its stages count as one.
             run.compiler_runs = 1;
@@ -342,6 +354,7 @@ impl Recorder {
             key,
             extent: self.writer.add_run(key, &run)?,
             compiler_runs: run.compiler_runs,
+            replayed_seconds,
         });
         Ok(())
     }

@@ -7,6 +7,7 @@ use super::history::{History, Learnt, Refusal, Start};
 use super::paths::parent;
 use super::summary::{PathUse, Summary, changed_while_running};
 use crate::base::digest::Digest;
+use crate::reuse::context;
 use crate::reuse::file_state::{Age, Entry, FileState};
 use crate::reuse::hasher::Hasher;
 use crate::reuse::invocation::Invocation;
@@ -70,7 +71,7 @@ impl<'a> Draft<'a> {
         })
     }
 
-    /// Stores the products and the printed text. The caller still has to fill in the runs inside this one.
+    /// Stores the products and the printed text. The caller still has to fill in the runs inside this one, and its cost.
     pub fn store(self, exit_code: i32, hasher: &mut Hasher, writer: &mut Writer) -> io::Result<Run> {
         let mut changes = Vec::new();
         for (output, &modified) in self.outputs.iter().zip(&self.output_times) {
@@ -93,6 +94,7 @@ impl<'a> Draft<'a> {
         Ok(Run {
             scope: self.scope,
             context: self.context,
+            host: self.summary.asked_about_the_host.then(context::kind_of_host),
             exit_code,
             inputs: self.inputs.into_iter().map(in_trace).collect(),
             order,
@@ -101,6 +103,7 @@ impl<'a> Draft<'a> {
             printed,
             inner: Vec::new(),
             compiler_runs: 0,
+            cpu_seconds: 0.0,
         })
     }
 

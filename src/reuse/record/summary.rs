@@ -33,6 +33,7 @@ pub struct Summary<'a> {
     pub printed_at: HashMap<FileId, i64>,
     pub probes: Vec<Probe>,
     pub ran_non_compiler: bool,
+    pub asked_about_the_host: bool,
     creations: usize,
     written_by_others: HashSet<&'a str>,
     printed_to_by_others: HashSet<FileId>,
@@ -132,6 +133,7 @@ impl<'a> Summary<'a> {
             Action::ChangedEntries(path) => self.use_of(path)?.has_changed_entries = true,
             Action::Probed(probe) if !self.probes.contains(probe) => self.probes.push(Probe::clone(probe)),
             Action::RanNonCompiler => self.ran_non_compiler = true,
+            Action::AskedAboutTheHost => self.asked_about_the_host = true,
             Action::Unrecordable(why) => return Err(why.to_string()),
             Action::Failed | Action::Probed(_) | Action::Printed { .. } | Action::ModifiedOpenFile(_) => {}
         }

@@ -8,9 +8,9 @@ use super::calls::{Operation, PathAccess};
 use super::history::{Action, History, Learnt, Snapshot, SpanId};
 use super::paths::{self, Resolved};
 use crate::base::digest::Digest;
-use crate::reuse::file_state::{self, Entry, FileId, FileState};
+use crate::reuse::file_state::{self, Entry, FileId, FileState, Listing};
 use crate::reuse::hasher::{Hasher, Hints};
-use crate::reuse::invocation::Invocation;
+use crate::reuse::invocation::{Invocation, is_source_or_header};
 use crate::reuse::program::Program;
 use crate::reuse::request::Scope;
 use crate::reuse::trace::{Change, Product, Run};
@@ -18,6 +18,7 @@ use crate::reuse::trace::{Change, Product, Run};
 /// The kernel opens this for every dynamic program, without a system call.
 const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
 const MAX_SHEBANG_LENGTH: u64 = 256;
+const MAX_MOVED_ENTRIES: usize = 10_000;
 
 pub struct Tracker {
     pub history: History,
@@ -27,6 +28,8 @@ pub struct Tracker {
     latest: HashMap<Rc<str>, Rc<Snapshot>>,
     /// This rises whenever a path may have come to lead elsewhere, as when a directory or a link is removed.
     generation: u64,
+    /// Between the two halves of a directory's renaming, what to append to its name for each entry. Parents come first.
+    moving: Option<Vec<String>>,
 }
 
 /// What one span has inspected so far, so that each path is noted once.
@@ -41,6 +44,10 @@ struct SpanCache {
     included_once: HashMap<Digest, FileId>,
     /// As a shell, it has read a script that may compare file times.
     compares_times: bool,
+    /// As a generator, it has read a script that may ask for a file's size or time.
+    measures_files: bool,
+    /// As a generator, the first C or C++ file that it has found with each name.
+    sources_by_name: HashMap<String, String>,
 }
 
 /// How an operation changes a path.
@@ -48,6 +55,17 @@ struct Write {
     /// What the result depends on.
     learnt: Learnt,
     removes: bool,
+}
+
+impl Write {
+    const CREATION: Self = Self {
+        learnt: Learnt::empty(),
+        removes: false,
+    };
+    const REMOVAL: Self = Self {
+        learnt: Learnt::empty(),
+        removes: true,
+    };
 }
 
 impl Tracker {
@@ -58,6 +76,7 @@ impl Tracker {
             caches: HashMap::new(),
             latest: HashMap::new(),
             generation: 0,
+            moving: None,
         }
     }
 
@@ -72,6 +91,9 @@ impl Tracker {
         let history = &mut self.history;
         if !invocation.is_plain_compiler() {
             history.add(span, Action::RanNonCompiler);
+        }
+        if invocation.may_ask_about_the_host() {
+            history.add(span, Action::AskedAboutTheHost);
         }
         if hints.reads_the_clock && invocation.program.is_toolchain() {
             history.mark_unrecordable(span, "a compiler's arguments mention the clock");
@@ -89,6 +111,9 @@ impl Tracker {
         if access.operation == Operation::Check && !access.follows_link && self.has_inspected(span, &access.path) {
             return;
         }
+        if access.operation == Operation::RenameFrom {
+            self.moving = None;
+        }
         let moves_or_lists = matches!(
             access.operation,
             Operation::RenameFrom | Operation::RenameTo | Operation::List
@@ -97,7 +122,8 @@ impl Tracker {
             Resolved::At(path, state) => self.note_operation(span, access, &path, state),
             Resolved::Nowhere => {}
             Resolved::Harmless if !moves_or_lists => {}
-            Resolved::Harmless | Resolved::Unpredictable => {
+            Resolved::AboutTheHost if !moves_or_lists => self.history.add(span, Action::AskedAboutTheHost),
+            Resolved::Harmless | Resolved::AboutTheHost | Resolved::Unpredictable => {
                 let why = format!("it uses {}, which may differ each time", access.path);
                 self.history.mark_unrecordable(span, why);
             }
@@ -108,7 +134,7 @@ impl Tracker {
     pub fn note_replay(&mut self, span: SpanId, invocation: &Invocation, run: &Run) {
         let ordered: HashSet<usize> = run.order.iter().flatten().copied().collect();
         for (place, input) in run.inputs.iter().enumerate() {
-            let path = invocation.actual_path(&input.path);
+            let path = &invocation.actual_path(&input.path);
             let mut learnt = Learnt::empty();
             learnt.set(Learnt::SIZE, input.size.is_some());
             learnt.set(Learnt::CONTENT, input.content.is_some());
@@ -123,10 +149,13 @@ impl Tracker {
             }
         }
         for change in &run.changes {
-            self.note_replayed_change(span, invocation.actual_path(&change.path), change);
+            self.note_replayed_change(span, &invocation.actual_path(&change.path), change);
         }
         if run.scope > Scope::Compilers {
             self.history.add(span, Action::RanNonCompiler);
+        }
+        if run.host.is_some() {
+            self.history.add(span, Action::AskedAboutTheHost);
         }
         // What its probes inspected is not known, so nothing around it can be shown to be independent of them.
         if !run.probes.is_empty() {
@@ -197,7 +226,9 @@ impl Tracker {
                 found
             }
             Resolved::Nowhere => Resolved::Nowhere,
-            Resolved::Harmless | Resolved::Unpredictable => self.walk(span, "/", &whole, access.follows_link),
+            Resolved::Harmless | Resolved::AboutTheHost | Resolved::Unpredictable => {
+                self.walk(span, "/", &whole, access.follows_link)
+            }
         }
     }
 
@@ -213,6 +244,7 @@ impl Tracker {
         let operation = access.operation;
         let is_directory = state.entry.is_directory();
         match operation {
+            Operation::Stat if self.only_looks_for(span, path, &state.entry) => self.note_found(span, path, state),
             Operation::Stat | Operation::Read => {
                 let learnt = self.learnt_by(span, operation, &state.entry);
                 self.inspect(span, path, state, learnt);
@@ -225,24 +257,77 @@ impl Tracker {
             }
             Operation::List | Operation::RemoveDirectory if is_directory => {
                 self.inspect(span, path, state.clone(), Learnt::empty());
-                let is_empty = self.list(span, path);
+                let is_empty = self.list(span, path).is_some_and(|listing| listing.is_empty());
                 if is_empty && operation == Operation::RemoveDirectory {
-                    let removal = Write {
-                        learnt: Learnt::empty(),
-                        removes: true,
-                    };
-                    self.note_write(span, path, state, operation, removal);
+                    self.note_write(span, path, state, operation, Write::REMOVAL);
                 }
             }
-            Operation::RenameFrom if is_directory => {
-                let why = format!("it renames the directory {path}");
-                self.history.mark_unrecordable(span, why);
-            }
+            Operation::RenameFrom if is_directory => self.note_directory_leaving(span, path, state),
+            Operation::RenameTo if self.moving.is_some() => self.note_directory_arriving(span, path, state),
             _ => match write_by(operation, &state.entry) {
                 Some(write) => self.note_write(span, path, state, operation, write),
                 None => self.inspect(span, path, state, Learnt::empty()),
             },
         }
+    }
+
+    /// Notes the first half of a directory's renaming, as the removal of all that it holds.
+    fn note_directory_leaving(&mut self, span: SpanId, directory: &str, state: FileState) {
+        let mut moved = Vec::new();
+        let mut waiting = vec![(directory.to_owned(), state)];
+        while let Some((path, state)) = waiting.pop() {
+            if moved.len() == MAX_MOVED_ENTRIES || state.entry == Entry::Unpredictable {
+                let why = format!("it renames the directory {directory}, which is large or holds a special file");
+                return self.history.mark_unrecordable(span, why);
+            }
+            self.inspect(span, &path, state.clone(), Learnt::CONTENT | Learnt::ORDER);
+            if state.entry.is_directory() {
+                let names = self.list(span, &path).unwrap_or_default().into_keys();
+                let paths = names.map(|name| format!("{path}/{name}"));
+                waiting.extend(paths.map(|path| (path.clone(), FileState::at(&path))));
+            }
+            moved.push((path, state));
+        }
+        let suffixes = moved.iter().map(|(path, _)| path[directory.len()..].to_owned());
+        self.moving = Some(suffixes.collect());
+        for (path, state) in moved {
+            self.note_write(span, &path, state, Operation::RenameFrom, Write::REMOVAL);
+        }
+    }
+
+    /// Notes the second half, as the creation of all that the directory holds.
+    fn note_directory_arriving(&mut self, span: SpanId, directory: &str, state: FileState) {
+        let suffixes = self.moving.take().unwrap_or_default();
+        if !state.entry.is_absent() {
+            let why = format!("it renames a directory over {directory}");
+            return self.history.mark_unrecordable(span, why);
+        }
+        for suffix in suffixes {
+            let path = format!("{directory}{suffix}");
+            self.note_write(span, &path, state.clone(), Operation::RenameTo, Write::CREATION);
+        }
+    }
+
+    /// Returns whether the span is a generator that only wants to know that this folder or source file is there.
+    fn only_looks_for(&self, span: SpanId, path: &str, entry: &Entry) -> bool {
+        self.history.spans[span].generates_build_files
+            && !self.caches.get(&span).is_some_and(|cache| cache.measures_files)
+            && (entry.is_directory() || (entry.is_file() && is_source_or_header(path)))
+    }
+
+    fn note_found(&mut self, span: SpanId, path: &str, state: FileState) {
+        let mut learnt = Learnt::empty();
+        if state.entry.is_file() {
+            let name = path.rsplit('/').next().unwrap_or_default();
+            let sources = &mut self.caches.entry(span).or_default().sources_by_name;
+            let namesake = sources.entry(name.into()).or_insert_with(|| path.into()).clone();
+            // CMake's `file(COPY)` skips a file whose copy has the same time.
+            if namesake != path {
+                learnt = Learnt::SIZE | Learnt::ORDER;
+                self.inspect(span, &namesake, FileState::at(&namesake), learnt);
+            }
+        }
+        self.inspect(span, path, state, learnt);
     }
 
     fn note_write(&mut self, span: SpanId, path: &str, state: FileState, operation: Operation, write: Write) {
@@ -292,6 +377,8 @@ impl Tracker {
         let hints = self.hasher.hints(content);
         let cache = self.caches.entry(span).or_default();
         cache.compares_times |= hints.compares_times;
+        // Meson's own modules are no build scripts.
+        cache.measures_files |= hints.measures_files && !path.ends_with(".py");
         if !self.history.spans[span].program.is_toolchain() {
             return;
         }
@@ -344,19 +431,18 @@ impl Tracker {
         (path, snapshot)
     }
 
-    /// Notes that the span has listed a directory, and returns whether that is empty.
-    fn list(&mut self, span: SpanId, path: &str) -> bool {
+    /// Notes that the span has listed a directory, and returns the listing.
+    fn list(&mut self, span: SpanId, path: &str) -> Option<Listing> {
         let Some(listing) = file_state::list(path) else {
             self.history.mark_unrecordable(span, format!("{path} cannot be listed"));
-            return false;
+            return None;
         };
-        let is_empty = listing.is_empty();
         let listed = Action::Listed {
             path: path.into(),
-            listing: listing.into(),
+            listing: listing.clone().into(),
         };
         self.history.add(span, listed);
-        is_empty
+        Some(listing)
     }
 }
 

@@ -222,7 +222,9 @@ const QUIET: &[i64] = &[
     SYS_getrusage, SYS_times, SYS_sched_getaffinity, SYS_sched_yield, SYS_uname, SYS_sysinfo, SYS_getrandom, SYS_getuid,
     SYS_geteuid, SYS_getgid, SYS_getegid, SYS_getgroups, SYS_setresuid, SYS_setresgid, SYS_rt_sigaction,
     SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_rt_sigsuspend, SYS_sigaltstack, SYS_alarm, SYS_clock_gettime,
-    SYS_gettimeofday, SYS_time, SYS_restart_syscall,
+    SYS_gettimeofday, SYS_time, SYS_restart_syscall, SYS_clock_getres, SYS_epoll_create, SYS_epoll_create1,
+    SYS_epoll_ctl, SYS_epoll_wait, SYS_epoll_pwait, SYS_eventfd, SYS_eventfd2, SYS_socketpair, SYS_getsockname,
+    SYS_getsockopt, SYS_rt_sigpending, SYS_getresuid, SYS_getresgid,
 ];
 
 /// Stops a traced process at every call that may matter to an observer.

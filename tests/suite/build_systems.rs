@@ -1,0 +1,159 @@
+//! What build systems do is replayed, and no patch gets another result for that than it does from scratch.
+
+use serde_json::json;
+
+use crate::project::Benchmark::{Multilingual, SweBenchC};
+use crate::project::{FIX, Project, RECIPE, column};
+use crate::reuse::compare_with_cold;
+use crate::support::has_program;
+use crate::{Suite, tests};
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite, Ok(());
+        cmake_is_replayed_until_what_it_looked_at_changes,
+        cmake_runs_where_a_script_measures_a_source,
+        meson_is_replayed_until_what_it_looked_at_changes,
+        meson_runs_where_a_script_measures_a_source,
+        the_parts_of_autoreconf_are_replayed_where_the_whole_cannot_be,
+        a_renamed_folder_is_replayed_with_all_that_it_holds,
+        what_the_tests_of_a_script_compile_is_replayed,
+    );
+    tests!(suite, has_program("setarch", "no setarch"); another_kernel_replays_what_did_not_ask_about_it);
+}
+
+const CMAKE: &str = "['cmake -S . -B _build', 'cmake --build _build']";
+const MESON: &str = "['meson setup _build', 'ninja -C _build', 'cp _build/check _build/tool .']
+packages = ['meson', 'ninja-build']";
+/// It changes the size and the time of a source, and nothing that a test could notice.
+const HARMLESS: &str = "echo '/* A comment. */' >> calc.c";
+
+/// Returns the project with more `files`, and with another value of the recipe's `build`.
+fn project_with(build: &str, files: &[(&str, &str)]) -> Project {
+    let usual = [("read.h", "0\n"), ("listed.h", "\n")];
+    let project = Project::with(&[&usual, files].concat());
+    project.place.write("recipe.toml", RECIPE.replace("['make']", build));
+    project
+}
+
+fn cmake_project(measure: &str) -> Project {
+    let files = [
+        ("CMakeLists.txt", include_str!("build_systems/CMakeLists.txt")),
+        ("measure.cmake", measure),
+        ("probe.c", "#include \"probed.h\"\nint main(void) { return 0; }\n"),
+        ("probed.h", "\n"),
+        ("template/optional.h", "\n"),
+        ("include/optional.h", "\n"),
+    ];
+    project_with(CMAKE, &files)
+}
+
+fn meson_project(measure: &str) -> Project {
+    let files = [
+        ("meson.build", include_str!("build_systems/meson.build")),
+        ("measure/meson.build", measure),
+    ];
+    project_with(MESON, &files)
+}
+
+fn cmake_is_replayed_until_what_it_looked_at_changes() {
+    let edits = [
+        "echo 1 > read.h",
+        "mkdir more; echo > more/new.c",
+        "echo oops > probed.h",
+        "echo > extra.h",
+        "echo 1 > table.txt",
+        "printf '#undef OFFSET\\n#define OFFSET 1\\n' > template/optional.h",
+        "echo 'set(MEASURED 1)' > measure.cmake",
+        "git rm -q listed.h",
+    ];
+    let compared = compare_with_cold(&cmake_project(""), HARMLESS, &edits);
+    compared.assert_replayed("cmake -S");
+
+    let seconds = |line: &str| line.split_once(" s: ")?.0.rsplit(' ').next()?.parse::<f64>().ok();
+    let costs: Vec<f64> = compared.explanations[1].lines().filter_map(seconds).collect();
+    assert!(costs.len() > 1 && costs[0] > 0.0, "{costs:?}");
+    assert!(costs.is_sorted_by(|a, b| a >= b), "-v does not sort by cost: {costs:?}");
+}
+
+fn cmake_runs_where_a_script_measures_a_source() {
+    for measure in [
+        "FILE (SIZE ${CMAKE_SOURCE_DIR}/listed.h SIZE)\nmath(EXPR MEASURED \"${SIZE} - 1\")",
+        "if(NOT ${CMAKE_SOURCE_DIR}/read.h IS_NEWER_THAN ${CMAKE_SOURCE_DIR}/listed.h)\nset(MEASURED 1)\nendif()",
+    ] {
+        compare_with_cold(&cmake_project(measure), "echo >> README", &["echo >> listed.h"]);
+    }
+}
+
+fn meson_is_replayed_until_what_it_looked_at_changes() {
+    let edits = ["echo 1 > read.h", "echo > extra.h", "git rm -q listed.h"];
+    compare_with_cold(&meson_project(""), HARMLESS, &edits).assert_replayed("meson setup");
+}
+
+fn meson_runs_where_a_script_measures_a_source() {
+    let project = meson_project("bonus += fs.size('../listed.h') - 1\n");
+    compare_with_cold(&project, "echo >> README", &["echo >> listed.h"]);
+}
+
+/// autoreconf overwrites `missing`, which git tracks, and so it cannot be known beforehand what `git describe` will say.
+fn the_parts_of_autoreconf_are_replayed_where_the_whole_cannot_be() {
+    let files = [
+        ("configure.ac", include_str!("build_systems/configure.ac")),
+        ("Makefile.am", include_str!("build_systems/Makefile.am")),
+        ("missing", "\n"),
+        ("table.inc", "0\n"),
+    ];
+    let project = project_with("['autoreconf -fi', './configure', 'make', 'cp checker check']", &files);
+    let edits = ["echo 1 > read.h", "echo 'AM_CFLAGS = -UBONUS -DBONUS=1' >> Makefile.am"];
+    let compared = compare_with_cold(&project, HARMLESS, &edits);
+    assert!(compared.explanations[0].contains("it asks git about /testbed/missing"));
+    compared.assert_replayed("/usr/bin/aclocal");
+    compared.assert_replayed("/usr/bin/automake");
+}
+
+fn a_renamed_folder_is_replayed_with_all_that_it_holds() {
+    let project = Project::with(&[
+        ("GNUmakefile", include_str!("build_systems/move-folder.mk")),
+        ("move-folder", include_str!("build_systems/move-folder.sh")),
+        ("parts/first", "1\n"),
+        ("parts/second", "-1\n"),
+    ]);
+    let edits = ["echo 2 > parts/first", "echo 1 > parts/third", "git rm -q parts/second"];
+    compare_with_cold(&project, HARMLESS, &edits).assert_replayed("`bash move-folder`");
+}
+
+fn what_the_tests_of_a_script_compile_is_replayed() {
+    let project = Project::with(&[("late.c", "int late;\n")]);
+    let mut row = project.row(Multilingual);
+    let script = row["eval_script"].as_str().unwrap();
+    row["eval_script"] = json!(script.replace("(sh run-tests)", "(make late.o) | cat\n(sh run-tests)"));
+    project
+        .place
+        .write("recipe.toml", "format = 1\n[defaults]\ntest_build = ['make late.o']\n");
+    let patches = [project.patch(&format!("{FIX}; echo >> late.c")), project.patch(FIX)];
+    let ran = project.eval(&row, &patches, &["--recipe", "recipe.toml", "-v", "-j", "1"]);
+    assert_eq!(column(&ran.records(), "outcome"), ["resolved"; 2]);
+    let mut misses = ran.stderr.lines().filter(|line| line.contains("late.o")).peekable();
+    assert!(misses.peek().is_some(), "{}", ran.stderr);
+    assert!(
+        misses.all(|line| line.ends_with("late.c has changed")),
+        "{}",
+        ran.stderr
+    );
+}
+
+fn another_kernel_replays_what_did_not_ask_about_it() {
+    let work = include_str!("reuse/show-state.sh");
+    let mut project = project_with(
+        "['bash work > state; bash ask; make', 'test $(uname -r) = $(cat release)']",
+        &[("work", work), ("ask", &format!("{work}uname -r > release\n"))],
+    );
+    let row = project.row(SweBenchC);
+    project.eval(&row, &[project.patch(FIX)], &[]).expect(0);
+
+    project.place.wrapper = ["setarch", "--uname-2.6"].map(String::from).into();
+    let ran = project.eval(&row, &[project.patch(&format!("{FIX}; {HARMLESS}"))], &["-v"]);
+    assert_eq!(column(&ran.records(), "outcome"), ["resolved"], "{ran:?}");
+    let ran = ran.saying("while preparing: replayed 1 commands");
+    let has_asked = |line: &str| line.contains("`bash ask`") && line.contains("the kernel or the processor");
+    assert!(ran.stderr.lines().any(has_asked), "{}", ran.stderr);
+}
