@@ -18,6 +18,8 @@ use super::directory::open_child;
 
 /// No file system that holds a copy counts time in steps longer than this.
 const LONGEST_TICK: Duration = Duration::from_secs(3);
+/// A folder with this many files beneath it is checked in a thread of its own.
+const WORTH_A_THREAD: usize = 2000;
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Stamp {
@@ -104,9 +106,21 @@ impl Inventory {
             *self = Self::default();
             return;
         };
-        for (name, child) in children {
-            child.check(folder.as_fd(), name.as_c_str());
-            self.is_intact &= child.is_intact;
-        }
+        let folder = folder.as_fd();
+        std::thread::scope(|scope| {
+            for (name, child) in children.iter_mut() {
+                if child.count() < WORTH_A_THREAD {
+                    child.check(folder, name.as_c_str());
+                } else {
+                    scope.spawn(move || child.check(folder, name.as_c_str()));
+                }
+            }
+        });
+        self.is_intact &= children.values().all(|child| child.is_intact);
+    }
+
+    fn count(&self) -> usize {
+        let children = self.children.iter().flat_map(BTreeMap::values);
+        1 + children.map(Self::count).sum::<usize>()
     }
 }

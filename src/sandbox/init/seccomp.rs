@@ -168,35 +168,45 @@ fn listed_calls(policy: &Policy) -> Vec<i64> {
 
 /// Returns a filter that fails every other call number with ENOSYS. The filters beside it check the architecture.
 ///
-/// It tests ranges of numbers. seccompiler would spend five instructions on each call, and the kernel takes more than a
+/// It is a binary search over ranges of numbers. seccompiler would test each call in turn, and the kernel takes more than a
 /// millisecond longer to load that, at every start of a sandbox.
 fn allow_only(mut calls: Vec<i64>) -> BpfProgram {
-    let instruction = |code: u32, k: u32, skip_if_true: u8| seccompiler::sock_filter {
+    calls.sort_unstable();
+    let ranges = calls.chunk_by(|call, next| next - call <= 1);
+    let bounds: Vec<i64> = ranges
+        .flat_map(|range| [range[0], range[range.len() - 1] + 1])
+        .collect();
+    let number = std::mem::offset_of!(seccomp_data, nr) as u32;
+    let mut program = vec![instruction(BPF_LD | BPF_W | BPF_ABS, number, 0)];
+    program.extend(search(&bounds, false));
+    program
+}
+
+/// Returns the instructions that decide on the loaded number. The answer flips at each of `bounds`.
+fn search(bounds: &[i64], is_allowed_below: bool) -> BpfProgram {
+    if bounds.is_empty() {
+        let action = if is_allowed_below {
+            SeccompAction::Allow
+        } else {
+            fail_with(ENOSYS)
+        };
+        return vec![instruction(BPF_RET | BPF_K, action.into(), 0)];
+    }
+    let middle = bounds.len() / 2;
+    let below = search(&bounds[..middle], is_allowed_below);
+    let above = search(&bounds[middle + 1..], is_allowed_below ^ middle.is_multiple_of(2));
+    let past_below = u8::try_from(below.len()).expect("the listed calls make fewer than 128 ranges");
+    let test = instruction(BPF_JMP | BPF_JGE | BPF_K, bounds[middle] as u32, past_below);
+    [vec![test], below, above].concat()
+}
+
+fn instruction(code: u32, operand: u32, skip_if_true: u8) -> seccompiler::sock_filter {
+    seccompiler::sock_filter {
         code: code as u16,
         jt: skip_if_true,
         jf: 0,
-        k,
-    };
-    let skip_next_if_at_least = |number: i64| instruction(BPF_JMP | BPF_JGE | BPF_K, number as u32, 1);
-    let finish = |action: SeccompAction| instruction(BPF_RET | BPF_K, action.into(), 0);
-    let load_number = instruction(
-        BPF_LD | BPF_W | BPF_ABS,
-        std::mem::offset_of!(seccomp_data, nr) as u32,
-        0,
-    );
-
-    calls.sort_unstable();
-    let mut program = vec![load_number];
-    for range in calls.chunk_by(|call, next| next - call <= 1) {
-        program.extend([
-            skip_next_if_at_least(range[0]),
-            finish(fail_with(ENOSYS)),
-            skip_next_if_at_least(range[range.len() - 1] + 1),
-            finish(SeccompAction::Allow),
-        ]);
+        k: operand,
     }
-    program.push(finish(fail_with(ENOSYS)));
-    program
 }
 
 fn calls_without_effect(policy: &Policy) -> Matches {
@@ -296,4 +306,40 @@ fn load(program: &BpfProgram) -> io::Result<()> {
     // SAFETY: the header points to `program`, which has the kernel's layout and outlives the call.
     Errno::result(unsafe { syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &header) })?;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Follows a filter as the kernel would, and returns its action for a call.
+    fn action_for(program: &BpfProgram, call: u32) -> u32 {
+        let mut place = 1;
+        while u32::from(program[place].code) != BPF_RET | BPF_K {
+            let jump = &program[place];
+            place += 1 + usize::from(if call >= jump.k { jump.jt } else { jump.jf });
+        }
+        program[place].k
+    }
+
+    #[test]
+    fn exactly_the_listed_calls_are_allowed() {
+        let policy = Policy {
+            memory_is_counted: false,
+            pinned: false,
+            skips_flushes: false,
+            no_attributes: false,
+        };
+        let listed = listed_calls(&policy);
+        let program = allow_only(listed.clone());
+        let x32 = 0x4000_0000;
+        for call in (0..600).chain(x32..x32 + 600).chain([u32::MAX]) {
+            let expected = if listed.contains(&call.into()) {
+                SeccompAction::Allow
+            } else {
+                fail_with(ENOSYS)
+            };
+            assert_eq!(action_for(&program, call), u32::from(expected), "call {call}");
+        }
+    }
 }
