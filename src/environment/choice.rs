@@ -164,9 +164,11 @@ impl Chooser<'_> {
                 pull.unwrap_or_default()
             )
         };
+        // A blank command succeeds, which an `exit-status` parser would take for a pass.
+        let test = settings.test.clone().filter(|test| !test.trim().is_empty());
         let steps = Steps::Commands {
             build: settings.build.clone().unwrap_or_default(),
-            test: settings.test.clone().ok_or_else(|| lacks("test"))?,
+            test: test.ok_or_else(|| lacks("test"))?,
         };
         Ok((steps, settings.parser.clone().ok_or_else(|| lacks("parser"))?))
     }

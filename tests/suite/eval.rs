@@ -478,6 +478,11 @@ fn bad_input_is_refused_before_any_work() {
             "recipe.toml:3: unknown field `tset`",
         ),
         ("recipe.toml", "format = 1".into(), "recipe.toml has no `test`"),
+        (
+            "recipe.toml",
+            "format = 1\n[defaults]\ntest = ' '\nparser = 'exit-status'".into(),
+            "recipe.toml has no `test`",
+        ),
     ] {
         let original = place.read(file);
         place.write(file, content);
