@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::project::Benchmark::SweBenchC;
 use crate::project::{FIX, Project, column};
 use crate::store::with_toolchain;
-use crate::support::{Background, Ran};
+use crate::support::{Background, Place, Ran};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
@@ -35,16 +35,31 @@ fn a_fix_resolves_and_a_comment_does_not() {
 }
 
 fn two_writers_and_a_collection_share_a_store() {
-    share_between_two_nodes(&[("PROOFBOX_STORE", "store")]);
+    let project = Project::at(with_toolchain(&[]));
+    share_between_two_nodes(project, "bookworm-gcc12", &[("PROOFBOX_STORE", "store")]);
 }
 
 fn two_writers_and_a_collection_share_scratch_too() {
-    share_between_two_nodes(&[("PROOFBOX_STORE", "store"), ("PROOFBOX_SCRATCH", "scratch")]);
+    let project = Project::at(Place::apart(&[]));
+    // Every job copies its root filesystem there, and an emulated NFS server takes minutes for a whole toolchain.
+    let pack = [
+        "run",
+        "--no-checkout",
+        "--",
+        "sh",
+        "-c",
+        include_str!("guests/pack-small-toolchain.sh"),
+    ];
+    let archive = std::fs::File::create(project.place.path("small.tar")).unwrap();
+    Ran::of(Place::new().command(&pack).stdout(archive)).expect(0);
+    let import = ["rootfs", "import", "tarball:small.tar", "--name", "small"];
+    project.place.run(&import).expect(0);
+    let shared = [("PROOFBOX_STORE", "store"), ("PROOFBOX_SCRATCH", "scratch")];
+    share_between_two_nodes(project, "small", &shared);
 }
 
 /// Grades on two nodes at once while a collection runs. `shared` says which folders both see, by variable and name.
-fn share_between_two_nodes(shared: &[(&str, &str)]) {
-    let mut project = Project::at(with_toolchain(&[]));
+fn share_between_two_nodes(mut project: Project, rootfs: &str, shared: &[(&str, &str)]) {
     let own_folder = project.place.outside("");
     let mounts = match std::env::var_os("PROOFBOX_TEST_MOUNTS") {
         Some(list) => Vec::from_iter(std::env::split_paths(&list)),
@@ -69,6 +84,8 @@ fn share_between_two_nodes(shared: &[(&str, &str)]) {
     let linger = [
         "run",
         "--no-checkout",
+        "--rootfs",
+        rootfs,
         "--",
         "sh",
         "-c",
@@ -78,7 +95,10 @@ fn share_between_two_nodes(shared: &[(&str, &str)]) {
     assert_eq!(lingering.line(), "ready");
     let eval = project.arguments(&project.row(SweBenchC), &patches(&project));
     let start_writer = |(view, run_id): (&PathBuf, &str)| {
-        let mut command = on_node(view, &[&eval[..], &["-j", "1", "--run-id", run_id]].concat());
+        let mut command = on_node(
+            view,
+            &[&eval[..], &["-j", "1", "--rootfs", rootfs, "--run-id", run_id]].concat(),
+        );
         std::thread::spawn(move || Ran::of(&mut command))
     };
     let writers = Vec::from_iter(views.iter().zip(["a", "b"]).map(start_writer));
