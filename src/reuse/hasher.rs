@@ -19,7 +19,7 @@ const TIME_OPERATORS: [&str; 4] = ["-nt", "-ot", "[ -N", "test -N"];
 /// The ways in which a script of CMake or Meson asks for a file's size or time, or hides what it asks for.
 static MEASURES_FILES: LazyLock<Regex> = LazyLock::new(|| {
     let pattern =
-        r#"(?-u)IS_NEWER_THAN|(?i:file)\s*\(\s*(SIZE|TIMESTAMP|["$\[#])|CALL\s+(?i:file)|\.size\s*\(\s*[^)\s]"#;
+        r#"(?-u)IS_NEWER_THAN|(?i:file)\s*\(\s*(SIZE|TIMESTAMP|INSTALL|["$\[#])|CALL\s+(?i:file)|\.size\s*\(\s*[^)\s]"#;
     Regex::new(pattern).expect("the pattern is valid")
 });
 
