@@ -215,7 +215,7 @@ impl Runner<'_> {
                 return Err(error);
             }
             self.resources.explain_reuse(&self.name, &gathered.findings);
-            if request.observer == Some(Mode::Replay) {
+            if request.observer == Some(Mode::Replay) && !gathered.evidence.ran_unwatched {
                 let mut savings = self.resources.savings.lock().unwrap();
                 savings.add(&gathered.findings, gathered.report.cpu_seconds);
             }
