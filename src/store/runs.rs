@@ -1,7 +1,8 @@
 //! The work directory of each running proofbox in scratch, and telling a killed run's from a live one's.
 //!
-//! A run locks its directory. Where locks fail, or are granted to all who ask, it names the directory after its
-//! process instead. A run that can be judged in neither way is live until its lease has been untouched for a day.
+//! A run locks its directory. On a network file system, and where locks fail or are granted to all who ask, it names
+//! the directory after its process instead. A run that can be judged in neither way is live until its lease has been
+//! untouched for a day.
 
 use std::fs::{File, TryLockError};
 use std::io;
@@ -31,7 +32,8 @@ impl Run {
         // Each node has its own folder, since a lock may not be seen from another.
         let runs = scratch.join(RUNS).join(layout::node_name());
         fs_err::create_dir_all(&runs)?;
-        let has_locks = locks_work(&runs);
+        // NFS keeps a directory's lock to one mount, and machines or containers with two mounts may share a name.
+        let has_locks = sandbox::host::is_local(&runs) && locks_work(&runs);
         for run in files::list_or_empty(&runs) {
             remove_if_abandoned(&run, has_locks);
         }
