@@ -17,7 +17,7 @@ use crate::base::units::show_size;
 use crate::base::{cancel, notice};
 use crate::tree;
 
-/// What was used this recently is spared. NFS may take a minute to show a lease, and some processes cannot write one.
+/// What was used this recently is spared. Some processes cannot write a lease, and not every network file system shows one at once.
 pub const GRACE: Duration = Duration::from_secs(600);
 /// How often a long run brings the store under its limit.
 const UPKEEP_EVERY: Duration = Duration::from_secs(300);

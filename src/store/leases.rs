@@ -87,6 +87,8 @@ impl Lease {
                 state.is_incomplete = true;
             }
         }
+        // A collector on another node may have removed it just now.
+        files::refresh(path.parent().unwrap_or(root));
         let _ = files::touch(path);
         state.names.insert(name);
     }
@@ -208,6 +210,7 @@ pub(super) fn read(file: &Path) -> io::Result<Names> {
 /// Waits for the removals announced so far. Later ones will see our lease, so a busy collector cannot starve us.
 fn wait_for_removals(root: &Path) {
     let began = Instant::now();
+    files::refresh(root);
     for announcement in files::list_own(&root.join(ANNOUNCEMENTS)).unwrap_or_default() {
         // The file is opened because NFS would answer a `stat` from its cache.
         while File::open(&announcement).is_ok() && cancel::signal().is_none() {
