@@ -16,10 +16,9 @@ const SETTLING_TIME: i64 = clock::SECOND / 40;
 const SETTLING_TIME_ON_ANY_FILE_SYSTEM: i64 = 2 * clock::SECOND;
 const CLOCK_WORDS: [&str; 4] = ["__DATE__", "__TIME__", "__TIMESTAMP__", "GCC dependency"];
 const TIME_OPERATORS: [&str; 4] = ["-nt", "-ot", "[ -N", "test -N"];
-/// The ways in which a script of CMake or Meson asks for a file's size or time, or hides what it asks for.
+/// The ways in which a script of CMake or Meson asks for a folder's time or a source's size, or hides what it asks for.
 static MEASURES_FILES: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern =
-        r#"(?-u)IS_NEWER_THAN|(?i:file)\s*\(\s*(SIZE|TIMESTAMP|INSTALL|["$\[#])|CALL\s+(?i:file)|\.size\s*\(\s*[^)\s]"#;
+    let pattern = r#"(?-u)IS_NEWER_THAN|\b(?i:file)\s*\(\s*(TIMESTAMP|["$\[#])|CALL\s+(?i:file)|\.size\s*\(\s*[^)\s]"#;
     Regex::new(pattern).expect("the pattern is valid")
 });
 

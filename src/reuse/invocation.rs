@@ -20,6 +20,13 @@ const NO_LINK_OPTIONS: &[&str] = &["-c", "-S", "-E", "-M", "-MM"];
 /// Marks the number of a temporary file in a trace. No real argument or path begins with it.
 const TEMPORARY: char = '\0';
 
+/// A program that is writing build files. It looks for every source, and reads hardly any.
+#[derive(Clone, Copy)]
+pub enum Generator {
+    CMake,
+    Meson,
+}
+
 pub struct Invocation {
     pub pid: Pid,
     pub program: Program,
@@ -123,13 +130,16 @@ impl Invocation {
         self.arguments.iter().take(3).any(|word| word == "/usr/bin/autoreconf")
     }
 
-    /// Returns whether this is CMake or Meson writing build files. They look for every source, and read hardly any.
-    pub fn generates_build_files(&self) -> bool {
+    pub fn generator(&self) -> Option<Generator> {
         let words: Vec<&str> = self.arguments.iter().map(String::as_str).collect();
-        if self.executable == "/usr/bin/cmake" {
-            return !words.iter().any(|word| OTHER_CMAKE_MODES.contains(word));
+        if self.executable == "/usr/bin/cmake" && !words.iter().any(|word| OTHER_CMAKE_MODES.contains(word)) {
+            return Some(Generator::CMake);
         }
-        self.executable.starts_with("/usr/bin/python3") && matches!(words[..], [_, "/usr/bin/meson", "setup", ..])
+        let is_python = self.executable.starts_with("/usr/bin/python3");
+        if is_python && matches!(words[..], [_, "/usr/bin/meson", "setup", ..]) {
+            return Some(Generator::Meson);
+        }
+        None
     }
 
     /// Returns whether it may learn the kernel's release or the processor's features without opening a file.

@@ -24,8 +24,8 @@ pub fn register(suite: &mut Suite) {
 const CMAKE: &str = "['cmake -S . -B _build', 'cmake --build _build']";
 const MESON: &str = "['meson setup _build', 'ninja -C _build', 'cp _build/check _build/tool .']
 packages = ['meson', 'ninja-build']";
-/// It changes the size and the time of a source, and nothing that a test could notice.
-const HARMLESS: &str = "echo '/* A comment. */' >> calc.c";
+/// It changes the size and the time of two sources and the time of their folders, and nothing that a test could notice.
+const HARMLESS: &str = "echo '/* A comment. */' | tee -a calc.c >> include/offset.h";
 
 /// Returns the project with more `files`, and with another value of the recipe's `build`.
 fn project_with(build: &str, files: &[(&str, &str)]) -> Project {
@@ -82,6 +82,9 @@ fn cmake_runs_where_a_script_measures_a_source() {
     ] {
         compare_with_cold(&cmake_project(measure), "echo >> README", &["echo >> listed.h"]);
     }
+    let by_folder =
+        "if(NOT ${CMAKE_SOURCE_DIR}/read.h IS_NEWER_THAN ${CMAKE_SOURCE_DIR}/template)\nset(MEASURED 1)\nendif()";
+    compare_with_cold(&cmake_project(by_folder), "echo >> README", &["echo > template/new"]);
 }
 
 fn meson_is_replayed_until_what_it_looked_at_changes() {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use crate::base::digest::Digest;
 use crate::reuse::context::{Context, NoContext};
 use crate::reuse::file_state::{FileId, FileState, Listing};
-use crate::reuse::invocation::Invocation;
+use crate::reuse::invocation::{Generator, Invocation};
 use crate::reuse::program::Program;
 use crate::reuse::trace::Probe;
 
@@ -78,7 +78,7 @@ pub struct Span {
     pub program: Program,
     /// The programs that it starts may be recorded by themselves.
     pub is_followed: bool,
-    pub generates_build_files: bool,
+    pub generator: Option<Generator>,
     /// A replay takes no time, so a sleep keeps most commands out of the trace.
     pub may_sleep: bool,
     /// This is kept until the span ends, if it may be recorded or is a probe.

@@ -169,7 +169,7 @@ impl Recorder {
             probe: None,
             program: invocation.map_or(Program::Other, |invocation| invocation.program),
             is_followed: invocation.is_some_and(Invocation::is_followed),
-            generates_build_files: invocation.is_some_and(Invocation::generates_build_files),
+            generator: invocation.and_then(Invocation::generator),
             may_sleep: invocation.is_some_and(Invocation::sleeps_for_old_file_systems),
             start: None,
         };

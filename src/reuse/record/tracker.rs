@@ -10,7 +10,7 @@ use super::paths::{self, Resolved};
 use crate::base::digest::Digest;
 use crate::reuse::file_state::{self, Entry, FileId, FileState, Listing};
 use crate::reuse::hasher::{Hasher, Hints};
-use crate::reuse::invocation::{Invocation, is_source_or_header};
+use crate::reuse::invocation::{Generator, Invocation, is_source_or_header};
 use crate::reuse::program::Program;
 use crate::reuse::request::Scope;
 use crate::reuse::trace::{Change, Product, Run};
@@ -46,8 +46,6 @@ struct SpanCache {
     compares_times: bool,
     /// As a generator, it has read a script that may ask for a file's size or time.
     measures_files: bool,
-    /// As a generator, the first C or C++ file that it has found with each name.
-    sources_by_name: HashMap<String, String>,
 }
 
 /// How an operation changes a path.
@@ -244,7 +242,9 @@ impl Tracker {
         let operation = access.operation;
         let is_directory = state.entry.is_directory();
         match operation {
-            Operation::Stat if self.only_looks_for(span, path, &state.entry) => self.note_found(span, path, state),
+            Operation::Stat if self.only_looks_for(span, path, &state.entry) => {
+                self.inspect(span, path, state, Learnt::empty())
+            }
             Operation::Stat | Operation::Read => {
                 let learnt = self.learnt_by(span, operation, &state.entry);
                 self.inspect(span, path, state, learnt);
@@ -310,24 +310,15 @@ impl Tracker {
 
     /// Returns whether the span is a generator that only wants to know that this folder or source file is there.
     fn only_looks_for(&self, span: SpanId, path: &str, entry: &Entry) -> bool {
-        self.history.spans[span].generates_build_files
-            && !self.caches.get(&span).is_some_and(|cache| cache.measures_files)
-            && (entry.is_directory() || (entry.is_file() && is_source_or_header(path)))
-    }
-
-    fn note_found(&mut self, span: SpanId, path: &str, state: FileState) {
-        let mut learnt = Learnt::empty();
-        if state.entry.is_file() {
-            let name = path.rsplit('/').next().unwrap_or_default();
-            let sources = &mut self.caches.entry(span).or_default().sources_by_name;
-            let namesake = sources.entry(name.into()).or_insert_with(|| path.into()).clone();
-            // CMake's `file(COPY)` skips a file whose copy has the same time.
-            if namesake != path {
-                learnt = Learnt::SIZE | Learnt::ORDER;
-                self.inspect(span, &namesake, FileState::at(&namesake), learnt);
-            }
+        if self.caches.get(&span).is_some_and(|cache| cache.measures_files) {
+            return false;
         }
-        self.inspect(span, path, state, learnt);
+        match self.history.spans[span].generator {
+            // It looks for a source with `access`, so a `stat` of a file is for its size or time.
+            Some(Generator::CMake) => entry.is_directory(),
+            Some(Generator::Meson) => entry.is_directory() || is_source_or_header(path),
+            None => false,
+        }
     }
 
     fn note_write(&mut self, span: SpanId, path: &str, state: FileState, operation: Operation, write: Write) {
