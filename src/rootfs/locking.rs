@@ -88,10 +88,14 @@ impl<'a> Locker<'a> {
                 Ok(Some(migration::lock_for_offline_store(self.store, &level.name, locked)))
             }
             Some(locked) => Ok(Some(locked)),
-            None => self.find(
-                &level.lock_file,
-                &request(level, image, &migration::earlier_levels(below)),
-            ),
+            None => {
+                // A user's lock that was made on a toolchain of 0.1.0 holds on today's too.
+                let mut earlier = below.to_vec();
+                if let Some(lowest) = earlier.first_mut() {
+                    lowest.locked = migration::without_netbase(&lowest.locked);
+                }
+                self.find(&level.lock_file, &request(level, image, &earlier))
+            }
         }
     }
 

@@ -1,23 +1,14 @@
 //! Keeps the locks and stores of release 0.1.0 usable. Its shipped toolchains were today's, less the package netbase.
 
 use super::built::Built;
-use super::locking::LockedLevel;
 use crate::base::{download, notice};
 use crate::debian::Locked;
 use crate::store::{Kind, Store};
 
-fn without_netbase(locked: &Locked) -> Locked {
+/// Returns a shipped toolchain's lock as 0.1.0 had it.
+pub fn without_netbase(locked: &Locked) -> Locked {
     let mut earlier = locked.clone();
     earlier.packages.retain(|package| package.name.as_str() != "netbase");
-    earlier
-}
-
-/// Returns `levels` as 0.1.0 had them. A user's lock that was made on those holds on today's too.
-pub fn earlier_levels<'r>(levels: &[LockedLevel<'r>]) -> Vec<LockedLevel<'r>> {
-    let mut earlier = levels.to_vec();
-    if let Some(lowest) = earlier.first_mut() {
-        lowest.locked = without_netbase(&lowest.locked);
-    }
     earlier
 }
 
