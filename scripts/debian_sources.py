@@ -6,6 +6,11 @@ import subprocess
 from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parent.parent
+# These were chosen before `recipe init` was first run.
+CORPUS = [
+    *(f"{name}/bookworm" for name in ("libyaml", "jansson", "libconfuse", "cjson", "cmocka", "http-parser")),
+    *(f"{name}/trixie" for name in ("libcbor", "libinih", "libmpdclient", "libcyaml")),
+]
 
 
 class Failure(Exception):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from queue import SimpleQueue
 
 from .cases import Case, Instance
-from .grader import Grader
+from .grader import ONE_COLD_BUILD, Grader
 from .official import Tree, with_warm_ccache
 from .process import Cost, cores, median, pinned, say
 from .report import ERROR, Absent, Report, not_run
@@ -112,8 +112,7 @@ class Builds:
     def _cold(self, each: Measured) -> None:
         grader = Grader(self._workspace.with_rootfs(), each.grader.instance)
         grader.take_sources()
-        # A reference run would be a second whole build, and would flatter every ratio.
-        graded = grader.unseen("-j", "1", "--cold", "--no-reference")
+        graded = grader.unseen("-j", "1", *ONE_COLD_BUILD)
         each.note("cold", graded.cost)
         each.amounts["cold build"] = graded.recorded("build")
 

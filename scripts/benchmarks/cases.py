@@ -82,8 +82,14 @@ MARK = f"""
 static const char bench_mark[] __attribute__((used)) = "{PLACEHOLDER}";
 #endif
 """
-# 2020-01-01. As in proofbox, no source is newer than another, so make regenerates no file that is checked in.
+# 2020-01-01.
 MTIME = 1577836800
+
+
+def make_equally_old(tree: Path) -> None:
+    """As in proofbox, no source is then newer than another, so make regenerates no file that is checked in."""
+    for path in tree.rglob("*"):
+        os.utime(path, (MTIME, MTIME), follow_symlinks=False)
 
 
 @dataclass(frozen=True)
@@ -112,8 +118,7 @@ class Instance:
         self._check_out(row.get("base_commit") or row["base"]["sha"])
         gold = row.get("patch") or row["fix_patch"]
         self._templates = {file: self._template(gold, file) for file in (case.source, case.header) if file}
-        for path in self.checkout.rglob("*"):
-            os.utime(path, (MTIME, MTIME), follow_symlinks=False)
+        make_equally_old(self.checkout)
 
     def unseen(self, file: str | None = None) -> Patch:
         """The fix, with a random constant added to its C file or to `file`."""

@@ -11,6 +11,9 @@ from .cases import Instance
 from .process import Cost, Failure, run
 from .workspace import ROOTFS, Proofbox
 
+# A run of the fix, or of the base for the strict rules, would be a second whole build, and would flatter every ratio.
+ONE_COLD_BUILD = ("--cold", "--no-reference", "--no-strict")
+
 
 @dataclass(frozen=True)
 class Graded:

@@ -1,7 +1,7 @@
 """The Markdown tables, printed row by row."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -22,6 +22,7 @@ class Absent:
 
 
 ERROR = Absent("**error**")
+COLUMNS = ("what", "proofbox", "peer", "ratio", "target", "met")
 
 
 @dataclass(frozen=True)
@@ -63,10 +64,10 @@ class Report:
             say(f"error: {what}: {failure}")
 
     @contextmanager
-    def table(self, title: str, *notes: str) -> Iterator[None]:
+    def table(self, title: str, *notes: str, columns: Sequence[str] = COLUMNS) -> Iterator[None]:
         print(f"\n## {title}\n")
-        self._cells("what", "proofbox", "peer", "ratio", "target", "met")
-        self._cells(*["---"] * 6)
+        self.cells(*columns)
+        self.cells(*["---"] * len(columns))
         with self.attempt(title):
             try:
                 yield
@@ -78,14 +79,14 @@ class Report:
             print(textwrap.fill(f"- {note}", 120, subsequent_indent="  ", break_on_hyphens=False), flush=True)
 
     def row(self, what: str, ours: Figure | Absent, target: Target | None = None) -> None:
-        self._cells(what, ours.text, "", "", *self._judged(ours.value if isinstance(ours, Figure) else None, target))
+        self.cells(what, ours.text, "", "", *self._judged(ours.value if isinstance(ours, Figure) else None, target))
 
     def compare(
         self, what: str, ours: Figure | Absent, name: str, peer: Figure | Absent, target: Target | None = None
     ) -> None:
         ratio = ours.value / peer.value if isinstance(ours, Figure) and isinstance(peer, Figure) else None
         shown = "" if ratio is None else ratio_text(ratio)
-        self._cells(what, ours.text, f"{name}: {peer.text}", shown, *self._judged(ratio, target))
+        self.cells(what, ours.text, f"{name}: {peer.text}", shown, *self._judged(ratio, target))
 
     @staticmethod
     def _judged(value: float | None, target: Target | None) -> tuple[str, str]:
@@ -96,5 +97,5 @@ class Report:
         return target.text, "yes" if target.least <= value <= target.most else "**no**"
 
     @staticmethod
-    def _cells(*cells: str) -> None:
+    def cells(*cells: str) -> None:
         print(f"| {' | '.join(cells)} |", flush=True)

@@ -1,5 +1,6 @@
 """The benchmark's private folder, and the stores and root filesystems in it."""
 
+import json
 import os
 import shutil
 import tempfile
@@ -51,6 +52,7 @@ class Workspace:
         self.binary = binary
         self.transplants = transplants
         self.folder = folder
+        self._roots: dict[str, Path] = {}
 
     def new_folder(self, name: str) -> Path:
         return Path(tempfile.mkdtemp(prefix=f"{name}.", dir=self.folder))
@@ -60,7 +62,7 @@ class Workspace:
 
     @cached_property
     def base(self) -> Proofbox:
-        """Has the root filesystem, and grades nothing. Only downloads are taken from the user's store."""
+        """Has the root filesystem, and grades only the corpus. Only downloads are taken from the user's store."""
         say(f"building {ROOTFS}")
         proofbox = self.empty()
         run(proofbox.command("rootfs", "list"))
@@ -85,9 +87,16 @@ class Workspace:
 
     @cached_property
     def root_with_ccache(self) -> Path:
-        definition = self.new_folder("ccache") / "ccache.toml"
-        definition.write_text(f'format = 1\nbase = "{ROOTFS}"\npackages = ["ccache"]\n')
-        return self._export(definition)
+        return self.root_with(ROOTFS, "ccache")
+
+    def root_with(self, base: str, *packages: str) -> Path:
+        """A root filesystem with more packages, as a plain directory."""
+        text = f'format = 1\nbase = "{base}"\npackages = {json.dumps(sorted(packages))}\n'
+        if text not in self._roots:
+            definition = self.new_folder("definition") / "peers.toml"
+            definition.write_text(text)
+            self._roots[text] = self._export(definition)
+        return self._roots[text]
 
     def _export(self, rootfs: str | Path) -> Path:
         root = self.new_folder("root")
