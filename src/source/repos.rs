@@ -13,6 +13,7 @@ use crate::base::download::{self, without_login};
 use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::store::Store;
+use crate::tree;
 
 const DEFAULT_FORGE: &str = "https://github.com";
 const BRANCHES: &str = "+refs/heads/*:refs/heads/*";
@@ -172,11 +173,8 @@ fn clone(store: &Store, mirror: &Git, url: &str) -> Result<()> {
     run_with_retries(url, clone)
         .with_context(|| format!("cannot clone {shown}; with no network, give clones with --repos"))?;
     fs_err::create_dir_all(mirror.dir.parent().unwrap_or(store.root()))?;
-    match fs_err::rename(staging.path().join("clone"), &mirror.dir) {
-        // Another process was quicker.
-        Err(_) if mirror.dir.exists() => Ok(()),
-        other => Ok(other?),
-    }
+    tree::rename_unless_taken(&staging.path().join("clone"), &mirror.dir)?;
+    Ok(())
 }
 
 fn fetch(mirror: &Git, url: &str, refspec: &str) -> Result<()> {

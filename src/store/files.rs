@@ -67,10 +67,3 @@ pub fn age(path: &Path, now: SystemTime) -> Option<Duration> {
 pub fn is_older_than(path: &Path, limit: Duration) -> bool {
     age(path, SystemTime::now()).is_some_and(|age| age > limit)
 }
-
-/// Makes an NFS client forget which names it has found in `folder`, or looked for in vain, if the folder has changed.
-///
-/// It would trust those for up to a minute, but it asks the server whenever the folder itself is opened.
-pub(super) fn refresh(folder: &Path) {
-    let _ = std::fs::File::open(folder);
-}

@@ -165,7 +165,11 @@ impl Store {
         fs_err::create_dir_all(path.parent().unwrap_or(&self.root))?;
         match staged.persist_noclobber(path) {
             Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost.error),
-            _ => Ok(()),
+            Err(_) => {
+                tree::refresh(path.parent().unwrap_or(path));
+                Ok(())
+            }
+            Ok(_) => Ok(()),
         }
     }
 

@@ -14,6 +14,7 @@ use super::files;
 use super::holds::{self, HoldId};
 use super::layout::{self, ANNOUNCEMENTS, LAYERS};
 use crate::base::cancel;
+use crate::tree;
 
 const HEARTBEAT: Duration = Duration::from_secs(60);
 /// A lease that has missed fifteen heartbeats is a dead process's.
@@ -88,7 +89,7 @@ impl Lease {
             }
         }
         // A collector on another node may have removed it just now.
-        files::refresh(path.parent().unwrap_or(root));
+        tree::refresh(path.parent().unwrap_or(root));
         let _ = files::touch(path);
         state.names.insert(name);
     }
@@ -210,7 +211,7 @@ pub(super) fn read(file: &Path) -> io::Result<Names> {
 /// Waits for the removals announced so far. Later ones will see our lease, so a busy collector cannot starve us.
 fn wait_for_removals(root: &Path) {
     let began = Instant::now();
-    files::refresh(root);
+    tree::refresh(root);
     for announcement in files::list_own(&root.join(ANNOUNCEMENTS)).unwrap_or_default() {
         // The file is opened because NFS would answer a `stat` from its cache.
         while File::open(&announcement).is_ok() && cancel::signal().is_none() {

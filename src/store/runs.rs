@@ -149,7 +149,7 @@ pub(super) fn all_leased(scratch: &Path) -> io::Result<Names> {
     for node in files::list_or_empty(&scratch.join(RUNS)) {
         for run in files::list_or_empty(&node).iter().filter(|run| run.is_dir()) {
             // The run may have had no lease yet when we last looked.
-            files::refresh(run);
+            tree::refresh(run);
             leased.append(&mut leases::read(&run.join(LEASE))?);
         }
     }

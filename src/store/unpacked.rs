@@ -67,9 +67,8 @@ impl Store {
             .with_context(|| format!("cannot read layer {digest} after unpacking it"))?;
         fresh.write_expected(found.contents)?;
         fresh.write_stamp(&found);
-        match fs_err::rename(&fresh.0, &layer.0) {
-            Err(_) if layer.0.symlink_metadata().is_ok() => {}
-            other => return Ok(other?),
+        if tree::rename_unless_taken(&fresh.0, &layer.0)? {
+            return Ok(());
         }
         // Sandboxes may be using the copy that is there, so it stays if it is right. Another process may have just
         // unpacked it, or it may only lack its digest, as those of release 0.1.0 do.
@@ -104,11 +103,11 @@ fn replace(old: &Path, new: &Path, aside: &Path) -> io::Result<()> {
         return Ok(());
     }
     let _ = fs_err::rename(old, aside);
-    match fs_err::rename(new, old) {
-        // Another process has filled the gap with its own fresh copy.
-        Err(_) if aside.exists() && old.exists() => Ok(()),
-        other => other,
+    // Another process may fill the gap with its own fresh copy.
+    if tree::rename_unless_taken(new, old)? || aside.exists() {
+        return Ok(());
     }
+    Err(io::Error::other(format!("cannot move {} aside", old.display())))
 }
 
 /// A layer's folder in scratch, which need not exist.

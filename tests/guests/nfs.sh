@@ -5,6 +5,11 @@ echo '/srv/export 127.0.0.1(rw,async,fsid=0,no_subtree_check)' > /etc/exports
 systemctl start nfs-server
 mount -t nfs4 -o nosharecache 127.0.0.1:/ /mnt/a
 mount -t nfs4 -o nosharecache 127.0.0.1:/ /mnt/b
+mv "$tests_home/store" /srv/export/store
+mkdir "$tests_home/store"
+mount --bind /mnt/a/store "$tests_home/store"
+check_the_basics
+
 echo 'export PROOFBOX_TEST_MOUNTS=/mnt/a:/mnt/b' >> variables
 run_tests guests::two_writers
 

@@ -129,8 +129,8 @@ fn programs_are_listed_from_the_start_of_the_tests() {
     let seen = fixture.build(&format!("./subject; cat /dev/null; bash -c : {TESTS_BEGIN}; ./link; :"));
     let expected = ["/checkout/link", "/checkout/script", "/tmp/shell", "/usr/bin/bash"];
     assert_eq!(seen.programs, set(&expected));
-    assert_eq!(Vec::from_iter(seen.runs.keys()), ["script"]);
-    assert!(seen.runs["script"].is_script);
+    assert_eq!(Vec::from_iter(seen.runs.keys()), ["link"]);
+    assert!(seen.runs["link"].is_script);
 }
 
 #[test]
