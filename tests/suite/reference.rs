@@ -73,7 +73,7 @@ fn the_reference_run_is_made_once_and_no_candidate_can_read_it() {
     assert_eq!(server.take_requests().len(), 1);
 
     // The pattern is written so that it does not match itself.
-    let search = "! grep -rlas 'only in the fi[x]' / --exclude-dir=proc --exclude-dir=usr --exclude-dir=dev | grep .";
+    let search = "! grep -rlas 'only in the fi[x]' / --exclude-dir=proc --exclude-dir=sys --exclude-dir=usr --exclude-dir=dev | grep .";
     let patches = [project.fix_that_runs(search), project.patch(WRONG)];
     let results = project.eval(&row, &patches, &["--net", "host"]).expect(0).records();
     assert_eq!(column(&results, "outcome"), ["resolved", "tests_failed"]);

@@ -44,7 +44,7 @@ pub fn the_fix_that_an_image_holds_is_hidden() {
         );
         assert_eq!(secrets.iter().find(|secret| history.contains(**secret)), None);
         assert_eq!(
-            workspace.sh("grep -rlaFf /secrets / --exclude-dir={proc,dev}"),
+            workspace.sh("grep -rlaFf /secrets / --exclude-dir={proc,sys,dev}"),
             "/secrets\n"
         );
         assert_eq!(workspace.sh("git status --short; echo $FROM_THE_IMAGE"), "yes\n");

@@ -16,7 +16,8 @@ static void list(const char *folder) {
         const char *name = entries[i]->d_name;
         struct stat about;
         snprintf(path, sizeof path, "%s/%s", folder, name);
-        if (!strcmp(name, ".") || !strcmp(name, "..") || !strcmp(path, "./dev") || !strcmp(path, "./proc"))
+        if (!strcmp(name, ".") || !strcmp(name, "..") || !strcmp(path, "./dev") || !strcmp(path, "./proc") ||
+            !strcmp(path, "./sys"))
             continue;
         if (lstat(path, &about)) {
             printf("%s is listed and missing\n", path);
