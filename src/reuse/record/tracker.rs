@@ -30,6 +30,8 @@ pub struct Tracker {
     generation: u64,
     /// Between the two halves of a directory's renaming, what to append to its name for each entry. Parents come first.
     moving: Option<Vec<String>>,
+    /// The paths that were made where nothing was, as by mkdir.
+    created: HashSet<String>,
 }
 
 /// What one span has inspected so far, so that each path is noted once.
@@ -75,6 +77,7 @@ impl Tracker {
             latest: HashMap::new(),
             generation: 0,
             moving: None,
+            created: HashSet::new(),
         }
     }
 
@@ -273,6 +276,11 @@ impl Tracker {
 
     /// Notes the first half of a directory's renaming, as the removal of all that it holds.
     fn note_directory_leaving(&mut self, span: SpanId, directory: &str, state: FileState) {
+        // Only a new directory can be renamed on an overlay as on a copy, and one trace serves both.
+        if !self.created.contains(directory) {
+            let why = format!("it renames the directory {directory}, which this step has not made");
+            return self.history.mark_unrecordable(span, why);
+        }
         let mut moved = Vec::new();
         let mut waiting = vec![(directory.to_owned(), state)];
         while let Some((path, state)) = waiting.pop() {
@@ -323,6 +331,9 @@ impl Tracker {
 
     fn note_write(&mut self, span: SpanId, path: &str, state: FileState, operation: Operation, write: Write) {
         let is_new = state.entry.is_absent();
+        if is_new && operation == Operation::Create {
+            self.created.insert(path.to_owned());
+        }
         if write.removes && !state.entry.is_file() {
             self.generation += 1;
         }
