@@ -64,7 +64,7 @@ fn assert_downloads(place: &Place, command: &mut Command) -> Ran {
     ran
 }
 
-/// apt-cacher-ng cannot listen on the high ports that the kernel would choose.
+/// apt-cacher-ng can neither listen on nor reach the high ports that the kernel would choose.
 fn free_port(first: u16) -> u16 {
     (first..32768)
         .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
@@ -101,11 +101,13 @@ fn plain_http_passes_through_squid() {
 
 fn plain_http_passes_through_apt_cacher_ng() {
     let place = place_with_a_lock();
-    let mirror = Server::answering(|_| Reply::new(200, PACKAGE));
+    let mirror = Server::on_port(free_port(23180), |_| Reply::new(200, PACKAGE));
     let port = free_port(23142);
-    place.host("mkdir cache");
+    place.write("no-srv.c", include_str!("downloads/no-srv-records.c"));
+    place.host("mkdir cache; cc -shared -fPIC -o no-srv.so no-srv.c");
     let cache = place.path("cache").display().to_string();
     let mut cacher = Command::new("apt-cacher-ng");
+    cacher.env("LD_PRELOAD", place.path("no-srv.so"));
     cacher.args([
         "ForeGround=1",
         "BindAddress=127.0.0.1",

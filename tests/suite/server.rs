@@ -86,8 +86,12 @@ impl Server {
     }
 
     /// Starts a server that lives until the tests end.
-    pub fn answering(mut answer: impl FnMut(&Request) -> Reply + Send + 'static) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    pub fn answering(answer: impl FnMut(&Request) -> Reply + Send + 'static) -> Self {
+        Self::on_port(0, answer)
+    }
+
+    pub fn on_port(port: u16, mut answer: impl FnMut(&Request) -> Reply + Send + 'static) -> Self {
+        let listener = TcpListener::bind(("127.0.0.1", port)).unwrap();
         let server = Self {
             url: format!("http://{}", listener.local_addr().unwrap()),
             requests: Arc::default(),
