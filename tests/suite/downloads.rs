@@ -91,11 +91,12 @@ fn plain_http_passes_through_squid() {
          visible_hostname localhost\ndns_nameservers 127.0.0.1\nudp_incoming_address 127.0.0.1\nmax_filedescriptors 1024\n"
     );
     place.write("squid.conf", settings);
+    // A killed Squid leaves shared memory under its name, which would stop another user's.
+    let name = format!("test{}", std::process::id());
     let mut squid = Command::new("squid");
-    squid
-        .args(["-N", "-n", &format!("test{port}"), "-f"])
-        .arg(place.path("squid.conf"));
+    squid.args(["-N", "-n", &name, "-f"]).arg(place.path("squid.conf"));
     let requests = through_proxy(&place, &mirror, port, &mut squid);
+    place.host(&format!("rm -f /dev/shm/{name}-*.shm"));
     assert!(requests[0].header("via").unwrap().contains("squid"));
 }
 
