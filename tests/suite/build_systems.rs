@@ -135,7 +135,9 @@ fn what_the_tests_of_a_script_compile_is_replayed() {
     let patches = [project.patch(&format!("{FIX}; echo >> late.c")), project.patch(FIX)];
     let ran = project.eval(&row, &patches, &["--recipe", "recipe.toml", "-v", "-j", "1"]);
     assert_eq!(column(&ran.records(), "outcome"), ["resolved"; 2]);
-    let mut misses = ran.stderr.lines().filter(|line| line.contains("late.o")).peekable();
+    // What ran while preparing depends on which other tests have left a trace of this project in the store.
+    let grading = ran.stderr.lines().skip_while(|line| !line.contains("#0: replayed"));
+    let mut misses = grading.filter(|line| line.contains("late.o")).peekable();
     assert!(misses.peek().is_some(), "{}", ran.stderr);
     assert!(
         misses.all(|line| line.ends_with("late.c has changed")),
