@@ -4,14 +4,13 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, Write};
-use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
 use oci_spec::image::{
-    ANNOTATION_REF_NAME, Arch, ConfigBuilder, Descriptor, HistoryBuilder, ImageConfiguration,
-    ImageConfigurationBuilder, ImageIndexBuilder, ImageManifest, ImageManifestBuilder, MediaType, OciLayoutBuilder, Os,
-    PlatformBuilder, RootFsBuilder, SCHEMA_VERSION, Sha256Digest,
+    ANNOTATION_REF_NAME, Arch, ConfigBuilder, Descriptor, HistoryBuilder, ImageConfigurationBuilder, ImageIndexBuilder,
+    ImageManifest, ImageManifestBuilder, MediaType, OciLayoutBuilder, Os, PlatformBuilder, RootFsBuilder,
+    SCHEMA_VERSION, Sha256Digest,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -20,6 +19,7 @@ use tar::EntryType;
 use super::local::DockerArchiveEntry;
 use super::manifest::{ANNOTATION_FULL_NAME, Blob};
 use super::reference::Reference;
+use super::settings::Settings;
 use crate::base::digest::{Digest, Hashing};
 use crate::base::{cancel, parallel};
 use crate::sandbox::host;
@@ -28,15 +28,6 @@ use crate::tree::{self, FIXED_MTIME};
 
 /// Every engine reads gzip. The level is a quick one, since most exports are loaded once.
 const GZIP_LEVEL: u32 = 3;
-
-/// How commands start in an exported image.
-pub struct ExportConfig {
-    /// Each variable, as `NAME=VALUE`.
-    pub environment: Vec<String>,
-    /// The image's `Cmd`.
-    pub shell: &'static str,
-    pub directory: Option<PathBuf>,
-}
 
 /// An image whose layers are compressed, and which is ready to write.
 pub struct Export {
@@ -57,10 +48,10 @@ struct JsonFile {
 }
 
 impl Export {
-    pub fn new(store: &Store, layers: &[Digest], config: ExportConfig, name: &Reference) -> Result<Self> {
+    pub fn new(store: &Store, layers: &[Digest], settings: Settings, name: &Reference) -> Result<Self> {
         let compressed = parallel::try_map(layers, host::cores().min(8), |&layer| compress(store, layer))?;
         let layer_blobs: Vec<Blob> = compressed.iter().map(|layer| layer.blob).collect();
-        let (config_blob, config_file) = JsonFile::blob(&configuration(layers, config)?)?;
+        let (config_blob, config_file) = JsonFile::blob(&configuration(layers, settings)?)?;
         let (manifest_blob, manifest_file) = JsonFile::blob(&manifest(config_blob, &layer_blobs)?)?;
 
         // Engines take only a name with a tag, and not one with a digest.
@@ -155,27 +146,47 @@ fn descriptor(media_type: MediaType, blob: Blob) -> Result<Descriptor> {
     Ok(Descriptor::new(media_type, blob.size, digest))
 }
 
-fn configuration(layers: &[Digest], config: ExportConfig) -> Result<ImageConfiguration> {
+fn configuration(layers: &[Digest], settings: Settings) -> Result<Value> {
     let created = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(FIXED_MTIME)).to_string();
-    let process = ConfigBuilder::default()
-        .env(config.environment)
-        .cmd([config.shell.to_owned()])
-        .working_dir(config.directory.unwrap_or_default().to_string_lossy())
+    let variables = settings.environment.iter();
+    let mut process = ConfigBuilder::default()
+        .env(Vec::from_iter(variables.map(|(name, value)| format!("{name}={value}"))))
+        .cmd(settings.cmd.clone())
+        .working_dir(settings.directory.unwrap_or_default().to_string_lossy())
         .build()?;
+    process.set_user(settings.user);
+    if !settings.entrypoint.is_empty() {
+        process.set_entrypoint(Some(settings.entrypoint));
+    } else if settings.cmd.is_empty() {
+        // An engine refuses to start an image that names no program.
+        process.set_cmd(Some(vec!["/bin/sh".to_owned()]));
+    }
     // A stored layer's digest is that of its uncompressed tar stream, which is what OCI calls a diff ID.
     let diff_ids: Vec<String> = layers.iter().map(Digest::to_string).collect();
     let history = HistoryBuilder::default()
         .created(&created)
         .created_by("proofbox")
         .build()?;
-    Ok(ImageConfigurationBuilder::default()
+    let configuration = ImageConfigurationBuilder::default()
         .created(created)
         .architecture(Arch::Amd64)
         .os(Os::Linux)
         .config(process)
         .rootfs(RootFsBuilder::default().diff_ids(diff_ids).build()?)
         .history(vec![history; layers.len()])
-        .build()?)
+        .build()?;
+    // oci-spec would write labels and ports in a random order, and has no field for Docker's shell.
+    let mut configuration = serde_json::to_value(configuration)?;
+    if !settings.labels.is_empty() {
+        configuration["config"]["Labels"] = json!(settings.labels);
+    }
+    for port in settings.exposed_ports {
+        configuration["config"]["ExposedPorts"][port] = json!({});
+    }
+    if !settings.shell.is_empty() {
+        configuration["config"]["Shell"] = json!(settings.shell);
+    }
+    Ok(configuration)
 }
 
 fn manifest(config: Blob, layers: &[Blob]) -> Result<ImageManifest> {

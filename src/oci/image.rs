@@ -1,20 +1,19 @@
 //! An image whose configuration has been read, and whose layers have not.
 
 use anyhow::{Result, ensure};
-use oci_spec::image::Config;
 
 use super::files::Slice;
 use super::json;
 use super::manifest::{Blob, platform_name, runs_here};
 use super::reference::Reference;
 use super::registry::Registry;
+use super::settings::Settings;
 use crate::base::digest::Digest;
 
 const MAX_LAYERS: usize = 1000;
 
 pub struct Image {
-    /// How the image wants its commands to start.
-    pub process: Config,
+    pub settings: Settings,
     pub layers: Vec<Layer>,
     /// Where the image is, unless it is in a file.
     pub remote: Option<Remote>,
@@ -45,6 +44,7 @@ pub enum LayerData {
 impl Image {
     /// Pairs the layers that a manifest lists with the digests in the configuration, whose JSON is `configuration`.
     pub fn new(configuration: &[u8], layers: Vec<LayerData>) -> Result<Self> {
+        let raw: serde_json::Value = json::parse("its configuration", configuration)?;
         let configuration = json::parse_configuration(configuration)?;
         ensure!(
             runs_here(configuration.os(), configuration.architecture()),
@@ -67,7 +67,7 @@ impl Image {
             })
         };
         Ok(Self {
-            process: configuration.config().clone().unwrap_or_default(),
+            settings: Settings::of(&configuration.config().clone().unwrap_or_default(), &raw["config"])?,
             layers: ids.iter().zip(layers).map(layer).collect::<Result<_>>()?,
             remote: None,
         })
@@ -81,7 +81,7 @@ impl Image {
             data: LayerData::InFile { file, blob: None },
         };
         Ok(Self {
-            process: Config::default(),
+            settings: Settings::default(),
             layers: vec![layer],
             remote: None,
         })

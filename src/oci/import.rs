@@ -3,15 +3,14 @@
 use std::io::{self, ErrorKind};
 
 use anyhow::{Context, Result, anyhow};
-use oci_spec::image::Config;
 
 use super::layers;
-use super::metadata::{self, ImageMetadata, Settings};
+use super::metadata::{self, ImageMetadata};
 use super::reference::Reference;
 use super::source::Source;
 use crate::base::digest::Digest;
 use crate::base::error::{BadInput, bad_input};
-use crate::base::{cancel, notice, text};
+use crate::base::{cancel, text};
 use crate::store::{self, Store};
 
 /// Stores an image under `name`, in place of any other. Garbage collection keeps it.
@@ -34,7 +33,7 @@ pub fn pull_if_missing(store: &Store, name: &Reference) -> Result<ImageMetadata>
         let origin = match &known {
             Some(image) if image.hold_layers(store) => return Ok(image.clone()),
             Some(image) => image.origin.as_ref().with_context(|| {
-                format!("the store has lost a layer of {name}, which came from a file; import it again")
+                format!("the store has lost a layer of {name}, which is in no registry; build or import it again")
             })?,
             None => name,
         };
@@ -51,20 +50,9 @@ pub fn pull_if_missing(store: &Store, name: &Reference) -> Result<ImageMetadata>
 /// Stores the layers of the image at `source`, and returns its metadata without saving it.
 fn store_image(store: &Store, source: &Source, name: &Reference) -> Result<ImageMetadata> {
     let image = source.open(store)?;
-    let settings = Settings::of(&image.process)?;
-    let layers = layers::store(store, name, &image, settings.directory.as_deref())?;
-    warn_about_user(name, &image.process);
+    let layers = layers::store(store, name, &image, image.settings.directory.as_deref())?;
     let origin = image.remote.map(|remote| remote.pinned_name);
-    Ok(ImageMetadata::new(name.clone(), origin, layers, settings))
-}
-
-fn warn_about_user(name: &Reference, process: &Config) {
-    let user_and_group = process.user().as_deref().unwrap_or_default();
-    let user = user_and_group.split(':').next().unwrap_or_default();
-    if !["", "0", "root"].contains(&user) {
-        let user = text::one_line(user, 40);
-        notice::say(format!("{name} asks for the user {user}; a sandbox has only root"));
-    }
+    Ok(ImageMetadata::new(name.clone(), origin, layers, image.settings))
 }
 
 /// Makes an error printable, since many quote the image, and decides whether it is the user's input that is at fault.

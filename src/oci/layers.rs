@@ -23,7 +23,7 @@ use crate::tree::{self, Allowance, Stack};
 /// Raise this when a change alters what a layer is converted to.
 const REVISION: u32 = 1;
 /// Layers past this many are merged into the last. The VM has 22 disks for all of a sandbox's layers and mounts.
-const MAX_SEPARATE_LAYERS: usize = 14;
+pub const MAX_SEPARATE_LAYERS: usize = 14;
 const DOWNLOADS_AT_ONCE: usize = 3;
 const HOSTS: &str = "127.0.0.1 localhost proofbox\n::1 localhost ip6-localhost ip6-loopback\n";
 
@@ -91,7 +91,7 @@ fn plan_steps(layers: &[Layer], directory: Option<&Path>) -> Vec<Step> {
 }
 
 /// Drops empty layers, and all but the top copy of a repeated one, which hides the others. An overlay refuses repeats.
-fn without_repeats(mut layers: Vec<Digest>) -> Vec<Digest> {
+pub fn without_repeats(mut layers: Vec<Digest>) -> Vec<Digest> {
     let empty_tar = Digest::of([0; 1024]);
     let mut seen = HashSet::from([empty_tar]);
     layers.reverse();

@@ -1,50 +1,22 @@
 //! What the store keeps under an image's name.
 
-use std::path::{Path, PathBuf};
-
-use anyhow::{Context, Result, ensure};
-use oci_spec::image::Config;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::reference::Reference;
+use super::settings::Settings;
 use crate::base::digest::Digest;
 use crate::base::error::bad_input;
 use crate::store::{self, Kind, Store};
 
 const FORMAT: u32 = 1;
 
-/// The part of an image's configuration that we apply to commands.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Settings {
-    pub environment: Vec<(String, String)>,
-    pub directory: Option<PathBuf>,
-}
-
-impl Settings {
-    pub(super) fn of(process: &Config) -> Result<Self> {
-        let mut environment = Vec::new();
-        for variable in process.env().iter().flatten() {
-            ensure!(!variable.contains('\0'), "its Env holds a zero byte");
-            if let Some((name, value)) = variable.split_once('=')
-                && !name.is_empty()
-            {
-                environment.push((name.to_owned(), value.to_owned()));
-            }
-        }
-        let directory = process.working_dir().as_deref().filter(|path| !path.is_empty());
-        Ok(Self {
-            environment,
-            directory: directory.map(|path| Path::new("/").join(path)),
-        })
-    }
-}
-
 /// A stored image. The metadata of a pulled image outlives its layers, so that its name keeps its meaning.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ImageMetadata {
     format: u32,
     pub name: Reference,
-    /// Where this very image can be pulled again, or `None` if it came from a file.
+    /// Where this very image can be pulled again, or `None` if it came from a file or was built here.
     pub origin: Option<Reference>,
     /// Whether garbage collection keeps the layers, as it keeps downloads. Otherwise they are evicted to make room.
     pub kept: bool,
@@ -61,7 +33,7 @@ pub(super) fn key(name: &Reference) -> Digest {
 
 impl ImageMetadata {
     /// Describes an image that may be evicted.
-    pub(super) fn new(name: Reference, origin: Option<Reference>, layers: Vec<Digest>, settings: Settings) -> Self {
+    pub fn new(name: Reference, origin: Option<Reference>, layers: Vec<Digest>, settings: Settings) -> Self {
         Self {
             format: FORMAT,
             name,

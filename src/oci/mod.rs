@@ -17,11 +17,14 @@ mod metadata;
 mod quota;
 mod reference;
 mod registry;
+mod settings;
 mod source;
 
-pub use export::{Export, ExportConfig};
+pub use export::Export;
 pub use import::{import, pull_if_missing};
-pub use metadata::{ImageMetadata, Settings};
+pub use layers::{MAX_SEPARATE_LAYERS, without_repeats};
+pub use metadata::ImageMetadata;
 pub use reference::Reference;
 pub use registry::quota_shortfall;
+pub use settings::Settings;
 pub use source::Source;

@@ -28,4 +28,4 @@ pub use shipped::{DEFAULT, shipped_names};
 
 // These appear in the signatures of this module.
 pub use crate::debian::{Contents, LockFile, PackageName, Pinned};
-pub use crate::oci::{ImageMetadata, Reference, Source as ImageSource};
+pub use crate::oci::{ImageMetadata, Reference, Settings, Source as ImageSource};
