@@ -6,6 +6,24 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::base::digest::Digest;
+use crate::tree::Times;
+
+/// Asks for files of a sandbox as a layer. That leaves out mounts, /proc, /dev, /sys, sockets and FIFOs.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct LayerQuery {
+    pub content: LayerContent,
+    pub times: Times,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum LayerContent {
+    /// All that the sandbox has changed.
+    Changes,
+    /// What it has changed since the last of its first `marks` marks. Later marks are forgotten, and a new one is set.
+    ChangesSince { marks: usize },
+    /// The sandbox's topmost layers as one, without its changes.
+    TopLayers { count: usize },
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ChangeQuery {

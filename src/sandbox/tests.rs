@@ -265,3 +265,45 @@ fn a_command_that_stops_itself_gets_a_checkpoint() {
         }
     });
 }
+
+/// Unpacks `layer` into a new folder of scratch.
+fn unpack_layer(spec: &Spec, layer: &mut dyn io::Read) -> anyhow::Result<PathBuf> {
+    let folder = tempfile::tempdir_in(&spec.scratch)?.keep();
+    let options = crate::tree::Unpack {
+        owner: host::sandbox_owner(),
+        whiteouts: true,
+        ..Default::default()
+    };
+    std::os::unix::fs::chown(&folder, options.owner, options.owner)?;
+    crate::tree::unpack(layer, crate::tree::open_root(&folder)?, &options)?;
+    Ok(folder)
+}
+
+#[test]
+fn a_layer_of_the_changes_gives_the_same_files() {
+    on_overlay_and_copy(|mut spec| {
+        spec.mounts[0].target = "/only/for/mounting".into();
+        let mut sandbox = Sandbox::create(&spec).unwrap();
+        run(
+            &mut sandbox,
+            "echo new > /tmp/added; ln /tmp/added linked; echo EDITED > edited; rm removed; mkfifo removed
+            rm -r gone remade; mkdir remade; echo a > remade/a; rm to-folder; mkdir to-folder
+            touch -d @1700000000.25 earlier; touch -d @1700000000.5 later",
+        );
+        let mut layer = Vec::new();
+        sandbox.write_layer(crate::tree::Times::Kept, &mut layer).unwrap();
+        let folder = unpack_layer(&spec, &mut &layer[..]).unwrap();
+        assert!(!folder.join("only").exists() && !folder.join("src/untouched").exists());
+
+        spec.layers.push(folder);
+        run(
+            &mut Sandbox::create(&spec).unwrap(),
+            "read word < edited; [ $word = EDITED ]; [ /tmp/added -ef linked ]; [ later -nt earlier ]
+            [ ! -e removed ]; [ ! -e gone ]; [ -d to-folder ]; [ \"$(echo remade/*)\" = remade/a ]; [ -f untouched ]",
+        );
+
+        run(&mut sandbox, "echo > .wh.untouched");
+        let refusal = sandbox.write_layer(crate::tree::Times::Kept, &mut io::sink());
+        assert!(refusal.unwrap_err().to_string().contains("/src/.wh.untouched"));
+    });
+}

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::sandbox::diagnose::SetupError;
 use crate::sandbox::plan::Plan;
-use crate::sandbox::{ChangeQuery, Command, Observed, Report, Status, Stream, Strikes};
+use crate::sandbox::{ChangeQuery, Command, Errand, LayerQuery, Observed, Report, Status, Stream, Strikes};
 use crate::tree::Times;
 
 /// The most bytes sent at once. It is well under a socket's buffer, so that sending one chunk never blocks.
@@ -28,6 +28,8 @@ pub enum ToKeeper {
     },
     /// The answer is chunks of JSON, then `Listed`.
     ListChanges(ChangeQuery),
+    /// The answer is chunks of a tar stream, then `Listed`.
+    WriteLayer(LayerQuery),
     Stop,
 }
 
@@ -62,6 +64,10 @@ pub enum ToInit {
     Share {
         ports: Vec<u16>,
     },
+    /// This takes the place of `Exec` on a line of a shared sandbox. Chunks follow if it takes an archive.
+    Errand(Errand),
+    /// Kills every process but init.
+    KillOthers,
     /// Chunks of a tar stream follow.
     Import,
     Export {

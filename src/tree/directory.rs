@@ -74,7 +74,7 @@ pub(super) fn os_str(name: &CString) -> &OsStr {
 }
 
 /// Returns `error` with `path` before its message.
-pub(super) fn with_path(path: &Path, error: impl Into<io::Error>) -> io::Error {
+pub fn with_path(path: &Path, error: impl Into<io::Error>) -> io::Error {
     let error = error.into();
     io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }

@@ -25,7 +25,13 @@ pub fn header(kind: EntryType, mode: u32, size: u64) -> Header {
 }
 
 /// Returns the path of the entry that deletes `path` from the layers below.
-pub(super) fn whiteout_of(path: &Path) -> PathBuf {
+pub fn whiteout_of(path: &Path) -> PathBuf {
     let name = path.file_name().unwrap_or_default();
     path.with_file_name(OsString::from_vec([WHITEOUT, name.as_bytes()].concat()))
+}
+
+/// Returns whether an entry at `path` would be taken for a whiteout.
+pub fn is_whiteout_name(path: &Path) -> bool {
+    path.file_name()
+        .is_some_and(|name| name.as_bytes().starts_with(WHITEOUT))
 }

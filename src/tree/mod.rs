@@ -20,13 +20,13 @@ mod subtract;
 mod unpack;
 
 pub use copy::copy_layer;
-pub use directory::{confined, descend, names, open_child, open_root};
-pub use entry::{FIXED_MTIME, header};
+pub use directory::{confined, descend, names, open_child, open_root, with_path};
+pub use entry::{FIXED_MTIME, header, is_whiteout_name, whiteout_of};
 pub use expansion::{Allowance, decompressed, is_compressed};
 pub use inventory::Inventory;
 pub use layer_writer::merge_layers;
 pub use limits::{MAX_BYTES, MAX_DEPTH, MAX_ENTRIES};
-pub use pack::{Times, one_file, pack, whiteouts};
+pub use pack::{Times, one_file, pack, pack_live, whiteouts};
 pub use provenance::{note_source, source_of};
 pub use remove::remove;
 pub use restore::{UsedCopy, copy_layers};

@@ -28,6 +28,7 @@ pub fn pack(root: impl AsFd, path: &Path, times: Times, out: impl Write) -> io::
     let mut packer = Packer {
         tar: Builder::new(out),
         times,
+        is_live: false,
     };
     match parts.split_last() {
         None => packer.children(root.as_fd(), &mut PathBuf::new(), 0)?,
@@ -36,6 +37,24 @@ pub fn pack(root: impl AsFd, path: &Path, times: Times, out: impl Write) -> io::
             packer.entry(parent.as_fd(), name, &mut parts.iter().collect(), None, 0)?;
         }
     }
+    packer.tar.finish()
+}
+
+/// Packs `root/path` under the name `top`, while processes may be changing it.
+///
+/// What vanishes is left out, a file that shrinks is padded, and every special file is packed as a FIFO.
+pub fn pack_live(root: impl AsFd, path: &Path, top: &OsStr, out: impl Write) -> io::Result<()> {
+    let parts = confined(path)?;
+    let (name, parents) = parts
+        .split_last()
+        .map_or((".".as_ref(), &[][..]), |(name, rest)| (*name, rest));
+    let mut packer = Packer {
+        tar: Builder::new(out),
+        times: Times::Kept,
+        is_live: true,
+    };
+    let parent = descend(root, parents, false, None)?;
+    packer.entry(parent.as_fd(), name, &mut top.into(), None, 0)?;
     packer.tar.finish()
 }
 
@@ -63,6 +82,7 @@ pub fn whiteouts(out: impl Write, paths: &[&Path]) -> io::Result<()> {
 struct Packer<W: Write> {
     tar: Builder<W>,
     times: Times,
+    is_live: bool,
 }
 
 impl<W: Write> Packer<W> {
@@ -71,7 +91,10 @@ impl<W: Write> Packer<W> {
         let device = rustix::fs::fstat(dir)?.st_dev;
         for name in names(dir)? {
             path.push(os_str(&name));
-            self.entry(dir, os_str(&name), path, Some(device), depth)?;
+            match self.entry(dir, os_str(&name), path, Some(device), depth) {
+                Err(error) if self.is_live && error.kind() == io::ErrorKind::NotFound => {}
+                other => other?,
+            }
             path.pop();
         }
         Ok(())
@@ -102,7 +125,8 @@ impl<W: Write> Packer<W> {
                 let file =
                     File::from(rustix::fs::openat(dir, name, flags, Mode::empty()).map_err(|e| with_path(path, e))?);
                 let size = stat.st_size as u64;
-                let mut content = file.take(size);
+                let padding = io::repeat(0).take(if self.is_live { size } else { 0 });
+                let mut content = file.chain(padding).take(size);
                 self.tar
                     .append_data(&mut self.header(EntryType::Regular, &stat, size), &path, &mut content)?;
                 if content.limit() > 0 {
@@ -116,6 +140,10 @@ impl<W: Write> Packer<W> {
                 let mut header = self.header(EntryType::Symlink, &stat, 0);
                 self.tar
                     .append_link(&mut header, &path, OsStr::from_bytes(target.as_bytes()))
+            }
+            _ if self.is_live => {
+                let mut header = self.header(EntryType::Fifo, &stat, 0);
+                self.tar.append_data(&mut header, &path, io::empty())
             }
             _ => Err(refusal(path, "is a FIFO, socket or device, not a file")),
         }

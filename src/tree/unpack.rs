@@ -74,11 +74,13 @@ struct Attributes {
 }
 
 impl Attributes {
-    fn of(header: &tar::Header) -> io::Result<Self> {
+    fn of(entry: &mut tar::Entry<impl Read>) -> io::Result<Self> {
+        let nanoseconds = nanoseconds_of(entry)?;
+        let header = entry.header();
         let mode = Mode::from_raw_mode(header.mode()? & 0o1777);
         let time = Timespec {
             tv_sec: header.mtime()?.min(i64::MAX as u64) as i64,
-            tv_nsec: 0,
+            tv_nsec: nanoseconds.unwrap_or(0).into(),
         };
         let times = Timestamps {
             last_access: time,
@@ -91,6 +93,14 @@ impl Attributes {
         rustix::fs::futimens(&file, &self.times)?;
         Ok(rustix::fs::fchmod(&file, self.mode)?)
     }
+}
+
+/// Returns the fraction of a second in an entry's time, if a PAX header gives one.
+fn nanoseconds_of(entry: &mut tar::Entry<impl Read>) -> io::Result<Option<u32>> {
+    let mut extensions = entry.pax_extensions()?.into_iter().flatten().flatten();
+    let time = extensions.find(|extension| extension.key() == Ok("mtime"));
+    let fraction = time.and_then(|time| Some(time.value().ok()?.split_once('.')?.1));
+    Ok(fraction.and_then(|digits| format!("{digits:0<9.9}").parse().ok()))
 }
 
 /// Where an entry is to be made.
@@ -115,7 +125,7 @@ impl Unpacker<'_> {
             Some((known, dir)) if known == parent_path => dir,
             _ => descend(self.root, parents, true, self.options.owner)?,
         };
-        let attributes = Attributes::of(entry.header())?;
+        let attributes = Attributes::of(entry)?;
         let mut target = Target {
             parent: &parent,
             name,

@@ -3,6 +3,7 @@
 //! Init never starts a thread, which is what makes its forks safe.
 
 mod confine;
+mod errands;
 mod launcher;
 pub mod mounts;
 mod reaper;
@@ -93,6 +94,10 @@ fn serve(inheritance: &Inheritance, launcher: &Launcher) -> io::Result<()> {
                 }
                 Err(error) => Err(error),
             },
+            ToInit::KillOthers => {
+                reaper::kill_all_others();
+                Ok(())
+            }
             ToInit::Import => import(supervisor),
             ToInit::Export { directory, path, times } => export(supervisor, &directory, &path, times),
             // This was meant for a command that ended before it arrived.

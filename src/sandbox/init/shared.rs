@@ -14,6 +14,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::{Pid, getpgid, getpgrp};
 
+use super::errands;
 use super::launcher::Launcher;
 use super::reaper::{self, Reaper};
 use super::relay::Relay;
@@ -94,7 +95,7 @@ pub fn serve(
         }
         for (_, line) in turn.calls {
             // If no process can be made, the line closes and its caller asks the keeper why.
-            if let Ok(pid) = reaper::fork(|| run_relay(line, launcher, &mut reaper).is_err().into()) {
+            if let Ok(pid) = reaper::fork(|| run_relay(line, launcher, &mut reaper, &relays).is_err().into()) {
                 relays.stops.insert(pid, 0);
             }
         }
@@ -131,14 +132,20 @@ impl Relays {
     }
 }
 
-/// Runs one command, in a fork of init. If its caller hangs up first, all that it started is killed.
-fn run_relay(line: UnixStream, launcher: &Launcher, reaper: &mut Reaper) -> io::Result<()> {
+/// Runs one command or errand, in a fork of init. If its caller hangs up first, all that it started is killed.
+fn run_relay(line: UnixStream, launcher: &Launcher, reaper: &mut Reaper, others: &Relays) -> io::Result<()> {
     reaper.abandoned_pipes.clear();
     // SAFETY: this fork exits without returning to the code that owns the other descriptors.
     unsafe { process::close_all_except(&[line.as_fd(), launcher.fd(), reaper.signal_fd()]) }?;
     nix::sys::prctl::set_child_subreaper(true)?;
-    let Some((ToInit::Exec { command, has_input }, _)) = wire::receive(&line)? else {
-        return Ok(());
+    let (command, has_input) = match wire::receive(&line)? {
+        Some((ToInit::Exec { command, has_input }, _)) => (command, has_input),
+        Some((ToInit::Errand(errand), _)) => {
+            // A caller that has gone is no failure of this relay, for which init would kill what others have left.
+            let _ = errands::run(&line, errand, || list_workload(others));
+            return Ok(());
+        }
+        _ => return Ok(()),
     };
     match launcher.start(&command, has_input) {
         Ok(child) => {
@@ -185,25 +192,45 @@ fn kill_descendants(is_spared: impl Fn(Pid) -> bool) {
     }
 }
 
+fn read_status(process: &str) -> String {
+    sys::read_at(rustix::fs::CWD, &format!("/proc/{process}/status")).unwrap_or_default()
+}
+
 fn list_children() -> Vec<Pid> {
-    let read_status = |name: &str| sys::read_at(rustix::fs::CWD, &format!("/proc/{name}/status")).unwrap_or_default();
     let own = sys::field(&read_status("self"), "Pid:");
-    let mut children = Vec::new();
+    list_processes(|status| sys::field(status, "PPid:") == own)
+}
+
+/// Lists the living processes that commands have started.
+fn list_workload(relays: &Relays) -> Vec<Pid> {
+    let depth = |status: &str| pids_by_namespace(status).count();
+    let own_depth = depth(&read_status("self"));
+    let is_zombie = |status: &str| status.contains("\nState:\tZ") && sys::field(status, "Threads:") == Some(1);
+    let mut pids = list_processes(|status| depth(status) == own_depth && !is_zombie(status));
+    pids.retain(|pid| pid.as_raw() != 1 && *pid != Pid::this() && !relays.stops.contains_key(pid));
+    // The host's `/proc` shows the processes of other sandboxes too.
+    pids.retain(|&pid| nix::sys::signal::kill(pid, None).is_ok());
+    pids
+}
+
+/// Lists the processes whose `status` file passes the test.
+fn list_processes(is_wanted: impl Fn(&str) -> bool) -> Vec<Pid> {
+    let mut pids = Vec::new();
     for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
         let name = entry.file_name().to_string_lossy().into_owned();
         if name.parse::<u32>().is_ok() {
             let status = read_status(&name);
-            if sys::field(&status, "PPid:") == own {
-                children.extend(pid_in_sandbox(&status));
+            if is_wanted(&status) {
+                pids.extend(pids_by_namespace(&status).next_back());
             }
         }
     }
-    children
+    pids
 }
 
-/// Reads a process's pid in the sandbox. The host's `/proc` gives the host's number first, and this one last.
-fn pid_in_sandbox(status: &str) -> Option<Pid> {
-    let line = status.lines().find(|line| line.starts_with("NSpid:"))?;
-    let innermost = line.split_ascii_whitespace().next_back()?;
-    innermost.parse().ok().map(Pid::from_raw)
+/// Reads a process's pids. The host's `/proc` gives the host's number first, and the sandbox's last.
+fn pids_by_namespace(status: &str) -> impl DoubleEndedIterator<Item = Pid> {
+    let line = status.lines().find(|line| line.starts_with("NSpid:"));
+    let numbers = line.unwrap_or_default().split_ascii_whitespace();
+    numbers.filter_map(|number| number.parse().ok().map(Pid::from_raw))
 }

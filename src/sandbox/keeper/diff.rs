@@ -19,7 +19,9 @@ use crate::sandbox::plan::{INVENTORY, Plan, ROOT, Source};
 use crate::sandbox::{Change, ChangeKind, ChangeQuery, Changes};
 use crate::tree::{self, Inventory};
 
-const LEFT_OUT: [&str; 5] = ["/proc", "/dev", "/sys", "/tmp", "/run"];
+const OF_THE_KERNEL: [&str; 3] = ["/proc", "/dev", "/sys"];
+/// These belong in a layer, but not in a list of changes.
+const TEMPORARY: [&str; 2] = ["/tmp", "/run"];
 
 /// What each group of files may take. [`Changes::is_truncated`] states these numbers.
 const BUDGET: Budget = Budget {
@@ -33,13 +35,15 @@ const BLOCK: u64 = 1 << 20;
 /// A sandbox's writable root and its layers, opened while the host's files are still in view.
 pub struct Trees {
     /// The overlay's upper directory, or the whole copy.
-    root: OwnedFd,
+    pub root: OwnedFd,
     /// The topmost comes first.
-    layers: Vec<OwnedFd>,
-    left_out: HashSet<PathBuf>,
-    is_overlay: bool,
+    pub layers: Vec<OwnedFd>,
+    pub left_out: HashSet<PathBuf>,
+    pub is_overlay: bool,
     /// The packed inventory of a root that was copied. It saves reading the files that nothing has touched.
-    inventory: Option<Vec<u8>>,
+    pub inventory: Option<Vec<u8>>,
+    /// The most that the sandbox can have written.
+    pub most_bytes: u64,
 }
 
 impl Trees {
@@ -47,7 +51,7 @@ impl Trees {
     pub fn open(plan: &Plan) -> io::Result<Self> {
         let root = tree::open_root(&plan.job.join(ROOT))?;
         let layers = plan.layers.iter().rev().map(|layer| tree::open_root(layer));
-        let mut left_out: HashSet<PathBuf> = LEFT_OUT.iter().map(PathBuf::from).collect();
+        let mut left_out: HashSet<PathBuf> = OF_THE_KERNEL.iter().map(PathBuf::from).collect();
         left_out.extend(plan.mounts.iter().map(|mount| Path::new("/").join(&mount.target)));
         if plan.resolv_conf.is_some() {
             // Init writes this file.
@@ -64,6 +68,7 @@ impl Trees {
             left_out,
             is_overlay,
             inventory,
+            most_bytes: plan.limits.disk,
         })
     }
 
@@ -112,14 +117,14 @@ struct Folder<'a> {
 
 /// An entry of a folder that is open.
 #[derive(Clone, Copy)]
-struct Entry<'a> {
-    folder: &'a OwnedFd,
-    name: &'a CStr,
-    stat: Stat,
+pub struct Entry<'a> {
+    pub folder: &'a OwnedFd,
+    pub name: &'a CStr,
+    pub stat: Stat,
 }
 
 /// What the stacked layers show under one name.
-enum Original<'a> {
+pub enum Original<'a> {
     Absent,
     File(Entry<'a>),
     Folder(Vec<OwnedFd>),
@@ -164,7 +169,7 @@ impl Walk<'_> {
 
     fn compare_entry(&mut self, parent: &Folder, name: &CStr) -> io::Result<()> {
         let path = join(parent.path, name);
-        if self.trees.left_out.contains(&path) {
+        if self.trees.left_out.contains(&path) || TEMPORARY.map(Path::new).contains(&path.as_path()) {
             return Ok(());
         }
         let is_hashed = parent.is_hashed || self.hashed.contains(path.as_path());
@@ -318,12 +323,12 @@ impl Walk<'_> {
 }
 
 impl Entry<'_> {
-    fn file_type(&self) -> FileType {
+    pub fn file_type(&self) -> FileType {
         FileType::from_raw_mode(self.stat.st_mode)
     }
 
     /// Opens a regular file. Returns `None` if something else has taken its name.
-    fn open(&self) -> io::Result<Option<File>> {
+    pub fn open(&self) -> io::Result<Option<File>> {
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let opened = rustix::fs::openat(self.folder, self.name, flags, Mode::empty());
         let Some(file) = unless_swapped(opened)?.map(File::from) else {
@@ -332,14 +337,14 @@ impl Entry<'_> {
         Ok(if file.metadata()?.is_file() { Some(file) } else { None })
     }
 
-    fn link_target(&self) -> io::Result<Option<Vec<u8>>> {
+    pub fn link_target(&self) -> io::Result<Option<Vec<u8>>> {
         let target = unless_swapped(rustix::fs::readlinkat(self.folder, self.name, Vec::new()))?;
         Ok(target.map(|target| target.into_bytes()))
     }
 }
 
 /// Finds `name` in stacked folders, topmost first, as overlayfs would.
-fn look_up<'a>(layers: &'a [OwnedFd], name: &'a CStr) -> io::Result<Original<'a>> {
+pub fn look_up<'a>(layers: &'a [OwnedFd], name: &'a CStr) -> io::Result<Original<'a>> {
     let mut folders = Vec::new();
     for folder in layers {
         match stat_at(folder, name)? {
@@ -357,7 +362,7 @@ fn look_up<'a>(layers: &'a [OwnedFd], name: &'a CStr) -> io::Result<Original<'a>
 }
 
 /// Turns into `None` the errors that a running process can cause by removing, replacing or leasing a file.
-fn unless_swapped<T>(result: rustix::io::Result<T>) -> io::Result<Option<T>> {
+pub fn unless_swapped<T>(result: rustix::io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::INVAL | Errno::NXIO | Errno::NODEV | Errno::AGAIN) => {
             Ok(None)
@@ -366,16 +371,23 @@ fn unless_swapped<T>(result: rustix::io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-fn stat_at(folder: &OwnedFd, name: &CStr) -> io::Result<Option<Stat>> {
+pub fn stat_at(folder: &OwnedFd, name: &CStr) -> io::Result<Option<Stat>> {
     unless_swapped(rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW))
 }
 
-fn join(folder: &Path, name: &CStr) -> PathBuf {
+pub fn join(folder: &Path, name: &CStr) -> PathBuf {
     folder.join(OsStr::from_bytes(name.to_bytes()))
 }
 
-fn is_folder(stat: &Stat) -> bool {
+pub fn is_folder(stat: &Stat) -> bool {
     FileType::from_raw_mode(stat.st_mode) == FileType::Directory
+}
+
+pub fn is_file_or_link(stat: &Stat) -> bool {
+    matches!(
+        FileType::from_raw_mode(stat.st_mode),
+        FileType::RegularFile | FileType::Symlink
+    )
 }
 
 /// Returns whether this is overlayfs's mark of a removed name.
@@ -384,12 +396,12 @@ fn is_whiteout(stat: &Stat) -> bool {
 }
 
 /// Returns whether overlayfs hides the layers' folder behind this one, as it does after `rm -r` and `mkdir`.
-fn is_opaque(folder: &OwnedFd) -> bool {
+pub fn is_opaque(folder: &OwnedFd) -> bool {
     let mut value = [0; 1];
     rustix::fs::fgetxattr(folder, "user.overlay.opaque", &mut value[..]).is_ok() && value == *b"y"
 }
 
-fn ctime(stat: &Stat) -> i128 {
+pub fn ctime(stat: &Stat) -> i128 {
     i128::from(stat.st_ctime) * 1_000_000_000 + i128::from(stat.st_ctime_nsec)
 }
 

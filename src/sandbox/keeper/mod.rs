@@ -6,6 +6,8 @@ mod clock;
 mod diff;
 pub mod disk_use;
 mod init_process;
+mod layer;
+mod layer_writer;
 mod loopback;
 mod namespaces;
 mod process_use;
@@ -109,5 +111,6 @@ fn start<'a>(
         init,
         watchdog,
         trees,
+        marks: Vec::new(),
     })
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::unistd::Pid;
 use rustix::fs::{AtFlags, FileType};
@@ -87,6 +87,21 @@ impl Processes {
             pids.retain(|pid| namespace_of(pid).is_ok_and(|stat| stat.st_ino == ours));
         }
         pids
+    }
+
+    /// Returns the files that are mapped as shared memory.
+    pub fn mapped_files(&self) -> HashSet<PathBuf> {
+        let mut files = HashSet::new();
+        for pid in self.pids() {
+            let maps = read_at(&self.proc, &format!("{pid}/maps")).unwrap_or_default();
+            for line in maps.lines() {
+                let is_shared = line.split(' ').nth(1).is_some_and(|access| access.ends_with('s'));
+                if is_shared && let Some(start) = line.find('/') {
+                    files.insert(PathBuf::from(&line[start..]));
+                }
+            }
+        }
+        files
     }
 
     pub fn sample(&self) -> Sample {

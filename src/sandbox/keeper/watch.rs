@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use super::diff::Trees;
 use super::init_process::InitProcess;
+use super::layer::{LayerJob, Mark};
 use super::watchdog::{Check, Watchdog};
 use crate::sandbox::wire::{self, CHUNK, ChunkWriter, FromKeeper, ToKeeper, shared};
-use crate::sandbox::{ChangeQuery, Interference, Limit, Report, Strikes, sys};
+use crate::sandbox::{ChangeQuery, Interference, LayerQuery, Limit, Report, Strikes, sys};
 
 /// How long init gets to kill the other processes of a shared sandbox, before it is killed along with them.
 const KILL_ALL_TIMEOUT: Duration = Duration::from_secs(20);
@@ -19,6 +20,8 @@ pub struct Keeper<'a> {
     pub init: InitProcess,
     pub watchdog: Watchdog,
     pub trees: Trees,
+    /// How the root looked when earlier layers were written of it.
+    pub marks: Vec<Mark>,
 }
 
 /// Why the sandbox ends.
@@ -76,6 +79,7 @@ impl Keeper<'_> {
                 match wire::receive(self.supervisor)? {
                     Some((ToKeeper::Share, _)) => return self.watch_shared(),
                     Some((ToKeeper::ListChanges(query), _)) => self.send_changes(&query)?,
+                    Some((ToKeeper::WriteLayer(query), _)) => self.send_layer(query)?,
                     _ => break Ending::Asked,
                 }
             }
@@ -114,11 +118,16 @@ impl Keeper<'_> {
                 is_idle = states[count - 1] == shared::IDLE;
             }
             let mut checks_limits = true;
+            let mut asks_for_strikes = false;
             if ready.supervisor {
-                let Some((ToKeeper::AskStrikes { check_limits_first }, _)) = wire::receive(self.supervisor)? else {
-                    return Ok(Ending::Asked);
-                };
-                checks_limits = check_limits_first || ready.init;
+                match wire::receive(self.supervisor)? {
+                    Some((ToKeeper::AskStrikes { check_limits_first }, _)) => {
+                        asks_for_strikes = true;
+                        checks_limits = check_limits_first || ready.init;
+                    }
+                    Some((ToKeeper::WriteLayer(query), _)) => self.send_layer(query)?,
+                    _ => return Ok(Ending::Asked),
+                }
             }
             if checks_limits {
                 self.watchdog.check(Check::Routine)?;
@@ -132,7 +141,7 @@ impl Keeper<'_> {
                 // Init says so again once it has seen that it is alone.
                 is_idle = false;
             }
-            if ready.supervisor {
+            if asks_for_strikes {
                 wire::send(self.supervisor, &FromKeeper::Strikes(strikes), &[])?;
             }
         }
@@ -181,6 +190,25 @@ impl Keeper<'_> {
             out.flush()?;
         }
         let outcome = listed.map(drop).map_err(|error| error.to_string());
+        wire::send(self.supervisor, &FromKeeper::Listed(outcome), &[])
+    }
+
+    fn send_layer(&mut self, query: LayerQuery) -> io::Result<()> {
+        let job = LayerJob::begin(&self.trees, query, || self.watchdog.mapped_files());
+        let out = BufWriter::with_capacity(CHUNK, ChunkWriter(self.supervisor, FromKeeper::Chunk));
+        let mut next_check = Instant::now() + self.watchdog.interval();
+        // A broken limit ends the walk, so that the caller's loop deals with it at once.
+        let written = job.write(&mut self.marks, out, &mut || {
+            if Instant::now() >= next_check {
+                self.watchdog.check(Check::Routine)?;
+                next_check = Instant::now() + self.watchdog.interval();
+            }
+            if self.watchdog.must_end() {
+                return Err(io::Error::other("the sandbox broke a limit meanwhile"));
+            }
+            Ok(())
+        });
+        let outcome = written.map_err(|error| error.to_string());
         wire::send(self.supervisor, &FromKeeper::Listed(outcome), &[])
     }
 

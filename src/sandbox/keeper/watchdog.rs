@@ -1,6 +1,8 @@
 //! Checking a sandbox against its limits: by cgroup counters where there are some, else by sampling.
 
+use std::collections::HashSet;
 use std::io;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
@@ -125,6 +127,11 @@ impl Watchdog {
     /// Returns the CPU time of the processes that init has not reaped yet.
     pub fn unreaped_cpu_seconds(&self) -> f64 {
         self.processes.as_ref().map_or(0.0, Processes::cpu_seconds)
+    }
+
+    /// Returns the files that the sandbox's processes have mapped as shared memory.
+    pub fn mapped_files(&self) -> HashSet<PathBuf> {
+        self.processes.as_ref().map(Processes::mapped_files).unwrap_or_default()
     }
 
     /// Returns the report. Call it once every process is dead, when the cgroups' counters are final.

@@ -1,6 +1,6 @@
 //! The outer end of a connection over which commands are run.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
-use crate::sandbox::wire::{self, CHUNK, FromInit, ToInit};
-use crate::sandbox::{ChangeQuery, Changes, Command, Exit, Status, Stream, sys};
+use crate::base::units::show_size;
+use crate::sandbox::wire::{self, CHUNK, ChunkWriter, FromInit, ToInit};
+use crate::sandbox::{ChangeQuery, Changes, Command, Errand, Exit, Status, Stream, sys};
 
 /// How long the processes of an abandoned command get to die before we stop waiting.
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -171,6 +172,35 @@ impl Channel {
         self.printed += bytes.len() as u64;
         self.ended |= self.printed_too_much();
         Ok(())
+    }
+
+    /// Has a shared sandbox do `errand`, with the archive that `write` produces if it takes one.
+    pub fn errand(
+        mut self,
+        errand: Errand,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        let takes_archive = errand.takes_archive();
+        self.send(&ToInit::Errand(errand), &[])?;
+        if takes_archive {
+            let mut chunks = BufWriter::with_capacity(CHUNK, ChunkWriter(&self.socket, ToInit::Chunk));
+            write(&mut chunks)?;
+            chunks.flush()?;
+            self.send(&ToInit::Chunk, &[])?;
+        }
+        loop {
+            let chunk = self.next_chunk()?;
+            if chunk.is_empty() {
+                return Ok(());
+            }
+            self.printed += chunk.len() as u64;
+            if self.printed_too_much() {
+                let most = show_size(self.most_output);
+                return Err(io::Error::other(format!("it is larger than {most}")));
+            }
+            out.write_all(&chunk)?;
+        }
     }
 
     /// Gives up on a command in a shared sandbox. Returns once all that it started is dead.

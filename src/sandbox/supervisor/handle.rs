@@ -15,7 +15,8 @@ use crate::base::cancel;
 use crate::sandbox::keeper::disk_use;
 use crate::sandbox::wire::{self, CHUNK, ChunkReader, ChunkWriter, FromKeeper, ToInit, ToKeeper};
 use crate::sandbox::{
-    Backend, ChangeQuery, Changes, Command, Exit, Interference, Isolation, Limit, Limits, Report, Spec, host, vm,
+    Backend, ChangeQuery, Changes, Command, Exit, Interference, Isolation, LayerContent, LayerQuery, Limit, Limits,
+    Report, Spec, host, vm,
 };
 use crate::tree::Times;
 
@@ -73,6 +74,17 @@ impl Sandbox {
     /// It kills nothing, and still works after a limit has ended the sandbox.
     pub fn changes(&mut self, query: &ChangeQuery) -> Result<Changes> {
         self.keeper.changes(query)
+    }
+
+    /// Kills what is still running, then writes all that the sandbox has changed as a layer.
+    pub fn write_layer(&mut self, times: Times, out: &mut dyn Write) -> Result<()> {
+        self.init.send(&ToInit::KillOthers, &[])?;
+        self.init.expect_done()?;
+        let content = LayerContent::Changes;
+        self.keeper.layer(LayerQuery { content, times }, |archive| {
+            io::copy(archive, out)?;
+            Ok(())
+        })
     }
 
     /// Lets the sandbox run many commands at once. A connection to one of `ports` on its loopback goes to `on_call`.

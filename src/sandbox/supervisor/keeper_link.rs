@@ -1,13 +1,13 @@
 //! The supervisor's end of its socket to the keeper.
 
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Result, anyhow, bail};
 
-use crate::sandbox::wire::{self, FromKeeper, ToKeeper};
-use crate::sandbox::{ChangeQuery, Changes, Report, sys};
+use crate::sandbox::wire::{self, ChunkReader, FromKeeper, ToKeeper};
+use crate::sandbox::{ChangeQuery, Changes, LayerQuery, Report, Strikes, sys};
 
 pub struct KeeperLink {
     pub socket: UnixStream,
@@ -41,6 +41,41 @@ impl KeeperLink {
             is_truncated: true,
             ..Changes::default()
         })
+    }
+
+    /// Hands `read` the tar stream of a layer.
+    pub fn layer<T>(&mut self, query: LayerQuery, read: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<T> {
+        let _ = wire::send(&self.socket, &ToKeeper::WriteLayer(query), &[]);
+        let mut archive = ChunkReader::new(|| {
+            self.wait()?;
+            match wire::receive(&self.socket)? {
+                Some((FromKeeper::Chunk, bytes)) => return Ok(bytes),
+                Some((FromKeeper::Listed(done), _)) => return done.map(|()| Vec::new()).map_err(io::Error::other),
+                Some((FromKeeper::Ended(report), _)) => self.report = Some(report),
+                _ => {}
+            }
+            Err(io::Error::other("the sandbox has ended"))
+        });
+        let result = read(&mut archive);
+        // An archive that the keeper broke off may look whole, so its last word counts.
+        io::copy(&mut archive, &mut io::sink())?;
+        result
+    }
+
+    /// Asks the keeper of a shared sandbox what its limits have done. Returns the final report if it has ended.
+    pub fn strikes(&mut self, check_limits_first: bool) -> Result<Strikes, Report> {
+        if self.report.is_none() {
+            let _ = wire::send(&self.socket, &ToKeeper::AskStrikes { check_limits_first }, &[]);
+            self.report = match wire::receive(&self.socket) {
+                Ok(Some((FromKeeper::Strikes(strikes), _))) => return Ok(strikes),
+                Ok(Some((FromKeeper::Ended(report), _))) => Some(report),
+                _ => Some(Ok(Report::of_dead_keeper())),
+            };
+        }
+        match &self.report {
+            Some(Ok(report)) => Err(report.clone()),
+            _ => Err(Report::of_dead_keeper()),
+        }
     }
 
     /// Waits until the keeper has something to say. Fails on Ctrl-C or if the job is cancelled.

@@ -13,9 +13,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::keeper_link::KeeperLink;
 use crate::sandbox::switchboard::{End, Purpose, Switchboard};
-use crate::sandbox::wire::{self, FromKeeper, ToKeeper};
-use crate::sandbox::{Report, Strikes};
+use crate::sandbox::{LayerQuery, Report, Strikes};
 
 /// Whether a shared sandbox still runs, and what its limits have done to it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -30,7 +30,7 @@ pub struct Shared {
     waker: UnixStream,
     commands: Arc<Mutex<Commands>>,
     thread: Option<JoinHandle<io::Result<()>>>,
-    keeper: Mutex<Keeper>,
+    keeper: Mutex<KeeperLink>,
     _resources: Mutex<Box<dyn Send>>,
 }
 
@@ -39,11 +39,8 @@ struct Commands {
     waiting: Vec<UnixStream>,
     /// `None` while a command runs.
     idle_since: Option<Instant>,
-}
-
-struct Keeper {
-    socket: UnixStream,
-    final_report: Option<Report>,
+    /// This many of the running commands do not count as use.
+    unattended: usize,
 }
 
 impl Shared {
@@ -58,6 +55,7 @@ impl Shared {
         let commands = Arc::new(Mutex::new(Commands {
             waiting: Vec::new(),
             idle_since: Some(Instant::now()),
+            unattended: 0,
         }));
         let threads_commands = commands.clone();
         let thread = std::thread::Builder::new().spawn(move || {
@@ -72,10 +70,7 @@ impl Shared {
             waker,
             commands,
             thread: Some(thread),
-            keeper: Mutex::new(Keeper {
-                socket: keeper,
-                final_report: None,
-            }),
+            keeper: Mutex::new(KeeperLink::new(keeper)),
             _resources: Mutex::new(resources),
         })
     }
@@ -97,6 +92,21 @@ impl Shared {
         idle_since.map_or(Duration::ZERO, |since| since.elapsed())
     }
 
+    /// Does `work`, which runs one command, without that counting for [`Self::idle_for`].
+    pub fn unattended<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.commands.lock().unwrap().unattended += 1;
+        let result = work();
+        self.commands.lock().unwrap().unattended -= 1;
+        result
+    }
+
+    /// Counts this moment as use.
+    pub fn note_use(&self) {
+        if let Some(since) = &mut self.commands.lock().unwrap().idle_since {
+            *since = Instant::now();
+        }
+    }
+
     /// Returns a descriptor that is readable once the sandbox has ended.
     pub fn end_fd(&self) -> BorrowedFd<'_> {
         self.waker.as_fd()
@@ -104,18 +114,15 @@ impl Shared {
 
     /// Asks the keeper for the sandbox's state. With `check_limits_first`, a limit that is broken now counts too.
     pub fn standing(&self, check_limits_first: bool) -> Standing {
-        let mut keeper = self.keeper.lock().unwrap();
-        if let Some(report) = &keeper.final_report {
-            return Standing::Ended(report.clone());
+        match self.keeper.lock().unwrap().strikes(check_limits_first) {
+            Ok(strikes) => Standing::Alive(strikes),
+            Err(report) => Standing::Ended(report),
         }
-        let _ = wire::send(&keeper.socket, &ToKeeper::AskStrikes { check_limits_first }, &[]);
-        let report = match wire::receive(&keeper.socket) {
-            Ok(Some((FromKeeper::Strikes(strikes), _))) => return Standing::Alive(strikes),
-            Ok(Some((FromKeeper::Ended(Ok(report)), _))) => report,
-            _ => Report::of_dead_keeper(),
-        };
-        keeper.final_report = Some(report.clone());
-        Standing::Ended(report)
+    }
+
+    /// Hands `read` the tar stream of a layer. The sandbox's processes go on running meanwhile.
+    pub fn layer<T>(&self, query: LayerQuery, read: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<T> {
+        self.keeper.lock().unwrap().layer(query, read)
     }
 }
 
@@ -148,8 +155,10 @@ fn run_switchboard(
         for socket in commands.waiting.drain(..) {
             board.open(socket.into(), Purpose::Command)?;
         }
-        if board.count(|purpose| purpose == Purpose::Command) == 0 {
+        if board.count(|purpose| purpose == Purpose::Command) <= commands.unattended {
             commands.idle_since.get_or_insert_with(Instant::now);
+        } else {
+            commands.idle_since = None;
         }
     }
     Ok(())
