@@ -15,8 +15,9 @@ use super::terminal::Console;
 use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::base::units::rounded;
+use crate::reuse::CommandCache;
 use crate::rootfs::{self, Built, Rootfs};
-use crate::sandbox::{Input, Interference, Isolation, Limit, Limits, Mount, Report, Sandbox, Spec, Status};
+use crate::sandbox::{Exit, Input, Interference, Isolation, Limit, Limits, Mount, Report, Sandbox, Spec, Status};
 use crate::source::checkout::{self, Checkout, Output};
 use crate::store::{Store, again_if_vanished};
 
@@ -46,6 +47,9 @@ pub struct Arguments {
     /// Where the command starts [default: /work; with --no-checkout, an image's working directory]
     #[arg(long, short, value_name = "DIR")]
     workdir: Option<PathBuf>,
+    /// Replay what has not changed since the last run that succeeded, tests too; for a checkout that you trust
+    #[arg(long)]
+    cache: bool,
     /// Write as JSON how it ended, what it used and what was in force
     #[arg(long, value_name = "FILE")]
     result: Option<PathBuf>,
@@ -99,10 +103,10 @@ struct Finished {
     report: Report,
 }
 
-pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
+pub fn main(store: &Store, mut arguments: Arguments) -> Result<u8> {
     let rootfs = Rootfs::load(&arguments.rootfs, Path::new(""))?;
     let checkout = arguments.choose_checkout(store)?;
-    let mounts = arguments.mounts(checkout.as_ref())?;
+    let mut mounts = arguments.mounts(checkout.as_ref())?;
     let limits = arguments.chosen_limits();
     let result_file = match &arguments.result {
         Some(path) => Some(ResultFile::open("--result", path)?),
@@ -114,13 +118,23 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
         let built = builder.build(&rootfs)?;
         Ok((built.unpack(store)?, built))
     })?;
+    let folder = checkout.as_ref().map(|checkout| checkout.mount().source);
+    let new_cache = || CommandCache::new(store, built.digest(), folder.as_deref(), &arguments.command);
+    let cache = arguments.cache.then(new_cache);
+    mounts.extend(cache.as_ref().and_then(CommandCache::mount));
     let mut sandbox = Sandbox::create(&Spec {
         mounts,
         ..builder.spec(layers, limits)?
     })?;
     let began = Instant::now();
-    let status = execute(&mut sandbox, &built, &arguments, checkout.is_some())?;
+    let exit = execute(&mut sandbox, &built, &arguments, checkout.is_some())?;
+    let status = exit.status;
     let seconds = began.elapsed().as_secs_f64();
+    if cache.is_some_and(|cache| !cache.finish(&mut sandbox, &exit)) {
+        sandbox.finish()?;
+        arguments.cache = false;
+        return main(store, arguments);
+    }
     let mut outputs = Vec::new();
     if status != Status::Stopped {
         for path in &arguments.copy_out {
@@ -152,7 +166,7 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
 }
 
 /// Runs the user's command with our own streams, terminal and signals.
-fn execute(sandbox: &mut Sandbox, built: &Built, arguments: &Arguments, has_checkout: bool) -> Result<Status> {
+fn execute(sandbox: &mut Sandbox, built: &Built, arguments: &Arguments, has_checkout: bool) -> Result<Exit> {
     let mut directory = if has_checkout {
         PathBuf::from(checkout::TARGET)
     } else {
@@ -162,13 +176,22 @@ fn execute(sandbox: &mut Sandbox, built: &Built, arguments: &Arguments, has_chec
         directory.push(workdir);
     }
     let mut command = built.command(&arguments.command, directory);
-    let mut console = Console::attach(true)?;
+    let mut console = Console::attach(!arguments.cache)?;
     console.prepare(&mut command);
     command.environment.extend(variables(&arguments.env));
-    match sandbox.exec(&command, Input::From(std::io::stdin().as_fd()), &mut console) {
-        Ok(exit) => Ok(exit.status),
-        Err(error) if is_broken_pipe(&error) => Ok(Status::Signalled(libc::SIGPIPE)),
-        Err(error) => Err(error),
+    let stdin = std::io::stdin();
+    let mut input = Input::From(stdin.as_fd());
+    if arguments.cache {
+        command.observe = Some(CommandCache::observer());
+        // Whatever inherits an input could read it, and so could never be replayed.
+        input = Input::Nothing;
+    }
+    match sandbox.exec(&command, input, &mut console) {
+        Err(error) if is_broken_pipe(&error) => Ok(Exit {
+            status: Status::Signalled(libc::SIGPIPE),
+            observed: None,
+        }),
+        other => other,
     }
 }
 

@@ -12,7 +12,7 @@ use super::script::{self, Reporting, Until};
 use super::transcript::Transcript;
 use crate::benchmark::markers::{TESTS_END, TESTS_START};
 use crate::recipe::Cases;
-use crate::reuse::{Mode, Scope};
+use crate::reuse::Scope;
 use crate::sandbox::{Input, Status};
 
 const SCRIPT_PATH: &str = "/eval.sh";
@@ -34,7 +34,7 @@ pub(super) fn prepare_sandbox(job: &mut Job, until: Until) -> Result<()> {
     let reporting = Reporting {
         until,
         takes_checkpoints: job.takes_snapshots,
-        tells_observer: matches!(job.observer_mode, Some(Mode::Replay | Mode::Watch)),
+        tells_observer: job.observer_mode.is_some(),
     };
     job.write_file(SCRIPT_PATH, script::instrumented(script, reporting).as_bytes())
 }
@@ -69,24 +69,48 @@ pub(super) fn try_test_patch_by_script(job: &mut Job, script: &str) -> Result<Op
 }
 
 /// Builds the base with its test patch, and runs no test. The build may fail part-way, as when a test needs the fix.
+///
+/// The recorder also gets what the test step compiles, from a dry run of it or from the recipe's `test_build`.
 pub(super) fn build_base(job: &mut Job) -> Result<()> {
     let procedure = job.procedure;
-    prepare_sandbox(job, Until::Tests)?;
-    ensure!(apply_test_patch(job)?.is_none(), "the test patch does not apply");
+    let has_dry_run = job.is_recording() && !procedure.steps.test_commands().is_empty();
+    prepare_sandbox(job, if has_dry_run { Until::End } else { Until::Tests })?;
+    // On an image, the test patch may apply only once the script has put the tests' files right.
+    if script_that_applies_tests(job).is_none() {
+        ensure!(apply_test_patch(job)?.is_none(), "the test patch does not apply");
+    }
+    let mut is_cut_short = has_dry_run;
     match &procedure.steps {
         Steps::Script(script) => run_script(job, script)?,
-        Steps::Commands { build: commands, .. } => build(job, commands, Scope::Commands)?,
+        Steps::Commands { build: commands, test } => {
+            build(job, commands, Scope::Commands)?;
+            build(job, &procedure.test_build, Scope::TestBuild)?;
+            is_cut_short = has_dry_run && procedure.test_build.is_empty() && !dry_run(job, test)?.success();
+        }
     }
-    let as_in_tests = |command: &String| match &procedure.steps {
-        Steps::Script(_) => script::as_run_by(procedure.steps.test_commands(), command),
-        Steps::Commands { .. } => command.clone(),
-    };
-    let test_build: Vec<String> = procedure.test_build.iter().map(as_in_tests).collect();
-    build(job, &test_build, Scope::TestBuild)?;
+    finish_recording(job, is_cut_short.then(|| procedure.steps.test_commands()))
+}
+
+/// Fails if the observer has. `failed_tests` is a test step whose dry run may have ended at a failing test.
+pub(super) fn finish_recording(job: &mut Job, failed_tests: Option<&str>) -> Result<()> {
+    // Told to ignore errors, make goes on to compile the later tests.
+    if let Some(tests) = failed_tests.filter(|tests| tests.contains("make")) {
+        dry_run(job, &format!("export MAKEFLAGS=i\n{tests}"))?;
+    }
     match job.observer_failure.take() {
         Some(why) => bail!("{why}"),
         None => Ok(()),
     }
+}
+
+fn dry_run(job: &mut Job, tests: &str) -> Result<Status> {
+    job.exec(
+        job.shell(tests),
+        Scope::TestBuild,
+        Phase::Tests,
+        Input::Nothing,
+        &mut Vec::new(),
+    )
 }
 
 pub(super) fn build_and_test(job: &mut Job) -> Result<()> {
@@ -166,7 +190,7 @@ fn build(job: &mut Job, commands: &[String], scope: Scope) -> Result<()> {
 fn test(job: &mut Job, command: &str) -> Result<Step> {
     let began = Instant::now();
     let mut output = Vec::new();
-    let status = job.exec_tests(job.shell(command), job.scope_in_tests(), Phase::Tests, &mut output);
+    let status = job.exec_tests(job.shell(command), Scope::TestBuild, Phase::Tests, &mut output);
     job.progress.add_time("test", began.elapsed());
     job.logs.output.extend(format!("+ : '{TESTS_START}'\n").as_bytes());
     let step = log_step(job, command, output, status);
@@ -202,7 +226,7 @@ fn log_step(job: &mut Job, command: &str, output: Vec<u8>, status: Result<Status
 
 fn run_script(job: &mut Job, script: &str) -> Result<()> {
     let mut transcript = Transcript::default();
-    let status = job.exec_script(SCRIPT_PATH, Phase::Build, &mut transcript)?;
+    let status = job.exec_script(SCRIPT_PATH, Scope::Commands, Phase::Build, &mut transcript)?;
     job.snapshots = Snapshots {
         patched: job.snapshots.patched.take(),
         ..std::mem::take(&mut transcript.snapshots)

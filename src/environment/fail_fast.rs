@@ -3,11 +3,69 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use regex::Regex;
 use rustix::event::EventfdFlags;
 
-use super::procedure::Procedure;
+use super::procedure::{Procedure, Steps};
+use crate::base::text::shell_quote;
 use crate::sandbox::{Changes, Control, Session, Stream};
 use crate::testlog::TestStatus;
+
+/// More tests than this are hardly quicker by themselves, and could make too long a command.
+const MAX_TESTS_FIRST: usize = 50;
+
+/// A test runner that can be told to run only some of its tests, which do not depend on the others.
+struct Runner {
+    parser: &'static str,
+    /// Matches its command, up to where the arguments that choose the tests go.
+    command: &'static str,
+    arguments: fn(&[&str]) -> String,
+}
+
+const RUNNERS: [Runner; 3] = [
+    Runner {
+        parser: "ctest",
+        command: r"\bctest\b",
+        arguments: |names| {
+            let patterns: Vec<String> = names.iter().map(|name| regex::escape(name)).collect();
+            format!("-R {}", shell_quote(&format!("^({})$", patterns.join("|"))))
+        },
+    },
+    Runner {
+        parser: "meson",
+        command: r"\bmeson test\b",
+        arguments: |names| {
+            let without_suite = names.iter().filter_map(|name| name.rsplit(" / ").next());
+            without_suite.map(shell_quote).collect::<Vec<_>>().join(" ")
+        },
+    },
+    Runner {
+        parser: "automake",
+        command: r"\bmake( -\w+)* check\b",
+        // Each folder's make is given the same names, and must go on if it has no such test.
+        arguments: |names| format!("-k TESTS={}", shell_quote(&names.join(" "))),
+    },
+];
+
+/// Returns the test command narrowed to the tests that the fix must make pass, if its runner is a known one.
+pub fn deciding_tests_first(procedure: &Procedure) -> Option<String> {
+    let Steps::Commands { test, .. } = &procedure.steps else {
+        return None;
+    };
+    let expected = &procedure.instance.expected;
+    let names: Vec<&str> = expected.fail_to_pass.iter().map(String::as_str).collect();
+    // make and its shell would expand other characters, and a runner would take a leading dash for an option.
+    let is_plain =
+        |name: &&str| !name.starts_with('-') && name.chars().all(|c| c.is_alphanumeric() || " _-./:+".contains(c));
+    let is_a_small_part = (1..=MAX_TESTS_FIRST).contains(&names.len()) && expected.deciding().count() > names.len();
+    if expected.is_by_case || !is_a_small_part || !names.iter().all(is_plain) {
+        return None;
+    }
+    let runner = RUNNERS.iter().find(|runner| runner.parser == procedure.parser.name())?;
+    let command = Regex::new(runner.command).expect("the patterns are valid");
+    let (start, rest) = test.split_at(command.find(test)?.end());
+    Some(format!("{start} {}{rest}", (runner.arguments)(&names)))
+}
 
 /// A session that knows which of its output is the tests'.
 pub trait TestLog: Session {

@@ -129,6 +129,10 @@ impl Environment for Image {
         commands::build_and_test(job)
     }
 
+    fn is_worth_tracing(&self, procedure: &Procedure) -> bool {
+        procedure.steps.runs_a_build_tool()
+    }
+
     fn build_base(&self, job: &mut Job) -> Result<()> {
         self.configure_scripts(job, false);
         commands::build_base(job)

@@ -9,12 +9,13 @@ use anyhow::{Result, ensure};
 use super::image::Image;
 use super::job::{Job, Phase};
 use super::kind::{Environment, Properties};
-use super::procedure::{Procedure, Steps};
+use super::procedure::{Procedure, Steps, runs_a_build_tool};
 use super::progress::Rejection;
-use super::saved_checkout;
 use super::script::{self, Reporting, Until};
 use super::transcript::Transcript;
+use super::{commands, saved_checkout};
 use crate::benchmark::ImageScripts;
+use crate::reuse::Scope;
 use crate::sandbox::Limits;
 
 pub struct ImageWithScripts {
@@ -55,11 +56,14 @@ impl ImageWithScripts {
         }))
     }
 
-    /// Runs the script at `path`. In [`Phase::Build`], its last command is left out.
+    /// Runs the script at `path`. In [`Phase::Build`], its last command is left out, or is the recorder's dry run.
     fn run(&self, job: &mut Job, path: &str, phase: Phase) -> Result<()> {
         let text = job.output_of(&format!("cat {path} && rm {path}"), b"")?;
-        let text = String::from_utf8_lossy(&text);
+        let mut text = String::from_utf8_lossy(&text);
         ensure!(!text.is_empty(), "the image {} has no {path}", self.image.name);
+        if job.is_recording() && !runs_a_build_tool(&text) {
+            text = "exit".into();
+        }
         let is_command = |line: &&str| !line.trim().is_empty() && !line.trim_start().starts_with('#');
         let lines: Vec<&str> = text.lines().collect();
         let last_line = lines.iter().rposition(is_command).map_or(0, |at| at + 1);
@@ -70,18 +74,23 @@ impl ImageWithScripts {
                 Until::End
             },
             takes_checkpoints: job.takes_snapshots,
-            tells_observer: false,
+            tells_observer: job.is_recording(),
         };
         job.write_file(path, script::instrumented(&text, reporting).as_bytes())?;
 
         let before_script = job.snapshot()?;
         let mut transcript = Transcript::unmarked();
-        let status = job.exec_script(path, phase, &mut transcript)?;
+        // Any of its commands may be a test.
+        let status = job.exec_script(path, Scope::TestBuild, phase, &mut transcript)?;
         // With no marker, all that follows the script's `git apply` counts as the tests.
         job.snapshots.before_build = transcript.snapshots.tests_applied.take().or(before_script);
         job.snapshots.tests_start = job.snapshots.before_build.clone();
         job.logs.output = transcript.finish_unmarked(last_line, status, &mut job.progress);
         job.snapshots.tests_end = job.snapshot()?;
+        if job.is_recording() {
+            let last_command = lines.get(last_line.wrapping_sub(1)).copied();
+            commands::finish_recording(job, last_command.filter(|_| !status.success()))?;
+        }
         Ok(())
     }
 }
@@ -137,9 +146,20 @@ impl Environment for ImageWithScripts {
         }
     }
 
+    /// Only the image can tell. A script that builds nothing leaves an empty trace.
+    fn is_worth_tracing(&self, _: &Procedure) -> bool {
+        true
+    }
+
     fn build_base(&self, job: &mut Job) -> Result<()> {
         self.image.configure_scripts(job, false);
-        self.run(job, self.scripts.at_base, Phase::Build)
+        // A workspace must not hold the hidden tests.
+        let script = if job.is_recording() {
+            self.scripts.with_tests
+        } else {
+            self.scripts.at_base
+        };
+        self.run(job, script, Phase::Build)
     }
 
     fn workspace_steps(&self, _: &Procedure) -> Option<Steps> {

@@ -150,7 +150,7 @@ impl<'a> Job<'a> {
     }
 
     /// Runs the instrumented script at `path`.
-    pub fn exec_script(&mut self, path: &str, phase: Phase, log: &mut impl TestLog) -> Result<Status> {
+    pub fn exec_script(&mut self, path: &str, scope: Scope, phase: Phase, log: &mut impl TestLog) -> Result<Status> {
         let mut command = self.rootfs.command(["/bin/bash", path], &self.script.directory);
         for (name, value) in &self.script.variables {
             command = command.env(name, value);
@@ -158,7 +158,7 @@ impl<'a> Job<'a> {
         if self.takes_snapshots {
             command.checkpoint = Some(self.change_query());
         }
-        self.exec_tests(command, Scope::Commands, phase, log)
+        self.exec_tests(command, scope, phase, log)
     }
 
     /// Runs a command that has tests in it, under `--fail-fast` if that is on.
@@ -194,7 +194,7 @@ impl<'a> Job<'a> {
         match exit.observed {
             Some(Observed::Done(findings)) => self.findings.add(&findings),
             Some(Observed::Failed(why)) => self.observer_failure = Some(why),
-            Some(Observed::Unavailable(why)) if self.observer_mode == Some(Mode::Record) => bail!("{why}"),
+            Some(Observed::Unavailable(why)) if self.is_recording() => bail!("{why}"),
             Some(Observed::Unavailable(why)) => {
                 notice::say_once(format!("{why}, so no command is reused and no process is watched"));
                 self.note_unwatched(exit.status);
@@ -208,7 +208,9 @@ impl<'a> Job<'a> {
     fn observer_request(&self, scope: Scope, phase: Phase) -> Option<Request> {
         let mode = match self.observer_mode? {
             Mode::Record if scope == Scope::Nothing => return None,
-            Mode::Record => return Some(Request::new(Mode::Record, scope, self.scope_in_tests())),
+            Mode::Record => {
+                return Some(Request::new(Mode::Record, scope, Scope::TestBuild).dry_run(phase == Phase::Tests));
+            }
             // With nothing to replay, the observer need not load the trace.
             Mode::Replay if scope == Scope::Nothing => Mode::Watch,
             mode => mode,
@@ -217,7 +219,7 @@ impl<'a> Job<'a> {
             checkout: self.procedure.directory.clone(),
             starts_in_tests: phase == Phase::Tests,
         };
-        Some(Request::new(mode, scope, self.scope_in_tests()).watching(watch))
+        Some(Request::new(mode, scope, Scope::TestBuild).watching(watch))
     }
 
     /// With no observer, only a command's own status can tell of a kill.
@@ -228,13 +230,8 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Tests are never replayed. What the test step compiles can be, if the recipe had the base compile it too.
-    pub fn scope_in_tests(&self) -> Scope {
-        if self.procedure.test_build.is_empty() {
-            Scope::Nothing
-        } else {
-            Scope::TestBuild
-        }
+    pub fn is_recording(&self) -> bool {
+        self.observer_mode == Some(Mode::Record)
     }
 
     fn change_query(&self) -> ChangeQuery {

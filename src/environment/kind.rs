@@ -53,6 +53,9 @@ pub trait Environment: Send + Sync {
     /// `is_applied_verbatim` says whether plain `git apply` of `patch` gives the checkout as it is now.
     fn build_and_test(&self, job: &mut Job, patch: &[u8], is_applied_verbatim: bool) -> Result<()>;
 
+    /// Tells whether a trace of the base build could save candidates any work.
+    fn is_worth_tracing(&self, procedure: &Procedure) -> bool;
+
     /// Builds the base with no candidate, and runs no test.
     fn build_base(&self, job: &mut Job) -> Result<()>;
 

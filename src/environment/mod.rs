@@ -24,6 +24,7 @@ mod toolchain;
 mod transcript;
 
 pub use choice::{Choice, EnvironmentOptions, choose};
+pub use fail_fast::deciding_tests_first;
 pub use file_changes::{EditedFile, FileChanges};
 pub use job::Job;
 pub use kind::Environment;

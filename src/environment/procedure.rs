@@ -31,6 +31,13 @@ pub enum Steps {
     },
 }
 
+/// Tells whether shell text has a build tool or a compiler where a command begins.
+pub fn runs_a_build_tool(text: &str) -> bool {
+    let pattern =
+        r"(?m)(^|[;&|(] *)(\w+=\S* +)*(make|cmake|ninja|meson|autoreconf|\./configure|g?cc|[cg]\+\+|clang)(\s|\)|$)";
+    Regex::new(pattern).expect("the pattern is valid").is_match(text)
+}
+
 impl Steps {
     pub fn none() -> Self {
         Self::Commands {
@@ -39,12 +46,24 @@ impl Steps {
         }
     }
 
+    /// Tells whether any of the commands is a build tool or a compiler.
+    pub fn runs_a_build_tool(&self) -> bool {
+        match self {
+            Self::Script(script) => runs_a_build_tool(script),
+            Self::Commands { build, test } => build.iter().chain([test]).any(|text| runs_a_build_tool(text)),
+        }
+    }
+
     /// Returns the text of the test step.
     pub fn test_commands(&self) -> &str {
         match self {
             Self::Script(script) => {
                 let after_marker = script.split_once(TESTS_START).unwrap_or_default().1;
-                after_marker.split(TESTS_END).next().unwrap_or_default()
+                let tests = after_marker.split(TESTS_END).next().unwrap_or_default();
+                // These are the remains of the commands that hold the markers.
+                tests
+                    .trim_start_matches(['\'', '"', ';'])
+                    .trim_end_matches(['\'', '"', ':', ' '])
             }
             Self::Commands { test, .. } => test,
         }
@@ -62,9 +81,9 @@ pub struct Procedure<'a> {
     pub steps: Steps,
     /// Whether the remaining commands run after a build command has failed.
     pub keep_going: bool,
-    /// Commands that compile what the test step would, without running it.
+    /// Commands that compile what the test step would. Without any, a dry run of that step finds out.
     pub test_build: Vec<String>,
-    /// With `--fail-fast`, a command that runs only the test patch's tests, before the whole suite.
+    /// With `--fail-fast`, a command that runs only the tests that are likeliest to fail, before the whole suite.
     pub test_first: Option<String>,
     pub speed: SpeedOptions,
     pub parser: Parser,
@@ -94,14 +113,6 @@ impl<'a> Procedure<'a> {
             test_files: diff::touched_files(&instance.test_patch).into_iter().collect(),
             test_layout: TestLayout::usual(&parser),
             parser,
-        }
-    }
-
-    /// Tells whether there is any command whose work a trace of the base build could save.
-    pub fn builds_anything(&self) -> bool {
-        match &self.steps {
-            Steps::Script(_) => true,
-            Steps::Commands { build, .. } => !build.is_empty() || !self.test_build.is_empty(),
         }
     }
 

@@ -50,7 +50,7 @@ pub enum Until {
     TestPatch,
     /// Up to the marker that starts the tests.
     Tests,
-    /// All that comes before this line.
+    /// All that comes before this line. If the observer is told, the tests begin there instead.
     Line(usize),
     End,
 }
@@ -89,16 +89,6 @@ pub fn may_fail(command: &str) -> bool {
     let mut words = command.split_whitespace();
     matches!(words.next(), Some("git" | "rm" | "[" | "[[" | "test"))
         || words.next_back().is_some_and(|target| target.ends_with("clean"))
-}
-
-/// Returns shell text that runs `command` as a script's `tests` would, as in `(make check) | cat`.
-///
-/// A recorded command is replayed only where it gets the same variables and descriptors.
-pub fn as_run_by(tests: &str, command: &str) -> String {
-    let runs_it = |line: &&str| line.split(['(', ')', '|']).any(|part| part.trim() == command);
-    let line = tests.lines().find(runs_it).unwrap_or(command);
-    // A script has the descriptor for its reports, and OLDPWD from its `cd`. The `exit` keeps bash from replacing itself.
-    format!("exec 250>&1\ncd .\n{line}\nexit")
 }
 
 /// Returns the script up to its tests, without the here-document that applies `test_patch`.

@@ -63,6 +63,15 @@ impl Environment for Toolchain {
         commands::build_and_test(job)
     }
 
+    fn is_worth_tracing(&self, procedure: &Procedure) -> bool {
+        match &procedure.steps {
+            Steps::Commands { build, .. } if build.is_empty() && procedure.test_build.is_empty() => {
+                procedure.steps.runs_a_build_tool()
+            }
+            _ => true,
+        }
+    }
+
     fn build_base(&self, job: &mut Job) -> Result<()> {
         commands::build_base(job)
     }

@@ -13,6 +13,7 @@ mod pipeline;
 mod plan;
 mod prepare;
 mod probe;
+mod recording;
 mod reference;
 mod rerun;
 mod resources;

@@ -103,7 +103,9 @@ impl<'a> Plan<'a> {
             procedure.apply_methods = instance.rules().fuzzy_apply_methods;
         }
         if choices.speed.fail_fast {
-            procedure.test_first = settings.test_first;
+            procedure.test_first = settings
+                .test_first
+                .or_else(|| environment::deciding_tests_first(&procedure));
         }
         if let Some(name) = settings.test_name {
             procedure.suite = name;

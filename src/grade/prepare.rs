@@ -8,19 +8,17 @@ use anyhow::{Result, bail};
 
 use super::keys::{Inputs, SimilarTraceKey, TraceKey};
 use super::plan::Plan;
+use super::recording::{ParallelTrace, Recording};
 use super::rerun::MAX_RERUNS;
 use super::resources::Resources;
 use crate::base::digest::Digest;
 use crate::base::{cancel, notice};
-use crate::environment::{Job, Procedure};
+use crate::dataset::diff;
+use crate::environment::Job;
 use crate::reuse::{self, Mode};
-use crate::sandbox::{Access, Backend, Mount, Network, Sandbox, Spec, host};
+use crate::sandbox::{Limits, Mount, Network, Sandbox, Spec};
 use crate::source;
 use crate::store::Store;
-use crate::tree::{self, Times, Unpack};
-
-/// A parallel build gets at most one compiler for each this many bytes of its memory limit.
-const MEMORY_FOR_A_COMPILER: u64 = 512 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the test patch does not apply to the base commit{place}: {failure}")]
@@ -60,15 +58,7 @@ impl Prepared {
     }
 
     pub fn trace_mount(&self) -> Option<Mount> {
-        Some(mount(&self.trace.as_ref()?.folder, reuse::DIRECTORY))
-    }
-}
-
-fn mount(trace: &Path, target: &str) -> Mount {
-    Mount {
-        source: trace.to_owned(),
-        target: target.into(),
-        access: Access::Layer,
+        Some(reuse::mount(&self.trace.as_ref()?.folder, reuse::DIRECTORY))
     }
 }
 
@@ -99,11 +89,42 @@ pub fn unpack(store: &Store, inputs: &Inputs) -> Result<Vec<PathBuf>> {
 
 /// Tells whether preparing the instance traces a build of its base.
 pub fn traces_a_build(resources: &Resources, plan: &Plan) -> bool {
-    // A checkout that comes built is only rebuilt in part, so there is little to replay.
     !resources.options.cold
         && resources.observer(Mode::Record).is_some()
-        && plan.procedure.builds_anything()
-        && !plan.environment.properties().is_prebuilt
+        && plan.environment.is_worth_tracing(&plan.procedure)
+}
+
+/// Builds a patch to a header in parallel, into a trace in `place`, so that a serial build need only replay its compilers.
+///
+/// Returns `None` where that is not worth while. A patch that changes no header has few files to compile.
+pub fn build_ahead(
+    resources: &Resources,
+    plan: &Plan,
+    prepared: &Prepared,
+    patch: &[u8],
+    idle_workers: usize,
+    place: &Path,
+) -> Result<Option<ParallelTrace>> {
+    let files = diff::touched_files(&String::from_utf8_lossy(patch));
+    let changes_a_header = files.iter().any(|file| reuse::is_header(&file.to_string_lossy()));
+    let (Some(trace), true) = (&prepared.trace, changes_a_header) else {
+        return Ok(None);
+    };
+    let _admitted = resources.admission.admit(plan)?;
+    // This time is not charged to the patch, so there must be little of it.
+    let limits = Limits {
+        timeout: plan.limits.timeout / 10.0,
+        ..plan.limits
+    };
+    let mut recording = Recording {
+        resources,
+        plan,
+        inputs: &prepared.inputs,
+        spec: resources.builder.spec(prepared.layers.clone(), limits)?,
+        patch,
+    };
+    recording.borrow_from(&trace.folder);
+    recording.in_parallel(idle_workers, place)
 }
 
 /// `idle_workers` have nothing to do until this instance is ready, so the build may use their cores.
@@ -121,6 +142,12 @@ pub fn prepare(resources: &Resources, plan: &Plan, idle_workers: usize) -> Resul
         prepared: &prepared,
     };
     let key = TraceKey::new(plan, &prepared.inputs, &resources.builder.options);
+    if plan.own_image().is_some()
+        && resources.builder.options.network == Network::None
+        && !resources.options.is_checking
+    {
+        notice::say_once("images run with no network; `eval --check` lists the instances that need it");
+    }
     // A trace exists only if the test patch has applied before.
     if resources.options.cold || resources.cache().find_trace(&key).is_none() {
         base.check()?;
@@ -162,9 +189,6 @@ impl Base<'_> {
     fn check(&self) -> Result<()> {
         let Self { resources, plan, .. } = self;
         let image = plan.own_image().map(|_| &plan.rootfs.name);
-        if image.is_some() && resources.builder.options.network == Network::None && !resources.options.is_checking {
-            notice::say_once("images run with no network; `eval --check` lists the instances that need it");
-        }
         let mut outcome = self.check_once();
         // A signal from outside or a damaged layer can fail a check too, and a check costs little.
         for _ in 0..MAX_RERUNS {
@@ -211,64 +235,23 @@ impl Base<'_> {
     fn record_trace(&self, mut similar: Option<PathBuf>, idle_workers: usize, out: &mut dyn io::Write) -> Result<()> {
         let _admitted = self.resources.admission.admit(self.plan)?;
         notice::say(format!("preparing {}", self.plan.instance.id));
-        let mut spec = self.spec()?;
+        let mut recording = Recording {
+            resources: self.resources,
+            plan: self.plan,
+            inputs: &self.prepared.inputs,
+            spec: self.spec()?,
+            patch: b"",
+        };
         let temporary = self.resources.store().temporary_directory()?;
         if similar.is_none() {
-            similar = self.trace_in_parallel(&spec, idle_workers, temporary.path())?;
+            similar = recording
+                .in_parallel(idle_workers, temporary.path())?
+                .map(|trace| trace.folder);
         }
-        spec.mounts
-            .extend(similar.map(|trace| mount(&trace, reuse::SIMILAR_TRACE_DIRECTORY)));
-        self.record(&spec, &self.plan.procedure, |trace| Ok(io::copy(trace, out).map(drop)?))
-    }
-
-    /// Traces a serial build as a parallel one, into a folder in `place`. The real build then only replays its compilers.
-    ///
-    /// Returns `None` if that would gain nothing, or if it goes wrong.
-    fn trace_in_parallel(&self, spec: &Spec, idle_workers: usize, place: &Path) -> Result<Option<PathBuf>> {
-        let compilers = (1 + idle_workers)
-            .min(spec.limits.cpus)
-            .min((spec.limits.memory / MEMORY_FOR_A_COMPILER) as usize);
-        if compilers < 2 || spec.options.backend != Backend::Namespaces {
-            return Ok(None);
+        if let Some(folder) = &similar {
+            recording.borrow_from(folder);
         }
-        let Some(parallel) = self.plan.procedure.in_parallel(compilers) else {
-            return Ok(None);
-        };
-        let unpack = Unpack {
-            owner: host::sandbox_owner(),
-            ..Unpack::default()
-        };
-        let folder = place.join("trace");
-        fs_err::create_dir(&folder)?;
-        std::os::unix::fs::chown(&folder, unpack.owner, unpack.owner)?;
-        let keep = |trace: &mut dyn io::Read| Ok(tree::unpack(trace, tree::open_root(&folder)?, &unpack)?);
-        match self.record(spec, &parallel, keep) {
-            Ok(()) => Ok(Some(folder)),
-            Err(_) => Ok(None),
-        }
-    }
-
-    /// Builds the base under the recorder, and hands the trace to `keep` as a tar stream.
-    fn record(
-        &self,
-        spec: &Spec,
-        procedure: &Procedure,
-        keep: impl FnOnce(&mut dyn io::Read) -> Result<()>,
-    ) -> Result<()> {
-        let mut job = Job::new(
-            Sandbox::create(spec)?,
-            procedure,
-            &self.prepared.inputs.rootfs,
-            Some(Mode::Record),
-        );
-        let built = self.plan.environment.build_base(&mut job);
-        if !spec.mounts.is_empty() {
-            let name = format!("{}, while preparing", self.plan.instance.id);
-            self.resources.explain_reuse(&name, &job.findings);
-        }
-        let mut sandbox = job.sandbox;
-        let exported =
-            built.and_then(|()| sandbox.export(Path::new(reuse::DIRECTORY), Path::new(""), Times::Fixed, keep));
-        sandbox.finish_with(exported)
+        let keep = |trace: &mut dyn io::Read| Ok(io::copy(trace, out).map(drop)?);
+        recording.record(&self.plan.procedure, keep).map(drop)
     }
 }

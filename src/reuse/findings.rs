@@ -19,6 +19,8 @@ pub struct Findings {
     /// The commands that had to run, the costliest first.
     pub misses: Vec<Miss>,
     pub processes: Processes,
+    /// A program that needs ptrace for itself, and was recorded all the same.
+    pub tracing_program: Option<String>,
 }
 
 impl Findings {
@@ -31,6 +33,7 @@ impl Findings {
         self.misses.extend(more.misses);
         misses::sort_by_cost(&mut self.misses);
         self.processes.add(more.processes);
+        self.tracing_program = more.tracing_program.or(self.tracing_program.take());
     }
 
     pub(super) fn count_hit(&mut self, run: &Run) {

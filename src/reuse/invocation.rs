@@ -67,8 +67,11 @@ pub fn autoreconf_folder(environment: &[String]) -> Option<&str> {
 }
 
 pub fn is_source_or_header(path: &str) -> bool {
-    let mut extensions = SOURCE_EXTENSIONS.iter().chain(HEADER_EXTENSIONS);
-    extensions.any(|extension| path.ends_with(extension))
+    is_header(path) || SOURCE_EXTENSIONS.iter().any(|extension| path.ends_with(extension))
+}
+
+pub fn is_header(path: &str) -> bool {
+    HEADER_EXTENSIONS.iter().any(|extension| path.ends_with(extension))
 }
 
 impl Invocation {
@@ -118,6 +121,13 @@ impl Invocation {
             word.contains("=native") || OPEN_ENDED_OPTIONS.iter().any(|option| word.starts_with(option))
         };
         self.program.is_toolchain() && !self.arguments.iter().any(is_open_ended)
+    }
+
+    /// Returns whether this is a part of GCC or binutils, or clang. Like any unknown program, clang is taken to depend
+    /// on all that it can see.
+    pub fn is_compiler(&self) -> bool {
+        let is_clang = self.executable.starts_with("/usr/lib/llvm-") && self.executable.contains("/bin/clang");
+        self.program.is_toolchain() || is_clang
     }
 
     /// Returns whether this is a part of autotools, which sleep only for file systems that keep whole seconds.

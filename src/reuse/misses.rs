@@ -43,7 +43,7 @@ impl Misses {
             command: invocation.describe(),
             why,
             cpu_seconds: 0.0,
-            may_run_tests: scope == Scope::TestBuild && !invocation.program.is_toolchain(),
+            may_run_tests: scope == Scope::TestBuild && !invocation.is_compiler(),
         };
         self.all.push((miss, self.innermost.insert(invocation.pid, place)));
         self.loaded.entry(invocation.pid).or_default().push(place);

@@ -5,6 +5,7 @@
 //! cannot be shown to be safe, the command runs.
 
 mod clock;
+mod command_cache;
 mod context;
 mod descriptors;
 mod file_state;
@@ -23,11 +24,13 @@ mod watch;
 
 use anyhow::Result;
 
+pub use self::command_cache::CommandCache;
 pub use self::findings::Findings;
+pub use self::invocation::is_header;
 pub use self::misses::Miss;
 pub use self::request::{Mode, Request, Scope, TESTS_BEGIN};
-pub use self::trace::{DIRECTORY, SIMILAR_TRACE_DIRECTORY};
-pub use self::watch::{Output, Processes, Runs, WatchOptions};
+pub use self::trace::{DIRECTORY, SIMILAR_TRACE_DIRECTORY, mount};
+pub use self::watch::{Output, Processes, Runs, WatchOptions, is_build_script};
 use crate::sandbox::observer::Tracer;
 
 /// Runs the sandbox's observer for a serialised [`Request`], and returns its serialised [`Findings`].
@@ -39,7 +42,7 @@ pub fn observe(request: &str, tracer: &mut Tracer) -> Result<String> {
         request.in_tests = request.in_tests.min(Scope::Compilers);
     }
     let findings = match request.mode {
-        Mode::Record => record::run(tracer, request.scope)?,
+        Mode::Record => record::run(tracer, &request)?,
         Mode::Replay | Mode::Watch => follower::run(tracer, request)?,
     };
     Ok(serde_json::to_string(&findings)?)

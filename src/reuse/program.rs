@@ -27,12 +27,17 @@ const PLAIN: &[&str] = &[
 ];
 #[rustfmt::skip]
 const GIT_QUERIES: &[&str] = &["describe", "diff", "log", "ls-files", "rev-list", "rev-parse", "show", "show-ref", "status"];
-const SYSTEM_DIRECTORIES: &[&str] = &["/usr/bin/", "/bin/", "/usr/lib/gcc/", "/usr/libexec/gcc/"];
+/// Prefixes of the root filesystem's own programs. Those in `/usr/local` are where GCC's own images have it.
+#[rustfmt::skip]
+const SYSTEM_PROGRAMS: &[&str] = &[
+    "/usr/bin/", "/bin/", "/usr/lib/gcc/", "/usr/libexec/gcc/", "/usr/lib/llvm-",
+    "/usr/local/bin/gcc", "/usr/local/bin/g++", "/usr/local/bin/c++", "/usr/local/libexec/gcc/",
+];
 /// Prefixes of the Perl scripts of autoconf and automake.
 const AUTOTOOLS: &[&str] = &["/usr/bin/auto", "/usr/bin/aclocal"];
 
 pub fn is_system_program(executable: &str) -> bool {
-    SYSTEM_DIRECTORIES.iter().any(|dir| executable.starts_with(dir))
+    SYSTEM_PROGRAMS.iter().any(|prefix| executable.starts_with(prefix))
 }
 
 /// Returns whether a word of ar's may be options that bring in file times, or a file or script of further options.
@@ -51,7 +56,7 @@ impl Program {
         let first_operand = arguments.iter().skip(1).find(|word| !word.starts_with('-'));
         let first_operand = first_operand.map_or("", String::as_str);
         match name {
-            _ if matches!(unversioned, "gcc" | "g++") => Self::Driver,
+            _ if matches!(unversioned, "gcc" | "g++" | "c++") => Self::Driver,
             "cc1" | "cc1plus" | "as" => Self::Stage,
             "collect2" | "ld.bfd" => Self::Linker,
             "dash" | "bash" => Self::Shell,

@@ -23,7 +23,7 @@ pub enum Mode {
 pub enum Scope {
     Nothing,
     Compilers,
-    /// Also the commands of a recipe's `test_build`, which run no test.
+    /// Also the commands that compile something and run no program or script of the project, and so no test.
     TestBuild,
     Commands,
 }
@@ -35,6 +35,8 @@ pub struct Request {
     /// The scope from [`TESTS_BEGIN`] on.
     pub(super) in_tests: Scope,
     pub(super) watch: Option<WatchOptions>,
+    /// Whether the whole command is recorded as a dry run. What follows [`TESTS_BEGIN`] always is.
+    pub(super) is_dry_run: bool,
 }
 
 impl Request {
@@ -44,7 +46,13 @@ impl Request {
             scope,
             in_tests,
             watch: None,
+            is_dry_run: false,
         }
+    }
+
+    pub fn dry_run(mut self, is_dry_run: bool) -> Self {
+        self.is_dry_run = is_dry_run;
+        self
     }
 
     /// Also asks what the command's processes did. [`Mode::Record`] does not watch.

@@ -12,14 +12,23 @@ use serde::{Deserialize, Serialize};
 use super::file_state::{Age, Entry};
 use super::request::Scope;
 use crate::base::digest::Digest;
-use crate::sandbox::Status;
+use crate::sandbox::{Access, Mount, Status};
 
 /// Where the trace is, inside a sandbox.
 pub const DIRECTORY: &str = "/.proofbox";
-/// Where the trace of a similar build is while a new one is recorded, if there is one to replay from.
+/// Where a second trace to replay from is: a similar build's for the recorder, or a parallel build's for a candidate.
 pub const SIMILAR_TRACE_DIRECTORY: &str = "/run/proofbox-similar";
 const INDEX: &str = "index.json";
 const DATA: &str = "products";
+
+/// Returns the mount that shows the trace in `folder` at `target`, read-only.
+pub fn mount(folder: &Path, target: &str) -> Mount {
+    Mount {
+        source: folder.to_owned(),
+        target: target.into(),
+        access: Access::Layer,
+    }
+}
 
 /// Both maps go by the key of an invocation.
 #[derive(Default, Serialize, Deserialize)]

@@ -109,7 +109,8 @@ impl Store {
         let _ = self.add_reference(kind, key, &LayerReference { layer });
     }
 
-    fn add_layer(&self, make: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Digest> {
+    /// Stores the tar stream that `make` writes as a layer that nothing names yet.
+    pub fn add_layer(&self, make: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Digest> {
         let mut encoder = zstd::Encoder::new(self.stage()?, 3)?;
         // Sources hold each file twice, in the work tree and in git's pack, megabytes apart.
         encoder.long_distance_matching(true)?;

@@ -8,20 +8,8 @@ use std::path::Path;
 
 use super::evidence::Evidence;
 use crate::environment::{Procedure, Role};
-use crate::reuse::{Output, Runs};
+use crate::reuse::{Output, Runs, is_build_script};
 
-/// autotools runs these as it builds.
-const BUILD_SCRIPTS: [&str; 9] = [
-    "configure",
-    "conftest",
-    "config.status",
-    "libtool",
-    "depcomp",
-    "compile",
-    "missing",
-    "install-sh",
-    "ylwrap",
-];
 /// With more command lines than this, a program's arguments are test data that may well differ.
 const MAX_COMPARED_COMMAND_LINES: usize = 8;
 
@@ -98,10 +86,6 @@ fn is_test(procedure: &Procedure, program: &str) -> bool {
     );
     let is_of_test_patch = procedure.test_files.iter().any(|file| file == program);
     has_a_tests_name || has_a_tests_role || is_of_test_patch
-}
-
-fn is_build_script(name: &str) -> bool {
-    BUILD_SCRIPTS.contains(&name)
 }
 
 /// All runs of the programs that have one name.

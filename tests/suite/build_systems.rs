@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::project::Benchmark::{Multilingual, SweBenchC};
+use crate::project::Benchmark::SweBenchC;
 use crate::project::{FIX, Project, RECIPE, column};
 use crate::reuse::compare_with_cold;
 use crate::support::has_program;
@@ -16,7 +16,7 @@ pub fn register(suite: &mut Suite) {
         meson_runs_where_a_script_measures_a_source,
         the_parts_of_autoreconf_are_replayed_where_the_whole_cannot_be,
         a_renamed_folder_is_replayed_with_all_that_it_holds,
-        what_the_tests_of_a_script_compile_is_replayed,
+        fail_fast_starts_with_the_deciding_tests_of_each_runner,
     );
     tests!(suite, has_program("setarch", "no setarch"); another_kernel_replays_what_did_not_ask_about_it);
 }
@@ -124,26 +124,55 @@ fn a_renamed_folder_is_replayed_with_all_that_it_holds() {
     compare_with_cold(&project, HARMLESS, &edits).assert_replayed("`bash move-folder`");
 }
 
-fn what_the_tests_of_a_script_compile_is_replayed() {
-    let project = Project::with(&[("late.c", "int late;\n")]);
-    let mut row = project.row(Multilingual);
-    let script = row["eval_script"].as_str().unwrap();
-    row["eval_script"] = json!(script.replace("(sh run-tests)", "(make late.o) | cat\n(sh run-tests)"));
-    project
-        .place
-        .write("recipe.toml", "format = 1\n[defaults]\ntest_build = ['make late.o']\n");
-    let patches = [project.patch(&format!("{FIX}; echo >> late.c")), project.patch(FIX)];
-    let ran = project.eval(&row, &patches, &["--recipe", "recipe.toml", "-v", "-j", "1"]);
-    assert_eq!(column(&ran.records(), "outcome"), ["resolved"; 2]);
-    // What ran while preparing depends on which other tests have left a trace of this project in the store.
-    let grading = ran.stderr.lines().skip_while(|line| !line.contains("#0: replayed"));
-    let mut misses = grading.filter(|line| line.contains("late.o")).peekable();
-    assert!(misses.peek().is_some(), "{}", ran.stderr);
-    assert!(
-        misses.all(|line| line.ends_with("late.c has changed")),
-        "{}",
-        ran.stderr
-    );
+/// The suite's first test hangs without the fix, so only a run that skips it can fail in time.
+fn fail_fast_starts_with_the_deciding_tests_of_each_runner() {
+    let files = [
+        ("hangs", "#!/bin/sh\ngrep -q 'a + b' /testbed/calc.c || sleep 300\n"),
+        ("sums", "#!/bin/sh\ngrep -q 'a + b' /testbed/calc.c\n"),
+        ("set-up", "chmod +x hangs sums"),
+        (
+            "CTestTestfile.cmake",
+            "add_test(hangs ./hangs)\nadd_test(sums ./sums)\n",
+        ),
+        (
+            "meson.build",
+            "project('calc')\nforeach name : ['hangs', 'sums']\ntest(name, find_program(name), is_parallel: false, timeout: 0)\nendforeach\n",
+        ),
+        (
+            "configure.ac",
+            "AC_INIT([calc], [1])\nAM_INIT_AUTOMAKE([foreign])\nAC_CONFIG_FILES([Makefile])\nAC_OUTPUT\n",
+        ),
+        ("Makefile.am", "TESTS = hangs sums\n"),
+    ];
+    let project = Project::with(&files);
+    let mut row = project.row(SweBenchC);
+    row["FAIL_TO_PASS"] = json!(["sums"]);
+    row["PASS_TO_PASS"] = json!(["hangs"]);
+    for (parser, settings) in [
+        ("ctest", "build = []\ntest = 'cd . && ctest | cat'"),
+        (
+            "automake",
+            "build = ['autoreconf -fi', './configure']\ntest = 'make -k check'",
+        ),
+        (
+            "meson",
+            "build = ['meson setup _build']\ntest = 'meson test -C _build'\npackages = ['meson', 'ninja-build']",
+        ),
+    ] {
+        let recipe = format!("format = 1\n[defaults]\nparser = '{parser}'\n{settings}\n");
+        project.place.write("recipe.toml", recipe);
+        let _ = std::fs::remove_file(project.place.path("recipe.lock"));
+        let patches = [project.patch(FIX), project.patch("echo >> calc.c")];
+        let records = project
+            .eval(&row, &patches, &["--fail-fast", "--timeout", "120"])
+            .records();
+        assert_eq!(column(&records, "outcome"), ["resolved", "tests_failed"], "{parser}");
+        assert_eq!(
+            records[1]["tests"],
+            json!({"hangs": "not_run", "sums": "failed"}),
+            "{parser}"
+        );
+    }
 }
 
 fn another_kernel_replays_what_did_not_ask_about_it() {

@@ -19,6 +19,7 @@ pub fn register(suite: &mut Suite) {
         a_failed_build_neither_resolves_a_patch_nor_excuses_it,
         a_faulty_image_is_no_patchs_failure,
         a_multi_swe_bench_image_runs_its_own_scripts,
+        what_a_script_rebuilds_on_an_image_is_replayed,
         other_commands_take_images,
         which_rows_are_on_which_images,
         the_fix_that_an_image_holds_is_hidden,
@@ -192,6 +193,22 @@ fn assert_reason(record: &Value, words: &str) {
         "{words:?} is not in {}",
         record["reason"]
     );
+}
+
+/// `make` is a script here, which takes long enough to be recorded and copies the extension's source.
+fn what_a_script_rebuilds_on_an_image_is_replayed() {
+    let it = Fixture::new();
+    let make = "mkdir -p usr/bin; printf '#!/bin/bash\\nfor n in {1..50000}; do :; done; cat ext.c > ext.so\\n' > usr/bin/make";
+    it.import(PYTHON_IMAGE, &format!("{CONDA}{make}; chmod +x usr/bin/make"));
+    let mut row = it.row();
+    let script = row["eval_script"].as_str().unwrap();
+    row["eval_script"] = script.replace("python -m pip install -e .", "make").into();
+    let patches = [it.project.patch(FIX), it.fix_and("echo 1 > ext.c")];
+    let records = it.eval(&row, &patches, "--audit 1").expect(0).records();
+    assert_eq!(column(&records, "outcome"), ["resolved"; 2]);
+    assert_eq!(column(&records, "audit"), ["agrees"; 2]);
+    let replayed = |index: usize| records[index]["reused"]["commands"].as_u64().unwrap();
+    assert!(replayed(0) > replayed(1), "{records:?}");
 }
 
 fn a_python_row_is_graded_on_its_image_as_it_stands() {
@@ -433,7 +450,7 @@ fn other_commands_take_images() {
         .saying("which validate cannot use");
     it.run("prepare rows.jsonl --images --namespace mine")
         .expect(0)
-        .saying("with no build to store");
+        .saying("acme__calc-7 prepared in");
 
     let mut score = place.command(&["score", "rows.jsonl", "--offline", "--images", "--namespace", "mine"]);
     let records = Ran::of(score.stdin(std::fs::File::open(place.path("patches.jsonl")).unwrap()))

@@ -15,6 +15,7 @@ pub fn register(suite: &mut Suite) {
         project_programs_always_run_in_the_test_step,
         a_watched_interpreter_runs_as_it_would_unwatched,
         a_candidate_cannot_spoil_reuse,
+        a_patch_to_a_header_is_compiled_ahead_on_an_idle_core,
         a_background_shell_does_not_hold_the_observer,
     );
 }
@@ -157,10 +158,8 @@ fn the_time_of_compilation_is_not_replayed() {
 
 /// What watching sees of them is compared with the reference run, so it may not depend on what was replayed.
 fn project_programs_always_run_in_the_test_step() {
-    let project = Project::with(&[
-        ("generate.mk", "all:\n\t./tool\n\tbash show-state > state.txt\n"),
-        ("show-state", include_str!("reuse/show-state.sh")),
-    ]);
+    let rules = "all: late.o\n\t./tool\n";
+    let project = Project::with(&[("generate.mk", rules), ("late.c", "int late;\n")]);
     let steps = "'make -f generate.mk; sh run-tests'\ntest_build = ['make -f generate.mk; :']";
     project
         .place
@@ -171,7 +170,27 @@ fn project_programs_always_run_in_the_test_step() {
     assert!(ran.stderr.lines().any(is_explained), "{}", ran.stderr);
     let result = &ran.records()[0];
     assert_eq!(result["outcome"], "resolved");
-    assert_eq!(result["reused"]["commands"], 1, "show-state was not replayed");
+    let grading = ran.stderr.split_once("#0: replayed").unwrap().1;
+    assert!(!grading.contains("-o late.o"), "{grading}");
+}
+
+/// The last patch makes the parallel build compile another header than the serial one will.
+fn a_patch_to_a_header_is_compiled_ahead_on_an_idle_core() {
+    let project = Project::new();
+    project.place.write("recipe.toml", RECIPE.replace("512M", "2G"));
+    let row = project.row(SweBenchC);
+    let two_faced = "echo 'ifeq ($(shell printenv MAKEFLAGS | grep j),)\n$(shell sed -i s/0/1/ include/offset.h)\nendif' >> Makefile";
+    for (workers, edit, outcome, compiles) in [
+        ("1", ":", "resolved", true),
+        ("2", ":", "resolved", false),
+        ("2", two_faced, "tests_failed", true),
+    ] {
+        let patch = project.patch(&format!("{FIX}; echo '/* {workers} */' >> include/offset.h; {edit}"));
+        let ran = project.eval(&row, &[patch], &["-v", "--no-reference", "--cpus", "2", "-j", workers]);
+        assert_eq!(column(&ran.records(), "outcome"), [outcome], "{ran:?}");
+        let grading = ran.stderr.split_once("#0: replayed").unwrap().1;
+        assert_eq!(grading.contains("-o calc.o calc.c"), compiles, "{grading}");
+    }
 }
 
 fn a_watched_interpreter_runs_as_it_would_unwatched() {

@@ -33,7 +33,6 @@ impl Guess {
             rootfs = quote(self.rootfs),
             packages = self.packages_array(),
             build = array(self.system.build.iter().map(|command| quote(command) + ",")),
-            test_build = self.test_build_setting(),
             test = quote(&self.system.test),
             parser = self.parser_settings(),
         )
@@ -45,14 +44,6 @@ impl Guess {
             lines.push(format!("{}, # {}", quote(package), one_line(missing, 80)));
         }
         array(lines)
-    }
-
-    fn test_build_setting(&self) -> String {
-        let Some(command) = self.system.test_build else {
-            return String::new();
-        };
-        let comment = "# Compiles the tests without running them, so that this is reused too.";
-        format!("{comment}\ntest_build = [{}]\n", quote(command))
     }
 
     fn parser_settings(&self) -> String {

@@ -27,7 +27,6 @@ pub struct BuildSystem {
     pub name: &'static str,
     pub packages: BTreeSet<String>,
     pub build: Vec<String>,
-    pub test_build: Option<&'static str>,
     pub test: String,
     pub parser: Parser,
 }
@@ -85,7 +84,6 @@ fn meson(project: &Project) -> BuildSystem {
             format!("meson setup _build{options}"),
             "ninja -C _build -j$(nproc)".into(),
         ],
-        test_build: None,
         test: "meson test -C _build --print-errorlogs --timeout-multiplier 10".into(),
         parser: Parser::builtin("meson"),
     }
@@ -130,11 +128,6 @@ fn autotools(project: &Project, input: &str, has_automake: bool) -> BuildSystem 
             format!("./configure{options}"),
             "make -j$(nproc)".into(),
         ],
-        test_build: if has_automake {
-            Some("make -k check TESTS=")
-        } else {
-            None
-        },
         test: format!("make -k {target}"),
         parser: Parser::builtin("automake"),
     }
@@ -155,7 +148,6 @@ fn cmake(project: &Project) -> BuildSystem {
             format!("cmake -S . -B _build{options}"),
             "cmake --build _build -j$(nproc)".into(),
         ],
-        test_build: None,
         test: "cd _build && ctest --output-on-failure".into(),
         parser: Parser::builtin("ctest"),
     }
@@ -171,7 +163,6 @@ fn make(project: &Project, files: &[String], has_configure: bool) -> BuildSystem
         name: "make",
         packages: BTreeSet::new(),
         build,
-        test_build: None,
         test: make_test_command(project, files),
         parser: Parser::builtin("exit-status"),
     }

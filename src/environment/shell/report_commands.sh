@@ -22,7 +22,7 @@ __before_command() {
         __checkpoint
     fi
     case $__until in
-        [0-9]*) [ "$line" -lt "$__until" ] || exit 0 ;;
+        [0-9]*) [ "$line" -lt "$__until" ] || __reach_last_line ;;
     esac
     case $command in
         'git apply'*)
@@ -31,13 +31,24 @@ __before_command() {
         *'>>>>> Start Test Output'*)
             [ "$__until" = end ] || exit 0
             __checkpoint
-            [ -z "$__tests_begin" ] || /bin/bash -c : "$__tests_begin" || :
+            __tell_observer
             ;;
         *'>>>>> End Test Output'*)
             __checkpoint
             ;;
     esac
     return 0
+}
+
+__tell_observer() {
+    [ -z "$__tests_begin" ] || /bin/bash -c : "$__tests_begin" || :
+}
+
+# An observer that is told goes on with a dry run.
+__reach_last_line() {
+    [ -n "$__tests_begin" ] || exit 0
+    __until=end
+    __tell_observer
 }
 
 # Only the script's own process can wait for a checkpoint. In a subshell there is none.

@@ -4,6 +4,7 @@
 //! When a command ends, `summary` collects its part of that history, and `run` makes an entry of the trace from it.
 
 mod calls;
+mod dry_run;
 mod history;
 mod paths;
 mod printing;

@@ -5,6 +5,7 @@ use std::io;
 use std::ops::Range;
 
 use super::calls::{self, Effect};
+use super::dry_run::DryRun;
 use super::history::{Action, Refusal, Span, SpanId, Start};
 use super::printing::Printing;
 use super::probe;
@@ -18,8 +19,9 @@ use crate::reuse::invocation::Invocation;
 use crate::reuse::misses::Misses;
 use crate::reuse::program::{Program, is_system_program};
 use crate::reuse::replay::{self, Lookup};
-use crate::reuse::request::Scope;
+use crate::reuse::request::{Request, Scope, TESTS_BEGIN};
 use crate::reuse::trace::{Extent, Run, SIMILAR_TRACE_DIRECTORY, Trace, Writer};
+use crate::reuse::watch::{Debuggers, Launch, is_build_script};
 use crate::reuse::{clock, descriptors};
 use crate::sandbox::Status;
 use crate::sandbox::observer::{Event, Pid, Tracer};
@@ -28,9 +30,12 @@ use crate::sandbox::observer::{Event, Pid, Tracer};
 const WORTH_RECORDING: f64 = 0.015;
 
 /// Adds a command's runs to the trace, and returns what was replayed from a similar trace meanwhile.
-pub fn run(tracer: &mut Tracer, scope: Scope) -> io::Result<Findings> {
+pub fn run(tracer: &mut Tracer, request: &Request) -> io::Result<Findings> {
     let mut recorder = Recorder {
-        scope,
+        scope: request.scope,
+        scope_in_tests: request.in_tests,
+        dry_run: request.is_dry_run.then(|| DryRun::begin(tracer.root())).transpose()?,
+        debuggers: Debuggers::default(),
         tracker: Tracker::new(),
         threads: HashMap::new(),
         printing: Printing::default(),
@@ -44,6 +49,7 @@ pub fn run(tracer: &mut Tracer, scope: Scope) -> io::Result<Findings> {
     while let Some(event) = tracer.next()? {
         recorder.on_event(event, tracer)?;
     }
+    drop(recorder.dry_run);
     recorder.writer.save()?;
     recorder.findings.misses = recorder.misses.finish();
     Ok(recorder.findings)
@@ -51,6 +57,9 @@ pub fn run(tracer: &mut Tracer, scope: Scope) -> io::Result<Findings> {
 
 struct Recorder {
     scope: Scope,
+    scope_in_tests: Scope,
+    dry_run: Option<DryRun>,
+    debuggers: Debuggers,
     tracker: Tracker,
     threads: HashMap<Pid, Thread>,
     printing: Printing,
@@ -136,10 +145,10 @@ impl Recorder {
         if is_probe && let Some(parent) = parent {
             history.add(parent, Action::RanNonCompiler);
         }
-        // Watching must see the same project programs in a test step, whatever is replayed there.
-        if self.scope == Scope::TestBuild && !is_system_program(&invocation.executable) {
-            history.mark_unrecordable(span, "it runs a program of the project in the test step");
+        if self.stands_in_for_a_test(span, &invocation, tracer)? {
+            return Ok(());
         }
+        let history = &self.tracker.history;
         // The first program has no parent. It is the step itself, which always runs.
         let is_wanted = parent.is_some_and(|parent| history.spans[parent].is_followed)
             && (self.scope > Scope::Compilers || invocation.program.is_toolchain());
@@ -158,6 +167,32 @@ impl Recorder {
             self.tracker.history.spans[span].start = Some(start.into());
         }
         tracer.resume(pid)
+    }
+
+    /// Keeps a program that may be a test out of the test step's trace. Returns whether a dry run has skipped it.
+    fn stands_in_for_a_test(&mut self, span: SpanId, invocation: &Invocation, tracer: &mut Tracer) -> io::Result<bool> {
+        let pid = invocation.pid;
+        if invocation.arguments.last().is_some_and(|last| last == TESTS_BEGIN) && self.dry_run.is_none() {
+            self.scope = self.scope_in_tests;
+            self.dry_run = Some(DryRun::begin(tracer.root())?);
+        }
+        let is_the_projects = !is_system_program(&invocation.executable);
+        // Watching must see the same programs and scripts of the project in a test step, whatever is replayed there.
+        if self.scope == Scope::TestBuild && (is_the_projects || runs_a_script_of_the_project(pid)) {
+            let why = "it runs a program of the project in the test step";
+            self.tracker.history.mark_unrecordable(span, why);
+        }
+        match &mut self.dry_run {
+            Some(_) if is_the_projects => return tracer.stand_in(pid, Vec::new(), 0).map(|()| true),
+            Some(dry_run) if invocation.is_compiler() => dry_run.on_compiler(pid),
+            None if invocation.program == Program::Other
+                && Launch::of(pid).is_ok_and(|launch| self.debuggers.needs_ptrace(&launch)) =>
+            {
+                self.findings.tracing_program = Some(invocation.describe());
+            }
+            _ => {}
+        }
+        Ok(false)
     }
 
     fn begin_span(&mut self, pid: Pid, invocation: Option<&Invocation>) -> SpanId {
@@ -264,6 +299,7 @@ impl Recorder {
     }
 
     fn on_end(&mut self, pid: Pid, status: Status, cpu_seconds: f64) -> io::Result<()> {
+        self.dry_run.iter_mut().for_each(|dry_run| dry_run.on_end(pid));
         // A call that it died in may have taken effect, in whole or in part.
         self.pending_changes.remove(&pid);
         self.printing.end(&mut self.tracker.history, pid, -1);
@@ -282,7 +318,7 @@ impl Recorder {
                 && let Some(parent) = span.parent
             {
                 self.end_probe(&start, parent, status);
-            } else if span.program.is_toolchain() || cpu_seconds >= WORTH_RECORDING {
+            } else if start.invocation.is_compiler() || cpu_seconds >= WORTH_RECORDING {
                 self.end_command(&start, status, cpu_seconds)?;
             }
         }
@@ -305,6 +341,10 @@ impl Recorder {
 
     fn end_command(&mut self, start: &Start, status: Status, cpu_seconds: f64) -> io::Result<()> {
         let ending = self.check_ending(start, status);
+        // In the test step, a command that compiles nothing may be a test.
+        if self.scope == Scope::TestBuild && !self.has_compiled(start) {
+            return Ok(());
+        }
         let Tracker { history, hasher, .. } = &mut self.tracker;
         match ending.and_then(|()| Draft::of(history, start, self.scope, hasher)) {
             Ok(draft) => {
@@ -319,6 +359,12 @@ impl Recorder {
             }
         }
         Ok(())
+    }
+
+    fn has_compiled(&self, start: &Start) -> bool {
+        let is_inner = |run: &&RecordedRun| self.tracker.history.is_within(run.span, start.span);
+        let mut inner_runs = self.outermost_runs.iter().filter(is_inner);
+        start.invocation.is_compiler() || inner_runs.any(|run| run.compiler_runs > 0)
     }
 
     fn check_ending(&self, start: &Start, status: Status) -> Result<(), Refusal> {
@@ -344,7 +390,7 @@ impl Recorder {
             replayed_seconds += inner.replayed_seconds;
         }
         run.cpu_seconds = cpu_seconds + replayed_seconds;
-        if run.scope == Scope::Compilers {
+        if run.scope == Scope::Compilers || start.invocation.is_compiler() {
             // A driver and its stages count as one.
             run.compiler_runs = 1;
         }
@@ -358,4 +404,12 @@ impl Recorder {
         });
         Ok(())
     }
+}
+
+fn runs_a_script_of_the_project(pid: Pid) -> bool {
+    let Some((script, _)) = Launch::of(pid).ok().and_then(|launch| launch.script()) else {
+        return false;
+    };
+    let name = script.file_name().unwrap_or_default().to_string_lossy();
+    !is_build_script(&name) && !is_system_program(&script.to_string_lossy())
 }

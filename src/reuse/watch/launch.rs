@@ -14,6 +14,23 @@ use crate::sandbox::observer::{Pid, read_path, read_proc, read_proc_text};
 
 const STDOUT: i32 = 1;
 const INTERPRETERS: [&str; 7] = ["sh", "dash", "bash", "perl", "python", "tclsh", "expect"];
+/// autotools runs these as it builds.
+const BUILD_SCRIPTS: [&str; 9] = [
+    "configure",
+    "conftest",
+    "config.status",
+    "libtool",
+    "depcomp",
+    "compile",
+    "missing",
+    "install-sh",
+    "ylwrap",
+];
+
+/// Returns whether a file with this name is a part of the build, even where the test step runs it.
+pub fn is_build_script(name: &str) -> bool {
+    BUILD_SCRIPTS.contains(&name)
+}
 
 pub struct Launch {
     pub pid: Pid,

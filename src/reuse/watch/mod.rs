@@ -12,6 +12,7 @@ mod tests;
 mod tree;
 mod watcher;
 
-pub use launch::Launch;
+pub use debuggers::Debuggers;
+pub use launch::{Launch, is_build_script};
 pub use processes::{Output, Processes, Runs};
 pub use watcher::{WatchOptions, Watcher};

@@ -2,6 +2,7 @@
 //!
 //! This module turns what ptrace reports into [`Event`]s. What to make of them is up to an [`Observer`] function.
 
+mod alarm;
 mod breakpoint;
 mod inspect;
 mod kernel;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use nix::sys::ptrace::{self, Options};
 pub use nix::unistd::Pid;
 
+pub use self::alarm::Alarm;
 pub use self::inspect::{read_memory, read_path, read_proc, read_proc_text};
 pub use self::signal::Sender;
 pub use self::tracer::{Event, Tracer};
