@@ -24,6 +24,7 @@ use crate::base::parallel::Once;
 use crate::base::units::rounded;
 use crate::benchmark::Outcome;
 use crate::dataset::{Candidate, Patch};
+use crate::oci::ImageMetadata;
 use crate::rootfs::{Builder, Reference};
 use crate::source::Repos;
 use crate::store::{Store, again_if_vanished};
@@ -273,6 +274,15 @@ impl<'a> Grader<'a> {
             return None;
         }
         Some(image)
+    }
+
+    /// Tells whether grading `candidate` would download an image.
+    pub fn must_pull(&self, task: &Task, candidate: &Candidate) -> bool {
+        let Some(name) = self.image_for(task, candidate) else {
+            return false;
+        };
+        let image = ImageMetadata::named(self.store(), name).ok().flatten();
+        !image.is_some_and(|image| image.is_whole(self.store()))
     }
 
     /// An evicted image keeps its digest, so it need not be pulled again for a candidate whose evidence is cached.

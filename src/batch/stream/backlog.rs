@@ -253,6 +253,11 @@ impl Backlog {
         }
     }
 
+    /// Notes that an instance must be prepared again.
+    pub(super) fn forget_preparation(&self, instance: usize) {
+        self.state.lock().unwrap().prepared_instances.remove(&instance);
+    }
+
     /// Answers the job's callers. `graded` is `None` if the grader panicked.
     ///
     /// Each graded candidate's result goes to `save` before its caller can see it. There its `index` counts all the

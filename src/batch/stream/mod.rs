@@ -6,6 +6,7 @@
 mod answer;
 mod backlog;
 mod capacity;
+mod images;
 mod line;
 mod statistics;
 mod workers;

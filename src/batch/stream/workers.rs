@@ -9,12 +9,13 @@ use serde_json::{Value, json};
 
 use super::backlog::{Backlog, StartedJob};
 use super::capacity::Capacity;
+use super::images::Images;
 use super::line::Parser;
 use crate::base::cancel::{self, Token};
 use crate::base::notice;
 use crate::batch::journal::Journal;
 use crate::dataset::{Candidate, Patch};
-use crate::grade::{Grader, ScheduleHints, Task};
+use crate::grade::{Graded, Grader, ScheduleHints, Task};
 
 pub struct Settings {
     pub workers: usize,
@@ -36,6 +37,7 @@ pub struct Intake {
 struct Pool<'a> {
     grader: &'a Grader<'a>,
     tasks: Vec<Mutex<Arc<Task<'a>>>>,
+    images: Images<'a>,
     intake: Arc<Intake>,
     /// Holds the error instead, once a write has failed.
     journal: Mutex<io::Result<Option<Journal>>>,
@@ -59,6 +61,7 @@ pub fn grade<'a, T>(
     let pool = Pool {
         grader,
         tasks: tasks.into_iter().map(|task| Mutex::new(Arc::new(task))).collect(),
+        images: Images::new(grader.store(), settings.workers),
         intake: intake.clone(),
         journal: Mutex::new(Ok(settings.journal)),
     };
@@ -90,20 +93,11 @@ impl<'a> Pool<'a> {
     fn work(&self, token: &Token) {
         let backlog = &self.intake.backlog;
         while let Some(job) = backlog.next(token) {
-            let task = self.task_for(&job);
-            let hints = ScheduleHints {
-                idle_workers: job.idle_workers,
-                is_audited: false,
-            };
-            let graded = catch_unwind(AssertUnwindSafe(|| {
-                // A cancellation takes effect only once the instance is prepared, since other candidates need that.
-                // If it stops a reference run, the next candidate that needs one takes over.
-                let mut heeding = None;
-                self.grader.grade(&task, &job.candidate, hints, || {
-                    backlog.prepared(&job);
-                    heeding = Some(token.heed());
-                })
-            }));
+            if job.starts_afresh {
+                // The task may hold the cause of the fault, such as a reference run that failed in an outage.
+                self.reset_task(job.candidate.instance);
+            }
+            let graded = catch_unwind(AssertUnwindSafe(|| self.with_image(&job, || self.grade(&job, token))));
             let graded = graded.as_ref().ok();
             let has_verdict = graded.is_some_and(|graded| graded.result.verdict.resolved.is_some());
             if cancel::signal().is_some() && !has_verdict {
@@ -114,13 +108,46 @@ impl<'a> Pool<'a> {
         }
     }
 
-    fn task_for(&self, job: &StartedJob) -> Arc<Task<'a>> {
-        let mut task = self.tasks[job.candidate.instance].lock().unwrap();
-        if job.starts_afresh {
-            // The task may hold the cause of the fault, such as a reference run that failed in an outage.
-            *task = Arc::new(Task::new(task.instance, task.plan.clone()));
-        }
-        task.clone()
+    /// Runs `work` while the job's image, if it has one, is held.
+    fn with_image<T>(&self, job: &StartedJob, work: impl FnOnce() -> T) -> T {
+        let instance = job.candidate.instance;
+        let task = self.task(instance);
+        let Some(image) = task.plan.as_ref().ok().and_then(|plan| plan.rootfs.image()) else {
+            return work();
+        };
+        self.images.hold(image, instance).during(|| {
+            let must_pull = self.grader.must_pull(&self.task(instance), &job.candidate);
+            self.images.release_idle(must_pull, |instance| {
+                self.reset_task(instance);
+                self.intake.backlog.forget_preparation(instance);
+            });
+            work()
+        })
+    }
+
+    fn grade(&self, job: &StartedJob, token: &Token) -> Graded {
+        let hints = ScheduleHints {
+            idle_workers: job.idle_workers,
+            is_audited: false,
+        };
+        // A cancellation takes effect only once the instance is prepared, since other candidates need that.
+        // If it stops a reference run, the next candidate that needs one takes over.
+        let mut heeding = None;
+        let task = self.task(job.candidate.instance);
+        self.grader.grade(&task, &job.candidate, hints, || {
+            self.intake.backlog.prepared(job);
+            heeding = Some(token.heed());
+        })
+    }
+
+    fn task(&self, instance: usize) -> Arc<Task<'a>> {
+        self.tasks[instance].lock().unwrap().clone()
+    }
+
+    /// Drops all that was made for an instance. Jobs that are under way keep their own copy.
+    fn reset_task(&self, instance: usize) {
+        let mut task = self.tasks[instance].lock().unwrap();
+        *task = Arc::new(Task::new(task.instance, task.plan.clone()));
     }
 
     /// Appends a result to the journal. If that fails, candidates already taken still get their results.

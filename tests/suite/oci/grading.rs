@@ -1,6 +1,7 @@
 //! Many rows, each on an image of its own: within a store's limit, fetched beforehand, and bundled.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::path::Path;
 use std::sync::{Arc, LazyLock, Mutex};
 
@@ -20,6 +21,7 @@ const OWN_BYTES: u64 = 1 << 20;
 pub fn register(suite: &mut Suite) {
     tests!(suite, Ok(());
         more_images_than_fit_are_graded_within_the_limit,
+        a_stream_releases_images_and_can_return_to_them,
         fetched_images_stay_and_travel_in_a_bundle,
         ctrl_c_ends_a_run_that_waits_for_an_image,
     );
@@ -160,6 +162,55 @@ fn more_images_than_fit_are_graded_within_the_limit() {
         column(&ran.saying("pulling own/i1").records(), "outcome"),
         ["tests_failed"; 2]
     );
+}
+
+fn a_stream_releases_images_and_can_return_to_them() {
+    let place = Place::apart(&[]);
+    let uid = rustix::process::geteuid().as_raw();
+    let unpacked = place.scratch.join(format!("proofbox-{uid}/layers"));
+    let registry = benchmark(&place, 7, 7, |_| ());
+    let start = |flags: &[&str]| {
+        let arguments = [&["score", "rows.jsonl", "--images", "-j", "1"], flags].concat();
+        Background::start(&mut command_through(&registry, &place, &arguments))
+    };
+    // Each comment makes a new patch, which no stored result answers.
+    let resolve = |score: &mut Background, number: usize, comment: &str| {
+        let patch = BASE.fix.replace("a + b", &format!("a + b /* {comment} */"));
+        let candidate = json!({"instance_id": format!("i{number}"), "model_patch": patch});
+        writeln!(score.child.stdin.as_mut().unwrap(), "{candidate}").unwrap();
+        let result: Value = serde_json::from_str(&score.line()).unwrap();
+        assert_eq!(result["outcome"], "resolved", "{result}");
+    };
+    let pulls = || {
+        let requests = registry.take_requests();
+        requests.iter().filter(|path| path.contains("/manifests/")).count()
+    };
+
+    // An imported image is never evicted, so this keeps the shared layer.
+    through(&registry, &place, &["rootfs", "import", "docker://own/i0"]).expect(0);
+    let limit = bytes_in(&place.store) + 5 * OWN_BYTES / 2;
+    let mut score = start(&["--store-limit", &limit.to_string()]);
+    for number in 1..7 {
+        resolve(&mut score, number, "first");
+        assert!(bytes_in(&place.store) <= limit, "after image {number}");
+    }
+    pulls();
+    resolve(&mut score, 1, "first");
+    assert_eq!(pulls(), 0, "a stored result needs no image");
+    resolve(&mut score, 1, "second");
+    assert_eq!(pulls(), 1);
+    assert_eq!(score.finish().0, Some(0));
+
+    // With no limit they stay in the store, but only three are unpacked, beside the shared layer.
+    let mut score = start(&[]);
+    for (comment, number) in [0, 1, 2, 3, 4, 0, 1].into_iter().enumerate() {
+        resolve(&mut score, number, &comment.to_string());
+        assert!(
+            std::fs::read_dir(&unpacked).unwrap().count() <= 4,
+            "after image {number}"
+        );
+    }
+    assert_eq!(score.finish().0, Some(0));
 }
 
 fn the_vms_disks_go_with_their_images() {
