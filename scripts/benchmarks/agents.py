@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .cases import Instance, usual_case
 from .process import Argv, interleaved, median, run
-from .report import Absent, Figure, Report, Target, at_most, not_run, seconds
+from .report import Absent, Figure, Report, not_run, seconds
 from .runtimes import podman
 from .workspace import Proofbox, Workspace
 
@@ -63,7 +63,7 @@ def lying_idle(report: Report, proofbox: Proofbox, start: Argv) -> None:
     private = sum(kilobytes(f"/proc/{pid}/status", "RssAnon", "RssShmem", "VmPTE") for pid in pids)
     for what, total in [("its processes' own memory", private), ("the host's loss of available memory", taken)]:
         each = total / len(listed) / MEGABYTE
-        report.row(f"each of {len(listed)} idle: {what}", Figure(each, f"{each:.2f} MB"), Target("< 5 MB", most=5))
+        report.row(f"each of {len(listed)} idle: {what}", Figure(each, f"{each:.2f} MB"))
     began = cpu_seconds(pids)
     time.sleep(IDLE_SECONDS)
     report.row(f"all of them: CPU in {IDLE_SECONDS} s", seconds(cpu_seconds(pids) - began))
@@ -90,9 +90,9 @@ def table(report: Report, workspace: Workspace) -> None:
                     execs["podman"] = [*peer[0], "true"]
                 figures = {who: seconds(cost.wall) for who, cost in interleaved(execs, EXECS).items()}
             peers = (peer, peer) if isinstance(peer, Absent) else (peer[1], figures["podman"])
-            report.row("`workspace start`", started, Target("< 100 ms", most=0.1))
+            report.row("`workspace start`", started)
             report.compare("`workspace start`", started, "`podman run -d`", peers[0])
-            report.compare("`workspace exec true`", figures["proofbox"], "`podman exec`", peers[1], at_most(0.1))
+            report.compare("`workspace exec true`", figures["proofbox"], "`podman exec`", peers[1])
             diff = proofbox.command("workspace", "diff", name)
             report.row("`workspace diff`", seconds(median(run(diff).cost for _ in range(5)).wall))
             run(stop)

@@ -1,15 +1,16 @@
 """Every measurement that needs a whole build, made once for all the tables that use it."""
 
 import shutil
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
-from queue import SimpleQueue
+from functools import partial
 
 from .cases import Case, Instance
 from .grader import ONE_COLD_BUILD, Grader
+from .lanes import Lanes
 from .official import Tree, with_warm_ccache
-from .process import Cost, cores, median, pinned, say
+from .process import Cost, median, say
 from .report import ERROR, Absent, Report, not_run
 from .workspace import Workspace
 
@@ -39,16 +40,12 @@ class Measured:
 class Builds:
     """Runs jobs in lanes of one core each. A case has a store of its own, so that none gains from another."""
 
-    def __init__(self, workspace: Workspace, report: Report, lanes: int, runs: int) -> None:
+    def __init__(self, workspace: Workspace, report: Report, lanes: Lanes, runs: int) -> None:
         self.lanes = lanes
         self.runs = runs
         self.measured: list[Measured] = []
         self._workspace = workspace
         self._report = report
-        self._pool = ThreadPoolExecutor(lanes)
-        self._idle: SimpleQueue[int] = SimpleQueue()
-        for core in cores()[:lanes]:
-            self._idle.put(core)
 
     def start(self, cases: Sequence[Case], *, peers: bool, sibling: bool) -> None:
         self._peers, self._sibling = peers, sibling
@@ -65,10 +62,7 @@ class Builds:
             for each in self.measured:
                 each.costs |= dict.fromkeys(("official", "ccache", "floor"), not_run("no bwrap"))
         for each in self.measured:
-            each.jobs = [self._pool.submit(self._in_a_lane, job, each) for job in jobs]
-
-    def stop(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+            each.jobs = [self.lanes.submit(f"{each.case.name}, {job.__name__[1:]}", partial(job, each)) for job in jobs]
 
     def prepared(self, case: Case) -> Grader:
         """For use once the lanes are idle."""
@@ -81,14 +75,6 @@ class Builds:
 
     def _new_grader(self, case: Case) -> Grader:
         return Grader(self._workspace.with_rootfs(), Instance(self._workspace, case))
-
-    def _in_a_lane(self, job: Callable[[Measured], None], each: Measured) -> None:
-        core = self._idle.get()
-        try:
-            with pinned([core]), self._report.attempt(f"{each.case.name}, {job.__name__.lstrip('_')}"):
-                job(each)
-        finally:
-            self._idle.put(core)
 
     def _prepare(self, each: Measured, grader: Grader, prefix: str, runs: int) -> None:
         before = grader.proofbox.stored_bytes()

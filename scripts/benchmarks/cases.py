@@ -28,6 +28,8 @@ class Case:
     trivial_test: str | None = None
     header: str | None = None
     lto: bool = False
+    # The commands of a script that the row is given in place of its recipe, as Multilingual's rows have one.
+    script: str | None = None
     # Another instance on the same release.
     sibling: "Case | None" = None
     # The source package to make the instance from, as apt spells it. Without one, it is a published instance.
@@ -38,13 +40,23 @@ def redis(number: int, source: str, *, lto: bool = False, sibling: Case | None =
     return Case(f"redis-{number}", "redis/redis", "multilingual", source, "src/redis-server", lto=lto, sibling=sibling)
 
 
+JQ_SCRIPT = """git submodule update --init
+autoreconf -fi
+./configure --with-oniguruma=builtin
+make clean
+touch src/parser.y src/lexer.l
+make -j$(nproc)
+: '>>>>> Start Test Output'
+(make check) | cat
+: '>>>>> End Test Output'
+"""
 JQ = Case(
     "jq-3238",
     "jqlang/jq",
     "multi-swe-bench",
     "src/builtin.c",
     ".libs/libjq.so",
-    when={"dialect": "multi-swe-bench"},
+    script=JQ_SCRIPT,
     header="src/jv.h",
 )
 REDIS = redis(12272, "src/t_string.c", sibling=redis(13338, "src/t_stream.c"))
@@ -109,6 +121,8 @@ class Instance:
         if case.package:
             debian_instances.create(workspace, self.id, case.repo, case.package, self.dataset)
         self.checkout = self._folder / "checkout"
+        if case.script:
+            self._write_row_with_script(case.script)
         row = self.row()
         self.test_patch: str = row["test_patch"]
         self.script: str | None = row.get("eval_script")
@@ -137,11 +151,24 @@ class Instance:
                 return row
         raise Failure(f"{self.dataset} has no {self.id}")
 
+    def _write_row_with_script(self, commands: str) -> None:
+        """Turns a row of Multi-SWE-bench into one of Multilingual."""
+        old = self.row()
+        start = f"#!/bin/bash\nset -uxo pipefail\ncd /testbed\ngit apply -v - <<'EOF_TESTS'\n{old['test_patch']}\nEOF_TESTS\n"
+        names = {"instance_id": self.id, "repo": self.case.repo, "base_commit": old["base"]["sha"], "version": "1"}
+        patches = {"patch": old["fix_patch"], "test_patch": old["test_patch"]}
+        tests = {"FAIL_TO_PASS": list(old["f2p_tests"]), "PASS_TO_PASS": list(old["p2p_tests"])}
+        script = {"eval_script": start + commands, "log_parser": "parse_log_jq"}
+        self.dataset = self._folder / "with-script.jsonl"
+        self.dataset.write_text(json.dumps(names | patches | tests | script) + "\n")
+
     def _commands(self) -> tuple[list[str], str]:
         """The build and the test, less any cleaning or patching that a row's script does."""
         if self.script:
             found = re.search(
-                r"\nmake distclean\n(.*)\n: '>+ Start Test Output'\n(.*)\n: '>+ End", self.script, re.DOTALL
+                r"\nmake (?:dist)?clean\n(?:touch [^\n]*\n)?(.*)\n: '>+ Start Test Output'\n(.*)\n: '>+ End",
+                self.script,
+                re.DOTALL,
             )
             if not found:
                 raise Failure(f"the script of {self.id} has an unknown shape")

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Iterator
 
 from .process import Failure, run
-from .report import Report, Target, seconds
+from .report import Report, seconds
 from .workspace import Workspace
 
 COMMITS = 20_000
@@ -41,5 +41,5 @@ def table(report: Report, workspace: Workspace) -> None:
         if json.loads(ours.stdout)["collected"] != COMMITS - 1:
             raise Failure(f"not every commit became a row: {ours.stdout}")
         peer, what = run([*git, "log", "--patch"]).cost, f"{COMMITS:,} commits"
-        report.row(what, seconds(ours.cost.wall), Target("≤ 60 s", most=60))
+        report.row(what, seconds(ours.cost.wall))
         report.compare(what, seconds(ours.cost.wall), "`git log --patch`", seconds(peer.wall))

@@ -142,7 +142,7 @@ ROWS = {"jqlang/jq": jq_row, "redis/redis": redis_row, "facebook/zstd": zstd_row
 def create(workspace: Workspace, instance_id: str, repo: str, package: str, dataset: Path) -> None:
     """Writes `dataset` with one row, and that row's repository in `repos` beside it."""
     say(f"fetching {package}")
-    sources = debian_sources.Sources(workspace.folder / "debian")
+    sources = workspace.sources
     try:
         row = ROWS[repo](Release(sources, dataset.parent, repo, package), sources)
     except debian_sources.Failure as failure:

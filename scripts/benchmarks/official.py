@@ -21,6 +21,16 @@ def bwrap(*mounts: str | Path, path: str = PATH) -> list[str | Path]:
     return ["bwrap", *isolation, *environment, *mounts, *private]
 
 
+def sandbox_on(root: Path, checkout: Path, ccache: Path | None) -> list[str | Path]:
+    """Returns the command that runs another in `checkout`, with ccache if that is given a folder."""
+    mounts: list[str | Path] = ["--ro-bind", root, "/", "--bind", checkout, "/testbed", "--chdir", "/testbed"]
+    if ccache:
+        cache: list[str | Path] = ["--bind", ccache, "/ccache", "--setenv", "CCACHE_DIR", "/ccache"]
+        return bwrap(*mounts, *cache, path=f"/usr/lib/ccache:{PATH}")
+    # Meson would find ccache by itself.
+    return bwrap(*mounts, "--setenv", "CCACHE_DISABLE", "1")
+
+
 def steps(*commands: str) -> str:
     return "".join(f"(\n{command}\n) || exit\n" for command in commands)
 
@@ -37,13 +47,7 @@ class Tree:
         self._folder = workspace.new_folder("tree")
         self._applied: Patch | None = None
         run(["cp", "-aT", instance.checkout, self._folder])
-        sources: list[str | Path] = ["--bind", self._folder, "/testbed", "--chdir", "/testbed"]
-        if ccache:
-            cache: list[str | Path] = ["--bind", ccache, "/ccache", "--setenv", "CCACHE_DIR", "/ccache"]
-            root = workspace.root_with_ccache
-            self._sandbox = bwrap("--ro-bind", root, "/", *sources, *cache, path=f"/usr/lib/ccache:{PATH}")
-        else:
-            self._sandbox = bwrap("--ro-bind", workspace.root, "/", *sources)
+        self._sandbox = sandbox_on(workspace.root_with_ccache if ccache else workspace.root, self._folder, ccache)
         # Refreshes git's index, which is fresh in the official images too.
         self.shell("git status")
 

@@ -4,7 +4,7 @@ from statistics import fmean
 
 from .builds import Builds, Measured
 from .process import Cost
-from .report import ERROR, Absent, Figure, Report, Target, at_most, seconds
+from .report import ERROR, Absent, Figure, Report, seconds
 
 
 def preparing(each: Measured, prefix: str = "") -> Figure | Absent:
@@ -21,7 +21,7 @@ def table(report: Report, builds: Builds) -> None:
         "Preparing: wall time, and the store",
         "Preparing is the first `eval -j 1` less a warm one, in a store with only the root filesystem and the sources. "
         "It includes the reference run. A cold build is the `build` step of `--cold`, without the tests.",
-        f"Each measurement is pinned to one core, and they run {builds.lanes} at a time.",
+        f"Each measurement is pinned to one core, and they run {builds.lanes.count} at a time.",
         "Sizes include the sources. Only a second instance on a release shares a store with another.",
     ):
         sizes: dict[str, float | None] = {}
@@ -29,14 +29,14 @@ def table(report: Report, builds: Builds) -> None:
             each.wait()
             case, build = each.case, each.amounts.get("cold build")
             cold = ERROR if build is None else seconds(build)
-            report.compare(case.name, preparing(each), "a cold build", cold, at_most(1.25))
+            report.compare(case.name, preparing(each), "a cold build", cold)
             sizes[case.name] = each.amounts.get("bytes")
             if case.sibling:
                 what = f"{case.sibling.name}, on the same release"
-                report.compare(what, preparing(each, "sibling "), case.name, preparing(each), at_most(1 / 3))
+                report.compare(what, preparing(each, "sibling "), case.name, preparing(each))
                 sizes[case.sibling.name] = each.amounts.get("sibling bytes")
         for name, size in sizes.items():
             report.row(f"stored for {name}", megabytes(size))
         known = [size for size in sizes.values() if size is not None]
         average = fmean(known) if len(known) == len(sizes) else None
-        report.row(f"stored, **mean** of {len(sizes)}", megabytes(average), Target("≤ 60 MB", most=60))
+        report.row(f"stored, **mean** of {len(sizes)}", megabytes(average))

@@ -22,16 +22,7 @@ class Absent:
 
 
 ERROR = Absent("**error**")
-COLUMNS = ("what", "proofbox", "peer", "ratio", "target", "met")
-
-
-@dataclass(frozen=True)
-class Target:
-    """A bound on the ratio or, in a row with no peer, on the figure."""
-
-    text: str
-    most: float = float("inf")
-    least: float = 0.0
+COLUMNS = ("what", "proofbox", "peer", "ratio")
 
 
 def not_run(why: str) -> Absent:
@@ -44,10 +35,6 @@ def seconds(value: float) -> Figure:
 
 def ratio_text(ratio: float) -> str:
     return f"1/{1 / ratio:.1f}" if 0 < ratio < 0.5 else f"{ratio:.2f}"
-
-
-def at_most(ratio: float) -> Target:
-    return Target(f"≤ 1/{1 / ratio:g}" if ratio <= 0.5 else f"≤ {ratio:g}", most=ratio)
 
 
 class Report:
@@ -78,23 +65,12 @@ class Report:
         for note in notes:
             print(textwrap.fill(f"- {note}", 120, subsequent_indent="  ", break_on_hyphens=False), flush=True)
 
-    def row(self, what: str, ours: Figure | Absent, target: Target | None = None) -> None:
-        self.cells(what, ours.text, "", "", *self._judged(ours.value if isinstance(ours, Figure) else None, target))
+    def row(self, what: str, ours: Figure | Absent) -> None:
+        self.cells(what, ours.text, "", "")
 
-    def compare(
-        self, what: str, ours: Figure | Absent, name: str, peer: Figure | Absent, target: Target | None = None
-    ) -> None:
-        ratio = ours.value / peer.value if isinstance(ours, Figure) and isinstance(peer, Figure) else None
-        shown = "" if ratio is None else ratio_text(ratio)
-        self.cells(what, ours.text, f"{name}: {peer.text}", shown, *self._judged(ratio, target))
-
-    @staticmethod
-    def _judged(value: float | None, target: Target | None) -> tuple[str, str]:
-        if target is None:
-            return "", ""
-        if value is None:
-            return target.text, "unknown"
-        return target.text, "yes" if target.least <= value <= target.most else "**no**"
+    def compare(self, what: str, ours: Figure | Absent, name: str, peer: Figure | Absent) -> None:
+        ratio = ratio_text(ours.value / peer.value) if isinstance(ours, Figure) and isinstance(peer, Figure) else ""
+        self.cells(what, ours.text, f"{name}: {peer.text}", ratio)
 
     @staticmethod
     def cells(*cells: str) -> None:

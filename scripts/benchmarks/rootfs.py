@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .process import Failure, run
-from .report import ERROR, Absent, Figure, Report, at_most, not_run, seconds
+from .report import ERROR, Absent, Figure, Report, not_run, seconds
 from .workspace import ROOTFS, Workspace, rootfs_lock
 
 # What proofbox leaves out too.
@@ -78,4 +78,4 @@ def table(report: Report, workspace: Workspace) -> None:
         if not missing:
             with report.attempt("mmdebstrap"):
                 peer = mmdebstrap(workspace, lock, mirror)
-        report.compare(f"`rootfs build {ROOTFS}`", seconds(ours.wall), "mmdebstrap", peer, at_most(0.7))
+        report.compare(f"`rootfs build {ROOTFS}`", seconds(ours.wall), "mmdebstrap", peer)

@@ -10,6 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from debian_sources import Sources
+
 from .process import run, say
 
 PROJECT = Path(__file__).resolve().parents[2]
@@ -52,6 +54,7 @@ class Workspace:
         self.binary = binary
         self.transplants = transplants
         self.folder = folder
+        self.sources = Sources(folder / "debian")
         self._roots: dict[str, Path] = {}
 
     def new_folder(self, name: str) -> Path:
