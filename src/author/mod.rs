@@ -3,6 +3,7 @@
 mod build_files;
 pub mod collect;
 pub mod detect;
+pub mod harbor;
 mod project;
 pub mod validate;
 

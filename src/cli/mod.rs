@@ -3,6 +3,7 @@
 mod agent;
 mod bundle;
 mod collect;
+mod convert;
 mod demo;
 mod doctor;
 mod dry_run;
@@ -118,6 +119,8 @@ enum Command {
     Collect(collect::Arguments),
     /// Run each row's tests with and without its fix, derive its lists of tests, and keep the sound rows
     Validate(validate::Arguments),
+    /// Write a dataset as the tasks of another framework
+    Convert(Box<convert::Arguments>),
     /// Write a project's recipe, try one, or preview its test names
     #[command(subcommand)]
     Recipe(recipe::Command),
@@ -236,6 +239,7 @@ fn dispatch(store: &Store, command: Command, store_limit: Option<u64>) -> Result
         Command::Bundle(command) => bundle::main(store, command),
         Command::Collect(arguments) => collect::main(store, arguments),
         Command::Validate(arguments) => validate::main(store, arguments),
+        Command::Convert(arguments) => convert::main(store, &arguments),
         Command::Recipe(command) => recipe::main(store, command),
         Command::Rootfs(command) => rootfs::main(store, command),
         Command::Store(command) => store::main(store, command, store_limit),

@@ -10,6 +10,7 @@ mod cheats;
 mod collect;
 mod commands;
 mod conformance;
+mod convert;
 mod copies;
 mod differential;
 mod downloads;
@@ -131,6 +132,7 @@ fn main() {
     resume::register(&mut suite);
     authoring::register(&mut suite);
     agents::register(&mut suite);
+    convert::register(&mut suite);
     analysis::register(&mut suite);
     images::register(&mut suite);
     oci::register(&mut suite);

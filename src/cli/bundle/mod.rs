@@ -3,7 +3,7 @@
 mod create;
 mod description;
 mod load;
-mod own_files;
+pub mod own_files;
 
 use std::path::PathBuf;
 

@@ -1,4 +1,4 @@
-//! The user's own recipe, definitions and locks, and their names inside a bundle.
+//! The user's own recipe, definitions and locks, and their names inside a bundle or a converted task.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -31,10 +31,7 @@ impl OwnFiles {
         let whole = normalised(path)?;
         match whole.strip_prefix(&self.top)?.to_str() {
             Some(name) => Ok(format!("own/{name}")),
-            None => Err(bad_input!(
-                "{}: a bundle needs names in UTF-8; rename it",
-                path.display()
-            )),
+            None => Err(bad_input!("{}: its name is not UTF-8; rename it", path.display())),
         }
     }
 }
