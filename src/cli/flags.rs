@@ -10,7 +10,9 @@ use clap::builder::RangedU64ValueParser;
 use crate::base::error::bad_input;
 use crate::base::units::{parse_seconds, parse_size};
 use crate::rootfs::Builder;
-use crate::sandbox::{Access, Backend, ChosenLimits, Mount, Network, Options, check_vm};
+use crate::sandbox::{
+    Access, Allowed, Backend, ChosenLimits, Mount, Network, Options, Published, Reach, Users, check_vm,
+};
 use crate::store::Store;
 use crate::tree;
 
@@ -138,6 +140,35 @@ impl BuildFlags {
             check_vm(&options, mounts)?;
         }
         Ok(Builder::new(store, options, self.relock))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct UserFlags {
+    /// Run as this user of the root filesystem [default: an image's USER, or root]
+    #[arg(long, short, value_name = "NAME|UID[:GROUP]")]
+    pub user: Option<String>,
+    /// How users are kept apart
+    #[arg(long, value_enum, default_value = "auto", ignore_case = true)]
+    pub users: Users,
+}
+
+#[derive(Default, clap::Args)]
+pub struct ReachFlags {
+    /// Let it reach only this host; without a port, 80 and 443; may be repeated
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
+    pub allow: Vec<Allowed>,
+    /// Let the host's loopback reach this TCP port inside; may be repeated
+    #[arg(long, short, value_name = "[HOST_PORT:]PORT")]
+    pub publish: Vec<Published>,
+}
+
+impl ReachFlags {
+    pub fn reach(&self) -> Reach {
+        Reach {
+            allowed: self.allow.clone(),
+            published: self.publish.clone(),
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::exit_status::{OUR_FAULT, TIMED_OUT};
-use super::flags::{BindFlags, BuildFlags, LimitFlags, variables};
+use super::flags::{BindFlags, BuildFlags, LimitFlags, ReachFlags, UserFlags, variables};
 use super::result_file::ResultFile;
 use super::terminal::Console;
 use crate::base::error::bad_input;
@@ -17,7 +17,10 @@ use crate::base::notice;
 use crate::base::units::rounded;
 use crate::reuse::CommandCache;
 use crate::rootfs::{self, Built, Rootfs};
-use crate::sandbox::{Exit, Input, Interference, Isolation, Limit, Limits, Mount, Report, Sandbox, Spec, Status};
+use crate::sandbox::{
+    Exit, Input, Interference, Isolation, Limit, Limits, Mount, Network, Options, Published, Report, Sandbox, Spec,
+    Status, Users, is_root,
+};
 use crate::source::checkout::{self, Checkout, Output};
 use crate::store::{Store, again_if_vanished};
 
@@ -41,6 +44,10 @@ pub struct Arguments {
     copy_out: Vec<PathBuf>,
     #[command(flatten)]
     binds: BindFlags,
+    #[command(flatten)]
+    user: UserFlags,
+    #[command(flatten)]
+    reach: ReachFlags,
     /// Set a variable, or with no value pass on the host's; no other goes in
     #[arg(long, short, value_name = "NAME[=VALUE]")]
     env: Vec<OsString>,
@@ -86,12 +93,48 @@ impl Arguments {
         Ok(mounts)
     }
 
+    /// Returns how the command is isolated. Allowing a host asks for a network to reach it by.
+    fn options(&self) -> Options {
+        let mut options = self.build.options();
+        if options.network == Network::None && !self.reach.allow.is_empty() {
+            options.network = Network::Outbound;
+        }
+        options
+    }
+
+    fn user<'a>(&'a self, built: &'a Built) -> Option<&'a str> {
+        self.user.user.as_deref().or(built.user())
+    }
+
+    fn users(&self, built: &Built) -> Users {
+        match self.user.users {
+            // Mapping subordinate ids takes two more programs, which a command of root's need not wait for.
+            Users::Auto if is_root(self.user(built)) => Users::One,
+            chosen => chosen,
+        }
+    }
+
+    fn directory(&self, built: &Built, has_checkout: bool) -> PathBuf {
+        let mut directory = default_directory(built, has_checkout).to_owned();
+        directory.extend(&self.workdir);
+        directory
+    }
+
     fn chosen_limits(&self) -> Limits {
         self.limits.chosen().over(Limits {
             timeout: DEFAULT_TIMEOUT_SECONDS,
             output: DEFAULT_OUTPUT_LIMIT,
             ..Limits::default()
         })
+    }
+}
+
+/// Returns where the command starts without `--workdir`.
+fn default_directory(built: &Built, has_checkout: bool) -> &Path {
+    if has_checkout {
+        Path::new(checkout::TARGET)
+    } else {
+        built.directory().unwrap_or(Path::new("/"))
     }
 }
 
@@ -108,6 +151,8 @@ pub fn main(store: &Store, mut arguments: Arguments) -> Result<u8> {
     let checkout = arguments.choose_checkout(store)?;
     let mut mounts = arguments.mounts(checkout.as_ref())?;
     let limits = arguments.chosen_limits();
+    let reach = arguments.reach.reach();
+    reach.check(&arguments.options())?;
     let result_file = match &arguments.result {
         Some(path) => Some(ResultFile::open("--result", path)?),
         None => None,
@@ -118,14 +163,27 @@ pub fn main(store: &Store, mut arguments: Arguments) -> Result<u8> {
         let built = builder.build(&rootfs)?;
         Ok((built.unpack(store)?, built))
     })?;
+    if arguments.cache && (!is_root(arguments.user(&built)) || arguments.user.users == Users::Subordinate) {
+        notice::say("--cache replays only root's commands with one uid, so this one runs in full");
+        arguments.cache = false;
+    }
     let folder = checkout.as_ref().map(|checkout| checkout.mount().source);
     let new_cache = || CommandCache::new(store, built.digest(), folder.as_deref(), &arguments.command);
     let cache = arguments.cache.then(new_cache);
     mounts.extend(cache.as_ref().and_then(CommandCache::mount));
     let mut sandbox = Sandbox::create(&Spec {
         mounts,
+        options: arguments.options(),
+        users: arguments.users(&built),
+        reach,
         ..builder.spec(layers, limits)?
     })?;
+    if let Some(user) = arguments.user(&built) {
+        sandbox.prepare_for_user(user, default_directory(&built, checkout.is_some()))?;
+    }
+    for Published { host_port, port } in &sandbox.isolation().published {
+        notice::say(format!("port {port} is published at 127.0.0.1:{host_port}"));
+    }
     let began = Instant::now();
     let exit = execute(&mut sandbox, &built, &arguments, checkout.is_some())?;
     let status = exit.status;
@@ -167,15 +225,8 @@ pub fn main(store: &Store, mut arguments: Arguments) -> Result<u8> {
 
 /// Runs the user's command with our own streams, terminal and signals.
 fn execute(sandbox: &mut Sandbox, built: &Built, arguments: &Arguments, has_checkout: bool) -> Result<Exit> {
-    let mut directory = if has_checkout {
-        PathBuf::from(checkout::TARGET)
-    } else {
-        built.directory().unwrap_or(Path::new("/")).to_owned()
-    };
-    if let Some(workdir) = &arguments.workdir {
-        directory.push(workdir);
-    }
-    let mut command = built.command(&arguments.command, directory);
+    let mut command = built.command(&arguments.command, arguments.directory(built, has_checkout));
+    command.user = arguments.user(built).map(str::to_owned);
     let mut console = Console::attach(!arguments.cache)?;
     console.prepare(&mut command);
     command.environment.extend(variables(&arguments.env));

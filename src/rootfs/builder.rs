@@ -48,6 +48,8 @@ impl<'a> Builder<'a> {
             limits,
             options: self.options,
             scratch: self.store.work_directory()?.to_owned(),
+            users: Default::default(),
+            reach: Default::default(),
             spare_copies: Some(self.store.spare_copies()?),
             machine: self.machine()?,
         })

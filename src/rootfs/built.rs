@@ -77,6 +77,8 @@ impl Built {
     }
 
     /// Creates a command. On an image it gets the variables that Docker would give it, and not our `LANG` or `TZ`.
+    ///
+    /// It runs as root, unless the caller gives it [`Self::user`] or another.
     pub fn command(
         &self,
         argv: impl IntoIterator<Item = impl Into<OsString>>,
@@ -85,7 +87,7 @@ impl Built {
         let mut command = Command::new(argv, directory);
         if self.is_image() {
             let image_sets = |name: &OsString| self.environment().iter().any(|(own, _)| name == own.as_str());
-            let docker_adds = |name: &OsString| (name == "PATH" || name == "HOME") && !image_sets(name);
+            let docker_adds = |name: &OsString| name == "PATH" && !image_sets(name);
             command.environment.retain(|(name, _)| docker_adds(name));
         }
         for (name, value) in self.environment() {

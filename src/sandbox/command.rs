@@ -11,7 +11,9 @@ use crate::sandbox::ChangeQuery;
 pub struct Command {
     pub argv: Vec<OsString>,
     pub directory: PathBuf,
-    /// Later entries win.
+    /// `NAME|UID[:GROUP]`, as the sandbox's `/etc/passwd` and `/etc/group` have them. With none, it is root.
+    pub user: Option<String>,
+    /// Later entries win. Unless it is among them, `HOME` is set to the user's home.
     pub environment: Vec<(OsString, OsString)>,
     pub streams: Streams,
     pub observe: Option<Observe>,
@@ -25,13 +27,13 @@ impl Command {
     pub fn new(argv: impl IntoIterator<Item = impl Into<OsString>>, directory: impl Into<PathBuf>) -> Self {
         let environment = [
             ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
-            ("HOME", "/root"),
             ("LANG", "C.UTF-8"),
             ("TZ", "UTC"),
         ];
         Self {
             argv: argv.into_iter().map(Into::into).collect(),
             directory: directory.into(),
+            user: None,
             environment: environment.map(|(name, value)| (name.into(), value.into())).into(),
             streams: Streams::Merged,
             observe: None,

@@ -12,6 +12,9 @@ pub enum Stage {
     /// Creating a namespace, whose kind is named as in the kernel's `user.max_*_namespaces` settings.
     Namespace(String),
     IdMap,
+    SubordinateIds,
+    /// Making the interfaces of an outbound network.
+    Uplink,
     /// The first use of a capability in the new user namespace.
     Privilege,
     Overlay,
@@ -102,6 +105,12 @@ impl SetupError {
                  A container must allow unshare, mount and pivot_root: \
                  for Docker, --security-opt seccomp=unconfined --security-opt apparmor=unconfined. {USE_THE_VM}"
             ),
+            Stage::SubordinateIds => "they need a range of 65536 in /etc/subuid and /etc/subgid, and the programs \
+                newuidmap and newgidmap. --users one does without."
+                .to_owned(),
+            Stage::Uplink => "that needs the kernel's veth module and packet sockets. Ask an administrator for: \
+                modprobe veth. Otherwise use --net host, which hides nothing of the host's network."
+                .to_owned(),
             Stage::Proc => MASKED_PROC.to_owned(),
             Stage::Seccomp => {
                 format!("seccomp filters need Linux 4.17 or later, built with CONFIG_SECCOMP_FILTER. {USE_THE_VM}")
@@ -118,6 +127,8 @@ impl SetupError {
         let what = match &self.stage {
             Stage::Namespace(kind) => &format!("create a {kind} namespace"),
             Stage::IdMap => "map the sandbox's user",
+            Stage::SubordinateIds => "use subordinate ids",
+            Stage::Uplink => "set up an outbound network",
             Stage::Privilege => "act as root of the new user namespace",
             Stage::Overlay => "mount an overlay",
             Stage::Proc => "mount /proc",

@@ -12,6 +12,8 @@
 //! None of them is loaded from the root filesystem, so they start whatever C library that has. The files beside
 //! this one are shared by several of the processes.
 
+mod addresses;
+mod allowed;
 mod cgroup;
 mod changes;
 mod command;
@@ -33,10 +35,13 @@ mod sys;
 mod systemd;
 #[cfg(test)]
 mod tests;
+mod users;
 mod vm;
 mod wait_flag;
 mod wire;
 
+pub use addresses::Published;
+pub use allowed::{Address, Allowed, is_loopback};
 pub use changes::*;
 pub use command::*;
 pub use defaults::ChosenLimits;
@@ -53,6 +58,7 @@ pub use supervisor::keeper_process::fork_spare as fork_spare_keeper;
 pub use supervisor::shared::{Shared, Standing};
 #[cfg(target_feature = "crt-static")]
 pub use sys::use_built_in_name_services;
+pub use users::{UserIds, Users, is_root};
 pub use vm::{QEMU, check as check_vm, kvm_is_usable, qemu_version};
 pub use wire::{receive, send};
 
@@ -62,10 +68,11 @@ pub fn release() {
     cgroup::release();
 }
 
-/// Takes over the process if it was started as a keeper or as a virtual machine's pid 1. Call it first in `main`.
+/// Takes over the process if it was started as a keeper, a remover or a virtual machine's pid 1. Call it first in `main`.
 pub fn become_helper_if_asked(observer: observer::Observer) {
     match std::env::args_os().nth(1).as_ref().and_then(|word| word.to_str()) {
         Some(keeper::ARGUMENT) => keeper::main(observer, None),
+        Some(supervisor::subordinate::REMOVER_ARGUMENT) => supervisor::subordinate::remover_main(),
         Some(vm::protocol::GUEST_ARGUMENT) if std::process::id() == 1 => vm::guest::main(),
         _ => {}
     }

@@ -6,7 +6,7 @@ use caps::Capability;
 use serde::{Deserialize, Serialize};
 
 use crate::sandbox::cgroup::Groups;
-use crate::sandbox::{Limits, Options};
+use crate::sandbox::{Limits, Options, UserIds, Users};
 
 /// The folder of the job that takes writes to the root. The root is mounted over it, which saves making another.
 pub const ROOT: &str = "0";
@@ -29,6 +29,9 @@ pub const WORKLOAD_CAPABILITIES: [Capability; 8] = [
     Capability::CAP_NET_BIND_SERVICE,
 ];
 
+/// With this second argument, the filter leaves it to the keeper whether `unshare` may make a user namespace.
+pub const ASK_THE_KEEPER: u32 = 0x6173_6b21;
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Plan {
     pub job: PathBuf,
@@ -40,11 +43,15 @@ pub struct Plan {
     pub options: Options,
     /// The host's uid and gid for the sandbox's root, if they are not ours.
     pub owner: Option<u32>,
+    /// This is never [`Users::Auto`].
+    pub users: Users,
+    /// The supervisor runs a gateway, for which the keeper makes sockets.
+    pub has_gateway: bool,
     pub groups: Groups,
     pub cpus: Vec<usize>,
     /// The machine has more cores than `cpus`, so the workload may not change its affinity.
     pub pinned: bool,
-    /// The host's resolver settings, when its network is shared.
+    /// The resolver's settings, if there is a network.
     pub resolv_conf: Option<String>,
     /// In a virtual machine, the port on which the host's supervisor shows that it is not stopped.
     pub heartbeat: Option<PathBuf>,
@@ -71,6 +78,13 @@ pub enum Source {
 }
 
 impl Plan {
+    pub fn user_ids(&self) -> UserIds {
+        match self.users {
+            Users::Subordinate => UserIds::SubordinateIds,
+            _ => UserIds::OneUid,
+        }
+    }
+
     /// Returns the root's source, then each mount's.
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
         std::iter::once(&self.root).chain(self.mounts.iter().map(|mount| &mount.source))

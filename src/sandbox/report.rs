@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::sandbox::{Backend, Limit, Network};
+use crate::sandbox::{Backend, Limit, Network, Published, UserIds};
 
 /// The keeper's evidence about a sandbox that has ended. Nothing in it comes from the workload's output.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -69,6 +69,8 @@ pub struct Isolation {
     pub accelerator: Option<String>,
     pub namespaces: Vec<String>,
     pub network: Network,
+    #[serde(default)]
+    pub published: Vec<Published>,
     /// `overlay`, or `copy` where that could not be used.
     pub filesystem: String,
     /// `private`, or `host` under `--host-proc`.
@@ -76,6 +78,11 @@ pub struct Isolation {
     /// The container that proofbox itself runs in, if it can tell.
     pub outer_container: Option<String>,
     pub seccomp: bool,
+    #[serde(default)]
+    pub users: UserIds,
+    /// The user that commands run as unless they name one, if it is not root.
+    #[serde(default)]
+    pub user: Option<String>,
     pub uid: u32,
     pub capabilities: Vec<String>,
     pub limits: EnforcedLimits,

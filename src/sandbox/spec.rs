@@ -2,9 +2,12 @@
 
 use std::path::PathBuf;
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use crate::base::error::bad_input;
 use crate::base::units::show_size;
+use crate::sandbox::{Allowed, Published, Users};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Spec {
@@ -13,6 +16,8 @@ pub struct Spec {
     pub mounts: Vec<Mount>,
     pub limits: Limits,
     pub options: Options,
+    pub users: Users,
+    pub reach: Reach,
     /// A private directory on a local disk, in which the sandbox keeps what it writes.
     pub scratch: PathBuf,
     /// Where copies of layers are kept between sandboxes, on the file system of `scratch`. It need not exist.
@@ -77,8 +82,38 @@ pub enum Network {
     /// A private loopback and nothing else
     #[default]
     None,
+    /// TCP and DNS to other hosts; the host's own addresses and link-local ones stay hidden
+    Outbound,
     /// The host's network, its loopback included
     Host,
+}
+
+/// What crosses the edge of a sandbox's network.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Reach {
+    /// If it has any entry, an outbound network leads only to these.
+    pub allowed: Vec<Allowed>,
+    pub published: Vec<Published>,
+}
+
+impl Reach {
+    /// Refuses what a sandbox with these options cannot have.
+    pub fn check(&self, options: &Options) -> Result<()> {
+        if !self.allowed.is_empty() && options.network != Network::Outbound {
+            return Err(bad_input!("--allow narrows --net outbound; give that too"));
+        }
+        if !self.published.is_empty() && options.network == Network::Host {
+            return Err(bad_input!(
+                "with --net host every port is already the host's; leave out --publish"
+            ));
+        }
+        if !self.published.is_empty() && options.backend == Backend::Vm {
+            return Err(bad_input!(
+                "--publish cannot be combined with --backend vm, whose guest has no network device"
+            ));
+        }
+        Ok(())
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -67,6 +67,8 @@ impl Fixture {
                 ..Options::default()
             },
             scratch: self.0.path().join("scratch"),
+            users: Default::default(),
+            reach: Default::default(),
             spare_copies: Some(self.0.path().join("spares")),
             machine: None,
         }

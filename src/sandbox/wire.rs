@@ -37,6 +37,7 @@ pub enum ToKeeper {
 pub enum FromKeeper {
     /// Asks the supervisor to write the id maps, and to answer with `IdsMapped`.
     MapIds,
+    /// At the start, a socket for the gateway follows if the plan has one.
     Ready,
     Failed(SetupError),
     Strikes(Strikes),
@@ -68,6 +69,11 @@ pub enum ToInit {
     Errand(Errand),
     /// Kills every process but init.
     KillOthers,
+    /// The answer is a chunk with the user's uid, then `Done`.
+    PrepareForUser {
+        user: String,
+        directory: PathBuf,
+    },
     /// Chunks of a tar stream follow.
     Import,
     Export {

@@ -14,9 +14,8 @@ use std::time::Duration;
 
 use base64::Engine;
 
-use super::allowed::{Address, Allowed, is_loopback};
 use crate::base::text::decode;
-use crate::sandbox::{Access, Mount};
+use crate::sandbox::{Access, Address, Allowed, Mount, is_loopback};
 
 /// The proxy's port inside. It lies above the ports that the kernel hands out.
 const PORT: u16 = 61080;
@@ -89,13 +88,13 @@ impl Proxy {
         }
     }
 
-    fn allowed_on_loopback(&self) -> impl Iterator<Item = &Allowed> {
-        self.allowed.iter().filter(|allowed| is_loopback(&allowed.host))
+    fn allowed_on_loopback(&self) -> impl Iterator<Item = (&str, u16)> {
+        self.allowed.iter().filter_map(Allowed::loopback_host_and_port)
     }
 
     /// Returns the ports to listen on inside the workspace.
     pub fn ports(&self) -> Vec<u16> {
-        let mut ports: BTreeSet<u16> = self.allowed_on_loopback().filter_map(|allowed| allowed.port).collect();
+        let mut ports: BTreeSet<u16> = self.allowed_on_loopback().map(|(_, port)| port).collect();
         if !self.allowed.is_empty() {
             ports.insert(PORT);
         }
@@ -124,8 +123,8 @@ impl Proxy {
     pub fn accept(self: &Arc<Self>, port: u16, client: UnixStream) {
         let proxy = self.clone();
         let _ = std::thread::Builder::new().spawn(move || {
-            match proxy.allowed_on_loopback().find(|allowed| allowed.port == Some(port)) {
-                Some(forwarded) => relay(&client, &proxy.connect(&forwarded.host, port)?),
+            match proxy.allowed_on_loopback().find(|&(_, allowed)| allowed == port) {
+                Some((host, _)) => relay(&client, &proxy.connect(host, port)?),
                 None => proxy.serve_http(&client),
             }
         });

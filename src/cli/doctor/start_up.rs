@@ -140,6 +140,8 @@ fn with_sandbox<T>(store: &Store, options: Options, work: impl FnOnce(&mut Sandb
         },
         options,
         scratch: store.work_directory()?.to_owned(),
+        users: Default::default(),
+        reach: Default::default(),
         spare_copies: None,
         machine: None,
     })?;

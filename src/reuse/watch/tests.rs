@@ -38,6 +38,8 @@ impl Fixture {
             },
             options: Options::default(),
             scratch: directory.path().into(),
+            users: Default::default(),
+            reach: Default::default(),
             spare_copies: None,
             machine: None,
         };

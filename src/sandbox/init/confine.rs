@@ -1,7 +1,7 @@
 //! The steps by which init enters the sandbox's root and gives up its privileges.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -18,13 +18,15 @@ use super::seccomp::{self, Policy};
 use super::trampoline::Trampoline;
 use crate::sandbox::diagnose::{During, SetupError, Stage};
 use crate::sandbox::plan::{Plan, WORKLOAD_CAPABILITIES};
-use crate::sandbox::{host, process, sys};
+use crate::sandbox::{Users, host, process, sys};
 
 /// Forks allowed past the limit where no cgroup counts them, so that the watchdog sees it broken.
 const PIDS_SLACK: u64 = 32;
 
 /// Confines this process. The order matters throughout: each step needs a privilege that a later one gives up.
-pub fn confine(plan: &Plan, keeper: &UnixStream) -> Result<Trampoline, SetupError> {
+///
+/// Besides the trampoline, it returns what [`seccomp::install_workload_filter`] does.
+pub fn confine(plan: &Plan, keeper: &UnixStream, password: u32) -> Result<(Trampoline, Option<OwnedFd>), SetupError> {
     unshare(CloneFlags::CLONE_NEWCGROUP).during(Stage::Namespace("cgroup".into()))?;
     setsid().doing("start a session")?;
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
@@ -44,12 +46,16 @@ pub fn confine(plan: &Plan, keeper: &UnixStream) -> Result<Trampoline, SetupErro
         pinned: plan.pinned,
         skips_flushes: plan.starts_empty(),
         no_attributes: plan.options.no_attributes,
+        owners_can_change: plan.users == Users::Subordinate,
+        // Before 5.5, a call that is held cannot be let through.
+        holds_set_id_calls: plan.users == Users::One && host::kernel_version() >= (5, 5),
+        password,
     };
-    seccomp::install_workload_filters(&policy).during(Stage::Seccomp)?;
+    let set_id_listener = seccomp::install_workload_filter(policy).during(Stage::Seccomp)?;
     if unshare(CloneFlags::CLONE_NEWUSER).is_ok() {
         return Err(io::Error::other("nested user namespaces are still allowed")).during(Stage::Seccomp);
     }
-    Ok(trampoline)
+    Ok((trampoline, set_id_listener))
 }
 
 fn become_root() -> nix::Result<()> {
@@ -106,14 +112,15 @@ fn pin_to(cpus: &[usize]) -> nix::Result<()> {
     sched_setaffinity(Pid::from_raw(0), &mask)
 }
 
-/// Keeps the workload's capabilities, and one more that no program which init starts can have.
+/// Keeps the workload's capabilities, and two more that no program which init starts can have.
 ///
-/// The extra one lets init trace those programs, and keeps them from tracing, rescheduling or inspecting init.
+/// One lets init trace those programs, and keeps them from tracing, rescheduling or inspecting init. The kernel asks for
+/// the other before it maps root to a user of a nested namespace.
 fn drop_capabilities() -> io::Result<()> {
     prctl::set_dumpable(false)?;
     shrink_bounding_set()?;
     let mut own = CapsHashSet::from(WORKLOAD_CAPABILITIES);
-    own.insert(Capability::CAP_SYS_PTRACE);
+    own.extend([Capability::CAP_SYS_PTRACE, Capability::CAP_SETFCAP]);
     caps::clear(None, CapSet::Inheritable).map_err(io::Error::other)?;
     caps::set(None, CapSet::Effective, &own).map_err(io::Error::other)?;
     caps::set(None, CapSet::Permitted, &own).map_err(io::Error::other)?;
@@ -121,7 +128,7 @@ fn drop_capabilities() -> io::Result<()> {
 }
 
 /// Drops capabilities by number, so that those of a kernel newer than the caps crate go too.
-fn shrink_bounding_set() -> nix::Result<()> {
+pub fn shrink_bounding_set() -> nix::Result<()> {
     let kept = WORKLOAD_CAPABILITIES.map(|capability| capability.index());
     for index in (0..64).filter(|index| !kept.contains(index)) {
         // SAFETY: this request takes a number, and no pointer.

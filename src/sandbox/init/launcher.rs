@@ -13,6 +13,8 @@ use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
+use super::accounts::Account;
+use super::identity::{Identities, Switch};
 use super::streams::{self, CommandsEnds, InitsEnds};
 use super::trampoline::Trampoline;
 use super::{reaper, seccomp};
@@ -25,6 +27,7 @@ const NOT_FOUND: i32 = 127;
 
 pub struct Launcher {
     trampoline: Arc<Trampoline>,
+    identities: Identities,
     observer: Observer,
 }
 
@@ -35,6 +38,12 @@ pub struct Child {
     pub has_checkpoints: bool,
     /// Carries the observer's findings, and closes when the observer is done.
     pub observer: Option<PipeReader>,
+}
+
+/// The user that a command runs as, and how its fork becomes that user.
+struct User {
+    account: Account,
+    switch: Switch,
 }
 
 /// Why a command could not be started.
@@ -53,9 +62,10 @@ impl Failure {
 }
 
 impl Launcher {
-    pub fn new(trampoline: Trampoline, observer: Observer) -> Self {
+    pub fn new(trampoline: Trampoline, identities: Identities, observer: Observer) -> Self {
         Self {
             trampoline: trampoline.into(),
+            identities,
             observer,
         }
     }
@@ -65,14 +75,31 @@ impl Launcher {
         self.trampoline.0.as_fd()
     }
 
+    /// Gives `user` the folder in which its commands start, and returns its uid.
+    pub fn prepare_for_user(&self, user: &str, directory: &Path) -> io::Result<u32> {
+        let account = Account::look_up(user).map_err(io::Error::other)?;
+        self.identities.give(directory, &account);
+        Ok(account.uid)
+    }
+
+    fn find_user(&self, command: &Command, ends: &CommandsEnds) -> Result<User, String> {
+        let account = command.user.as_deref().map_or(Ok(Account::root()), Account::look_up)?;
+        let switch = self
+            .identities
+            .prepare(&account, ends)
+            .map_err(|error| error.to_string())?;
+        Ok(User { account, switch })
+    }
+
     pub fn start(&self, command: &Command, has_input: bool) -> io::Result<Child> {
         let (streams, commands_ends) = streams::open(command.streams, has_input)?;
+        let user = self.find_user(command, &commands_ends);
         // An observed command waits at this pipe until its observer has attached.
         let (gate, gate_opener) = io::pipe()?;
         // A child that is not dumpable cannot be traced. Init's extra capability still shields it from the workload.
         prctl::set_dumpable(command.observe.is_some())?;
         let forked = reaper::fork(|| {
-            let Err(failure) = self.exec(command, &commands_ends, &gate);
+            let Err(failure) = self.exec(command, &user, &commands_ends, &gate);
             let line = format!("proofbox: {}\n", failure.message);
             let _ = rustix::io::write(&commands_ends.stderr, line.as_bytes());
             failure.status
@@ -92,6 +119,11 @@ impl Launcher {
             }
             child.observer = Some(started?);
         }
+        if let Ok(User { account, switch }) = user {
+            switch
+                .finish(child.pid, &account)
+                .inspect_err(|_| process::kill(child.pid, Signal::SIGKILL))?;
+        }
         Ok(child)
     }
 
@@ -109,18 +141,31 @@ impl Launcher {
     }
 
     /// Replaces this fork with the command. It must not log, since standard error becomes the command's.
-    fn exec(&self, command: &Command, ends: &CommandsEnds, gate: &PipeReader) -> Result<Infallible, Failure> {
+    fn exec(
+        &self,
+        command: &Command,
+        user: &Result<User, String>,
+        ends: &CommandsEnds,
+        gate: &PipeReader,
+    ) -> Result<Infallible, Failure> {
         let pairs = command.environment.iter();
-        let environment: BTreeMap<&OsStr, &OsStr> = pairs.map(|(name, value)| (&**name, &**value)).collect();
+        let mut environment: BTreeMap<&OsStr, &OsStr> = pairs.map(|(name, value)| (&**name, &**value)).collect();
         let program = prepare(command, &environment, ends);
         // A command that cannot start waits too. If it had exited, its observer would think that ptrace is refused.
         let stops_at_calls = match command.observe {
             Some(_) => wait_for_observer(gate),
             None => Ok(false),
         };
+        let user = user.as_ref().map_err(|why| Failure {
+            status: CANNOT_EXECUTE,
+            message: why.clone(),
+        })?;
         let program = program?;
+        environment
+            .entry(OsStr::new("HOME"))
+            .or_insert(user.account.home.as_os_str());
         stops_at_calls
-            .and_then(|stops_at_calls| self.exec_program(&program, command, &environment, stops_at_calls))
+            .and_then(|stops_at_calls| self.exec_program(&program, command, user, &environment, stops_at_calls))
             .map_err(|error| Failure::cannot_execute(command, error))
     }
 
@@ -128,6 +173,7 @@ impl Launcher {
         &self,
         program: &Path,
         command: &Command,
+        user: &User,
         environment: &BTreeMap<&OsStr, &OsStr>,
         stops_at_calls: bool,
     ) -> io::Result<Infallible> {
@@ -140,10 +186,14 @@ impl Launcher {
         for (name, value) in environment {
             variables.push(CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())?);
         }
+        let gate = user.switch.enter(&user.account)?;
         if stops_at_calls {
             seccomp::install_tracing_filter()?;
         }
-        Err(self.trampoline.exec(&program, &argv, &variables))
+        Err(match gate {
+            Some(gate) => self.trampoline.exec_after_gate(gate, &program, &argv, &variables),
+            None => self.trampoline.exec(&program, &argv, &variables),
+        })
     }
 }
 

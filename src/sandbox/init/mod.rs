@@ -2,8 +2,10 @@
 //!
 //! Init never starts a thread, which is what makes its forks safe.
 
+mod accounts;
 mod confine;
 mod errands;
+mod identity;
 mod launcher;
 pub mod mounts;
 mod reaper;
@@ -15,10 +17,13 @@ pub mod trampoline;
 
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
+
+use self::identity::Identities;
 use self::launcher::Launcher;
 use self::reaper::Reaper;
 use self::relay::Relay;
@@ -44,12 +49,19 @@ pub struct Inheritance<'a> {
     pub observer: Observer,
 }
 
+/// What init tells the keeper once it is confined.
+#[derive(Serialize, Deserialize)]
+pub struct Confined {
+    /// The descriptor at which the filter holds calls such as `setuid` follows.
+    pub has_set_id_listener: bool,
+}
+
 /// Runs init, and returns its exit status. Call it only in a fork that then exits without dropping anything.
 pub fn main(inheritance: &Inheritance) -> i32 {
     let _span = tracing::error_span!("init").entered();
     let served = match set_up(inheritance) {
-        Ok(launcher) => serve(inheritance, &launcher),
-        Err(error) => wire::send(&inheritance.keeper, &Err::<(), _>(error), &[]),
+        Ok((launcher, set_id_listener)) => serve(inheritance, &launcher, set_id_listener),
+        Err(error) => wire::send(&inheritance.keeper, &Err::<Confined, _>(error), &[]),
     };
     if let Err(error) = &served {
         tracing::debug!(%error, "exiting");
@@ -57,7 +69,7 @@ pub fn main(inheritance: &Inheritance) -> i32 {
     served.is_err().into()
 }
 
-fn set_up(inheritance: &Inheritance) -> Result<Launcher, SetupError> {
+fn set_up(inheritance: &Inheritance) -> Result<(Launcher, Option<OwnedFd>), SetupError> {
     for mut file in inheritance.procs_files {
         file.write_all(b"0").doing("join the job's cgroup")?;
     }
@@ -70,14 +82,24 @@ fn set_up(inheritance: &Inheritance) -> Result<Launcher, SetupError> {
     let sockets = [inheritance.keeper.as_fd(), inheritance.supervisor.as_fd()];
     // SAFETY: the other descriptors belong to the keeper's code, to which this fork never returns.
     unsafe { process::close_all_except(&sockets) }.doing("close inherited files")?;
-    let trampoline = confine::confine(inheritance.plan, &inheritance.keeper)?;
-    Ok(Launcher::new(trampoline, inheritance.observer))
+    let identities = Identities::new(inheritance.plan).doing("get random bytes")?;
+    let (trampoline, set_id_listener) = confine::confine(inheritance.plan, &inheritance.keeper, identities.password())?;
+    Ok((
+        Launcher::new(trampoline, identities, inheritance.observer),
+        set_id_listener,
+    ))
 }
 
-fn serve(inheritance: &Inheritance, launcher: &Launcher) -> io::Result<()> {
+fn serve(inheritance: &Inheritance, launcher: &Launcher, set_id_listener: Option<OwnedFd>) -> io::Result<()> {
     let supervisor = &inheritance.supervisor;
     let mut reaper = Reaper::new()?;
-    wire::send(&inheritance.keeper, &Ok::<(), SetupError>(()), &[])?;
+    let confined = Confined {
+        has_set_id_listener: set_id_listener.is_some(),
+    };
+    wire::send(&inheritance.keeper, &Ok::<_, SetupError>(confined), &[])?;
+    if let Some(listener) = set_id_listener {
+        sys::send_fd(&inheritance.keeper, listener.as_fd())?;
+    }
     while let Some(request) = next_request(supervisor, &mut reaper)? {
         let outcome = match request {
             ToInit::Exec { command, has_input } => match launcher.start(&command, has_input) {
@@ -98,6 +120,9 @@ fn serve(inheritance: &Inheritance, launcher: &Launcher) -> io::Result<()> {
                 reaper::kill_all_others();
                 Ok(())
             }
+            ToInit::PrepareForUser { user, directory } => launcher
+                .prepare_for_user(&user, &directory)
+                .and_then(|uid| wire::send(supervisor, &FromInit::Chunk, &serde_json::to_vec(&uid)?)),
             ToInit::Import => import(supervisor),
             ToInit::Export { directory, path, times } => export(supervisor, &directory, &path, times),
             // This was meant for a command that ended before it arrived.

@@ -65,8 +65,13 @@ pub fn enter_root(plan: &Plan, sources: Sources) -> Result<(), SetupError> {
     protect_proc().doing("protect /proc")?;
     restrict_binds(plan).doing("restrict a bind mount")?;
     if let Some(resolv_conf) = &plan.resolv_conf {
+        let file = Path::new("/etc/resolv.conf");
+        // In some images it is a link into /run, which is empty here.
+        if file.is_symlink() {
+            let _ = std::fs::remove_file(file);
+        }
         // A root filesystem without /etc has no resolver to configure.
-        let _ = std::fs::write("/etc/resolv.conf", resolv_conf);
+        let _ = std::fs::write(file, resolv_conf);
     }
     Ok(())
 }

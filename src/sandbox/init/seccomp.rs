@@ -6,12 +6,15 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::fd::{FromRawFd, OwnedFd};
 
 use libc::*;
 use nix::errno::Errno;
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule, TargetArch,
 };
+
+use crate::sandbox::plan::ASK_THE_KEEPER;
 
 /// Reading, writing and naming files.
 #[rustfmt::skip]
@@ -54,7 +57,7 @@ const PROCESSES: &[i64] = &[
     SYS_restart_syscall,
 ];
 
-/// There is one user, so these can only fail or change nothing.
+/// These reach no id beyond the sandbox's own.
 #[rustfmt::skip]
 const IDENTITY: &[i64] = &[
     SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid, SYS_getgroups, SYS_getresuid, SYS_getresgid, SYS_setuid,
@@ -90,11 +93,12 @@ const RESTRICTED: &[i64] = &[
     SYS_clone, SYS_unshare, SYS_socket, SYS_socketpair, SYS_personality, SYS_ioctl, SYS_prlimit64, SYS_fallocate,
 ];
 
-/// These succeed without effect. There is no second user to give a file to, and flushing would stall the whole host.
-const WITHOUT_EFFECT: &[i64] = &[SYS_chown, SYS_fchown, SYS_lchown, SYS_fchownat, SYS_sync, SYS_syncfs];
+/// With one uid these succeed without effect, since there is no second user to give a file to.
+const CHANGE_OWNER: &[i64] = &[SYS_chown, SYS_fchown, SYS_lchown, SYS_fchownat];
+/// These succeed without effect, since flushing would stall the whole host.
+const WITHOUT_EFFECT: &[i64] = &[SYS_sync, SYS_syncfs];
 
-const NEW_NAMESPACE: i32 =
-    CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET;
+const NEW_NAMESPACE: i32 = CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWPID | CLONE_NEWNET;
 const CLONE_NEWTIME: i32 = 0x80;
 const SOCKET_FAMILIES: &[u32] = &[AF_UNIX as u32, AF_INET as u32, AF_INET6 as u32, AF_NETLINK as u32];
 /// Plain Linux; no address randomisation, for debuggers and old sanitizers; and the query.
@@ -113,16 +117,43 @@ pub struct Policy {
     pub skips_flushes: bool,
     /// Extended attributes cannot be set.
     pub no_attributes: bool,
+    pub owners_can_change: bool,
+    /// `setuid` and its relatives wait for the keeper's answer.
+    pub holds_set_id_calls: bool,
+    /// With this second argument, `unshare` may make a user namespace.
+    pub password: u32,
 }
 
 /// For each call, the rules of which one must hold for a filter to match. With no rule, the call always matches.
 type Matches = BTreeMap<i64, Vec<SeccompRule>>;
 
-/// Installs one filter for each errno. The kernel runs them all, and a call goes through only if each allows it.
-pub fn install_workload_filters(policy: &Policy) -> io::Result<()> {
+/// Installs the sandbox's filter. If it holds calls for the keeper, returns the descriptor at which they wait.
+pub fn install_workload_filter(mut policy: Policy) -> io::Result<Option<OwnedFd>> {
+    if policy.holds_set_id_calls
+        && let Ok(listener) = load(&workload_filter(&policy)?, SECCOMP_FILTER_FLAG_NEW_LISTENER)
+    {
+        // SAFETY: the kernel has just made this descriptor.
+        return Ok(Some(unsafe { OwnedFd::from_raw_fd(listener as i32) }));
+    }
+    // A process can have only one listener, and a surrounding container may have taken that.
+    policy.holds_set_id_calls = false;
+    load(&workload_filter(&policy)?, 0).map(|_| None)
+}
+
+/// Chains one filter for each action. The first that does not allow a call decides it.
+fn workload_filter(policy: &Policy) -> io::Result<BpfProgram> {
+    let mut unshare_rules = has_any_bit(0, NEW_NAMESPACE | CLONE_NEWTIME);
+    let mut unknown_user_namespace = vec![
+        compare(0, SeccompCmpOp::MaskedEq(CLONE_NEWUSER as u64), CLONE_NEWUSER as u32),
+        compare(1, SeccompCmpOp::Ne, policy.password),
+    ];
+    if policy.holds_set_id_calls {
+        unknown_user_namespace.push(compare(1, SeccompCmpOp::Ne, ASK_THE_KEEPER));
+    }
+    unshare_rules.push(all_of(unknown_user_namespace));
     let forbidden = [
-        (SYS_clone, has_any_bit(0, NEW_NAMESPACE)),
-        (SYS_unshare, has_any_bit(0, NEW_NAMESPACE | CLONE_NEWTIME)),
+        (SYS_clone, has_any_bit(0, NEW_NAMESPACE | CLONE_NEWUSER)),
+        (SYS_unshare, unshare_rules),
         (SYS_personality, is_none_of(0, PERSONALITIES)),
         (SYS_ioctl, is_one_of(1, FORBIDDEN_IOCTLS)),
         // A tight rlimit on init would kill it, and pass for a fault of ours.
@@ -135,16 +166,59 @@ pub fn install_workload_filters(policy: &Policy) -> io::Result<()> {
         unsupported.extend(always(&[SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr]));
     }
 
-    load(&allow_only(listed_calls(policy)))?;
+    let mut program = Vec::new();
     for (matches, errno) in [
         (Matches::from(forbidden), EPERM),
         (Matches::from(other_families), EAFNOSUPPORT),
         (unsupported, EOPNOTSUPP),
         (calls_without_effect(policy), 0),
     ] {
-        install(matches, fail_with(errno), SeccompAction::Allow)?;
+        program.extend(falling_through(compile(
+            matches,
+            fail_with(errno),
+            SeccompAction::Allow,
+        )?));
     }
-    Ok(())
+    if policy.holds_set_id_calls {
+        program.extend(falling_through(hold_set_id_calls()?));
+    }
+    program.extend(allow_only(listed_calls(policy)));
+    Ok(program)
+}
+
+/// Makes a filter go on past its own end wherever it would allow a call.
+fn falling_through(mut filter: BpfProgram) -> BpfProgram {
+    for (following, step) in (0..).zip(filter.iter_mut().rev()) {
+        if returns(step, SECCOMP_RET_ALLOW) {
+            *step = instruction(BPF_JMP | BPF_JA, following, 0);
+        }
+    }
+    filter
+}
+
+fn returns(step: &seccompiler::sock_filter, action: u32) -> bool {
+    u32::from(step.code) == BPF_RET | BPF_K && step.k == action
+}
+
+/// Returns a filter that holds each call which asks for an id other than root's, and the keeper's own `unshare`.
+fn hold_set_id_calls() -> io::Result<BpfProgram> {
+    let names_an_id = |arguments: u8| (0..arguments).flat_map(|at| is_none_of(at, &[0, u32::MAX])).collect();
+    let held = Matches::from([
+        (SYS_setuid, names_an_id(1)),
+        (SYS_setgid, names_an_id(1)),
+        (SYS_setreuid, names_an_id(2)),
+        (SYS_setregid, names_an_id(2)),
+        (SYS_setresuid, names_an_id(3)),
+        (SYS_setresgid, names_an_id(3)),
+        (SYS_setgroups, Vec::new()),
+        (SYS_unshare, is_one_of(1, &[ASK_THE_KEEPER])),
+    ]);
+    // seccompiler lacks this action, so another stands in for it.
+    let mut filter = compile(held, SeccompAction::Log, SeccompAction::Allow)?;
+    for step in filter.iter_mut().filter(|step| returns(step, SECCOMP_RET_LOG)) {
+        step.k = SECCOMP_RET_USER_NOTIF;
+    }
+    Ok(filter)
 }
 
 fn listed_calls(policy: &Policy) -> Vec<i64> {
@@ -156,6 +230,7 @@ fn listed_calls(policy: &Policy) -> Vec<i64> {
         SIGNALS_AND_TIME,
         COMMUNICATION,
         RESTRICTED,
+        CHANGE_OWNER,
         WITHOUT_EFFECT,
     ];
     let mut calls = groups.concat();
@@ -166,7 +241,7 @@ fn listed_calls(policy: &Policy) -> Vec<i64> {
     calls
 }
 
-/// Returns a filter that fails every other call number with ENOSYS. The filters beside it check the architecture.
+/// Returns a filter that fails every other call number with ENOSYS. The filters before it check the architecture.
 ///
 /// It is a binary search over ranges of numbers. seccompiler would test each call in turn, and the kernel takes more than a
 /// millisecond longer to load that, at every start of a sandbox.
@@ -211,6 +286,9 @@ fn instruction(code: u32, operand: u32, skip_if_true: u8) -> seccompiler::sock_f
 
 fn calls_without_effect(policy: &Policy) -> Matches {
     let mut calls = WITHOUT_EFFECT.to_vec();
+    if !policy.owners_can_change {
+        calls.extend(CHANGE_OWNER);
+    }
     if policy.skips_flushes {
         calls.extend([SYS_fsync, SYS_fdatasync]);
     }
@@ -249,7 +327,7 @@ pub fn install_tracing_filter() -> io::Result<()> {
     for (call, count_argument) in [(SYS_select, 0), (SYS_pselect6, 0), (SYS_poll, 1), (SYS_ppoll, 1)] {
         quiet.insert(call, is_none_of(count_argument, &[0]));
     }
-    install(quiet, SeccompAction::Allow, SeccompAction::Trace(0))
+    load(&compile(quiet, SeccompAction::Allow, SeccompAction::Trace(0))?, 0).map(drop)
 }
 
 fn always(calls: &[i64]) -> Matches {
@@ -290,22 +368,23 @@ fn lacks_bit(argument: u8, bit: i32) -> Vec<SeccompRule> {
     vec![all_of([compare(argument, SeccompCmpOp::MaskedEq(bit as u64), 0)])]
 }
 
-fn install(matches: Matches, on_match: SeccompAction, otherwise: SeccompAction) -> io::Result<()> {
+fn compile(matches: Matches, on_match: SeccompAction, otherwise: SeccompAction) -> io::Result<BpfProgram> {
     let filter = SeccompFilter::new(matches, otherwise, on_match, TargetArch::x86_64).map_err(io::Error::other)?;
-    load(&BpfProgram::try_from(filter).map_err(io::Error::other)?)
+    BpfProgram::try_from(filter).map_err(io::Error::other)
 }
 
-fn load(program: &BpfProgram) -> io::Result<()> {
+fn load(program: &BpfProgram, flags: c_ulong) -> io::Result<c_long> {
     let header = sock_fprog {
         len: program.len() as u16,
         filter: program.as_ptr().cast_mut().cast(),
     };
     // seccompiler's own call cannot pass this flag. Without it, kernels before 5.16 turn on mitigations that slow every
     // build and protect only the workload.
-    let flags = SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+    let flags = flags | SECCOMP_FILTER_FLAG_SPEC_ALLOW;
     // SAFETY: the header points to `program`, which has the kernel's layout and outlives the call.
-    Errno::result(unsafe { syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &header) })?;
-    Ok(())
+    Ok(Errno::result(unsafe {
+        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &header)
+    })?)
 }
 
 #[cfg(test)]
@@ -329,6 +408,9 @@ mod tests {
             pinned: false,
             skips_flushes: false,
             no_attributes: false,
+            owners_can_change: false,
+            holds_set_id_calls: false,
+            password: 0,
         };
         let listed = listed_calls(&policy);
         let program = allow_only(listed.clone());

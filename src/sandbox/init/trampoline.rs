@@ -6,21 +6,40 @@
 
 use std::ffi::CString;
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
+use nix::errno::Errno;
 use rustix::fs::{MemfdFlags, SealFlags};
 
 // execve(argv[0], argv + 1, envp), then exit as a shell would: 127 if there is no such file, else 126.
+// If argv[0] is empty, it is skipped, after writing a byte to the gate, reading one and closing the gate.
 std::arch::global_asm!(
     ".pushsection .rodata.proofbox_trampoline, \"a\"",
     ".globl PROOFBOX_TRAMPOLINE",
     "PROOFBOX_TRAMPOLINE:",
+    "lea rbx, [rsp + 8]",
+    "mov rsi, [rbx]",
+    "cmp byte ptr [rsi], 0",
+    "jne 2f",
+    "add rbx, 8",
+    "mov edi, {gate}",
+    "mov edx, 1",
+    "mov eax, {write}",
+    "syscall",
+    "mov eax, {read}",
+    "syscall",
+    "cmp eax, 1",
+    "jne 3f",
+    "mov eax, {close}",
+    "syscall",
+    "2:",
     "mov rcx, [rsp]",
-    "mov rdi, [rsp + 8]",
-    "lea rsi, [rsp + 16]",
+    "mov rdi, [rbx]",
+    "lea rsi, [rbx + 8]",
     "lea rdx, [rsp + 8 * rcx + 16]",
     "mov eax, {execve}",
     "syscall",
+    "3:",
     "xor edi, edi",
     "cmp eax, -{enoent}",
     "sete dil",
@@ -29,13 +48,19 @@ std::arch::global_asm!(
     "syscall",
     ".org PROOFBOX_TRAMPOLINE + {size}",
     ".popsection",
+    gate = const GATE,
+    write = const libc::SYS_write,
+    read = const libc::SYS_read,
+    close = const libc::SYS_close,
     execve = const libc::SYS_execve,
     exit = const libc::SYS_exit_group,
     enoent = const libc::ENOENT,
     size = const CODE_SIZE,
 );
 
-const CODE_SIZE: usize = 64;
+const CODE_SIZE: usize = 128;
+/// The number of the gate's descriptor. The trampoline's own is lower, since init makes it with few others open.
+const GATE: i32 = 200;
 
 // SAFETY: the assembly above defines this symbol as exactly that many read-only bytes.
 unsafe extern "C" {
@@ -56,6 +81,29 @@ impl Trampoline {
             SealFlags::SEAL | SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE,
         )?;
         Ok(Self(file))
+    }
+
+    /// Does as [`Self::exec`], but the trampoline first writes a byte to `gate`, and waits for one.
+    pub fn exec_after_gate(
+        &self,
+        gate: BorrowedFd,
+        program: &CString,
+        argv: &[CString],
+        environment: &[CString],
+    ) -> io::Error {
+        // SAFETY: neither call takes a pointer. Whatever had that number is not used again, since we exec or exit.
+        let moved = unsafe {
+            Errno::result(libc::dup2(gate.as_raw_fd(), GATE))
+                .and_then(|_| Errno::result(libc::fcntl(GATE, libc::F_SETFD, 0)))
+        };
+        match moved {
+            Ok(_) => self.exec(
+                &CString::default(),
+                &[std::slice::from_ref(program), argv].concat(),
+                environment,
+            ),
+            Err(error) => error.into(),
+        }
     }
 
     /// Replaces this process with `program`. Returns only on failure.

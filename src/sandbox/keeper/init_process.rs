@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use nix::sys::resource::{UsageWho, getrusage};
@@ -12,11 +12,11 @@ use nix::unistd::Pid;
 
 use crate::base::log;
 use crate::sandbox::diagnose::{During, SetupError};
-use crate::sandbox::init::{self, Inheritance};
+use crate::sandbox::init::{self, Confined, Inheritance};
 use crate::sandbox::observer::Observer;
 use crate::sandbox::plan::Plan;
 use crate::sandbox::wait_flag::WaitFlag;
-use crate::sandbox::{process, wire};
+use crate::sandbox::{process, sys, wire};
 
 /// Pid 1 of the sandbox. The kernel ends every other process in it before this one can be reaped.
 pub struct InitProcess {
@@ -26,6 +26,8 @@ pub struct InitProcess {
     pub lifeline: UnixStream,
     /// Init's standard error, if logging is on. Init may not hold ours, which could be the user's terminal.
     log: Option<UnixStream>,
+    /// Where init's filter holds calls such as `setuid`, if it does.
+    pub set_id_listener: Option<OwnedFd>,
 }
 
 impl InitProcess {
@@ -55,16 +57,22 @@ impl InitProcess {
         // SAFETY: the caller has no other thread.
         let pid = unsafe { process::fork(|| init::main(&inheritance)) }.doing("start init")?;
         drop(inheritance);
-        let init = Self {
+        let mut init = Self {
             pid,
             is_reaped: false,
             lifeline,
             log,
+            set_id_listener: None,
         };
-        match wire::receive::<Result<(), SetupError>>(&init.lifeline).doing("hear from init")? {
-            Some((confined, _)) => confined.map(|()| init),
-            None => Err(io::Error::other("it was killed; is --memory large enough?")).doing("start init"),
+        let Some((confined, _)) =
+            wire::receive::<Result<Confined, SetupError>>(&init.lifeline).doing("hear from init")?
+        else {
+            return Err(io::Error::other("it was killed; is --memory large enough?")).doing("start init");
+        };
+        if confined?.has_set_id_listener {
+            init.set_id_listener = Some(sys::receive_fd(&init.lifeline).doing("hear from init")?);
         }
+        Ok(init)
     }
 
     pub fn log_fd(&self) -> Option<BorrowedFd<'_>> {

@@ -1,4 +1,4 @@
-//! Sets up a sandbox's private network, which has nothing but a loopback.
+//! Sets up a sandbox's own loopback.
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -7,12 +7,14 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use nix::errno::Errno;
 use rustix::net::{AddressFamily, SocketType};
 
+use crate::sandbox::Network;
+
 /// With `AI_ADDRCONFIG`, glibc resolves `localhost` for IPv4 only if the machine has an address besides 127.0.0.1.
 const SECOND_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 /// Tests of timeouts, such as those of Python's requests, connect to one of these 256 addresses and expect no answer.
 const SILENT_NETWORK: Ipv4Addr = Ipv4Addr::new(10, 255, 255, 0);
 
-pub fn set_up() -> io::Result<()> {
+pub fn set_up(network: Network) -> io::Result<()> {
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
     let mut request = interface_request("lo");
     request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as _;
@@ -24,7 +26,10 @@ pub fn set_up() -> io::Result<()> {
     // SAFETY: SIOCSIFADDR reads only the request's name and address.
     Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFADDR, &request) })?;
 
-    route_to_loopback(&socket, SILENT_NETWORK)
+    if network == Network::None {
+        route_to_loopback(&socket, SILENT_NETWORK)?;
+    }
+    Ok(())
 }
 
 /// The loopback drops packets for an address that is not its own, so a connection waits instead of failing at once.

@@ -11,28 +11,35 @@ mod layer_writer;
 mod loopback;
 mod namespaces;
 mod process_use;
+mod set_id;
+mod tracee;
+mod uplink;
 mod watch;
 mod watchdog;
 
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 
 use nix::sched::CloneFlags;
 use nix::sys::signal::{SigSet, Signal};
 
 use self::diff::Trees;
 use self::init_process::InitProcess;
+use self::namespaces::Mapper;
+use self::set_id::SetIdCalls;
+use self::uplink::Uplink;
 use self::watch::Keeper;
 use self::watchdog::Watchdog;
 use crate::base::log;
-use crate::sandbox::diagnose::{During, SetupError};
+use crate::sandbox::diagnose::{During, SetupError, Stage};
 use crate::sandbox::init::mounts;
 use crate::sandbox::observer::Observer;
 use crate::sandbox::plan::Plan;
 use crate::sandbox::wait_flag::WaitFlag;
 use crate::sandbox::wire::{self, FromKeeper, ToKeeper};
-use crate::sandbox::{Network, process, sys};
+use crate::sandbox::{Network, UserIds, process, sys};
 use crate::tree;
 
 /// The argument that makes this program a keeper. Its standard input and output are its socket and init's.
@@ -66,7 +73,7 @@ fn serve(observer: Observer, early_network: Option<Network>) -> io::Result<()> {
     // Root cannot start early. It needs the plan to map its ids, and its own privileges to open the job's files.
     let early_namespaces = match early_network {
         Some(network) if !nix::unistd::geteuid().is_root() => {
-            Some(namespaces::enter_all_but_mount(None, network, &supervisor))
+            Some(namespaces::enter_all_but_mount(Mapper::Keeper, network, &supervisor))
         }
         _ => None,
     };
@@ -76,41 +83,58 @@ fn serve(observer: Observer, early_network: Option<Network>) -> io::Result<()> {
     let job = tree::open_root(&plan.job)?;
     match start(&plan, early_namespaces, &supervisor, inits_socket, observer) {
         Err(error) => wire::send(&supervisor, &FromKeeper::Failed(error), &[]),
-        Ok(keeper) => {
+        Ok((keeper, gateways_socket)) => {
             wire::send(&supervisor, &FromKeeper::Ready, &[])?;
+            if let Some(socket) = gateways_socket {
+                sys::send_fd(&supervisor, socket.as_fd())?;
+            }
             mounts::remove_volatile_marks(&plan, &job);
             keeper.run()
         }
     }
 }
 
+/// Returns the keeper of a sandbox that is ready, and the socket for its gateway if it has one.
 fn start<'a>(
     plan: &Plan,
     early_namespaces: Option<Result<(), SetupError>>,
     supervisor: &'a UnixStream,
     inits_socket: UnixStream,
     observer: Observer,
-) -> Result<Keeper<'a>, SetupError> {
+) -> Result<(Keeper<'a>, Option<UnixStream>), SetupError> {
     // These are opened first because the kernel judges a move between cgroups by the credentials of the opener.
     let procs_files = plan.groups.open_procs_files().doing("open the job's cgroup")?;
     let wait_flag = WaitFlag::new().doing("share memory with init")?;
     let mut watchdog = Watchdog::new(plan, wait_flag).doing("watch the job's directory and cgroup")?;
     let trees = Trees::open(plan).doing("open the job's layers")?;
+    let hosts_proc = tree::open_root(Path::new("/proc")).doing("open /proc")?;
+    let mapper = match plan.user_ids() {
+        UserIds::OneUid if plan.owner.is_none() => Mapper::Keeper,
+        ids => Mapper::Supervisor(ids),
+    };
     match early_namespaces {
         Some(entered) => entered?,
-        None => namespaces::enter_all_but_mount(plan.owner, plan.options.network, supervisor)?,
+        None => namespaces::enter_all_but_mount(mapper, plan.options.network, supervisor)?,
     }
+    let uplink = plan.has_gateway.then(|| Uplink::new(plan.options.network));
+    let (uplink, gateways_socket) = uplink.transpose().during(Stage::Uplink)?.unzip();
     // This comes last, so that the descriptors above do not lead into the sandbox's mounts.
     namespaces::unshare("mnt", CloneFlags::CLONE_NEWNS)?;
     // SAFETY: the kernel refuses a new user namespace to a process with several threads, and we have started none.
-    let init = unsafe { InitProcess::start(plan, &procs_files, inits_socket, wait_flag, observer) }?;
+    let mut init = unsafe { InitProcess::start(plan, &procs_files, inits_socket, wait_flag, observer) }?;
     watchdog.start(init.pid).doing("watch the sandbox's processes")?;
     tracing::debug!(init = %init.pid, "the sandbox is ready");
-    Ok(Keeper {
+    let keeper = Keeper {
         supervisor,
+        set_id_calls: init
+            .set_id_listener
+            .take()
+            .map(|listener| SetIdCalls::new(listener, hosts_proc)),
+        uplink,
         init,
         watchdog,
         trees,
         marks: Vec::new(),
-    })
+    };
+    Ok((keeper, gateways_socket))
 }

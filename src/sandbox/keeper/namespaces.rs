@@ -7,45 +7,54 @@ use nix::sched::CloneFlags;
 use nix::unistd::{getegid, geteuid, setgroups, sethostname};
 
 use super::loopback;
-use crate::sandbox::Network;
 use crate::sandbox::diagnose::{During, SetupError, Stage};
 use crate::sandbox::wire::{self, FromKeeper, ToKeeper};
+use crate::sandbox::{Network, UserIds};
 
 /// Enters one new namespace. They are made one at a time so that a failure names the kind.
 pub fn unshare(kind: &str, flag: CloneFlags) -> Result<(), SetupError> {
     nix::sched::unshare(flag).during(Stage::Namespace(kind.into()))
 }
 
+/// Who writes the id maps. Only a process outside the namespace may map an id other than its own.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mapper {
+    Keeper,
+    Supervisor(UserIds),
+}
+
 /// Enters the namespaces that need nothing of the job's files.
-pub fn enter_all_but_mount(owner: Option<u32>, network: Network, supervisor: &UnixStream) -> Result<(), SetupError> {
-    enter_user_namespace(owner, supervisor)?;
+pub fn enter_all_but_mount(mapper: Mapper, network: Network, supervisor: &UnixStream) -> Result<(), SetupError> {
+    enter_user_namespace(mapper, supervisor)?;
     unshare("pid", CloneFlags::CLONE_NEWPID)?;
     unshare("ipc", CloneFlags::CLONE_NEWIPC)?;
     unshare("uts", CloneFlags::CLONE_NEWUTS)?;
     sethostname("proofbox").during(Stage::Privilege)?;
-    if network == Network::None {
+    if network != Network::Host {
         unshare("net", CloneFlags::CLONE_NEWNET)?;
-        loopback::set_up().during(Stage::Privilege)?;
+        loopback::set_up(network).during(Stage::Privilege)?;
     }
     Ok(())
 }
 
-fn enter_user_namespace(owner: Option<u32>, supervisor: &UnixStream) -> Result<(), SetupError> {
+fn enter_user_namespace(mapper: Mapper, supervisor: &UnixStream) -> Result<(), SetupError> {
     let uid = geteuid();
     let gid = getegid();
-    if owner.is_some() {
+    if uid.is_root() && mapper != Mapper::Keeper {
         setgroups(&[]).doing("drop root's groups")?;
     }
     unshare("user", CloneFlags::CLONE_NEWUSER)?;
-    std::fs::write("/proc/self/setgroups", "deny").during(Stage::IdMap)?;
-    if owner.is_some() {
+    if mapper != Mapper::Supervisor(UserIds::SubordinateIds) {
+        std::fs::write("/proc/self/setgroups", "deny").during(Stage::IdMap)?;
+    }
+    if mapper != Mapper::Keeper {
         return have_ids_mapped(supervisor).during(Stage::IdMap);
     }
     std::fs::write("/proc/self/uid_map", format!("0 {uid} 1")).during(Stage::IdMap)?;
     std::fs::write("/proc/self/gid_map", format!("0 {gid} 1")).during(Stage::IdMap)
 }
 
-/// Asks the supervisor to write our id maps. Only a process outside the namespace may map an id other than its own.
+/// Asks the supervisor to write our id maps.
 fn have_ids_mapped(supervisor: &UnixStream) -> io::Result<()> {
     wire::send(supervisor, &FromKeeper::MapIds, &[])?;
     match wire::receive(supervisor)? {

@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 use super::diff::Trees;
 use super::init_process::InitProcess;
 use super::layer::{LayerJob, Mark};
+use super::set_id::SetIdCalls;
+use super::uplink::Uplink;
 use super::watchdog::{Check, Watchdog};
 use crate::sandbox::wire::{self, CHUNK, ChunkWriter, FromKeeper, ToKeeper, shared};
 use crate::sandbox::{ChangeQuery, Interference, LayerQuery, Limit, Report, Strikes, sys};
@@ -20,6 +22,8 @@ pub struct Keeper<'a> {
     pub init: InitProcess,
     pub watchdog: Watchdog,
     pub trees: Trees,
+    pub set_id_calls: Option<SetIdCalls>,
+    pub uplink: Option<Uplink>,
     /// How the root looked when earlier layers were written of it.
     pub marks: Vec<Mark>,
 }
@@ -56,17 +60,46 @@ impl Keeper<'_> {
         Ok(())
     }
 
+    /// Waits for the supervisor or init. Meanwhile it answers the workload's held calls and the gateway.
     fn wait(&mut self, timeout: Duration) -> io::Result<Ready> {
-        let watched = [
-            Some(self.supervisor.as_fd()),
-            Some(self.init.lifeline.as_fd()),
-            self.init.log_fd(),
-        ];
-        let [supervisor, init, has_log] = sys::poll_readable(watched, Some(timeout))?;
-        if has_log {
-            self.init.forward_log();
+        let began = Instant::now();
+        loop {
+            let watched = [
+                Some(self.supervisor.as_fd()),
+                Some(self.init.lifeline.as_fd()),
+                self.init.log_fd(),
+                self.set_id_calls.as_ref().map(SetIdCalls::fd),
+                self.uplink.as_ref().map(Uplink::fd),
+            ];
+            let time_left = timeout.saturating_sub(began.elapsed());
+            let [supervisor, init, has_log, has_call, needs_socket] = sys::poll_readable(watched, Some(time_left))?;
+            if has_log {
+                self.init.forward_log();
+            }
+            if has_call {
+                self.answer_held_calls();
+            }
+            if needs_socket {
+                self.uplink.take_if(|uplink| uplink.serve().is_err());
+            }
+            if supervisor || init || time_left.is_zero() || self.watchdog.must_end() || !(has_call || needs_socket) {
+                return Ok(Ready { supervisor, init });
+            }
         }
-        Ok(Ready { supervisor, init })
+    }
+
+    fn answer_held_calls(&mut self) {
+        let Some(calls) = &mut self.set_id_calls else { return };
+        let mut next_check = Instant::now() + self.watchdog.interval();
+        // The caller can keep us waiting, so the limits must still be enforced.
+        calls.serve(&mut || {
+            if Instant::now() >= next_check {
+                // The main loop meets the same error at its next check.
+                let _ = self.watchdog.check(Check::Routine);
+                next_check = Instant::now() + self.watchdog.interval();
+            }
+            !self.watchdog.must_end()
+        });
     }
 
     fn watch(&mut self) -> io::Result<Ending> {

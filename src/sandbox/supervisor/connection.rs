@@ -2,6 +2,7 @@
 
 use std::os::unix::net::UnixStream;
 
+use super::gateway::GatewayControl;
 use crate::sandbox::Isolation;
 
 /// The fields are dropped in order. Closing the sockets ends the sandbox, and the resources then wait for that.
@@ -9,6 +10,7 @@ pub struct Connection {
     pub keeper: UnixStream,
     pub init: UnixStream,
     pub isolation: Isolation,
+    pub gateway: Option<GatewayControl>,
     /// Dropping this waits for the sandbox's processes and removes its files.
     pub resources: Box<dyn Send>,
 }

@@ -8,10 +8,12 @@ use anyhow::{Result, bail};
 
 use super::channel::{Channel, Input, Session};
 use super::connection::Connection;
+use super::gateway::GatewayControl;
 use super::keeper_link::KeeperLink;
 use super::namespaces;
 use super::shared::Shared;
 use crate::base::cancel;
+use crate::base::error::bad_input;
 use crate::sandbox::keeper::disk_use;
 use crate::sandbox::wire::{self, CHUNK, ChunkReader, ChunkWriter, FromKeeper, ToInit, ToKeeper};
 use crate::sandbox::{
@@ -25,6 +27,7 @@ pub struct Sandbox {
     keeper: KeeperLink,
     init: Channel,
     isolation: Isolation,
+    gateway: Option<GatewayControl>,
     /// This must be dropped after the two sockets, since it waits for the sandbox to end.
     resources: Box<dyn Send>,
     limits: Limits,
@@ -34,6 +37,7 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub fn create(spec: &Spec) -> Result<Self> {
+        spec.reach.check(&spec.options)?;
         match spec.options.backend {
             Backend::Namespaces => Self::start(spec, namespaces::launch),
             Backend::Vm => Self::start(spec, vm::launch),
@@ -52,6 +56,7 @@ impl Sandbox {
             keeper: KeeperLink::new(connection.keeper),
             init: Channel::new(connection.init, spec.limits.output, None),
             isolation: connection.isolation,
+            gateway: connection.gateway,
             resources: connection.resources,
             limits: spec.limits,
             scratch: spec.scratch.clone(),
@@ -61,6 +66,29 @@ impl Sandbox {
 
     pub fn isolation(&self) -> &Isolation {
         &self.isolation
+    }
+
+    /// Checks that `user` exists, and records it as the one that commands run as. Each command must still name it.
+    ///
+    /// With subordinate ids the user is given `directory`, where its commands start.
+    pub fn prepare_for_user(&mut self, user: &str, directory: &Path) -> Result<()> {
+        let request = ToInit::PrepareForUser {
+            user: user.to_owned(),
+            directory: directory.to_owned(),
+        };
+        self.init.send(&request, &[])?;
+        let uid = match self.init.next_chunk() {
+            Ok(answer) => serde_json::from_slice(&answer)?,
+            Err(error) if self.init.ended || cancel::check().is_err() => return Err(error.into()),
+            Err(error) => return Err(bad_input!("{error}")),
+        };
+        self.init.expect_done()?;
+        if uid != 0 {
+            self.isolation.user = Some(user.to_owned());
+            self.isolation.uid = uid;
+            self.isolation.capabilities.clear();
+        }
+        Ok(())
     }
 
     /// Runs a command until its own process ends. An error is a fault of ours, never the command's.
@@ -96,7 +124,13 @@ impl Sandbox {
         };
         self.init.send(&ToInit::Share { ports }, &[])?;
         self.init.expect_done()?;
-        Shared::start(self.resources, self.init.socket, self.keeper.socket, on_call)
+        Shared::start(
+            self.resources,
+            self.init.socket,
+            self.keeper.socket,
+            self.gateway,
+            on_call,
+        )
     }
 
     /// Unpacks at the sandbox's root the tar stream that `write` produces.

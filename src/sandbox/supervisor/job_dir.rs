@@ -5,10 +5,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::subordinate;
 use crate::base::cleanup;
 use crate::sandbox::Limits;
 use crate::sandbox::cgroup::{self, Groups};
-use crate::tree;
 
 const PREFIX: &str = "job-";
 /// A file that lists the job's cgroups. It is written before they are made.
@@ -84,7 +84,7 @@ fn remove(job: &Path) -> io::Result<()> {
     for group in serde_json::from_slice::<Vec<PathBuf>>(&list).unwrap_or_default() {
         remove_cgroup(&group)?;
     }
-    tree::remove(job)
+    subordinate::remove(job)
 }
 
 /// Removes a cgroup if it exists. Killed processes take a moment to leave it, so this tries for two seconds.

@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use crate::base::log;
 use crate::sandbox::observer::Observer;
 use crate::sandbox::process::{self, OwnProcess};
-use crate::sandbox::{Backend, Network, Options, Status, cgroup, keeper};
+use crate::sandbox::{Backend, Network, Options, Status, UserIds, cgroup, keeper};
 
 static SPARE: Mutex<Option<Spare>> = Mutex::new(None);
 
@@ -57,8 +57,10 @@ impl Drop for KeeperProcess {
     }
 }
 
-pub fn start(network: Network) -> io::Result<Started> {
-    if let Some(spare) = SPARE.lock().unwrap().take_if(|spare| spare.network == network) {
+pub fn start(network: Network, ids: UserIds) -> io::Result<Started> {
+    // A spare may have mapped its one uid already.
+    let fits = |spare: &mut Spare| spare.network == network && ids == UserIds::OneUid;
+    if let Some(spare) = SPARE.lock().unwrap().take_if(fits) {
         return Ok(spare.keeper);
     }
     let (keeper, keepers_end) = UnixStream::pair()?;

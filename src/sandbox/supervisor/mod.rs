@@ -3,6 +3,7 @@
 pub mod channel;
 pub mod connection;
 mod cpus;
+mod gateway;
 pub mod handle;
 pub mod job_dir;
 mod keeper_link;
@@ -10,3 +11,4 @@ pub mod keeper_process;
 pub mod namespaces;
 mod root_copy;
 pub mod shared;
+pub mod subordinate;

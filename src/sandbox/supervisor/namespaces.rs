@@ -13,15 +13,20 @@ use rustix::io::Errno;
 
 use super::connection::Connection;
 use super::cpus::Cpus;
+use super::gateway::{Gateway, Port};
 use super::job_dir::JobDir;
 use super::keeper_process::{self, KeeperProcess};
 use super::root_copy::RootCopy;
+use super::subordinate::Grant;
 use crate::base::{cancel, notice};
+use crate::sandbox::addresses::NAME_SERVER;
 use crate::sandbox::cgroup::{self, Groups};
 use crate::sandbox::diagnose::{During, SetupError, Stage};
 use crate::sandbox::plan::{Plan, PlannedMount, ROOT, Source, WORKLOAD_CAPABILITIES};
 use crate::sandbox::wire::{self, FromKeeper, ToKeeper};
-use crate::sandbox::{Access, Enforced, EnforcedLimits, Isolation, Limits, Mechanism, Mount, Network, Spec, host};
+use crate::sandbox::{
+    Access, Enforced, EnforcedLimits, Isolation, Limits, Mechanism, Mount, Network, Spec, UserIds, Users, host, sys,
+};
 use crate::tree;
 
 /// The pauses between tries after a transient failure, in milliseconds.
@@ -29,6 +34,9 @@ const RETRY_PAUSES: [u64; 4] = [20, 80, 300, 600];
 
 /// Set once an overlay has failed on the root, so that later sandboxes go straight to copying.
 static OVERLAY_FAILS: AtomicBool = AtomicBool::new(false);
+
+/// Set once subordinate ids could not be mapped, so that later sandboxes do not try.
+static SUBORDINATE_IDS_FAIL: AtomicBool = AtomicBool::new(false);
 
 /// Which of a spec's private trees are overlays. The others are copies.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,6 +49,7 @@ enum Overlays {
 struct Resources {
     keeper: KeeperProcess,
     root_copy: Option<RootCopy>,
+    gateway: Option<Gateway>,
     _job: JobDir,
     _cpus: Cpus,
 }
@@ -83,6 +92,9 @@ pub fn launch_with_heartbeat(spec: &Spec, heartbeat: Option<&Path>) -> Result<Co
             ));
             OVERLAY_FAILS.store(true, Ordering::Relaxed);
             overlays = Overlays::None;
+        } else if error.stage == Stage::SubordinateIds && spec.users == Users::Auto {
+            notice::say_once(format!("{}; all users share one uid instead", error.summary()));
+            SUBORDINATE_IDS_FAIL.store(true, Ordering::Relaxed);
         } else if error.is_transient()
             && let Some(pause) = pauses.next()
         {
@@ -108,29 +120,46 @@ fn try_launch(spec: &Spec, overlays: Overlays, heartbeat: Option<&Path>) -> Resu
     let (root, root_copy) = lay_out_root(spec, overlays, &job)?;
     let mut plan = lay_out(spec, root, overlays, &job, &cpus)?;
     plan.heartbeat = heartbeat.map(Path::to_owned);
-    let isolation = describe_isolation(&plan);
+    let mut isolation = describe_isolation(&plan);
+    isolation.published = spec.reach.published.clone();
+    let ports = isolation
+        .published
+        .iter_mut()
+        .map(Port::publish)
+        .collect::<Result<_>>()?;
     for (name, value) in &isolation.inherited_rlimits {
         notice::say_once(format!(
             "jobs inherit a hard limit of {value} on {} (see `ulimit -Ha`), which can fail a build or a test",
             name.replace('_', " ")
         ));
     }
-    let started = keeper_process::start(spec.options.network).context("cannot start the sandbox's keeper")?;
+    let started =
+        keeper_process::start(spec.options.network, plan.user_ids()).context("cannot start the sandbox's keeper")?;
     let pid = started.process.pid;
     tracing::debug!(keeper = %pid, job = ?job.path, filesystem = isolation.filesystem, "starting a sandbox");
-    let connection = Connection {
-        keeper: started.keeper,
-        init: started.init,
-        isolation,
-        resources: Box::new(Resources {
-            keeper: started.process,
-            root_copy,
-            _job: job,
-            _cpus: cpus,
-        }),
+    let mut resources = Resources {
+        keeper: started.process,
+        // We could not restore the files of other users.
+        root_copy: root_copy.filter(|_| plan.user_ids() == UserIds::OneUid),
+        gateway: None,
+        _job: job,
+        _cpus: cpus,
     };
-    send_plan(&connection.keeper, pid, plan)?;
-    Ok(connection)
+    // On a failure these are closed first, which ends the keeper that the resources wait for.
+    let keeper = started.keeper;
+    let init = started.init;
+    let has_gateway = plan.has_gateway;
+    send_plan(&keeper, pid, plan)?;
+    if has_gateway {
+        resources.gateway = Some(Gateway::start(spec, sys::receive_fd(&keeper)?.into(), ports)?);
+    }
+    Ok(Connection {
+        keeper,
+        init,
+        isolation,
+        gateway: resources.gateway.as_ref().map(|gateway| gateway.control.clone()),
+        resources: Box::new(resources),
+    })
 }
 
 fn lay_out_root(spec: &Spec, overlays: Overlays, job: &JobDir) -> Result<(Source, Option<RootCopy>)> {
@@ -167,6 +196,7 @@ fn lay_out(spec: &Spec, root: Source, overlays: Overlays, job: &JobDir, cpus: &C
     };
     let resolv_conf = match spec.options.network {
         Network::Host => std::fs::read_to_string("/etc/resolv.conf").ok(),
+        Network::Outbound => Some(format!("nameserver {NAME_SERVER}\n")),
         Network::None => None,
     };
     Ok(Plan {
@@ -180,12 +210,27 @@ fn lay_out(spec: &Spec, root: Source, overlays: Overlays, job: &JobDir, cpus: &C
         },
         options: spec.options,
         owner: host::sandbox_owner(),
+        users: choose_users(spec),
+        has_gateway: spec.options.network == Network::Outbound || !spec.reach.published.is_empty(),
         groups,
         cpus: cpus.0.clone(),
         pinned: cpus.is_a_restriction(),
         resolv_conf,
         heartbeat: None,
     })
+}
+
+fn choose_users(spec: &Spec) -> Users {
+    if spec.users != Users::Auto {
+        return spec.users;
+    }
+    // A file that a subordinate id made in a folder of the host would not be the caller's to change or remove.
+    let writes_to_host = spec.mounts.iter().any(|mount| mount.access == Access::Writable);
+    if writes_to_host || SUBORDINATE_IDS_FAIL.load(Ordering::Relaxed) || Grant::ours().is_none() {
+        Users::One
+    } else {
+        Users::Subordinate
+    }
 }
 
 fn lay_out_mount(mount: &Mount, name: &str, overlays: Overlays, job: &JobDir) -> Result<Source> {
@@ -207,9 +252,15 @@ fn lay_out_mount(mount: &Mount, name: &str, overlays: Overlays, job: &JobDir) ->
 /// Sends the plan, and waits until the keeper has carried it out.
 fn send_plan(keeper: &UnixStream, pid: Pid, plan: Plan) -> Result<()> {
     let owner = plan.owner;
+    let ids = plan.user_ids();
     wire::send(keeper, &ToKeeper::Start(Box::new(plan)), &[])?;
     loop {
         match wire::receive(keeper)? {
+            Some((FromKeeper::MapIds, _)) if ids == UserIds::SubordinateIds => {
+                let grant = Grant::ours().ok_or(io::Error::other("this host grants you none"));
+                grant.and_then(|grant| grant.map(pid)).during(Stage::SubordinateIds)?;
+                wire::send(keeper, &ToKeeper::IdsMapped, &[])?;
+            }
             Some((FromKeeper::MapIds, _)) => {
                 let map = format!("0 {} 1", owner.context("the keeper has no second user to map")?);
                 for file in ["uid_map", "gid_map"] {
@@ -276,11 +327,14 @@ fn describe_isolation(plan: &Plan) -> Isolation {
         accelerator: None,
         namespaces: namespaces.into_iter().map(String::from).collect(),
         network: plan.options.network,
+        published: Vec::new(),
         filesystem: filesystem.into(),
         proc: if plan.options.host_proc { "host" } else { "private" }.into(),
         outer_container: host::outer_container(),
         inherited_rlimits: host::tight_rlimits(limits),
         seccomp: true,
+        users: plan.user_ids(),
+        user: None,
         uid: 0,
         capabilities: capabilities.into(),
         limits: EnforcedLimits {

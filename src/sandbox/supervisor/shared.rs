@@ -13,9 +13,11 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::gateway::GatewayControl;
 use super::keeper_link::KeeperLink;
+use crate::base::error::bad_input;
 use crate::sandbox::switchboard::{End, Purpose, Switchboard};
-use crate::sandbox::{LayerQuery, Report, Strikes};
+use crate::sandbox::{Allowed, LayerQuery, Report, Strikes};
 
 /// Whether a shared sandbox still runs, and what its limits have done to it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -31,6 +33,7 @@ pub struct Shared {
     commands: Arc<Mutex<Commands>>,
     thread: Option<JoinHandle<io::Result<()>>>,
     keeper: Mutex<KeeperLink>,
+    gateway: Option<GatewayControl>,
     _resources: Mutex<Box<dyn Send>>,
 }
 
@@ -49,6 +52,7 @@ impl Shared {
         resources: Box<dyn Send>,
         init: UnixStream,
         keeper: UnixStream,
+        gateway: Option<GatewayControl>,
         on_call: impl Fn(u16, UnixStream) + Send + 'static,
     ) -> Result<Self> {
         let (waker, woken) = UnixStream::pair()?;
@@ -71,6 +75,7 @@ impl Shared {
             commands,
             thread: Some(thread),
             keeper: Mutex::new(KeeperLink::new(keeper)),
+            gateway,
             _resources: Mutex::new(resources),
         })
     }
@@ -105,6 +110,21 @@ impl Shared {
         if let Some(since) = &mut self.commands.lock().unwrap().idle_since {
             *since = Instant::now();
         }
+    }
+
+    /// Replaces what an outbound network allows, and breaks the connections that it no longer does.
+    ///
+    /// `None` allows all, and an empty list nothing.
+    pub fn set_allowed(&self, allowed: Option<Vec<Allowed>>) -> Result<()> {
+        match &self.gateway {
+            Some(gateway) => gateway.set_allowed(allowed),
+            None => Err(bad_input!("it was not started with --net outbound")),
+        }
+    }
+
+    /// Closes the published ports.
+    pub fn unpublish(&self) -> Result<()> {
+        self.gateway.as_ref().map_or(Ok(()), GatewayControl::unpublish)
     }
 
     /// Returns a descriptor that is readable once the sandbox has ended.

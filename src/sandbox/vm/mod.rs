@@ -50,9 +50,9 @@ struct Resources {
 
 /// Refuses what only a shared kernel can do.
 pub fn check(options: &Options, mounts: &[Mount]) -> Result<()> {
-    if options.network == Network::Host {
+    if options.network != Network::None {
         return Err(bad_input!(
-            "--net host cannot be combined with --backend vm, whose guest has no network device"
+            "--net host and --net outbound cannot be combined with --backend vm, whose guest has no network device"
         ));
     }
     if mounts.iter().any(|mount| mount.access == Access::Writable) {
@@ -129,6 +129,7 @@ fn try_launch(spec: &Spec, machine: &Machine, accelerator: Accelerator) -> Resul
             outer_container: host::outer_container(),
             ..in_guest
         },
+        gateway: None,
         resources: Box::new(Resources { _qemu: qemu, _job: job }),
     })
 }
@@ -202,6 +203,8 @@ fn translate_for_guest(spec: &Spec) -> Spec {
             host_proc: false,
             ..spec.options
         },
+        users: spec.users,
+        reach: spec.reach.clone(),
         scratch: protocol::SCRATCH.into(),
         spare_copies: None,
         machine: None,

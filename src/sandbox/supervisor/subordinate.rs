@@ -1,0 +1,145 @@
+//! The subordinate ids that the host grants us: finding them, mapping them, and removing the files that they own.
+
+use std::io::{self, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+
+use nix::sched::{CloneFlags, unshare};
+use nix::unistd::{Pid, User, getegid, geteuid};
+
+use crate::sandbox::{host, process};
+use crate::tree;
+
+/// The argument that makes this program remove the folder which the next argument names.
+pub const REMOVER_ARGUMENT: &str = "--sandbox-remover";
+
+/// With fewer ids, a sandbox could not have the user `nobody`.
+const FEWEST_IDS: u32 = 65534;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Range {
+    first: u32,
+    count: u32,
+}
+
+#[derive(Clone, Copy)]
+pub struct Grant {
+    uids: Range,
+    gids: Range,
+}
+
+impl Grant {
+    /// Returns the ids that `/etc/subuid` and `/etc/subgid` give us.
+    pub fn ours() -> Option<Self> {
+        static GRANT: LazyLock<Option<Grant>> = LazyLock::new(|| {
+            let listed_name = User::from_uid(geteuid()).ok().flatten().map(|user| user.name);
+            // A user from LDAP is not in /etc/passwd. If the variable is wrong, newuidmap refuses.
+            let name = listed_name.or_else(|| std::env::var("USER").ok());
+            let names = [name.unwrap_or_default(), geteuid().to_string()];
+            let find = |file| find_range(&std::fs::read_to_string(file).ok()?, &names);
+            Some(Grant {
+                uids: find("/etc/subuid")?,
+                gids: find("/etc/subgid")?,
+            })
+        });
+        *GRANT
+    }
+
+    /// Maps the ids of the user namespace of `pid`: root is who it always is, and the others are subordinate.
+    pub fn map(self, pid: Pid) -> io::Result<()> {
+        let uid = host::sandbox_owner().unwrap_or(geteuid().as_raw());
+        let gid = host::sandbox_owner().unwrap_or(getegid().as_raw());
+        write_map(pid, "uid", uid, self.uids)?;
+        write_map(pid, "gid", gid, self.gids)
+    }
+}
+
+fn find_range(file: &str, names: &[String]) -> Option<Range> {
+    file.lines().find_map(|line| {
+        let mut fields = line.trim().split(':');
+        let owner = fields.next()?;
+        let first = fields.next()?.parse().ok()?;
+        let count = fields.next()?.parse().ok()?;
+        let is_ours = names.iter().any(|name| name == owner);
+        (is_ours && count >= FEWEST_IDS).then_some(Range { first, count })
+    })
+}
+
+/// `kind` is `uid` or `gid`.
+fn write_map(pid: Pid, kind: &str, root: u32, Range { first, count }: Range) -> io::Result<()> {
+    let map = format!("0 {root} 1\n1 {first} {count}");
+    if geteuid().is_root() {
+        return std::fs::write(format!("/proc/{pid}/{kind}_map"), map);
+    }
+    let program = format!("new{kind}map");
+    let output = Command::new(&program)
+        .arg(pid.to_string())
+        .args(map.split_ascii_whitespace())
+        .output()
+        .map_err(|error| io::Error::other(format!("{program}: {error}")))?;
+    if !output.status.success() {
+        return Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim()));
+    }
+    Ok(())
+}
+
+/// Removes a tree, even if some of it belongs to subordinate ids. Only the root of a namespace that maps them may.
+pub fn remove(path: &Path) -> io::Result<()> {
+    match tree::remove(path) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => match Grant::ours() {
+            Some(grant) => run_remover(path, grant),
+            None => Err(error),
+        },
+        other => other,
+    }
+}
+
+fn run_remover(path: &Path, grant: Grant) -> io::Result<()> {
+    let mut remover = Command::new("/proc/self/exe")
+        .arg0("proofbox")
+        .arg(REMOVER_ARGUMENT)
+        .arg(path)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .process_group(0)
+        .spawn()?;
+    let mut input = remover.stdin.take().expect("it is piped");
+    let mut output = remover.stdout.take().expect("it is piped");
+    let started = output
+        .read_exact(&mut [0])
+        .and_then(|()| grant.map(Pid::from_raw(remover.id() as i32)))
+        .and_then(|()| input.write_all(b"\n"));
+    drop(input);
+    if remover.wait()?.success() {
+        return Ok(());
+    }
+    started?;
+    Err(io::Error::other(format!("cannot remove {}", path.display())))
+}
+
+/// Runs the remover. It writes a line once it has a user namespace, and reads one once that has its ids.
+pub fn remover_main() -> ! {
+    let remove = || {
+        let path = std::env::args_os().nth(2).ok_or(io::ErrorKind::InvalidInput)?;
+        unshare(CloneFlags::CLONE_NEWUSER)?;
+        io::stdout().write_all(b"\n")?;
+        io::stdin().read_exact(&mut [0])?;
+        tree::remove(Path::new(&path))
+    };
+    process::exit(remove().is_err().into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_range_of_ours_that_is_large_enough_is_taken() {
+        let file = "other:100000:65536\n\nme:200000:1000\n# me:1:65536\n1000:300000:65536\r\nme:400000:65536\n";
+        let found = find_range(file, &["me".into(), "1000".into()]).unwrap();
+        assert_eq!((found.first, found.count), (300000, 65536));
+        assert_eq!(find_range(file, &["m".into(), "100".into()]), None);
+    }
+}
