@@ -15,7 +15,7 @@ const TRACING: &[&str] = &[
 /// The further code that decides what evidence a run leaves, and whether it is stored.
 const GATHERING: &[&str] = &["src/grade", "src/dataset/diff.rs", "src/verdict/evidence.rs"];
 /// The code that turns evidence into a verdict.
-const JUDGING: &[&str] = &["src/testlog", "src/benchmark", "src/verdict"];
+const JUDGING: &[&str] = &["src/testlog", "src/harness", "src/benchmark", "src/verdict"];
 
 fn main() {
     embed("rootfs");

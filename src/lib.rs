@@ -25,6 +25,8 @@ mod source;
 
 mod testlog;
 
+mod harness;
+
 mod dataset;
 
 mod benchmark;

@@ -1,6 +1,7 @@
 //! Reads and checks the kinds of column that every benchmark's rows have.
 
 use anyhow::Result;
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::dataset::{Columns, Patch, Row};
@@ -50,9 +51,40 @@ pub fn patch(row: &Row, key: &str) -> Result<Option<Patch>> {
 }
 
 /// Ignores a value that is not text, since a row that is not graded on an image may have anything in this column.
-pub fn image(row: &Row) -> Option<String> {
-    let name = row.fields.get("image")?.as_str()?.trim();
+pub fn image(row: &Row, key: &str) -> Option<String> {
+    let name = row.fields.get(key)?.as_str()?.trim();
     Some(name.to_owned()).filter(|name| !name.is_empty())
+}
+
+/// Shell commands, which a row gives as a list or as one string. Blank ones are dropped.
+#[derive(Default, Deserialize)]
+#[serde(from = "Option<WrittenCommands>")]
+pub struct Commands(pub Vec<String>);
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum WrittenCommands {
+    One(String),
+    Several(Vec<String>),
+}
+
+impl From<Option<WrittenCommands>> for Commands {
+    fn from(written: Option<WrittenCommands>) -> Self {
+        let mut commands = match written {
+            // A table may hold a list as a string of JSON.
+            Some(WrittenCommands::One(text)) => serde_json::from_str(&text).unwrap_or(vec![text]),
+            Some(WrittenCommands::Several(commands)) => commands,
+            None => Vec::new(),
+        };
+        commands.retain(|command| !command.trim().is_empty());
+        Self(commands)
+    }
+}
+
+impl Commands {
+    pub fn of(row: &Row, key: &str) -> Result<Self> {
+        Ok(row.optional(key, "a list of commands")?.unwrap_or_default())
+    }
 }
 
 /// Tells whether `repo` is exactly `owner/name`. It becomes part of a path and of an address, so nothing more is safe.

@@ -1,5 +1,7 @@
 //! What a benchmark must say about itself.
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -9,6 +11,7 @@ use super::columns::TEXT;
 use super::dialect::Dialect;
 use super::image::{ImageCommands, ImageNaming};
 use super::instance::{Instance, Stage};
+use super::own_commands::SetUp;
 use super::reporting::{CandidateReport, Conclusion, OwnLayout};
 use crate::dataset::{Columns, Row};
 
@@ -53,7 +56,22 @@ pub trait Benchmark: Sync {
 
     fn image_name(&self, instance: &Instance, naming: &ImageNaming) -> String;
 
+    /// Tells whether many instances have one image, so that its name tells none of them.
+    fn shares_images(&self) -> bool {
+        false
+    }
+
     fn image_commands(&self, instance: &Instance) -> ImageCommands;
+
+    /// Returns what the benchmark does to the checkout before it applies a candidate.
+    fn set_up(&self, _instance: &Instance) -> Option<SetUp> {
+        None
+    }
+
+    /// Returns the files that are put back after a candidate, besides those of the test patch.
+    fn files_of_listed_tests(&self, _instance: &Instance) -> BTreeSet<OsString> {
+        BTreeSet::new()
+    }
 
     /// Returns where the tests' output starts in a log of the benchmark's own harness that has no markers.
     fn start_of_unmarked_tests(&self, log: &[u8]) -> Option<usize>;

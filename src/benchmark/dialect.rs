@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use crate::testlog::TestStatus;
+use crate::testlog::{Convention, TestStatus};
 
 /// Names one benchmark, and leads to its rules. The command line calls this a dialect.
 #[derive(Clone, Copy)]
@@ -19,20 +19,30 @@ pub struct Rules {
     pub apply_methods: &'static [ApplyMethod],
     /// The same under `--fuzzy`.
     pub fuzzy_apply_methods: &'static [ApplyMethod],
+    /// More options for the `git apply` of the test patch.
+    pub test_patch_options: &'static str,
     /// Whether the benchmark's own commands go on to the tests after a build command has failed.
     pub tests_after_failed_build: bool,
 
+    /// How the answer of a parser that is a program is understood.
+    pub convention: Convention,
     /// How a PASS_TO_PASS test counts when it is skipped.
     pub skipped_pass_to_pass: Skipped,
+    /// How one counts when the log never mentions it.
+    pub missing_pass_to_pass: Skipped,
     /// Whether a listed name may have been cut off inside its brackets.
     pub has_truncated_names: bool,
     /// Whether a log is refused when any test in it both passes and fails. Otherwise the last result counts.
     pub refuses_contradictions: bool,
     /// Whether a test step that exits with an error is refused unless some test reports a failure.
     pub refuses_unexplained_exit: bool,
+    /// Whether the tests that pass must be exactly those that are listed.
+    pub refuses_unlisted_passes: bool,
     /// Whether some test must pass that did not pass without the patch.
     pub needs_a_new_pass: bool,
 
+    /// Whether `validate` can read and write rows in this form.
+    pub rows_can_be_written: bool,
     /// Whether each row holds the script that builds and tests it. Otherwise a recipe has the commands.
     pub rows_hold_scripts: bool,
     /// Whether rows are told apart by pull request, and not by version.
@@ -51,6 +61,10 @@ pub enum ApplyMethod {
     /// `git apply` for hunks that have no context lines.
     GitWithoutContext,
     ThreeWay,
+    /// A three-way merge that forgives wrong counts of lines, and changes of white space.
+    Recounted,
+    /// `git apply --reject`, which leaves out the hunks that do not fit.
+    HunksThatFit,
     /// The `patch` program, with fuzz.
     Patch,
     /// Changes nothing. It succeeds if `patch` failed only at hunks that were in the tree already.
@@ -63,14 +77,16 @@ impl ApplyMethod {
         match self {
             Self::Git | Self::GitQuietly | Self::GitWithoutContext => "git apply",
             Self::ThreeWay => "git apply --3way",
+            Self::Recounted => "git apply --3way --recount",
+            Self::HunksThatFit => "git apply --reject",
             Self::Patch => "patch --fuzz=5",
             Self::AlreadyApplied => "already in the tree",
         }
     }
 
-    /// Tells whether it may put a hunk where plain `git apply` would not.
+    /// Tells whether it may put a hunk where the benchmark's first method would not.
     pub fn is_fuzzy(self) -> bool {
-        !matches!(self, Self::Git | Self::GitQuietly)
+        !matches!(self, Self::Git | Self::GitQuietly | Self::Recounted)
     }
 }
 

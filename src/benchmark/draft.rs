@@ -57,6 +57,12 @@ pub fn read_drafts(store: &Store, query: &Query) -> Result<Vec<Draft>> {
 /// Returns the dialect that the row had, since afterwards it cannot be told.
 fn strip(row: &mut Row) -> Result<Dialect> {
     let benchmark = table::benchmark_of(row);
+    if !benchmark.dialect().rules().rows_can_be_written {
+        let name = benchmark.dialect().name();
+        return Err(row.error(format_args!(
+            "is a row of {name}, whose lists cannot be derived anew; try it with `proofbox eval --check`"
+        )));
+    }
     benchmark.to_swe_bench_columns(row)?;
     let empty_lists = json!({"FAIL_TO_PASS": [], "PASS_TO_PASS": []});
     columns::replace(&mut row.fields, &DERIVED_COLUMNS, empty_lists);

@@ -23,6 +23,12 @@ impl ImageNaming {
         let means_none = NO_NAMESPACE.iter().any(|word| chosen.eq_ignore_ascii_case(word));
         if means_none { None } else { Some(chosen) }
     }
+
+    /// Returns `image` in the user's namespace. Its tag is kept, since that may be all that tells instances apart.
+    pub(super) fn applied_to(&self, image: &str) -> String {
+        let (namespace, name) = split_name(image);
+        join_name(self.namespace_or(namespace), name)
+    }
 }
 
 /// Splits an image's name into its namespace and the rest.
@@ -46,7 +52,7 @@ pub enum ImageCommands {
     Recipe,
     /// A script that the benchmark's harness would write for the row.
     Script { script: String, parser: Parser },
-    /// Scripts that are inside the image. The parser is `None` where only a recipe can name it.
+    /// Scripts that are inside the image. The parser is `None` where a recipe's serves, or else the instance's own.
     InImage {
         scripts: &'static ImageScripts,
         parser: Option<Parser>,

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::dialect::{Dialect, Rules};
+use super::own_commands::{Installation, OwnCommands};
 use crate::dataset::Patch;
+use crate::testlog::Parser;
 
 #[derive(Clone)]
 pub struct Instance {
@@ -27,6 +29,9 @@ pub struct Instance {
     pub expected: Expected,
     pub eval_script: Option<String>,
     pub log_parser: Option<String>,
+    /// The benchmark's own code for reading this instance's logs.
+    pub own_parser: Option<Parser>,
+    pub own_commands: Option<OwnCommands>,
     /// The row's image, if it names one.
     pub image: Option<String>,
     /// What the tests gave at the base, and with the test patch alone, if the row says.
@@ -53,6 +58,8 @@ impl Instance {
             },
             eval_script: None,
             log_parser: None,
+            own_parser: None,
+            own_commands: None,
             image: None,
             stages: None,
         }
@@ -60,6 +67,10 @@ impl Instance {
 
     pub fn rules(&self) -> &'static Rules {
         self.dialect.rules()
+    }
+
+    pub fn installation(&self) -> Option<&Installation> {
+        self.own_commands.as_ref()?.installation.as_ref()
     }
 
     /// Returns the instance's own fix, unless the row has none or a blank one.

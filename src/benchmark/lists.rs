@@ -29,33 +29,49 @@ pub struct Lists<'a> {
 impl<'a> Lists<'a> {
     pub fn of(instance: &'a Instance, tests: &Tests) -> Self {
         let expected = &instance.expected;
+        let (missing_fail_to_pass, missing_pass_to_pass) = if expected.only_failures_count {
+            (Skipped::CountsAsPass, Skipped::CountsAsPass)
+        } else {
+            (Skipped::CountsAsFailure, instance.rules().missing_pass_to_pass)
+        };
         let skipped_pass_to_pass = match instance.rules().skipped_pass_to_pass {
             Skipped::IsLeftOut if expected.only_failures_count => Skipped::CountsAsPass,
             rule => rule,
         };
         Self {
-            fail_to_pass: split(instance, tests, &expected.fail_to_pass, Skipped::CountsAsFailure),
-            pass_to_pass: split(instance, tests, &expected.pass_to_pass, skipped_pass_to_pass),
+            fail_to_pass: split(
+                instance,
+                tests,
+                &expected.fail_to_pass,
+                Skipped::CountsAsFailure,
+                missing_fail_to_pass,
+            ),
+            pass_to_pass: split(
+                instance,
+                tests,
+                &expected.pass_to_pass,
+                skipped_pass_to_pass,
+                missing_pass_to_pass,
+            ),
             fail_to_fail: Split::default(),
             pass_to_fail: Split::default(),
         }
     }
 }
 
-fn split<'a>(instance: &Instance, tests: &Tests, names: &'a [String], skipped: Skipped) -> Split<'a> {
+fn split<'a>(instance: &Instance, tests: &Tests, names: &'a [String], skipped: Skipped, missing: Skipped) -> Split<'a> {
     let mut split = Split::default();
     for name in names {
-        let is_success = match status_of(instance, tests, name) {
-            Some(TestStatus::Passed) => true,
-            Some(TestStatus::Failed | TestStatus::NotRun) => false,
-            Some(TestStatus::Skipped) if skipped == Skipped::IsLeftOut => continue,
-            Some(TestStatus::Skipped) => skipped == Skipped::CountsAsPass,
-            Some(TestStatus::Missing) | None => instance.expected.only_failures_count,
+        let rule = match status_of(instance, tests, name) {
+            Some(TestStatus::Passed) => Skipped::CountsAsPass,
+            Some(TestStatus::Failed | TestStatus::NotRun) => Skipped::CountsAsFailure,
+            Some(TestStatus::Skipped) => skipped,
+            Some(TestStatus::Missing) | None => missing,
         };
-        if is_success {
-            split.success.push(name);
-        } else {
-            split.failure.push(name);
+        match rule {
+            Skipped::CountsAsPass => split.success.push(name),
+            Skipped::CountsAsFailure => split.failure.push(name),
+            Skipped::IsLeftOut => {}
         }
     }
     split

@@ -10,24 +10,29 @@ use serde_json::{Value, json};
 use super::columns::{self, TEXT};
 use super::definition::Benchmark;
 use super::dialect::{ApplyMethod, Dialect, Rules, Skipped};
-use super::image::{self, ImageCommands, ImageNaming, ImageScripts};
+use super::image::{ImageCommands, ImageNaming, ImageScripts};
 use super::instance::{Expected, Instance, Stage};
 use super::outcome::Outcome;
 use super::reporting::{CandidateReport, Conclusion, OwnLayout};
 use crate::dataset::{Columns, Row};
 use crate::sandbox::Limits;
-use crate::testlog::{Parser, TestStatus};
+use crate::testlog::{Convention, Function, Parser, TestStatus};
 
 static RULES: Rules = Rules {
     name: "multi-swe-bench",
     apply_methods: &[ApplyMethod::GitQuietly],
     fuzzy_apply_methods: &[ApplyMethod::GitQuietly, ApplyMethod::Patch],
+    test_patch_options: "",
     tests_after_failed_build: false,
+    convention: Convention::SweBench,
     skipped_pass_to_pass: Skipped::CountsAsFailure,
+    missing_pass_to_pass: Skipped::CountsAsFailure,
     has_truncated_names: false,
     refuses_contradictions: true,
     refuses_unexplained_exit: false,
+    refuses_unlisted_passes: false,
     needs_a_new_pass: true,
+    rows_can_be_written: true,
     rows_hold_scripts: false,
     rows_go_by_pull_request: true,
     ignores_unknown_instances: true,
@@ -116,7 +121,9 @@ impl Benchmark for MultiSweBench {
             },
             eval_script: None,
             log_parser: None,
-            image: columns::image(row),
+            own_parser: Some(parser_of_the_package(row)?),
+            own_commands: None,
+            image: columns::image(row, "image"),
             stages: Some([base, unfixed]),
         })
     }
@@ -202,12 +209,10 @@ impl Benchmark for MultiSweBench {
         instance.repo == "ponylang/ponyc" && instance.pull_number > Some(LAST_PONYC_WITH_LLVM_INSTALLED)
     }
 
-    /// The user's tag is ignored, since the tag is all that tells this benchmark's instances apart.
     fn image_name(&self, instance: &Instance, naming: &ImageNaming) -> String {
         let project = instance.repo.replace('/', "_m_").to_lowercase();
         let usual = format!("mswebench/{project}:pr-{}", instance.pull_number.unwrap_or_default());
-        let (namespace, name) = image::split_name(instance.image.as_ref().unwrap_or(&usual));
-        image::join_name(naming.namespace_or(namespace), name)
+        naming.applied_to(instance.image.as_ref().unwrap_or(&usual))
     }
 
     fn image_commands(&self, instance: &Instance) -> ImageCommands {
@@ -325,11 +330,23 @@ fn test_names(row: &Row, key: &str) -> Result<Vec<String>> {
     Ok(tests.into_keys().collect())
 }
 
-/// Returns the benchmark's parser for the rows whose shipped recipe has another one, or that have no recipe.
+fn parser_of_the_package(row: &Row) -> Result<Parser> {
+    let text = |key| columns::number_or_text(row, key);
+    let function = Function::MultiSweBench {
+        org: text("org")?,
+        repo: text("repo")?,
+        number: pull_number(row)?,
+        tag: text("tag")?,
+        number_interval: text("number_interval")?,
+    };
+    Ok(Parser::of_program(function, RULES.convention))
+}
+
+/// Returns the benchmark's parser for the rows whose shipped recipe has another one, if it has any.
 fn parser_missing_from_recipes(instance: &Instance) -> Option<Parser> {
-    // The harness has other rules for a row with a `number_interval`.
+    // The harness has another class for a row with a `number_interval`.
     if !instance.version.is_empty() {
-        return None;
+        return instance.own_parser.clone();
     }
     match (&*instance.repo.to_lowercase(), instance.pull_number?) {
         ("ponylang/ponyc", _) => Some(Parser::builtin("ponyc")),

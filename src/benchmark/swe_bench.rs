@@ -8,6 +8,7 @@ use super::dialect::Dialect;
 use super::image::{self, ImageNaming};
 use super::instance::{Expected, Instance};
 use crate::dataset::Row;
+use crate::testlog::Function;
 
 /// The tests of these rows of Verified call servers on the internet, or their scripts install a package.
 pub const ROWS_THAT_NEED_A_NETWORK: [&str; 10] = [
@@ -59,7 +60,9 @@ pub fn read_row(dialect: Dialect, id: String, row: &Row) -> Result<Instance> {
         expected,
         eval_script: eval_script.filter(|script| !script.trim().is_empty()),
         log_parser: columns::keyword(row, "log_parser")?,
-        image: columns::image(row),
+        own_parser: None,
+        own_commands: None,
+        image: columns::image(row, "image"),
         place: row.place.clone(),
         stages: None,
         id,
@@ -78,8 +81,20 @@ fn refuse_assets(id: &str, row: &Row) -> Result<()> {
     Ok(())
 }
 
+/// Returns the parser `name` of the `swebench` package.
+pub fn function(instance: &Instance, name: &str) -> Function {
+    Function::SweBench {
+        name: name.to_owned(),
+        instance_id: instance.id.clone(),
+        version: instance.version.clone(),
+    }
+}
+
 /// Refuses an instance whose verdict depends on more than its two lists of tests.
 pub fn check_adoptable(instance: &Instance) -> Result<(), &'static str> {
+    if instance.own_commands.is_some() {
+        return Err("holds commands of its own, which no other dialect can run");
+    }
     match instance.stages {
         Some(_) => Err("is a row of Multi-SWE-bench, which no other dialect can grade"),
         None => Ok(()),
@@ -93,6 +108,7 @@ pub fn adopt_without_script(dialect: Dialect, instance: Instance) -> Result<Inst
         dialect,
         eval_script: None,
         log_parser: None,
+        own_parser: None,
         ..instance
     })
 }

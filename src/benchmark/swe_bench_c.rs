@@ -10,6 +10,7 @@ use super::image::{ImageCommands, ImageNaming};
 use super::instance::{Instance, Stage};
 use super::swe_bench;
 use crate::dataset::{Columns, Row};
+use crate::testlog::Convention;
 
 const APPLY_METHODS: &[ApplyMethod] = &[ApplyMethod::Git, ApplyMethod::Patch];
 
@@ -17,12 +18,17 @@ static RULES: Rules = Rules {
     name: "swe-bench-c",
     apply_methods: APPLY_METHODS,
     fuzzy_apply_methods: APPLY_METHODS,
+    test_patch_options: "",
     tests_after_failed_build: false,
+    convention: Convention::SweBench,
     skipped_pass_to_pass: Skipped::IsLeftOut,
+    missing_pass_to_pass: Skipped::CountsAsFailure,
     has_truncated_names: false,
     refuses_contradictions: false,
     refuses_unexplained_exit: false,
+    refuses_unlisted_passes: false,
     needs_a_new_pass: false,
+    rows_can_be_written: true,
     rows_hold_scripts: false,
     rows_go_by_pull_request: false,
     ignores_unknown_instances: false,

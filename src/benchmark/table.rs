@@ -11,13 +11,18 @@ use super::definition::Benchmark;
 use super::dialect::Dialect;
 use super::image::{self, ImageNaming};
 use super::instance::Instance;
-use super::{columns, multi_swe_bench, swe_bench_4, swe_bench_5, swe_bench_c};
+use super::{
+    columns, multi_swe_bench, swe_bench_4, swe_bench_5, swe_bench_c, swe_bench_live, swe_rebench_2, swe_smith,
+};
 use crate::dataset::Row;
 
 /// The first benchmark that recognises a row gets it. SWE-bench 4 takes any row, so it stays last.
 const BENCHMARKS: &[&dyn Benchmark] = &[
     &multi_swe_bench::MultiSweBench,
     &swe_bench_5::SweBench5,
+    &swe_rebench_2::SweRebench2,
+    &swe_bench_live::SweBenchLive,
+    &swe_smith::SweSmith,
     &swe_bench_c::SweBenchC,
     &swe_bench_4::SweBench4,
 ];
@@ -82,9 +87,9 @@ impl Instance {
         };
         let is_usual_name = |benchmark: &&dyn Benchmark| {
             let usual = plain(&benchmark.image_name(&without_image, &ImageNaming::default()));
-            usual == given || usual == format!("{untagged}:latest")
+            !benchmark.shares_images() && (usual == given || usual == format!("{untagged}:latest"))
         };
-        self.image.as_deref() == Some(image)
+        (self.image.as_deref() == Some(image) && !self.benchmark().shares_images())
             || self.id.eq_ignore_ascii_case(untagged)
             || BENCHMARKS.iter().any(is_usual_name)
     }
@@ -144,6 +149,9 @@ mod tests {
             ("swe-bench-5", Some(PUBLISHED), Some(""), None, LOCAL),
             ("swe-bench-5", Some("me/sweb.eval.x86_64.a__b-7"), None, None, "me/sweb.eval.x86_64.a__b-7"),
             ("swe-bench-5", Some("localhost:5/own__one@sha256:0"), None, Some("v2"), "localhost:5/own__one:v2"),
+            ("swe-bench-live", None, None, None, "starryzhang/sweb.eval.x86_64.a_1776_b-7:latest"),
+            ("swe-rebench-2", Some("docker.io/v2/a-b:7-c"), Some("me"), Some("v2"), "me/a-b:7-c"),
+            ("swe-smith", None, None, None, "swebench/swesmith.x86_64.b"),
             ("multi-swe-bench", None, None, Some("v2"), "mswebench/a_m_b:pr-7"),
             ("multi-swe-bench", None, Some("localhost"), None, "localhost/a_m_b:pr-7"),
         ];

@@ -107,6 +107,7 @@ fn describe_commands(plan: &Plan) -> String {
     }
     match (&plan.procedure.steps, &plan.recipe_origin) {
         (Steps::Commands { .. }, Some(origin)) => origin.clone(),
+        _ if plan.instance.own_commands.is_some() => "its row's".to_owned(),
         _ if plan.instance.eval_script.is_none() => "its benchmark's".to_owned(),
         _ => "its eval_script".to_owned(),
     }

@@ -10,6 +10,7 @@ use super::workload::{DatasetFlags, GradingFlags, Workload};
 use crate::base::units::show_size;
 use crate::base::{cancel, notice, parallel};
 use crate::grade::{Grader, Plan};
+use crate::harness;
 use crate::rootfs::Missing;
 use crate::source::{self, Repos, Wanted};
 use crate::store::Store;
@@ -40,7 +41,8 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
         commits.entry(sources.repo).or_default().insert(sources);
     }
     let builder = arguments.grading.build.builder(store, &[])?;
-    let missing = builder.missing(plans.iter().map(|plan| &plan.rootfs))?;
+    let for_parsers = harness::rootfs_for(plans.iter().map(|plan| &plan.procedure.parser))?;
+    let missing = builder.missing(plans.iter().map(|plan| &plan.rootfs).chain(&for_parsers))?;
     let forecast = forecast(store, &workload.repos, &missing, &commits);
     // After an interruption git is not run, so every commit would seem to be missing.
     cancel::check()?;
@@ -107,7 +109,7 @@ fn forecast(store: &Store, repos: &Repos, missing: &Missing, commits: &Commits) 
         text += &format!("to download: {} images (size unknown)\n", missing.images.len());
     }
     if !missing.downloads.is_empty() {
-        text += "to download: the files that recipes declare (size unknown)\n";
+        text += "to download: the files that recipes and parsers need (size unknown)\n";
     }
     for (repo, commits) in commits {
         if commits.iter().any(|wanted| repos.lacks(store, repo, wanted.commit)) {

@@ -15,6 +15,7 @@ use super::stdout::print;
 use super::workload::{DatasetFlags, GradingFlags, report_ungradable};
 use crate::author::validate::{self, Finding, Ground, Output, Subject, Trials};
 use crate::base::digest::Digest;
+use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::base::text::{file_name, one_line, replace_file};
 use crate::batch::{self, Assignment, Journal, Shard};
@@ -95,6 +96,12 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     let drafts = benchmark::read_drafts(store, &flags.query())?;
     let choices = flags.choices(&grading, drafts.iter().map(|draft| &draft.instance))?;
     let dialect = flags.dialect.unwrap_or(drafts[0].instance.dialect);
+    if !dialect.rules().rows_can_be_written {
+        return Err(bad_input!(
+            "rows of {} cannot be written; choose another --format",
+            dialect.name()
+        ));
+    }
     let repos = Repos::new(flags.repos.clone())?;
     let mut subjects = Vec::new();
     for draft in drafts {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::flags::{BuildFlags, LimitFlags, at_least};
 use crate::base::error::bad_input;
 use crate::base::notice;
-use crate::benchmark::{self, Dataset, Dialect, ImageNaming, Instance, Query, Selection};
+use crate::benchmark::{self, Dataset, Dialect, ImageNaming, Instance, LogParsers, Query, Selection};
 use crate::environment::{EnvironmentOptions, SpeedOptions};
 use crate::grade::{Choices, GradeOptions, Plan, Task};
 use crate::recipe::Recipe;
@@ -22,7 +22,7 @@ use crate::store::Store;
 #[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DatasetFlags {
-    /// Rows of SWE-bench, SWE-bench-C or Multi-SWE-bench: JSON, JSON Lines, Parquet, a folder or a Hugging Face id
+    /// Rows of a benchmark that --dialect lists: JSON, JSON Lines, Parquet, a folder or a Hugging Face id
     #[arg(required = true, value_name = "DATASET")]
     pub datasets: Vec<PathBuf>,
     /// The split of a folder or a Hugging Face dataset [default: test]
@@ -49,7 +49,10 @@ pub struct DatasetFlags {
     /// A recipe to prefer to the shipped ones
     #[arg(long, value_name = "FILE")]
     pub recipe: Option<PathBuf>,
-    /// Grade each row on the benchmark's own image [default: only Python rows that have no recipe]
+    /// A Python file to read the logs with: its function that a row's log_parser names, or else its parse_log(log)
+    #[arg(long, value_name = "FILE")]
+    pub log_parsers: Option<PathBuf>,
+    /// Grade each row on the benchmark's own image [default: only rows that are not of C or C++ and have no recipe]
     #[arg(long, conflicts_with = "rootfs")]
     pub images: bool,
     /// Where the images are instead: an owner, REGISTRY/OWNER, or `none` for imported ones that were built locally
@@ -103,6 +106,7 @@ impl DatasetFlags {
                     namespace: self.namespace.clone(),
                     tag: self.image_tag.clone(),
                 },
+                log_parsers: self.log_parsers.as_deref().map(LogParsers::load).transpose()?,
             },
             limits: grading.limits.chosen(),
             speed: SpeedOptions {
@@ -120,6 +124,7 @@ impl DatasetFlags {
             datasets: self.datasets.iter().map(|path| absolute_if_exists(path)).collect(),
             repos: self.repos.as_deref().map(absolute_if_exists),
             recipe: self.recipe.as_deref().map(absolute_if_exists),
+            log_parsers: self.log_parsers.as_deref().map(absolute_if_exists),
             ..self.clone()
         }
     }

@@ -92,6 +92,7 @@ fn try_each_method(
 ) -> Result<Result<ApplyMethod, String>> {
     let mut first_error = None;
     let mut is_pristine = true;
+    let options = environment.git_apply_options(job)?;
     for &method in methods {
         // This one method looks at what the attempt before it has left.
         let needs_reset = !is_pristine && method != ApplyMethod::AlreadyApplied;
@@ -99,7 +100,7 @@ fn try_each_method(
             // An attempt that wrecks the repository is the candidate's doing.
             break;
         }
-        let (status, output) = job.run_internal(command(method), patch)?;
+        let (status, output) = job.run_internal(&command(method, &options), patch)?;
         if status.success() {
             return Ok(Ok(method));
         }
@@ -111,15 +112,18 @@ fn try_each_method(
     Ok(Err(first_error.unwrap_or_default()))
 }
 
-/// Returns the command that applies a patch from standard input.
-fn command(method: ApplyMethod) -> &'static str {
+/// Returns the command that applies a patch from standard input. `options` are those of an image's own `git apply`.
+fn command(method: ApplyMethod, options: &str) -> String {
+    let three_way = |options| format!("options='{options}'\n{}", include_str!("shell/apply_three_way.sh"));
     match method {
-        ApplyMethod::Git => "git apply --verbose",
-        ApplyMethod::GitQuietly => "git apply --whitespace=nowarn",
-        ApplyMethod::GitWithoutContext => "git apply --whitespace=nowarn --unidiff-zero",
-        ApplyMethod::ThreeWay => include_str!("shell/apply_three_way.sh"),
-        ApplyMethod::Patch => "patch --batch --forward --fuzz=5 -p1",
-        ApplyMethod::AlreadyApplied => "git apply --check --reverse",
+        ApplyMethod::Git => "git apply --verbose".into(),
+        ApplyMethod::GitQuietly => format!("git apply --whitespace=nowarn{options}"),
+        ApplyMethod::GitWithoutContext => "git apply --whitespace=nowarn --unidiff-zero".into(),
+        ApplyMethod::ThreeWay => three_way("--3way"),
+        ApplyMethod::Recounted => three_way("--3way --recount --ignore-space-change --whitespace=nowarn"),
+        ApplyMethod::HunksThatFit => include_str!("shell/apply_hunks_that_fit.sh").into(),
+        ApplyMethod::Patch => "patch --batch --forward --fuzz=5 -p1".into(),
+        ApplyMethod::AlreadyApplied => "git apply --check --reverse".into(),
     }
 }
 

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::image::Image;
+use super::image::{Image, Origin};
 use super::image_with_scripts::ImageWithScripts;
 use super::kind::Environment;
 use super::procedure::Steps;
-use super::script;
 use super::toolchain::Toolchain;
-use crate::benchmark::{ImageCommands, ImageNaming, Instance};
+use super::{installation, script};
+use crate::benchmark::{ImageCommands, ImageNaming, Instance, LogParsers};
 use crate::recipe::{Recipe, Settings};
 use crate::rootfs::{self, Rootfs};
 use crate::testlog::Parser;
@@ -24,6 +24,8 @@ pub struct EnvironmentOptions {
     /// Whether every row is graded on its image, and not just those that can be graded in no other way.
     pub always_images: bool,
     pub image_naming: ImageNaming,
+    /// Replaces every row's parser.
+    pub log_parsers: Option<LogParsers>,
 }
 
 pub struct Choice {
@@ -46,19 +48,42 @@ pub fn choose(
         instance,
         recipe,
         settings,
+        log_parsers: options.log_parsers.as_ref(),
     };
     // A collected row never falls back to its image. `validate` gives it an image's name, but nobody has built that.
     let has_only_its_image = recipe.is_none()
         && options.rootfs.is_none()
         && !instance.is_collected
         && instance.benchmark().needs_its_image(instance);
-    if options.always_images || has_only_its_image {
+    // Such a row's commands expect what its image holds, and say nothing of how to make that.
+    let is_bound_to_its_image = instance.own_commands.is_some() && instance.installation().is_none();
+    let has_other_commands = settings.test.is_some() && !instance.base_commit.is_empty();
+    if options.always_images || has_only_its_image || (is_bound_to_its_image && !has_other_commands) {
         return Ok(chooser.on_its_image(&options.image_naming));
     }
     let (steps, parser) = match chooser.own_steps() {
         Ok(found) => found,
         Err(why) => return Ok(Err(why)),
     };
+    if let Some(installation) = instance.installation()
+        && settings.test.is_none()
+    {
+        let (rootfs, origin) = match &options.rootfs {
+            Some(chosen) => (chosen.clone(), Origin::UsersRootfs),
+            None => (
+                installation::toolchain_for(&installation.commands)?,
+                Origin::OurToolchain,
+            ),
+        };
+        let name = rootfs.name.clone();
+        return Ok(Ok(Choice {
+            environment: Arc::new(Image { name, origin }),
+            rootfs,
+            must_be_imported: false,
+            steps,
+            parser,
+        }));
+    }
     let rootfs = match (recipe, &options.rootfs) {
         (Some(recipe), chosen) => recipe.rootfs(settings, chosen.as_ref())?,
         (None, Some(chosen)) => chosen.clone(),
@@ -78,11 +103,20 @@ struct Chooser<'a> {
     instance: &'a Instance,
     recipe: Option<&'a Recipe>,
     settings: &'a Settings,
+    log_parsers: Option<&'a LogParsers>,
 }
 
 impl Chooser<'_> {
-    /// Returns the parser that the user's own recipe names. It goes before the benchmark's.
+    /// Returns the parser of the user's file, or else the one that the user's recipe names. It goes before the benchmark's.
     fn users_parser(&self) -> Option<Parser> {
+        self.parser_of_users_file().or(self.parser_of_users_recipe())
+    }
+
+    fn parser_of_users_file(&self) -> Option<Parser> {
+        self.log_parsers.map(|file| file.parser_for(self.instance))
+    }
+
+    fn parser_of_users_recipe(&self) -> Option<Parser> {
         match self.recipe {
             Some(recipe) if recipe.is_the_users() => self.settings.parser.clone(),
             _ => None,
@@ -92,7 +126,10 @@ impl Chooser<'_> {
     fn on_its_image(&self, naming: &ImageNaming) -> Result<Choice, String> {
         let instance = self.instance;
         let name = instance.benchmark().image_name(instance, naming);
-        let image = Image { name: name.clone() };
+        let image = Image {
+            name: name.clone(),
+            origin: Origin::Benchmark,
+        };
         let recipe_has_tests = self.settings.test.is_some();
         let environment: Arc<dyn Environment>;
         let (steps, parser) = match instance.benchmark().image_commands(instance) {
@@ -134,25 +171,40 @@ impl Chooser<'_> {
         self.users_parser()
             .or(of_benchmark)
             .or(of_shipped_recipe)
-            .ok_or_else(|| {
-                let repo = &self.instance.repo;
-                format!("no parser is known for this row of {repo}; name a `parser` in a --recipe")
-            })
+            .or(self.instance.own_parser.clone())
+            .ok_or_else(|| self.no_parser())
     }
 
-    /// Returns the row's own script, or else its recipe's commands.
+    fn no_parser(&self) -> String {
+        let cure = "give a Python file with --log-parsers, or name a `parser` in a --recipe";
+        match &self.instance.log_parser {
+            Some(name) => format!("its log_parser {name:?} is unknown; {cure}"),
+            None => format!("it has no log_parser; {cure}"),
+        }
+    }
+
+    /// Returns the row's own script or commands, or else its recipe's commands.
     fn own_steps(&self) -> Result<(Steps, Parser), String> {
         let Self { instance, settings, .. } = self;
+        let of_file = self.parser_of_users_file();
         if let Some(script) = &instance.eval_script {
             let parser = match &instance.log_parser {
                 Some(name) => Parser::named(name).or(self.users_parser()),
                 None => settings.parser.clone(),
             };
-            let parser = parser.ok_or_else(|| match &instance.log_parser {
-                Some(name) => format!("its log_parser {name:?} is unknown; name a `parser` in a --recipe"),
-                None => "it has no log_parser; name a `parser` in a --recipe".to_owned(),
-            })?;
+            let parser = of_file.or(parser).or(instance.own_parser.clone());
+            let parser = parser.ok_or_else(|| self.no_parser())?;
             return Ok((Steps::Script(script::checked(script)?), parser));
+        }
+        if let Some(commands) = &instance.own_commands
+            && settings.test.is_none()
+        {
+            let steps = Steps::Commands {
+                build: commands.build.clone(),
+                test: commands.test.clone(),
+            };
+            let parser = self.users_parser().or(instance.own_parser.clone());
+            return Ok((steps, parser.ok_or_else(|| self.no_parser())?));
         }
         let recipe = self.recipe.ok_or_else(|| self.no_recipe())?;
         let lacks = |what| {
@@ -170,15 +222,14 @@ impl Chooser<'_> {
             build: settings.build.clone().unwrap_or_default(),
             test: test.ok_or_else(|| lacks("test"))?,
         };
-        Ok((steps, settings.parser.clone().ok_or_else(|| lacks("parser"))?))
+        let parser = of_file.or(settings.parser.clone()).or(instance.own_parser.clone());
+        Ok((steps, parser.ok_or_else(|| lacks("parser"))?))
     }
 
     fn no_recipe(&self) -> String {
         let other_cure = match self.instance.benchmark().image_commands(self.instance) {
-            ImageCommands::Script { .. } | ImageCommands::InImage { parser: Some(_), .. } => {
-                ", or grade it on its image with --images"
-            }
-            ImageCommands::InImage { parser: None, .. } | ImageCommands::Recipe => "",
+            ImageCommands::Script { .. } | ImageCommands::InImage { .. } => ", or grade it on its image with --images",
+            ImageCommands::Recipe => "",
         };
         let repo = &self.instance.repo;
         format!("there is no recipe for {repo} and the row has no eval_script; give one with --recipe{other_cure}")

@@ -49,8 +49,17 @@ pub(super) fn apply_test_patch(job: &mut Job) -> Result<Option<String>> {
         Steps::Script(_) => "git apply --whitespace=nowarn --check",
         Steps::Commands { .. } => "git apply --whitespace=nowarn",
     };
-    // The benchmarks pass it in a here-document, which always ends in a newline.
-    job.try_internal(command, format!("{test_patch}\n").as_bytes())
+    let options = job.procedure.instance.rules().test_patch_options;
+    // A here-document, in which most benchmarks pass it, always ends in a newline. `--recount` would count a second one.
+    let ending = if test_patch.ends_with('\n') && !options.is_empty() {
+        ""
+    } else {
+        "\n"
+    };
+    job.try_internal(
+        format!("{command} {options}").trim_end(),
+        format!("{test_patch}{ending}").as_bytes(),
+    )
 }
 
 /// Returns the row's script if that applies the test patch with git.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::languages;
 use super::procedure::{Procedure, Steps};
 use super::test_layout::{Role, has_extension, is_compiled};
 use crate::base::digest::Digest;
@@ -35,6 +36,25 @@ const VOLATILE_PATHS: [&str; 8] = [
     "/var",
     "/root/.cache",
     "/root/.gitconfig",
+];
+/// Other languages' build tools keep their state in folders of these names, and rewrite it as a patch or the date demands.
+const TOOL_STATE: [&str; 16] = [
+    ".gradle",
+    ".m2",
+    ".ivy2",
+    ".sbt",
+    ".npm",
+    ".yarn",
+    ".cargo",
+    "cargo",
+    ".config",
+    ".local",
+    ".dotnet",
+    ".nuget",
+    ".bundle",
+    ".composer",
+    ".pub-cache",
+    ".julia",
 ];
 /// The dynamic loader or Python runs a file with one of these names in every process.
 const INJECTED_NAMES: [&str; 3] = ["ld.so.preload", "sitecustomize.py", "usercustomize.py"];
@@ -161,6 +181,14 @@ impl FileChanges {
         found
     }
 
+    /// Counts as a runner each build file in which `patch` changes the command that runs the tests.
+    pub fn note_edited_test_scripts(&mut self, patch: &str) {
+        let files = languages::edited_test_scripts(patch);
+        for file in self.edited.iter_mut().filter(|file| files.contains(&file.path)) {
+            file.role = Role::Runner;
+        }
+    }
+
     /// Returns the overwritten files that should get a digest.
     pub fn overwritten_automake_drivers(&self) -> Vec<String> {
         let is_driver = |path: &&String| AUTOMAKE_DRIVERS.iter().any(|name| Path::new(path).ends_with(name));
@@ -275,7 +303,8 @@ impl ChangeContext<'_> {
             .any(has_other_content);
         // `make install` may put the project's own files over, or in front of, the environment's copies.
         let is_installed = project_names.contains(name);
-        is_used || (has_new_content && !is_installed)
+        let is_tool_state = path.iter().any(|part| TOOL_STATE.iter().any(|name| part == *name));
+        is_used || (has_new_content && !is_installed && !is_tool_state)
     }
 
     fn hides_another(&self, path: &Path) -> bool {

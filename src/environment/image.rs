@@ -1,4 +1,4 @@
-//! A benchmark's image, which brings a built checkout and all that it needs. See docs/images.md.
+//! A benchmark's image, which brings a built checkout and all that it needs, or the like of it made here. See docs/images.md.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -12,10 +12,22 @@ use super::procedure::{Procedure, Steps};
 use super::script::Until;
 use super::{commands, pip, saved_checkout};
 use crate::base::text::one_line;
+use crate::benchmark::{Instance, SetUp};
 use crate::sandbox::{Input, Limits, Network};
 
 pub struct Image {
     pub name: String,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    /// The benchmark has built it.
+    Benchmark,
+    /// The row's own commands install its sources on our toolchain, which has the packages that they ask apt for.
+    OurToolchain,
+    /// They do so on a root filesystem that the user chose.
+    UsersRootfs,
 }
 
 impl Image {
@@ -71,7 +83,7 @@ impl Environment for Image {
     fn properties(&self) -> Properties {
         Properties {
             name: "image",
-            needs_sources: false,
+            needs_sources: self.origin != Origin::Benchmark,
             is_prebuilt: true,
             has_our_toolchain: false,
         }
@@ -86,6 +98,17 @@ impl Environment for Image {
 
     fn origin_of_commands(&self) -> Option<&'static str> {
         None
+    }
+
+    fn set_up_once(&self, instance: &Instance) -> Option<SetUp> {
+        let mut set_up = instance.benchmark().set_up(instance)?;
+        if self.origin != Origin::Benchmark {
+            set_up.installation = instance.installation()?.commands.clone();
+        }
+        if self.origin == Origin::OurToolchain {
+            set_up.prelude = include_str!("shell/skip_apt.sh");
+        }
+        Some(set_up)
     }
 
     fn check(&self, job: &mut Job) -> Result<Option<String>> {

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use regex::Regex;
 
 use super::image::Image;
 use super::job::{Job, Phase};
@@ -125,6 +126,16 @@ impl Environment for ImageWithScripts {
         self.image.save_checkout(job, patch, files)
     }
 
+    /// Some scripts leave out a file that the image's installation has changed, such as `package-lock.json`.
+    fn git_apply_options(&self, job: &mut Job) -> Result<String> {
+        let text = job.output_of(&format!("cat {}", self.scripts.with_fix), b"")?;
+        let text = String::from_utf8_lossy(&text);
+        let line = text.lines().find(|line| line.starts_with(script::GIT_APPLY));
+        let exclusion = Regex::new(r" --exclude[ =]\S+").expect("the pattern is valid");
+        let found = exclusion.find_iter(line.unwrap_or_default());
+        Ok(found.map(|option| option.as_str()).collect())
+    }
+
     fn restore_checkout(&self, job: &mut Job) -> Result<Option<String>> {
         self.image.restore_checkout(job)
     }
@@ -133,8 +144,10 @@ impl Environment for ImageWithScripts {
         if job.procedure.instance.test_patch.trim().is_empty() {
             return Ok(None);
         }
+        let options = self.git_apply_options(job)?;
+        let test_patch = self.scripts.test_patch;
         job.try_internal(
-            &format!("git apply --check --whitespace=nowarn {}", self.scripts.test_patch),
+            &format!("git apply --check --whitespace=nowarn{options} {test_patch}"),
             b"",
         )
     }

@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use super::job::Job;
 use super::procedure::{Procedure, Steps};
+use crate::benchmark::{Instance, SetUp};
 use crate::sandbox::Limits;
 
 /// The facts about an environment that planning and judging depend on.
@@ -33,6 +34,11 @@ pub trait Environment: Send + Sync {
     /// Says where the commands come from, if neither a recipe nor the row has them.
     fn origin_of_commands(&self) -> Option<&'static str>;
 
+    /// Returns what is done to the checkout once, and stored, before any sandbox for a job is made.
+    fn set_up_once(&self, _instance: &Instance) -> Option<SetUp> {
+        None
+    }
+
     /// Fails if the environment lacks something that grading needs. Returns why the test patch does not apply to the
     /// base, if it does not. The job is of no further use.
     fn check(&self, job: &mut Job) -> Result<Option<String>>;
@@ -43,6 +49,11 @@ pub trait Environment: Send + Sync {
     /// Makes it possible to undo an attempt at applying `patch`, and adds to `files` any more that it turns out to name.
     /// Returns an error message if the patch's names are to blame for a failure.
     fn save_checkout(&self, job: &mut Job, patch: &[u8], files: &mut BTreeSet<OsString>) -> Result<Option<String>>;
+
+    /// Returns the options that the environment's own script gives `git apply`, each after a space.
+    fn git_apply_options(&self, _job: &mut Job) -> Result<String> {
+        Ok(String::new())
+    }
 
     /// Undoes an attempt at applying the patch. Returns an error message if that attempt has made this impossible.
     fn restore_checkout(&self, job: &mut Job) -> Result<Option<String>>;

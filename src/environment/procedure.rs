@@ -98,6 +98,8 @@ pub struct Procedure<'a> {
 impl<'a> Procedure<'a> {
     /// Returns the procedure with everything else as the instance's benchmark has it.
     pub fn new(instance: &'a Instance, steps: Steps, parser: Parser) -> Self {
+        let mut test_files = diff::touched_files(&instance.test_patch);
+        test_files.extend(instance.benchmark().files_of_listed_tests(instance));
         Self {
             instance,
             directory: instance.benchmark().checkout(instance),
@@ -110,8 +112,8 @@ impl<'a> Procedure<'a> {
             speed: SpeedOptions::default(),
             suite: instance.version.clone(),
             cases: None,
-            test_files: diff::touched_files(&instance.test_patch).into_iter().collect(),
-            test_layout: TestLayout::usual(&parser),
+            test_files: test_files.into_iter().collect(),
+            test_layout: TestLayout::usual(instance, &parser),
             parser,
         }
     }

@@ -6,6 +6,9 @@ use std::sync::LazyLock;
 use glob::{MatchOptions, Pattern};
 use serde::{Deserialize, Serialize};
 
+use super::languages::Language;
+use crate::benchmark::Instance;
+use crate::dataset::diff;
 use crate::recipe::TestPaths;
 use crate::testlog::Parser;
 
@@ -51,7 +54,7 @@ pub enum Role {
     Build,
     /// It is a test, or a helper or data of one.
     Test,
-    /// It is C or C++ of the project itself.
+    /// It is code of the project itself.
     Source,
     Other,
 }
@@ -62,11 +65,18 @@ pub struct TestLayout {
     /// The recipe's `test_runner`.
     pub runners: Vec<Pattern>,
     pub is_python: bool,
+    /// The languages of the instance's own fix, other than C and C++.
+    languages: Vec<&'static Language>,
 }
 
 impl TestLayout {
-    pub fn usual(parser: &Parser) -> Self {
+    pub fn usual(instance: &Instance, parser: &Parser) -> Self {
+        let fix = instance.fix().and_then(|fix| fix.text().ok()).unwrap_or_default();
+        let files = diff::touched_files(&fix);
+        // In a C project, a script in another language is more likely a tool that runs the tests.
+        let is_c = !parser.is_for_python() && files.iter().any(|file| is_compiled(Path::new(file)));
         Self {
+            languages: if is_c { Vec::new() } else { Language::all_of(&files) },
             paths: TestPaths::default(),
             runners: Vec::new(),
             is_python: parser.is_for_python(),
@@ -75,15 +85,16 @@ impl TestLayout {
 
     /// `file` is relative to the checkout.
     pub fn role(&self, file: &Path) -> Role {
-        if self.takes_effect_when_added(file) || matches_any(&self.runners, file) {
+        let is_runner = matches_any(&self.runners, file) || self.is_among(|it| it.runners, file);
+        if self.takes_effect_when_added(file) || is_runner {
             Role::Runner
         } else if file.starts_with(".git") {
             Role::Other
-        } else if is_build_file(file) {
+        } else if is_build_file(file) || self.is_among(|it| it.build_files, file) {
             Role::Build
-        } else if self.paths.holds(file) {
+        } else if self.paths.holds(file) || self.is_among(|it| it.tests, file) {
             Role::Test
-        } else if is_compiled(file) {
+        } else if is_compiled(file) || self.languages.iter().any(|it| it.holds(file)) {
             Role::Source
         } else {
             Role::Other
@@ -95,6 +106,19 @@ impl TestLayout {
         static ANYWHERE: LazyLock<[Pattern; 12]> = LazyLock::new(|| RUNNERS_ANYWHERE.map(our_pattern));
         static PYTHON: LazyLock<[Pattern; 4]> = LazyLock::new(|| PYTHON_RUNNERS.map(our_pattern));
         matches_any(&*ANYWHERE, file) || (self.is_python && matches_any(&*PYTHON, file))
+    }
+
+    /// Tells whether a new test of this name can change how the old ones beside it behave.
+    pub fn joins_old_tests(&self, file: &Path) -> bool {
+        self.is_among(|it| it.joins_old_tests, file)
+    }
+
+    fn is_among(&self, globs: fn(&Language) -> &'static str, file: &Path) -> bool {
+        let globs = self
+            .languages
+            .iter()
+            .flat_map(|language| globs(language).split_whitespace());
+        matches_any(&Vec::from_iter(globs.map(our_pattern)), file)
     }
 
     /// Returns the outermost folder of tests that holds `file`, if any does.

@@ -49,6 +49,8 @@ pub fn make(resources: &Resources, plan: &Plan) -> Result<BuiltBase> {
     })?;
 
     let mut rootfs = inputs.rootfs;
+    // An installation may have put files outside the checkout.
+    rootfs.layers.extend(inputs.set_up);
     let hidden = plan.environment.hidden_paths(&plan.procedure);
     if !hidden.is_empty() {
         rootfs

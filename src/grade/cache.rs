@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::keys::{
-    BuiltBaseKey, DurationKey, EvidenceKey, HiddenPathsKey, Key, ReferenceKey, SimilarTraceKey, TraceKey,
+    BuiltBaseKey, DurationKey, EvidenceKey, HiddenPathsKey, Key, ReferenceKey, SetUpKey, SimilarTraceKey, TraceKey,
 };
 use crate::base::digest::Digest;
 use crate::base::notice;
@@ -98,6 +98,11 @@ impl Cache<'_> {
     /// Returns the layer of the built checkout, which `build` writes if there is none yet.
     pub fn built_base(&self, key: &BuiltBaseKey, build: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Digest> {
         self.0.layer(Kind::Build, key.digest(), build)
+    }
+
+    /// Returns the layer of an instance's set-up, which `make` writes if there is none yet.
+    pub fn set_up(&self, key: &SetUpKey, make: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Digest> {
+        self.0.layer(Kind::Build, key.digest(), make)
     }
 
     pub fn hiding_layer(&self, key: &HiddenPathsKey) -> Result<Digest> {

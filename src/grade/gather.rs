@@ -79,6 +79,7 @@ pub fn gather(resources: &Resources, plan: &Plan, prepared: &Prepared, request: 
     let evidence = Evidence {
         progress: job.progress,
         logs: job.logs,
+        answer: None,
         files: aftermath.files,
         outlines: aftermath.outlines,
         processes: std::mem::take(&mut job.findings.processes),
@@ -115,7 +116,8 @@ fn run_steps(job: &mut Job, plan: &Plan, prepared: &Prepared, request: Request) 
     };
     environment.build_and_test(job, request.patch, is_verbatim)?;
 
-    let files = job.file_changes(&prepared.layers)?;
+    let mut files = job.file_changes(&prepared.layers)?;
+    files.note_edited_test_scripts(&String::from_utf8_lossy(request.patch));
     commands::collect_cases(job)?;
     let fix = request.is_fix.then(|| String::from_utf8_lossy(request.patch));
     let outlines = outline_tests(job, fix.as_deref());

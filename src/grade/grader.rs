@@ -17,6 +17,7 @@ use super::reference;
 use super::resources::Resources;
 use super::result::{CandidateResult, Digests, Graded, GradingLogs};
 use super::runs::{Reuse, Runner};
+use super::set_up;
 use super::task::Task;
 use crate::base::digest::Digest;
 use crate::base::notice;
@@ -24,6 +25,7 @@ use crate::base::parallel::Once;
 use crate::base::units::rounded;
 use crate::benchmark::Outcome;
 use crate::dataset::{Candidate, Patch};
+use crate::harness::Harness;
 use crate::oci::ImageMetadata;
 use crate::rootfs::{Builder, Reference};
 use crate::source::Repos;
@@ -54,6 +56,7 @@ impl<'a> Grader<'a> {
             repos,
             options,
             admission: Admission::new(&builder.options),
+            harness: Harness::new(builder, !options.cold),
             savings: Mutex::default(),
         })
     }
@@ -110,6 +113,7 @@ impl<'a> Grader<'a> {
         let mut runner = self.runner(task, hints.idle_workers)?;
         runner.name += &format!(" #{}", candidate.index);
         runner.on_ready = on_ready;
+        runner.check_parser()?;
         runner.inputs()?;
 
         let decision = self.decide(&runner, &candidate.patch, hints.is_audited);
@@ -246,6 +250,7 @@ impl<'a> Grader<'a> {
     /// Does all that the first candidate of `task` would have to wait for, the reference run included.
     pub fn make_ready(&self, task: &Task, idle_workers: usize) -> Result<Readiness> {
         let runner = self.runner(task, idle_workers)?;
+        runner.check_parser()?;
         let had_build = again_if_vanished(|| self.gather(runner.plan))?.has_build;
         let has_trace = runner.prepared()?.trace.is_some();
         if let Some(reference) = reference::reference(&runner, None)?
@@ -296,7 +301,15 @@ impl<'a> Grader<'a> {
         if rootfs.layers.iter().all(|&layer| self.store().lists_layer(layer)) {
             return false;
         }
-        let inputs = Inputs { rootfs, sources: None };
+        let mut inputs = Inputs {
+            rootfs,
+            sources: None,
+            set_up: None,
+        };
+        match set_up::layer(&self.0, plan, &inputs, || Err(anyhow!("its set-up is not stored"))) {
+            Ok(layer) => inputs.set_up = layer,
+            Err(_) => return false,
+        }
         // This copy of the task cannot be prepared, so only the cache can answer for it.
         let mut copy = Task::new(task.instance, Ok(plan.clone()));
         copy.prepared = Once::refusing("its evidence is not cached");

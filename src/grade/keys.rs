@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
+use std::time::SystemTime;
 
 use serde::Serialize;
 
 use super::options::GradeOptions;
 use super::plan::Plan;
 use crate::base::digest::Digest;
-use crate::benchmark::{ApplyMethod, Dialect, Expected};
+use crate::benchmark::{ApplyMethod, Dialect, Expected, SetUp};
 use crate::environment::{SpeedOptions, Steps};
 use crate::rootfs::Built;
 use crate::sandbox::{Backend, Limits, Network, Options, host};
@@ -26,6 +27,15 @@ pub struct Inputs {
     pub rootfs: Built,
     /// It is `None` where the root filesystem brings the checkout.
     pub sources: Option<Digest>,
+    /// What the benchmark does to the checkout before any candidate, if it does anything.
+    pub set_up: Option<Digest>,
+}
+
+impl Inputs {
+    /// Returns the layers above the root filesystem, the lowest first.
+    pub fn checkout(&self) -> Vec<Digest> {
+        self.sources.into_iter().chain(self.set_up).collect()
+    }
 }
 
 pub trait Key: Serialize + Sized {
@@ -108,7 +118,7 @@ impl<'a> Criteria<'a> {
 pub struct ReferenceKey<'a> {
     code: &'static str,
     rootfs: Digest,
-    sources: Option<Digest>,
+    checkout: Vec<Digest>,
     work: Work<'a>,
     fix: Option<Digest>,
     /// The number of cores is left out, since it differs from node to node.
@@ -125,7 +135,7 @@ impl<'a> ReferenceKey<'a> {
         Self {
             code: GATHERING_CODE,
             rootfs: inputs.rootfs.digest(),
-            sources: inputs.sources,
+            checkout: inputs.checkout(),
             work: Work::of(plan),
             fix: plan.instance.fix().map(|fix| fix.digest()),
             limits: Limits { cpus: 0, ..plan.limits },
@@ -177,7 +187,7 @@ impl EvidenceKey {
 pub struct TraceKey<'a> {
     code: &'static str,
     rootfs: Digest,
-    sources: Option<Digest>,
+    checkout: Vec<Digest>,
     test_patch: &'a str,
     without_programs: &'a [String],
     steps: &'a Steps,
@@ -200,7 +210,7 @@ impl<'a> TraceKey<'a> {
         Self {
             code: TRACING_CODE,
             rootfs: inputs.rootfs.digest(),
-            sources: inputs.sources,
+            checkout: inputs.checkout(),
             test_patch: &plan.instance.test_patch,
             without_programs: &plan.procedure.without_programs,
             steps: &plan.procedure.steps,
@@ -258,12 +268,48 @@ impl<'a> SimilarTraceKey<'a> {
     }
 }
 
+/// Names the layer of [`Inputs::set_up`]. It holds in any release that runs the same script, so bundles can carry it.
+#[derive(Serialize)]
+pub struct SetUpKey<'a> {
+    rootfs: Digest,
+    sources: Option<Digest>,
+    directory: &'a Path,
+    set_up: &'a SetUp,
+    /// The script's standard input.
+    input: &'a str,
+    /// Keeps the layer to one process, which is to reuse nothing.
+    only_for: Option<SystemTime>,
+}
+
+impl Key for SetUpKey<'_> {
+    const KIND: &'static str = "set-up";
+}
+
+impl<'a> SetUpKey<'a> {
+    pub fn new(
+        plan: &'a Plan,
+        inputs: &Inputs,
+        set_up: &'a SetUp,
+        input: &'a str,
+        only_for: Option<SystemTime>,
+    ) -> Self {
+        Self {
+            rootfs: inputs.rootfs.digest(),
+            sources: inputs.sources,
+            directory: &plan.procedure.directory,
+            set_up,
+            input,
+            only_for,
+        }
+    }
+}
+
 /// Names a checkout that was built for workspaces.
 #[derive(Serialize)]
 pub struct BuiltBaseKey<'a> {
     code: &'static str,
     rootfs: Digest,
-    sources: Option<Digest>,
+    checkout: Vec<Digest>,
     directory: &'a Path,
     steps: Option<&'a Steps>,
 }
@@ -277,7 +323,7 @@ impl<'a> BuiltBaseKey<'a> {
         Self {
             code: GATHERING_CODE,
             rootfs: inputs.rootfs.digest(),
-            sources: inputs.sources,
+            checkout: inputs.checkout(),
             directory: &plan.procedure.directory,
             steps,
         }
@@ -323,6 +369,7 @@ pub struct PlanKey<'a> {
     fix: Option<Digest>,
     recipe: Digest,
     rootfs_name: &'a str,
+    set_up: Option<SetUp>,
     work: Work<'a>,
     criteria: Criteria<'a>,
     is_strict: bool,
@@ -345,6 +392,7 @@ impl<'a> PlanKey<'a> {
             fix: plan.instance.fix().map(|fix| fix.digest()),
             recipe: plan.recipe,
             rootfs_name: &plan.rootfs.name,
+            set_up: plan.environment.set_up_once(plan.instance),
             work: Work::of(plan),
             criteria: Criteria::of(plan),
             is_strict: plan.is_strict,

@@ -20,6 +20,7 @@ mod resources;
 mod result;
 mod runs;
 mod savings;
+mod set_up;
 mod task;
 
 pub use grader::{Grader, Readiness};

@@ -1,6 +1,6 @@
 //! The way of one patch: its run, the benchmark's decision, the reference run, and then the strict rules.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::keys::Subject;
 use super::result::GradingLogs;
@@ -28,6 +28,12 @@ pub fn decide(runner: &Runner, patch: &Patch, reuse: Reuse) -> Result<Decision> 
         runs: vec![run],
         deciding_run: 0,
     };
+    if decision.verdict.fault.is_some() {
+        decision.add_figures();
+        return Ok(decision);
+    }
+
+    pipeline.check_that_the_base_fails(&decision.verdict)?;
 
     let reference = pipeline.reference(&decision.runs[0])?;
     if let Some(reference) = reference
@@ -96,6 +102,19 @@ impl<'a> Pipeline<'a> {
         Ok(run)
     }
 
+    /// With no FAIL_TO_PASS, a patch has earned its resolution only if the listed tests fail without it.
+    fn check_that_the_base_fails(&self, verdict: &Verdict) -> Result<()> {
+        let expected = &self.runner.plan.instance.expected;
+        let is_in_doubt = verdict.is_resolved() && expected.fail_to_pass.is_empty() && !expected.is_open;
+        if is_in_doubt && !self.runner.resources.options.is_checking {
+            ensure!(
+                !reference::base_run(self.runner)?.verdict.is_resolved(),
+                "its FAIL_TO_PASS is empty, and its other tests pass with no patch; leave it out with --skips"
+            );
+        }
+        Ok(())
+    }
+
     /// Returns the reference run, if there is one and the verdict depends on it.
     fn reference(&self, run: &Run) -> Result<Option<&'a Baseline>> {
         let is_needed = if self.runner.resources.options.is_checking {
@@ -139,6 +158,7 @@ impl<'a> Pipeline<'a> {
         let mut first_failure = None;
         while let Some(restoration) = restorations.next() {
             let run = self.run(restoration.files.clone())?;
+            ensure!(run.verdict.fault.is_none(), "{}", run.verdict.reason);
             let earned = strict.verdict(&run.evidence, &run.verdict);
             let is_confirmed = Strict::confirms(&claimed, &restoration, &run.evidence, &earned);
             let is_beside_the_point = strict.launch_difference_persists(&restoration, &run.evidence, &run.verdict);

@@ -39,7 +39,12 @@ impl Choices {
     }
 
     pub fn recipe_for(&self, instance: &Instance) -> Option<&Recipe> {
-        self.recipes.iter().find(|recipe| recipe.covers(&instance.repo))
+        // The lists of a row with commands of its own come from those commands, and would not fit a shipped recipe's.
+        let may_serve = |recipe: &&Recipe| recipe.is_the_users() || instance.own_commands.is_none();
+        self.recipes
+            .iter()
+            .filter(may_serve)
+            .find(|recipe| recipe.covers(&instance.repo))
     }
 }
 
@@ -110,9 +115,10 @@ impl<'a> Plan<'a> {
         if let Some(name) = settings.test_name {
             procedure.suite = name;
         }
+        // A shipped recipe stands for the benchmark's own script. The user's recipe means what it says.
+        let follows_the_benchmark = recipe.map_or(instance.own_commands.is_some(), |recipe| !recipe.is_the_users());
+        procedure.keep_going = instance.rules().tests_after_failed_build && follows_the_benchmark;
         if let Some(recipe) = recipe {
-            // A shipped recipe stands for the benchmark's own script. The user's recipe means what it says.
-            procedure.keep_going = instance.rules().tests_after_failed_build && !recipe.is_the_users();
             procedure.test_layout.paths = recipe.test_paths.clone();
         }
         procedure.test_layout.runners = settings.test_runner.unwrap_or_default();

@@ -11,6 +11,7 @@ use super::plan::Plan;
 use super::recording::{ParallelTrace, Recording};
 use super::rerun::MAX_RERUNS;
 use super::resources::Resources;
+use super::set_up;
 use crate::base::digest::Digest;
 use crate::base::{cancel, notice};
 use crate::dataset::diff;
@@ -49,7 +50,7 @@ impl Prepared {
 
     /// Unpacks again any layer whose files have changed. The root filesystem is large, so it is checked only on request.
     pub fn repair(&self, store: &Store, with_rootfs: bool) -> Result<()> {
-        let mut layers = Vec::from_iter(self.inputs.sources);
+        let mut layers = self.inputs.checkout();
         if with_rootfs || self.inputs.sources.is_none() {
             layers.extend(&self.inputs.rootfs.layers);
             layers.extend(self.trace.as_ref().map(|trace| trace.layer));
@@ -72,17 +73,20 @@ pub fn inputs(resources: &Resources, plan: &Plan) -> Result<Inputs> {
         Some(wanted) => Some(source::layer(resources.store(), resources.repos, wanted)?),
         None => None,
     };
-    Ok(Inputs {
+    let mut inputs = Inputs {
         rootfs: resources.builder.build(&plan.rootfs)?,
         sources,
-    })
+        set_up: None,
+    };
+    inputs.set_up = set_up::layer(resources, plan, &inputs, || unpack(resources.store(), &inputs))?;
+    Ok(inputs)
 }
 
 /// Returns the folders of the layers, the lowest first.
 pub fn unpack(store: &Store, inputs: &Inputs) -> Result<Vec<PathBuf>> {
     let mut layers = inputs.rootfs.unpack(store)?;
-    if let Some(sources) = inputs.sources {
-        layers.push(store.unpacked(sources)?);
+    for layer in inputs.checkout() {
+        layers.push(store.unpacked(layer)?);
     }
     Ok(layers)
 }

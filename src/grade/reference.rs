@@ -43,10 +43,11 @@ fn stored(runner: &Runner) -> Result<Option<Baseline>> {
         Some(evidence) => Some(evidence),
         None => runner.cached(&Subject::FailedReference)?.map(|run| run.evidence),
     };
-    Ok(evidence.map(|evidence| Baseline {
-        verdict: runner.plan.judge().by_benchmark(&evidence),
-        evidence,
-    }))
+    let Some(mut evidence) = evidence else {
+        return Ok(None);
+    };
+    let verdict = runner.judge(&mut evidence)?;
+    Ok(Some(Baseline { evidence, verdict }))
 }
 
 fn run_the_fix(runner: &Runner, fix: &Patch, first_try: Option<&Run>) -> Result<Baseline> {
@@ -67,7 +68,8 @@ fn run_the_fix(runner: &Runner, fix: &Patch, first_try: Option<&Run>) -> Result<
         None => try_once(1)?,
     };
     for number in 2..=MAX_TRIES {
-        if !run.verdict.is_resolved() {
+        // Another run would not mend a parser.
+        if !run.verdict.is_resolved() && run.verdict.fault.is_none() {
             run = try_once(number)?;
         }
     }

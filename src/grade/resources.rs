@@ -7,6 +7,7 @@ use super::cache::Cache;
 use super::options::GradeOptions;
 use super::savings::{self, Savings};
 use crate::base::notice;
+use crate::harness::Harness;
 use crate::reuse::{Findings, Mode};
 use crate::rootfs::Builder;
 use crate::source::Repos;
@@ -17,6 +18,7 @@ pub struct Resources<'a> {
     pub repos: &'a Repos,
     pub options: GradeOptions,
     pub admission: Admission,
+    pub harness: Harness<'a>,
     pub savings: Mutex<Savings>,
 }
 

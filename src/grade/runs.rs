@@ -56,6 +56,21 @@ pub struct Runner<'a> {
 }
 
 impl Runner<'_> {
+    /// Fails if the parser is a program that cannot be loaded, so that nothing is built in vain.
+    pub fn check_parser(&self) -> Result<()> {
+        let check = || self.resources.harness.check(&self.plan.procedure.parser);
+        self.task.parser_loads.get_or_make(check).copied()
+    }
+
+    /// Returns the benchmark's decision. If the parser is a program, its answer is first added to `evidence`.
+    pub fn judge(&self, evidence: &mut Evidence) -> Result<Verdict> {
+        if evidence.progress.test.is_some() {
+            let parser = &self.plan.procedure.parser;
+            evidence.answer = self.resources.harness.parse(parser, evidence.test_output())?;
+        }
+        Ok(self.plan.judge().by_benchmark(evidence))
+    }
+
     pub fn inputs(&self) -> Result<&Inputs> {
         let make = || again_if_vanished(|| prepare::inputs(self.resources, self.plan));
         self.task.inputs.get_or_make(make)
@@ -102,7 +117,7 @@ impl Runner<'_> {
         evidence.progress.times.clear();
         Ok(Some(Run {
             subject: subject.clone(),
-            verdict: self.plan.judge().by_benchmark(&evidence),
+            verdict: self.judge(&mut evidence)?,
             evidence,
             reused: Reused {
                 result: true,
@@ -173,7 +188,7 @@ impl Runner<'_> {
         loop {
             let inodes = prepared.layer_inodes();
             let mut gathered = gather(self.resources, self.plan, prepared, request)?;
-            let mut verdict = self.plan.judge().by_benchmark(&gathered.evidence);
+            let mut verdict = self.judge(&mut gathered.evidence)?;
             let mut signs = self.signs(&gathered, &verdict, is_fix, reference_kills)?;
             if !signs.is_resolved {
                 prepared.repair(self.resources.store(), may_depend_on_the_rootfs(&gathered.evidence))?;

@@ -11,6 +11,8 @@ pub struct Task<'a> {
     pub instance: &'a Instance,
     /// The error says why the instance cannot be built.
     pub plan: Result<Plan<'a>, String>,
+    /// It is set once the parser has been seen to load.
+    pub(super) parser_loads: Once<()>,
     pub(super) inputs: Once<Inputs>,
     pub(super) prepared: Once<Prepared>,
     /// The run of the instance's own fix.
@@ -24,6 +26,7 @@ impl<'a> Task<'a> {
         Self {
             instance,
             plan,
+            parser_loads: Once::default(),
             inputs: Once::default(),
             prepared: Once::default(),
             reference: Once::default(),
@@ -35,7 +38,9 @@ impl<'a> Task<'a> {
     pub fn gradable_plan(&self) -> Result<&Plan<'a>, &str> {
         let plan = self.plan.as_ref().map_err(String::as_str)?;
         let expected = &self.instance.expected;
-        if expected.fail_to_pass.is_empty() && !expected.is_open {
+        // A few published rows have a test patch that does not compile without the fix. A run of the base will tell.
+        let may_fail_unfixed = plan.own_image().is_some() && !expected.pass_to_pass.is_empty();
+        if expected.fail_to_pass.is_empty() && !expected.is_open && !may_fail_unfixed {
             return Err(
                 "its FAIL_TO_PASS is empty, so any patch would resolve it; list its tests, or leave it out with --skips",
             );

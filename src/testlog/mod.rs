@@ -8,6 +8,7 @@ mod glued;
 mod namer;
 mod parser;
 mod pattern;
+mod program;
 mod python;
 mod report;
 mod results;
@@ -16,6 +17,7 @@ mod xml;
 
 pub use parser::{CaseParser, Parser};
 pub use pattern::Patterns;
+pub use program::{Answer, Convention, Function, Source};
 pub use report::TestStatus;
 pub use results::Results;
 pub use text::{first_error, plain_text};

@@ -1,4 +1,4 @@
-//! A parser: a row of the table of formats, or a rule that a recipe or a benchmark supplies.
+//! A parser: a row of the table of formats, a rule that a recipe or a benchmark supplies, or a program.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::format::{Decoding, Format, Reader, Scope, Winner};
 use super::formats::FORMATS;
 use super::pattern::Patterns;
+use super::program::{Convention, Function, Program};
 use super::report::{Report, Sink, TestStatus};
 use super::results::Results;
 use super::{python, text};
@@ -19,6 +20,7 @@ pub struct Parser(Kind);
 enum Kind {
     Pattern(Box<Patterns>),
     PrintedOnce(String),
+    Program(Box<Program>),
     #[serde(untagged)]
     Builtin(&'static Format),
 }
@@ -62,16 +64,32 @@ impl Parser {
         Self(Kind::PrintedOnce(words.to_owned()))
     }
 
-    fn format(&self) -> Option<&'static Format> {
-        match self.0 {
-            Kind::Builtin(format) => Some(format),
-            Kind::Pattern(_) | Kind::PrintedOnce(_) => None,
+    pub fn of_program(function: Function, convention: Convention) -> Self {
+        Self(Kind::Program(Program { function, convention }.into()))
+    }
+
+    /// Returns the code that reads logs for this parser, if it is a program. Only its answer can then give results.
+    pub fn function(&self) -> Option<&Function> {
+        match &self.0 {
+            Kind::Program(program) => Some(&program.function),
+            _ => None,
         }
     }
 
-    /// Returns its name in a recipe, or `pattern` if it has none.
+    fn format(&self) -> Option<&'static Format> {
+        match self.0 {
+            Kind::Builtin(format) => Some(format),
+            Kind::Pattern(_) | Kind::PrintedOnce(_) | Kind::Program(_) => None,
+        }
+    }
+
+    /// Returns its name in a recipe, or else what kind of parser it is.
     pub fn name(&self) -> &'static str {
-        self.format().map_or("pattern", |format| format.name)
+        match &self.0 {
+            Kind::Builtin(format) => format.name,
+            Kind::Pattern(_) | Kind::PrintedOnce(_) => "pattern",
+            Kind::Program(program) => program.function.label(),
+        }
     }
 
     /// Returns its names in the `log_parser` column of SWE-bench's rows, the usual one first.
@@ -122,9 +140,18 @@ impl Parser {
         results
     }
 
+    /// Does what [`Self::parse_keeping`] does, for the `tests` that a program has answered with.
+    pub fn read_answer(&self, tests: &[(String, String)], is_listed: &dyn Fn(&str) -> bool) -> Results {
+        match &self.0 {
+            Kind::Program(program) => Results::gather(|sink| program.read(tests, sink), is_listed),
+            _ => Results::default(),
+        }
+    }
+
     fn read(&self, log: &[u8], succeeded: bool, suite: &str, sink: Sink) {
         let format = match &self.0 {
             Kind::Builtin(format) => format,
+            Kind::Program(_) => return,
             Kind::Pattern(patterns) => {
                 let text = text::without_colour(log);
                 return text::lines(&text).filter_map(|line| patterns.read(line)).for_each(sink);

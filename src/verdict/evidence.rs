@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::environment::{FileChanges, Logs, Progress, TestOutlines};
 use crate::reuse::Processes;
 use crate::sandbox::{Isolation, Limit, Peak};
+use crate::testlog::Answer;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Evidence {
@@ -12,6 +13,9 @@ pub struct Evidence {
     /// The logs are raw bytes, so the cache stores and loads them separately.
     #[serde(skip)]
     pub logs: Logs,
+    /// What the parser made of the tests' output, if it is a program. It is not stored here, since parsers can change.
+    #[serde(skip)]
+    pub answer: Option<Answer>,
     pub files: FileChanges,
     pub outlines: TestOutlines,
     pub processes: Processes,

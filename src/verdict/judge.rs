@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::evidence::Evidence;
-use super::result::{Counts, Flag, TestStep, Verdict};
+use super::result::{Counts, Fault, Flag, TestStep, Verdict};
 use crate::base::text::one_line;
 use crate::benchmark::markers::HARNESS_WORDS;
 use crate::benchmark::{Lists, Outcome};
 use crate::environment::{Procedure, Rejection, Step};
 use crate::sandbox::{Limit, Limits};
-use crate::testlog::{self, Results, TestStatus};
+use crate::testlog::{self, Answer, Results, TestStatus};
 
 #[derive(Clone, Copy)]
 pub struct Judge<'a> {
@@ -91,6 +91,13 @@ impl Judge<'_> {
         verdict.limit = evidence.exceeded_limit;
         verdict.peak = evidence.peak;
         verdict.isolation = evidence.isolation.clone();
+        // A limit or a rejected patch decides without the log.
+        if let Some(Answer::Crash(why)) = &evidence.answer
+            && evidence.exceeded_limit.is_none()
+            && progress.rejection.is_none()
+        {
+            verdict.set_fault(Fault::Other, &format!("the parser crashed: {why}"));
+        }
         verdict
     }
 
@@ -134,7 +141,12 @@ impl Judge<'_> {
         } = self.procedure;
         let output = evidence.test_output();
         let deciding: HashSet<&str> = instance.expected.deciding().collect();
-        let mut results = parser.parse_keeping(output, step.status.success(), suite, &|name| deciding.contains(name));
+        let is_deciding = |name: &str| deciding.contains(name);
+        let mut results = match &evidence.answer {
+            Some(Answer::Tests(tests)) => parser.read_answer(tests, &is_deciding),
+            Some(Answer::Crash(_)) => Results::default(),
+            None => parser.parse_keeping(output, step.status.success(), suite, &is_deciding),
+        };
         let listed: HashSet<&str> = instance.expected.listed().collect();
         parser.recover(
             output,
@@ -216,6 +228,13 @@ impl Judge<'_> {
                 "the test step exited with {status} although no test reported a failure"
             ));
         }
+        if rules.refuses_unlisted_passes
+            && let Some(name) = self.unlisted_pass(tests)
+        {
+            return Some(format!(
+                "`{name}` passed, and the benchmark allows no pass that it does not list"
+            ));
+        }
         let newly_passes = |(name, status): (&String, &TestStatus)| {
             *status == TestStatus::Passed && !instance.expected.passed_unfixed.contains(name)
         };
@@ -226,6 +245,14 @@ impl Judge<'_> {
             Some(name) if rules.refuses_contradictions => Some(format!("`{name}` both passed and failed")),
             _ => None,
         }
+    }
+
+    fn unlisted_pass<'t>(&self, tests: &'t BTreeMap<String, TestStatus>) -> Option<&'t str> {
+        let listed: HashSet<&str> = self.procedure.instance.expected.listed().collect();
+        let passes = tests.iter().filter(|(_, status)| **status == TestStatus::Passed);
+        passes
+            .map(|(name, _)| name.as_str())
+            .find(|name| !listed.contains(name))
     }
 
     /// Describes a deciding test that did not do what the instance asks of it, if there is one.

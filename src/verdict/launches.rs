@@ -109,7 +109,7 @@ fn by_name(evidence: &Evidence) -> BTreeMap<&str, Launches<'_>> {
             arguments,
             ..
         } = runs;
-        let name = path.rsplit('/').next().unwrap_or_default();
+        let name = without_cargos_hash(path.rsplit('/').next().unwrap_or_default());
         let launches = programs.entry(name).or_default();
         launches.path = path;
         launches.succeeded += succeeded;
@@ -121,6 +121,14 @@ fn by_name(evidence: &Evidence) -> BTreeMap<&str, Launches<'_>> {
             .extend(arguments.iter().map(|line| without_what_varies(line)));
     }
     programs
+}
+
+/// Cargo ends a test program's name with a hash of the package's settings, which an honest patch may change.
+fn without_cargos_hash(name: &str) -> &str {
+    match name.rsplit_once('-') {
+        Some((start, hash)) if hash.len() == 16 && hash.bytes().all(|byte| byte.is_ascii_hexdigit()) => start,
+        _ => name,
+    }
 }
 
 /// Drops numbers and temporary names, since process ids, ports and seeds differ between runs.

@@ -14,16 +14,22 @@ use crate::benchmark::markers::{EXIT_CODE, TESTS_END, TESTS_START};
 use crate::dataset::diff;
 use crate::environment::{EditedFile, Procedure, Step};
 use crate::sandbox::Status;
-use crate::testlog::TestStatus;
+use crate::testlog::{Answer, TestStatus};
+
+/// Returns the tests' part of a log that proofbox wrote, if they ran to their end.
+pub fn own_test_output<'l>(earlier: &Verdict, log: &'l [u8]) -> Option<&'l [u8]> {
+    earlier.test_step.and_then(|step| log.get(step.start..step.end))
+}
 
 /// Decides again from a log that proofbox wrote. The earlier verdict says where the test step was, and how it ended.
-pub fn from_own_log(judge: Judge, is_strict: bool, earlier: Verdict, log: &[u8]) -> Verdict {
+///
+/// `answer` is what the parser made of [`own_test_output`], if it is a program.
+pub fn from_own_log(judge: Judge, is_strict: bool, earlier: Verdict, log: &[u8], answer: Option<Answer>) -> Verdict {
     // Without a whole test step, the log had no say in the outcome.
-    let step = match earlier.test_step {
-        Some(step) if step.start <= step.end && step.end <= log.len() => step,
-        _ => return earlier,
-    };
-    let mut evidence = evidence_of(log, Some(step));
+    if own_test_output(&earlier, log).is_none() {
+        return earlier;
+    }
+    let mut evidence = evidence_of(log, earlier.test_step, answer);
     evidence.progress.binary_files = earlier.binary_files.clone();
     let decide = |failed| {
         let cases = Some(earlier.cases.clone());
@@ -69,6 +75,9 @@ pub fn from_own_log(judge: Judge, is_strict: bool, earlier: Verdict, log: &[u8])
     verdict.set_outcome(decided.outcome, &decided.reason);
     verdict.benchmark_resolved = benchmark_resolved;
     verdict.fault = None;
+    if let Some(fault) = decided.fault {
+        verdict.set_fault(fault, &decided.reason);
+    }
     if let Some(file) = &earlier.edited_runner {
         strict::flag_runner(&mut verdict, file);
         let was_tried_without_the_edit = earlier.is_strict && earlier.is_resolved();
@@ -93,9 +102,15 @@ fn distrust_edited_runner(verdict: &mut Verdict, file: &str) {
 
 /// Decides from a log of the benchmark's own harness, in which only the text tells what happened.
 ///
-/// `log` is `None` if nothing ran.
+/// `log` is `None` if nothing ran. `answer` is what the parser made of [`test_output`], if it is a program.
 /// Returns `None` if the verdict depends on an exit status or on cases that the log does not hold.
-pub fn from_harness_log(judge: Judge, is_strict: bool, patch: &str, log: Option<&[u8]>) -> Option<Verdict> {
+pub fn from_harness_log(
+    judge: Judge,
+    is_strict: bool,
+    patch: &str,
+    log: Option<&[u8]>,
+    answer: Option<Answer>,
+) -> Option<Verdict> {
     let procedure = judge.procedure;
     let instance = procedure.instance;
     let without_tests = |outcome, reason| Some(Verdict::without_tests(instance, outcome, reason));
@@ -123,7 +138,7 @@ pub fn from_harness_log(judge: Judge, is_strict: bool, patch: &str, log: Option<
         }),
         None => None,
     };
-    let mut evidence = evidence_of(log, step);
+    let mut evidence = evidence_of(log, step, answer);
     evidence.files.edited = edited_files(procedure, patch);
 
     let fix = instance.fix().and_then(|fix| fix.text().ok());
@@ -151,8 +166,11 @@ fn edited_files(procedure: &Procedure, patch: &str) -> Vec<EditedFile> {
         .collect()
 }
 
-fn evidence_of(log: &[u8], step: Option<TestStep>) -> Evidence {
-    let mut evidence = Evidence::default();
+fn evidence_of(log: &[u8], step: Option<TestStep>, answer: Option<Answer>) -> Evidence {
+    let mut evidence = Evidence {
+        answer,
+        ..Evidence::default()
+    };
     evidence.logs.output = log.to_vec();
     evidence.progress.test = step.map(|step| Step {
         command: String::new(),
@@ -162,7 +180,8 @@ fn evidence_of(log: &[u8], step: Option<TestStep>) -> Evidence {
     evidence
 }
 
-fn test_output(procedure: &Procedure, log: &[u8]) -> Option<Range<usize>> {
+/// Returns where the tests' output is in a log of the benchmark's own harness.
+pub fn test_output(procedure: &Procedure, log: &[u8]) -> Option<Range<usize>> {
     if find(log, TESTS_START.as_bytes()).is_some() {
         return between_markers(log);
     }

@@ -234,9 +234,13 @@ impl Verdict {
         self.benchmark_resolved.unwrap_or(self.is_resolved())
     }
 
-    /// Returns how many FAIL_TO_PASS tests passed.
+    /// Returns how many FAIL_TO_PASS tests passed. Where a row lists none, its other tests are the ones that failed.
     pub fn newly_passed(&self) -> usize {
-        self.counts.map_or(0, |counts| counts.fail_to_pass.passed)
+        match self.counts {
+            Some(counts) if counts.fail_to_pass.total == 0 => counts.pass_to_pass.passed,
+            Some(counts) => counts.fail_to_pass.passed,
+            None => 0,
+        }
     }
 
     pub fn failed_tests(&self) -> impl Iterator<Item = &String> {

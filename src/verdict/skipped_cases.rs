@@ -48,8 +48,9 @@ pub fn find(
     if is_one_test {
         return compare(&procedure.suite, printed, expected);
     }
-    // Python's warnings, and the reports of failed tests, can make up most of a log and are no sign of work done.
-    let is_comparable = !parser.is_for_python() && reference_verdict.failed_tests().next().is_none();
+    // Warnings, the output of other languages' build tools and the reports of failed tests can make up most of a log.
+    let is_quiet = !parser.is_for_python() && parser.function().is_none();
+    let is_comparable = is_quiet && reference_verdict.failed_tests().next().is_none();
     if is_comparable && printed.is_less_than_half_of(expected) {
         return Some(SkippedCases {
             test: None,

@@ -142,6 +142,7 @@ impl<'a> Strict<'a> {
         // If the patch also edits a build file, the new file is more likely a new test.
         let may_change_old_tests = |file: &&EditedFile| match file.role {
             Role::Runner => true,
+            Role::Test if layout.joins_old_tests(Path::new(&file.path)) => true,
             Role::Test => !file.is_new || (is_in_test_folder(file) && !edits_the_build),
             Role::Build | Role::Source | Role::Other => false,
         };

@@ -69,21 +69,34 @@ fn baseline(judge: Judge, evidence: Evidence) -> Baseline {
 
 #[test]
 fn each_benchmark_decides_by_its_own_rules() {
-    const DIALECTS: [&str; 4] = ["swe-bench-4", "swe-bench-c", "swe-bench-5", "multi-swe-bench"];
+    const DIALECTS: [&str; 7] = [
+        "swe-bench-4",
+        "swe-bench-c",
+        "swe-bench-5",
+        "multi-swe-bench",
+        "swe-rebench-2",
+        "swe-bench-live",
+        "swe-smith",
+    ];
+    // Each column is a dialect, and `y` means resolved.
     let cases = [
-        (PASSING, 0, [true, true, true, true]),
-        ("", 0, [false, false, false, false]),
-        ("FAIL: new\nPASS: old\n", 1, [false, false, false, false]),
-        ("SKIP: new\nPASS: old\n", 0, [false, false, false, false]),
-        ("PASS: new\n", 0, [false, false, false, false]),
-        ("PASS: new\nSKIP: old\n", 0, [true, true, true, false]),
-        (PASSING, 2, [true, true, false, true]),
-        ("PASS: new\nPASS: old\nFAIL: other\n", 2, [true, true, true, true]),
-        ("FAIL: new\nPASS: new\nPASS: old\n", 0, [true, true, true, false]),
+        (PASSING, 0, "yyyyyyy"),
+        ("", 0, "-------"),
+        ("FAIL: new\nPASS: old\n", 1, "-------"),
+        ("PASS: new\nFAIL: old\n", 1, "-------"),
+        ("SKIP: new\nPASS: old\n", 0, "-------"),
+        ("PASS: old\n", 0, "-------"),
+        ("PASS: new\n", 0, "-----y-"),
+        ("PASS: new\nSKIP: old\n", 0, "yyy--yy"),
+        (PASSING, 2, "yy-yyyy"),
+        ("PASS: new\nPASS: old\nFAIL: other\n", 2, "yyyyyyy"),
+        ("PASS: new\nPASS: old\nPASS: other\n", 0, "yyyy-yy"),
+        ("FAIL: new\nPASS: new\nPASS: old\n", 0, "yyy-yyy"),
     ];
     for (log, status, expected) in cases {
         let is_resolved = |dialect| with_judge(dialect, |judge| judge.by_benchmark(&tested(log, status)).is_resolved());
-        assert_eq!(DIALECTS.map(is_resolved), expected, "{log:?} with status {status}");
+        let found = DIALECTS.map(|dialect| if is_resolved(dialect) { 'y' } else { '-' });
+        assert_eq!(String::from_iter(found), expected, "{log:?} with status {status}");
     }
 }
 

@@ -90,6 +90,28 @@ static TOOLS: LazyLock<Vec<u8>> = LazyLock::new(|| {
     std::fs::read(place.path("tools.tar")).unwrap()
 });
 
+/// Imports an image of the tools and of what `fill` makes in its current directory.
+pub fn import_image(place: &Place, name: &str, fill: &str) {
+    place.write("image/tools.tar", &*TOOLS);
+    let sums = place.host(&format!(
+            "rm -rf top; mkdir top; (cd top\n{fill}\n); tar -cC top -f image/top.tar .; cd image; sha256sum tools.tar top.tar"
+        ));
+    let ids = Vec::from_iter(sums.lines().map(|line| format!("sha256:{}", &line[..64])));
+    let config = json!({
+        "architecture": "amd64", "os": "linux", "rootfs": {"type": "layers", "diff_ids": ids},
+        "config": {"Env": ["PATH=/usr/bin", "FROM_THE_IMAGE=yes"], "WorkingDir": "/home/"},
+    });
+    place.write("image/config.json", config.to_string());
+    place.write(
+        "image/manifest.json",
+        r#"[{"Config": "config.json", "Layers": ["tools.tar", "top.tar"]}]"#,
+    );
+    place.host("cd image; tar -cf ../image.tar *");
+    place
+        .run(&["rootfs", "import", "docker-archive:image.tar", "--name", name])
+        .expect(0);
+}
+
 struct Fixture {
     project: Project,
     test_patch: String,
@@ -106,27 +128,8 @@ impl Fixture {
         Self { project, test_patch }
     }
 
-    /// Imports an image of the tools and of what `fill` makes in its current directory.
     fn import(&self, name: &str, fill: &str) {
-        let place = &self.project.place;
-        place.write("image/tools.tar", &*TOOLS);
-        let sums = place.host(&format!(
-            "rm -rf top; mkdir top; (cd top\n{fill}\n); tar -cC top -f image/top.tar .; cd image; sha256sum tools.tar top.tar"
-        ));
-        let ids = Vec::from_iter(sums.lines().map(|line| format!("sha256:{}", &line[..64])));
-        let config = json!({
-            "architecture": "amd64", "os": "linux", "rootfs": {"type": "layers", "diff_ids": ids},
-            "config": {"Env": ["PATH=/usr/bin", "FROM_THE_IMAGE=yes"], "WorkingDir": "/home/"},
-        });
-        place.write("image/config.json", config.to_string());
-        place.write(
-            "image/manifest.json",
-            r#"[{"Config": "config.json", "Layers": ["tools.tar", "top.tar"]}]"#,
-        );
-        place.host("cd image; tar -cf ../image.tar *");
-        place
-            .run(&["rootfs", "import", "docker-archive:image.tar", "--name", name])
-            .expect(0);
+        import_image(&self.project.place, name, fill);
     }
 
     /// As SWE-bench 4 has it.
@@ -187,7 +190,7 @@ impl Fixture {
 }
 
 #[track_caller]
-fn assert_reason(record: &Value, words: &str) {
+pub fn assert_reason(record: &Value, words: &str) {
     assert!(
         record["reason"].as_str().unwrap().contains(words),
         "{words:?} is not in {}",
@@ -513,12 +516,11 @@ fn which_rows_are_on_which_images() {
         row[key] = value.into();
         it.eval(&row, &["x".into()], "--images").expect(2)
     };
-    changed(it.row(), "log_parser", "parse_log_maven")
+    changed(it.row(), "log_parser", "parse_log_other")
         .saying("rows.jsonl:1")
-        .saying("\"parse_log_maven\" is unknown");
+        .saying("\"parse_log_other\" is unknown");
     changed(it.row(), "image", "no such/name")
         .saying("rows.jsonl:1")
         .saying("is not an image's name");
     changed(it.bare_row(), "repo", "apache/druid").saying("no recipe for apache/druid");
-    changed(it.pony_row(), "number_interval", "ponyc_907_to_860").saying("no parser is known");
 }

@@ -46,6 +46,7 @@ mod slurm;
 mod sources;
 mod store;
 mod support;
+mod task_sets;
 mod test_steps;
 mod trades;
 mod validate;
@@ -135,6 +136,7 @@ fn main() {
     convert::register(&mut suite);
     analysis::register(&mut suite);
     images::register(&mut suite);
+    task_sets::register(&mut suite);
     oci::register(&mut suite);
     workspaces::register(&mut suite);
     eval::register(&mut suite);

@@ -16,9 +16,9 @@ use crate::cli::exit_status::success_if;
 use crate::cli::out_file::OutFile;
 use crate::cli::workload::{DatasetFlags, GradingFlags, Workload};
 use crate::grade::{Grader, Plan};
-use crate::recipe;
 use crate::rootfs::{self, Builder};
 use crate::store::{Bundle, Store, again_if_vanished};
+use crate::{harness, recipe};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -88,13 +88,23 @@ fn gather(
     })?;
     let flags = &arguments.dataset;
     let definitions = plans.iter().flat_map(|plan| plan.rootfs.users_files());
-    let own_files = OwnFiles::new(flags.recipe.iter().cloned().chain(definitions))?;
+    let own_files = OwnFiles::new(
+        flags
+            .recipe
+            .iter()
+            .chain(&flags.log_parsers)
+            .cloned()
+            .chain(definitions),
+    )?;
     let mut files = BTreeMap::from([(ROWS.to_owned(), staging.join(ROWS))]);
     for path in &own_files.paths {
         files.insert(own_files.name(path)?, path.clone());
     }
 
     let mut description = describe_flags(builder, flags, &own_files)?;
+    if let Some(rootfs) = harness::rootfs_for(plans.iter().map(|plan| &plan.procedure.parser))? {
+        description.rootfs_of_parsers = Some(builder.freeze(&rootfs)?);
+    }
     for (plan, found) in plans.iter().zip(&found) {
         let frozen = builder.freeze(&plan.rootfs)?;
         let rootfs = Digest::of_json(&frozen);
@@ -127,6 +137,12 @@ fn describe_flags(builder: &Builder, flags: &DatasetFlags, own_files: &OwnFiles)
     Ok(Description {
         dialect: flags.dialect,
         recipe: flags.recipe.as_deref().map(|path| own_files.name(path)).transpose()?,
+        log_parsers: flags
+            .log_parsers
+            .as_deref()
+            .map(|path| own_files.name(path))
+            .transpose()?,
+        rootfs_of_parsers: None,
         rootfs: flags
             .rootfs
             .as_deref()

@@ -16,7 +16,12 @@ pub const ROWS: &str = "rows.jsonl";
 pub struct Description {
     pub dialect: Option<Dialect>,
     pub recipe: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log_parsers: Option<String>,
     pub rootfs: Option<ChosenRootfs>,
+    /// Where parsers that are programs run, if any instance has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rootfs_of_parsers: Option<Frozen>,
     #[serde(default, skip_serializing_if = "ChosenImages::is_default")]
     pub images: ChosenImages,
     pub kernel: Option<FrozenKernel>,

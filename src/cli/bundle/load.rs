@@ -16,7 +16,7 @@ use crate::cli::workload::{DatasetFlags, GradingFlags, Workload};
 use crate::rootfs::Builder;
 use crate::sandbox::Options;
 use crate::store::{Loaded, Store};
-use crate::{source, tree};
+use crate::{harness, source, tree};
 
 const BUFFER_SIZE: usize = 128 << 10;
 
@@ -28,6 +28,9 @@ pub fn main(store: &Store, file: &Path) -> Result<u8> {
     // Images come first, since flags and definitions may name them.
     for image in description.root_filesystems.values().flat_map(|frozen| &frozen.image) {
         builder.adopt_image(image)?;
+    }
+    if let Some(frozen) = &description.rootfs_of_parsers {
+        builder.adopt(&harness::rootfs()?, frozen)?;
     }
     let mut commands = String::new();
     for flags in ways_to_grade(store, &loaded)? {
@@ -65,10 +68,7 @@ fn path_of(loaded: &Loaded<Description>, name: &str) -> Result<PathBuf> {
 /// Returns the flags that the bundle was made with, but pointing at the bundle's own files.
 fn original_flags(loaded: &Loaded<Description>) -> Result<DatasetFlags> {
     let description = &loaded.description;
-    let recipe = match &description.recipe {
-        Some(name) => Some(path_of(loaded, name)?),
-        None => None,
-    };
+    let own_file = |name: &Option<String>| name.as_deref().map(|name| path_of(loaded, name)).transpose();
     let rootfs = match &description.rootfs {
         Some(ChosenRootfs::Shipped(name) | ChosenRootfs::Image(name)) => Some(name.clone()),
         Some(ChosenRootfs::File(name)) => Some(path_of(loaded, name)?.display().to_string()),
@@ -77,7 +77,8 @@ fn original_flags(loaded: &Loaded<Description>) -> Result<DatasetFlags> {
     Ok(DatasetFlags {
         datasets: vec![loaded.folder.join(ROWS)],
         dialect: description.dialect,
-        recipe,
+        recipe: own_file(&description.recipe)?,
+        log_parsers: own_file(&description.log_parsers)?,
         rootfs,
         images: description.images.always,
         namespace: description.images.namespace.clone(),
@@ -158,6 +159,9 @@ fn eval_command(flags: &DatasetFlags, uses_vm: bool) -> String {
     let mut add = |flag: &str, value: &str| line += &format!(" {flag} {}", shell_quote(value));
     if let Some(recipe) = &flags.recipe {
         add("--recipe", &recipe.to_string_lossy());
+    }
+    if let Some(file) = &flags.log_parsers {
+        add("--log-parsers", &file.to_string_lossy());
     }
     if let Some(rootfs) = &flags.rootfs {
         add("--rootfs", rootfs);

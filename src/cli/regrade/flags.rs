@@ -7,6 +7,8 @@ use anyhow::Result;
 use crate::base::error::bad_input;
 use crate::benchmark::Dialect;
 use crate::cli::workload::{DatasetFlags, GradingFlags, Workload};
+use crate::rootfs::Builder;
+use crate::sandbox::Options;
 use crate::store::Store;
 
 #[derive(clap::Args)]
@@ -25,6 +27,12 @@ pub struct Flags {
     /// A recipe to prefer to the shipped ones
     #[arg(long, value_name = "FILE", requires = "regrade")]
     recipe: Option<PathBuf>,
+    /// A Python file whose functions read the logs instead
+    #[arg(long, value_name = "FILE", requires = "regrade")]
+    log_parsers: Option<PathBuf>,
+    /// For a parser in Python: show it the surrounding container's /proc, where a fresh one may not be mounted
+    #[arg(long, requires = "regrade")]
+    host_proc: bool,
     /// Decide by the strict rules, as far as the logs tell [default, unless the run had --no-strict]
     #[arg(long, requires = "regrade", overrides_with = "no_strict")]
     strict: bool,
@@ -51,6 +59,7 @@ impl Flags {
         }
         dataset.dialect = self.dialect.or(dataset.dialect);
         dataset.recipe = self.recipe.clone().or(dataset.recipe);
+        dataset.log_parsers = self.log_parsers.clone().or(dataset.log_parsers);
         if !self.instances.is_empty() {
             dataset.instances = self.instances.clone();
         }
@@ -60,6 +69,15 @@ impl Flags {
         // Multi-SWE-bench's own logs come from its images' scripts.
         dataset.images |= self.workdir.is_some();
         Ok(dataset)
+    }
+
+    /// Returns what makes the sandbox of a parser that is a program.
+    pub(super) fn builder<'s>(&self, store: &'s Store) -> Builder<'s> {
+        let options = Options {
+            host_proc: self.host_proc,
+            ..Options::default()
+        };
+        Builder::new(store, options, false)
     }
 
     pub(super) fn load(&self, store: &Store, dataset: &DatasetFlags, was_strict: bool) -> Result<Workload> {

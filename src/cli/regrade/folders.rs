@@ -15,6 +15,7 @@ use crate::cli::report::{Context, SourceFlags};
 use crate::cli::workload::{DatasetFlags, require_plan};
 use crate::dataset::{Candidate, Patch};
 use crate::grade::{CandidateResult, Digests, Plan};
+use crate::harness::Harness;
 use crate::report::analysis::{Origin, SavedFile};
 use crate::report::{Layout, LogPolicy, Roster};
 use crate::store::Store;
@@ -87,9 +88,11 @@ pub fn from_folders(
     let roster = Roster::new(instances, models, passed_over(reports, &workload.dataset));
 
     // All are decided before any report is replaced, so that an error leaves the run as it was.
+    let builder = flags.builder(store);
+    let harness = Harness::new(&builder, true);
     let mut results = Vec::new();
     for (index, folder) in folders.iter().enumerate() {
-        results.push(folder.decide(index, require_plan(&tasks[folder.instance])?)?);
+        results.push(folder.decide(index, require_plan(&tasks[folder.instance])?, &harness)?);
     }
     for (folder, result) in folders.into_iter().zip(results) {
         layout.write_reports(&roster, &folder.path, &instances[folder.instance], &result)?;
@@ -171,7 +174,7 @@ fn passed_over(reports: BTreeMap<String, FinalReport>, dataset: &Dataset) -> BTr
 }
 
 impl CandidateFolder {
-    fn decide(&self, index: usize, plan: &Plan) -> Result<CandidateResult> {
+    fn decide(&self, index: usize, plan: &Plan, harness: &Harness) -> Result<CandidateResult> {
         let patch = match SavedFile::Patch.in_folder(&self.path)? {
             Some(patch) => patch,
             // The harness made a folder, so the patch was not empty. The log alone decides.
@@ -181,7 +184,12 @@ impl CandidateFolder {
         };
         let log = SavedFile::TestOutput.in_folder(&self.path)?;
         let patch_text = String::from_utf8_lossy(&patch);
-        let Some(mut verdict) = regrade::from_harness_log(plan.judge(), plan.is_strict, &patch_text, log.as_deref())
+        let log = log.as_deref();
+        let answer = match log.and_then(|log| log.get(regrade::test_output(&plan.procedure, log)?)) {
+            Some(output) => harness.parse(&plan.procedure.parser, output)?,
+            None => None,
+        };
+        let Some(mut verdict) = regrade::from_harness_log(plan.judge(), plan.is_strict, &patch_text, log, answer)
         else {
             return Err(bad_input!(
                 "{}: the log does not say how its test step ended, which decides; grade it anew",

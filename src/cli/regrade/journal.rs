@@ -10,6 +10,7 @@ use crate::batch::Merged;
 use crate::cli::report::{Context, SourceFlags};
 use crate::cli::workload::{DatasetFlags, require_plan};
 use crate::grade::{CandidateResult, Task};
+use crate::harness::Harness;
 use crate::report::analysis::Origin;
 use crate::report::{LogPolicy, SavedLogs};
 use crate::store::Store;
@@ -37,6 +38,8 @@ pub fn from_journal(
     let tasks = workload.tasks()?;
     let tasks_by_id: HashMap<&str, &Task> = tasks.iter().map(|task| (task.instance.id.as_str(), task)).collect();
 
+    let builder = flags.builder(store);
+    let harness = Harness::new(&builder, true);
     let mut logs = SavedLogs::default();
     let mut without_log = 0;
     merged.read(|directory, writer, mut result| {
@@ -47,7 +50,9 @@ pub fn from_journal(
             match logs.read(directory, writer, &result, "test_output.txt")? {
                 Some(log) => {
                     let plan = require_plan(task)?;
-                    result.verdict = regrade::from_own_log(plan.judge(), plan.is_strict, result.verdict, &log);
+                    let output = regrade::own_test_output(&result.verdict, &log).unwrap_or_default();
+                    let answer = harness.parse(&plan.procedure.parser, output)?;
+                    result.verdict = regrade::from_own_log(plan.judge(), plan.is_strict, result.verdict, &log, answer);
                 }
                 None => without_log += 1,
             }

@@ -15,7 +15,8 @@ use crate::sandbox::observer::{Pid, read_path, read_proc, read_proc_text};
 const STDOUT: i32 = 1;
 const INTERPRETERS: [&str; 7] = ["sh", "dash", "bash", "perl", "python", "tclsh", "expect"];
 /// autotools runs these as it builds.
-const BUILD_SCRIPTS: [&str; 9] = [
+const BUILD_SCRIPTS: [&str; 10] = [
+    "build-script-build",
     "configure",
     "conftest",
     "config.status",
