@@ -13,7 +13,7 @@ use crate::benchmark::{Dialect, Instance, is_repo};
 use crate::dataset::{Candidate, Patch};
 use crate::grade::{Choices, GradeOptions, Graded, Grader, Plan, ScheduleHints, Task};
 use crate::rootfs::Builder;
-use crate::source::{self, Git, History, Repos};
+use crate::source::{self, Git, History, Repos, Versions};
 use crate::store::{Store, TemporaryDirectory};
 use crate::testlog::{Parser, TestStatus};
 use crate::verdict::Verdict;
@@ -54,10 +54,11 @@ impl Project {
             ));
         };
 
-        let commit = commit_id(&git, &revision);
+        let commit = git.commit_id(&revision);
         let commit = commit.ok_or_else(|| bad_input!("{name}: has no commit {revision}; check --commit"))?;
         let history = History::read(&git, &[&commit])?;
-        let version = history.position(&commit).map(|position| history.version(position));
+        let versions = Versions::of(&git, &history)?;
+        let version = history.position(&commit).map(|position| versions.at(position));
         let git_directory = git.lines(&["rev-parse", "--git-common-dir"])?.concat();
         Ok(Self {
             repo: if is_repo_name {
@@ -129,12 +130,6 @@ impl Project {
             parser,
         })
     }
-}
-
-fn commit_id(git: &Git, revision: &str) -> Option<String> {
-    let commit = format!("{revision}^{{commit}}");
-    let lines = git.lines(&["rev-parse", "--verify", "--quiet", "--end-of-options", &commit]);
-    Some(lines.ok()?.concat())
 }
 
 /// Returns the `owner/name` that a clone was made from, unless it was made from a local path.

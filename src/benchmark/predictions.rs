@@ -15,7 +15,7 @@ use super::table::instance_id;
 use crate::base::error::bad_input;
 use crate::base::text::{file_name, one_line};
 use crate::base::{cancel, notice};
-use crate::dataset::{Candidate, Patch, Row, Spool, files, rows};
+use crate::dataset::{Candidate, Patch, Row, Spool, completion, files, rows};
 use crate::store::Store;
 
 const UNNAMED_MODEL: &str = "model";
@@ -41,24 +41,12 @@ pub struct Predictions {
 
 impl Prediction {
     pub fn from_row(row: &Row) -> Result<Self> {
-        // A table that joins both kinds of prediction has both columns, with a gap in one.
-        let keys = ["model_patch", "fix_patch"];
-        let key = keys
-            .iter()
-            .find(|key| row.has(key))
-            .or(keys.iter().find(|key| row.fields.contains_key(**key)));
-        let Some(key) = key else {
-            return Err(row.error(format_args!(
-                "a prediction needs the keys instance_id, model_name_or_path and model_patch; this one has: {}",
-                row.keys()
-            )));
-        };
         Ok(Self {
             instance_id: instance_id(row)?,
             model: row
                 .optional("model_name_or_path", "a string")?
                 .unwrap_or_else(|| UNNAMED_MODEL.into()),
-            patch: row.patch_bytes(key)?,
+            patch: patch_of(row)?,
             id: row.fields.get("id").cloned(),
             cost: row.fields.get("cost").and_then(|cost| dollars(&row.place, cost)),
         })
@@ -76,6 +64,24 @@ impl Prediction {
             cost: self.cost,
         }
     }
+}
+
+/// Returns a prediction's patch, which may have to be taken out of the model's whole answer.
+fn patch_of(row: &Row) -> Result<Option<Vec<u8>>> {
+    // A table that joins several kinds of prediction has all their columns, with gaps.
+    let patch_keys = ["model_patch", "fix_patch"];
+    if let Some(key) = patch_keys.iter().find(|key| row.has(key)) {
+        return row.patch_bytes(key);
+    }
+    let mut keys = patch_keys.iter().chain(&["full_output"]);
+    if !keys.any(|key| row.fields.contains_key(*key)) {
+        return Err(row.error(format_args!(
+            "a prediction needs the keys instance_id, model_name_or_path and model_patch; this one has: {}",
+            row.keys()
+        )));
+    }
+    let answer: Option<String> = row.optional("full_output", "a string or null")?;
+    Ok(answer.map(|answer| completion::patch_in(&answer).into_bytes()))
 }
 
 /// The official harnesses take any other key, so a `cost` that means something else is no reason to refuse a patch.

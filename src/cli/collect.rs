@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::flags::{at_least, check_not_among};
 use super::stdout::print;
-use crate::author::collect::{Funnel, Request, collect};
+use crate::author::collect::{Dump, Funnel, Request, collect};
 use crate::base::download;
 use crate::base::error::bad_input;
 use crate::benchmark::is_repo;
@@ -19,7 +19,7 @@ use crate::store::Store;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "With --offline only the clone's history is read, and a commit's message is the statement. \
+    after_help = "With --offline only the clone's history is read, and the statement comes from --issues or from the commits' messages. \
     Otherwise GitHub is asked, with GITHUB_TOKEN if that is set."
 )]
 pub struct Arguments {
@@ -40,6 +40,9 @@ pub struct Arguments {
     /// With --offline, keep commits that name no pull request too
     #[arg(long)]
     all_commits: bool,
+    /// With --offline, a JSON dump of the repository's issues, and perhaps its pull requests, to take statements from
+    #[arg(long, value_name = "FILE")]
+    issues: Option<PathBuf>,
     /// Stop after the newest N rows
     #[arg(long, value_name = "N", value_parser = at_least::<usize>(1))]
     limit: Option<usize>,
@@ -62,8 +65,12 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     if arguments.all_commits && !is_offline {
         return Err(bad_input!("--all-commits reads only the history; add --offline"));
     }
+    if arguments.issues.is_some() && !is_offline {
+        return Err(bad_input!("--issues takes the place of GitHub; add --offline"));
+    }
+    let dump = arguments.issues.as_deref().map(Dump::read).transpose()?;
     let test_paths = test_paths(repo, arguments.recipe.as_deref())?;
-    check_not_among(&arguments.out_file, &arguments.recipe)?;
+    check_not_among(&arguments.out_file, arguments.recipe.iter().chain(&arguments.issues))?;
 
     let mut out = RowWriter::create(&arguments.out_file)?;
     let mut progress = arguments.out_file.clone().into_os_string();
@@ -74,6 +81,7 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
         test_paths: &test_paths,
         all_refs: arguments.all_refs,
         all_commits: arguments.all_commits,
+        dump: dump.as_ref(),
         limit: arguments.limit.unwrap_or(usize::MAX),
         is_verbose: arguments.verbose,
         progress: if is_offline { None } else { Some(progress.as_ref()) },
@@ -90,12 +98,16 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
             "considered": funnel.considered(),
             "dropped": funnel.dropped,
             "collected": funnel.collected,
+            "marked": funnel.marked,
         });
         print(&format!("{counts}\n"))?;
     } else {
         let table = table(&funnel, is_offline);
         let out_file = arguments.out_file.display();
         print(&format!("{table}wrote {} rows to {out_file}\n", funnel.collected))?;
+        for (mark, count) in &funnel.marked {
+            print(&format!("statements marked as {}: {count}\n", mark.meaning()))?;
+        }
     }
     Ok(0)
 }

@@ -3,6 +3,7 @@
 //! What the columns of a row mean is left to `benchmark`.
 
 mod candidate;
+pub mod completion;
 pub mod diff;
 pub mod files;
 mod hub;

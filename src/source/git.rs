@@ -80,6 +80,13 @@ impl Git {
         self.output(&["rev-parse", "--git-dir"], &[]).map(drop)
     }
 
+    /// Returns the id of the commit that `revision` names, if there is one.
+    pub fn commit_id(&self, revision: &str) -> Option<String> {
+        let commit = format!("{revision}^{{commit}}");
+        let lines = self.lines(&["rev-parse", "--verify", "--quiet", "--end-of-options", &commit]);
+        Some(lines.ok()?.concat())
+    }
+
     pub fn has_commit(&self, commit: &str) -> bool {
         self.output(&["cat-file", "-e", &format!("{commit}^{{commit}}")], &[])
             .is_ok()

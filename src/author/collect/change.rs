@@ -20,6 +20,18 @@ const DOCUMENT_NAMES: [&str; 8] = [
     "copying",
 ];
 
+/// Files that may lie among the tests and that no test reads, by the start of their names in small letters.
+const HOUSEKEEPING_PREFIXES: [&str; 8] = [
+    ".git",
+    ".hgignore",
+    ".cvsignore",
+    ".dockerignore",
+    ".editorconfig",
+    ".clang",
+    ".keep",
+    "readme",
+];
+
 /// A change as two patches. The counts are of the fix alone.
 #[derive(Default)]
 pub struct Change {
@@ -128,6 +140,16 @@ fn only_registers_tests(file_diff: &str, new_tests: &HashSet<String>) -> bool {
     };
     let hunks = Vec::from_iter(file_diff.split("\n@@ ").skip(1));
     is_build_file && !hunks.is_empty() && hunks.iter().all(names_a_new_test)
+}
+
+/// Returns whether `path` is a file such as `.gitignore`, which does not test anything wherever it is.
+pub fn is_housekeeping(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or_default().to_ascii_lowercase();
+    let is_named = |prefix: &&str| match name.strip_prefix(prefix) {
+        Some(rest) => name.starts_with('.') || ["", ".md", ".txt", ".rst"].contains(&rest),
+        None => false,
+    };
+    HOUSEKEEPING_PREFIXES.iter().any(is_named)
 }
 
 /// Returns whether `path` is documentation or a dotfile, which alone do not make a fix.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::change::{Change, FileDiff, MAX_PATCH_SIZE, is_document, is_test};
+use super::change::{Change, FileDiff, MAX_PATCH_SIZE, is_document, is_housekeeping, is_test};
 use super::funnel::{Filter, Filtered};
 use crate::dataset::diff;
 use crate::recipe::TestPaths;
@@ -116,7 +116,7 @@ impl<'a> Differ<'a> {
             };
             let file = fields.next().unwrap_or_default();
             let is_test = self.test_paths.holds(file.as_ref());
-            touched.tests |= is_test;
+            touched.tests |= is_test && !is_housekeeping(file);
             touched.code |= !is_test && !is_document(file);
             touched.submodule |= status.split(' ').take(2).any(|mode| mode == SUBMODULE_MODE);
         }

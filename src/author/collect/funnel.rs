@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::marks::Mark;
 use crate::base::notice;
 
 /// A value that has passed the filters so far, or the filter that dropped it.
@@ -51,6 +52,8 @@ impl Filter {
 pub struct Funnel {
     pub dropped: BTreeMap<Filter, usize>,
     pub collected: usize,
+    /// How many of the collected rows have each mark on their statement.
+    pub marked: BTreeMap<Mark, usize>,
     is_verbose: bool,
 }
 
@@ -59,6 +62,7 @@ impl Funnel {
         Self {
             dropped: BTreeMap::new(),
             collected: 0,
+            marked: BTreeMap::new(),
             is_verbose,
         }
     }

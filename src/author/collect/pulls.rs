@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::funnel::{Filter, Filtered};
 use super::github::GitHub;
 use super::landed::{self, Landed};
-use super::statement::{ClosingKeywords, Issue, Statement};
+use super::statement::{ClosingKeywords, Comment, Issue, Statement};
 use crate::source::History;
 
 #[derive(Serialize, Deserialize)]
@@ -44,21 +44,6 @@ struct IssueOrPull {
     body: Option<String>,
     comments: Option<u64>,
     pull_request: Option<serde_json::Value>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Comment {
-    body: Option<String>,
-    created_at: String,
-    updated_at: Option<String>,
-}
-
-impl Comment {
-    /// Returns whether the comment was both written and last edited before `time`.
-    fn is_unchanged_since(&self, time: SystemTime) -> bool {
-        let mut dates = self.updated_at.iter().chain([&self.created_at]);
-        dates.all(|date| humantime::parse_rfc3339(date).is_ok_and(|date| date < time))
-    }
 }
 
 pub struct Pulls<'a> {
@@ -122,7 +107,7 @@ impl<'a> Pulls<'a> {
         let commits = self.commits(pull)?;
         let mut subjects = Vec::from_iter(commits.iter().map(|commit| subject(&commit.message)));
         for position in self.history.main_line(head) {
-            let wanted = subject(&self.history.commits[position].message);
+            let wanted = self.history.commits[position].subject();
             let Some(index) = subjects.iter().position(|subject| *subject == wanted) else {
                 break;
             };
@@ -172,11 +157,10 @@ impl<'a> Pulls<'a> {
         Ok(found.filter(|issue| issue.pull_request.is_none()))
     }
 
-    /// Returns the text of an issue's comments from before `time`. A later comment or edit may give the fix away.
+    /// Returns the text of an issue's comments from before `time`.
     fn comments_before(&mut self, issue: u64, time: SystemTime) -> Result<String> {
         let comments: Vec<Comment> = self.github.list(&format!("issues/{issue}/comments"))?;
-        let early = comments.into_iter().filter(|comment| comment.is_unchanged_since(time));
-        Ok(early.filter_map(|comment| Some(comment.body? + "\n")).collect())
+        Ok(Comment::text_before(&comments, time))
     }
 }
 

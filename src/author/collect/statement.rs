@@ -1,12 +1,13 @@
-//! What a row says about its problem, from issues or from a commit's message.
+//! What a row says about its problem, from issues or from its commits' messages.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use regex::Regex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
+use super::message;
 use crate::source::Commit;
 
 /// The last second that RFC 3339 can write.
@@ -17,6 +18,36 @@ pub struct Issue {
     pub number: u64,
     pub title: String,
     pub body: String,
+}
+
+/// A comment on an issue. The aliases are the names that `gh` prints.
+#[derive(Serialize, Deserialize)]
+pub struct Comment {
+    body: Option<String>,
+    #[serde(alias = "createdAt")]
+    created_at: String,
+    #[serde(alias = "updatedAt")]
+    updated_at: Option<String>,
+    /// Whether it was edited at a time that is not given.
+    #[serde(default, alias = "includesCreatedEdit")]
+    is_edited: bool,
+}
+
+impl Comment {
+    /// Returns the text of the comments that were last edited before `time`. A later one may give the fix away.
+    pub fn text_before(comments: &[Self], time: SystemTime) -> String {
+        let is_early = |comment: &&Self| {
+            let mut dates = comment.updated_at.iter().chain([&comment.created_at]);
+            !comment.is_edited && dates.all(|date| humantime::parse_rfc3339(date).is_ok_and(|date| date < time))
+        };
+        let bodies = comments.iter().filter(is_early).filter_map(|it| it.body.as_ref());
+        bodies.map(|body| format!("{body}\n")).collect()
+    }
+}
+
+/// Returns when a commit was written.
+pub fn time_of(commit: &Commit) -> SystemTime {
+    UNIX_EPOCH + Duration::from_secs(commit.time.min(MAX_TIMESTAMP))
 }
 
 #[derive(Serialize)]
@@ -50,20 +81,32 @@ impl Statement {
         }
     }
 
-    pub fn of_commit(commit: &Commit, keywords: &ClosingKeywords) -> Self {
-        let (title, body) = commit.message.split_once('\n').unwrap_or((&commit.message, ""));
-        let closed_issues = keywords.closed_issues([&commit.message]);
-        let time = UNIX_EPOCH + Duration::from_secs(commit.time.min(MAX_TIMESTAMP));
+    /// Makes a statement from a change's commits, the oldest first. `closed_issues` are those that they close.
+    pub fn of_commits(commits: &[&Commit], closed_issues: &[u64]) -> Self {
+        let last = commits.last().expect("a change has a commit");
+        // A merge usually has the pull request's title, which says less about the fix than its commits do.
+        let mut text = message::cleaned(&last.message);
+        if last.parents.len() == 1 || text.is_empty() {
+            let mut messages = Vec::from_iter(commits.iter().map(|commit| message::cleaned(&commit.message)));
+            messages.retain(|message| !message.is_empty());
+            text = messages.join("\n\n");
+        }
+        let (title, body) = text.split_once('\n').unwrap_or((&text, ""));
         Self {
-            problem_statement: format!("{}\n", commit.message),
+            problem_statement: format!("{text}\n"),
             statement_source: "commit_message",
             hints_text: String::new(),
             issue_numbers: closed_issues.iter().map(u64::to_string).collect(),
-            created_at: humantime::format_rfc3339_seconds(time).to_string(),
+            created_at: humantime::format_rfc3339_seconds(time_of(last)).to_string(),
             title: title.trim().to_owned(),
             body: body.trim().to_owned(),
             resolved_issues: Vec::new(),
         }
+    }
+
+    /// Puts the issues that the change closed in the place of its commits' messages.
+    pub fn with_issues(self, issues: Vec<Issue>, hints: String) -> Self {
+        Self::of_issues(issues, hints, &self.title, self.body, &self.created_at)
     }
 }
 
