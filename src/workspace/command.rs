@@ -11,7 +11,9 @@ use anyhow::Result;
 
 use super::handle::Handle;
 use super::name::Name;
-use crate::sandbox::{Channel, Command, Input, Interference, Limit, Limits, Report, Session, Standing, Status, host};
+use crate::sandbox::{
+    Channel, Command, Errand, Input, Interference, Limit, Limits, Report, Session, Standing, Status, host,
+};
 
 /// A command that is this far past its deadline is cut off, without waiting to hear of its end.
 const GRACE: Duration = Duration::from_secs(1);
@@ -52,8 +54,15 @@ impl Exec<'_> {
             .transpose()?;
         let deadline = timeout.map(|timeout| Instant::now() + timeout);
         let mut channel = Channel::new(socket, self.most_output, deadline);
-        let status = channel.exec(&self.command, self.input, session)?.status;
+        let exit = channel.exec(&self.command, self.input, session);
         drop(watchdog);
+        let status = match exit {
+            Ok(exit) => exit.status,
+            Err(error) => {
+                channel.abandon();
+                return Err(error);
+            }
+        };
 
         let mut limits = workspace.info().limits;
         limits.output = self.most_output;
@@ -129,6 +138,17 @@ pub(super) fn describe_end(report: &Report, limits: &Limits) -> String {
             .describe()
             .to_owned(),
     }
+}
+
+/// Sends `signal` to every process that commands have started. After SIGKILL, it waits until they are dead.
+pub fn signal_all(workspace: &impl Handle, signal: i32) -> Result<()> {
+    workspace.errand(Errand::SignalAll { signal }, 0, &mut io::sink())
+}
+
+/// Returns the words that start bash, or sh where there is none.
+pub fn default_shell() -> Vec<OsString> {
+    let script = "command -v bash > /dev/null && exec bash; exec sh";
+    ["/bin/sh", "-c", script].map(OsString::from).into()
 }
 
 /// Returns the words of a bash that runs `line` with the variables, functions, options and directory of session `name`.

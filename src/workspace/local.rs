@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::fork_layer::HeldLayer;
 use super::handle::Handle;
 use super::proxy::{self, Proxy};
 use super::spec::{Info, USUAL_DIRECTORY, WorkspaceSpec};
-use crate::sandbox::{Command, Input, Isolation, Mount, Network, Sandbox, Shared, Standing};
+use crate::sandbox::{Command, Errand, Input, Isolation, Mount, Network, Sandbox, Shared, Standing};
 use crate::store::Store;
 
 /// Dropping it kills every process in it and removes all that it wrote.
@@ -18,10 +19,14 @@ pub struct Workspace {
     pub(super) isolation: Isolation,
     pub(super) sandbox: Shared,
     pub(super) proxy: Arc<Proxy>,
+    /// These must be dropped after the sandbox, which has them mounted.
+    pub(super) inherited: Vec<Arc<HeldLayer>>,
 }
 
 impl Workspace {
     pub fn open(store: &Store, spec: &WorkspaceSpec) -> Result<Self> {
+        let inherited = spec.inherited.iter().map(|layer| layer.hold().map(Arc::new));
+        let inherited = inherited.collect::<Result<Vec<_>>>()?;
         let mut sandbox_spec = spec.sandbox_spec(store)?;
         let mut info = spec.info.clone();
         info.mounted = targets_inside(&info.directory, &sandbox_spec.mounts);
@@ -36,17 +41,24 @@ impl Workspace {
         sandbox_spec.mounts.extend(certificates);
 
         let mut sandbox = Sandbox::create(&sandbox_spec)?;
-        link_usual_directory(&mut sandbox, &info.directory)?;
+        if spec.has_checkout() && inherited.is_empty() {
+            link_usual_directory(&mut sandbox, &info.directory)?;
+        }
         let isolation = sandbox.isolation().clone();
         let serving = proxy.clone();
         let sandbox = sandbox.share(proxy.ports(), move |port, client| serving.accept(port, client))?;
         tracing::debug!(instance = info.instance_id, "opened a workspace");
-        Ok(Self {
+        let workspace = Self {
             info,
             isolation,
             sandbox,
             proxy,
-        })
+            inherited,
+        };
+        if let Some(path) = workspace.info.workdir.clone() {
+            workspace.errand(Errand::MakeFolder { path }, 0, &mut std::io::sink())?;
+        }
+        Ok(workspace)
     }
 }
 

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use super::handle::Handle;
 use super::script::{Script, ScriptFailure};
 use super::spec::BASE_CHECKOUT;
+use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::sandbox::Input;
 
@@ -20,6 +21,11 @@ pub struct Changes {
 
 /// Returns the changes in the checkout, or in the copy of it at `tree`, and tells the user what they lack.
 pub fn patch(workspace: &impl Handle, tree: Option<&Path>) -> Result<String> {
+    if workspace.info().instance_id.is_none() {
+        return Err(bad_input!(
+            "only the workspace of an instance has a diff; run `git diff` in this one"
+        ));
+    }
     let changes = changes(workspace, tree)?.context("cannot read the changes")?;
     if let Some(omission) = changes.omission {
         notice::say(omission);

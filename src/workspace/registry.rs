@@ -1,59 +1,42 @@
 //! Finds the workspaces that live in processes of their own, and sends them requests.
 
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
+use rustix::event::{PollFd, PollFlags};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::handle::Handle;
+use super::fork_layer;
 use super::name::Name;
-use super::spec::Info;
+use super::protocol::{FORMAT, Refusal, Request};
+use crate::base::cancel;
 use crate::base::error::bad_input;
 use crate::base::text::replace_file;
-use crate::sandbox::{self, Isolation, Standing};
+use crate::sandbox;
 use crate::store::Store;
 use crate::tree;
 
-/// The version of the messages on a workspace's socket, and of [`Ended`]. `Stop` must mean the same in every version.
-pub(super) const FORMAT: u32 = 1;
+/// The version of [`Ended`].
+pub(super) const ENDED_FORMAT: u32 = 1;
 const SOCKET_SUFFIX: &str = ".socket";
 const ENDED_SUFFIX: &str = ".ended";
 const KEEP_ENDED_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 
-#[derive(Serialize, Deserialize)]
-pub(super) enum Request {
-    Describe,
-    /// After the answer, the socket runs one command.
-    Attach,
-    Standing {
-        #[serde(rename = "looks_first")]
-        checks_now: bool,
-    },
-    /// The socket closes once the process is gone.
-    Stop,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Description {
-    #[serde(rename = "about")]
-    pub info: Info,
-    pub isolation: Isolation,
-    pub pid: u32,
-    pub age: Duration,
-    pub idle_for: Duration,
-    pub expires_after: Duration,
-}
+/// There is no such workspace, or it has ended.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NotRunning(String);
 
 /// What is kept for a week of a workspace that ended without being told to.
 #[derive(Serialize, Deserialize)]
 pub struct Ended {
     pub(super) format: u32,
-    pub instance_id: String,
+    pub instance_id: Option<String>,
     pub reason: String,
     pub patch: Option<String>,
 }
@@ -80,12 +63,24 @@ impl Registry {
         self.path.join(format!("{name}{ENDED_SUFFIX}"))
     }
 
+    /// Returns the folder of the layers that forks share.
+    pub(super) fn layers_folder(&self) -> PathBuf {
+        self.path.join("layers")
+    }
+
     fn connect(&self, name: &Name) -> io::Result<UnixStream> {
         UnixStream::connect(self.socket_path(name))
     }
 
     fn is_running(&self, name: &Name) -> bool {
         self.connect(name).is_ok()
+    }
+
+    /// Returns the chosen name or a random one, unless a running workspace has it.
+    pub fn free_name(&self, chosen: Option<Name>) -> Result<Name> {
+        let name = chosen.map_or_else(Name::random, Ok)?;
+        self.check_is_free(&name)?;
+        Ok(name)
     }
 
     pub fn check_is_free(&self, name: &Name) -> Result<()> {
@@ -124,8 +119,9 @@ impl Registry {
         let _ = std::fs::remove_file(self.ended_path(name));
     }
 
-    /// Removes the files of workspaces that ended or were killed long ago.
-    pub(super) fn remove_stale_files(&self) {
+    /// Removes the layers that killed forks have left, and the files of workspaces that ended or were killed long ago.
+    pub fn remove_stale_files(&self) {
+        fork_layer::remove_abandoned(&self.layers_folder());
         for entry in std::fs::read_dir(&self.path).into_iter().flatten().flatten() {
             let modified = entry.metadata().and_then(|metadata| metadata.modified());
             let is_old = modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEEP_ENDED_FOR));
@@ -155,62 +151,55 @@ impl Registry {
         Ok(socket.is_ok())
     }
 
-    pub fn find(&self, name: &Name) -> Result<RemoteWorkspace<'_>> {
-        let (description, _) = self.request(name, &Request::Describe)?;
-        Ok(RemoteWorkspace {
-            registry: self,
-            name: name.clone(),
-            description,
-        })
-    }
-
-    /// Returns a workspace's answer, and the socket that it came on.
-    fn request<T: DeserializeOwned>(&self, name: &Name, request: &Request) -> Result<(T, UnixStream)> {
+    /// Sends a request with `bytes` in its frame. Returns the answer, and the socket that it came on.
+    pub(super) fn request<T: DeserializeOwned>(
+        &self,
+        name: &Name,
+        request: &Request,
+        bytes: &[u8],
+    ) -> Result<(T, UnixStream)> {
         let socket = self.connect(name).map_err(|_| self.not_running(name))?;
-        let answer = sandbox::send(&socket, request, &[]).and_then(|()| sandbox::receive::<u32>(&socket));
-        match answer {
-            Ok(Some((FORMAT, json))) => Ok((serde_json::from_slice(&json)?, socket)),
+        sandbox::send(&socket, request, bytes).map_err(|_| self.not_running(name))?;
+        wait_for_answer(&socket)?;
+        match sandbox::receive::<u32>(&socket) {
+            Ok(Some((FORMAT, json))) => {
+                let answer: Result<T, Refusal> = serde_json::from_slice(&json)?;
+                Ok((answer.map_err(Refusal::into_error)?, socket))
+            }
             Ok(Some(_)) => {
                 bail!("workspace {name} was started by another release of proofbox; use that one, or stop it")
             }
-            Ok(None) | Err(_) => Err(self.not_running(name)),
+            Ok(None) | Err(_) => Err(self.not_running(name).into()),
         }
     }
 
-    fn not_running(&self, name: &Name) -> anyhow::Error {
-        let Some(Ended { reason, patch, .. }) = self.ended(name) else {
-            return anyhow!("there is no workspace {name}; `proofbox workspace list` shows those of this node");
-        };
-        if patch.is_none() {
-            return anyhow!("workspace {name} has ended: {reason}");
-        }
-        anyhow!("workspace {name} has ended: {reason}; `proofbox workspace diff {name}` still gives its changes")
+    fn not_running(&self, name: &Name) -> NotRunning {
+        NotRunning(match self.ended(name) {
+            None => format!("there is no workspace {name}; `proofbox workspace list` shows those of this node"),
+            Some(Ended {
+                reason, patch: None, ..
+            }) => format!("workspace {name} has ended: {reason}"),
+            Some(Ended { reason, .. }) => {
+                format!(
+                    "workspace {name} has ended: {reason}; `proofbox workspace diff {name}` still gives its changes"
+                )
+            }
+        })
     }
+}
+
+/// Waits until `socket` is readable. Fails on Ctrl-C, or if this thread's work is cancelled.
+fn wait_for_answer(socket: &UnixStream) -> io::Result<()> {
+    let wait = |wakers: [Option<BorrowedFd>; 2]| {
+        let mut fds = vec![PollFd::new(socket, PollFlags::IN)];
+        fds.extend(wakers.iter().flatten().map(|fd| PollFd::new(fd, PollFlags::IN)));
+        let _ = rustix::event::poll(&mut fds, None);
+        Ok(!fds[0].revents().is_empty())
+    };
+    while !cancel::interruptible(wait)? {}
+    Ok(())
 }
 
 fn name_of_socket(file_name: &str) -> Option<Name> {
     file_name.strip_suffix(SOCKET_SUFFIX)?.parse().ok()
-}
-
-/// A workspace that lives in a process of its own.
-pub struct RemoteWorkspace<'a> {
-    registry: &'a Registry,
-    name: Name,
-    pub description: Description,
-}
-
-impl Handle for RemoteWorkspace<'_> {
-    fn info(&self) -> &Info {
-        &self.description.info
-    }
-
-    fn connect(&self) -> Result<UnixStream> {
-        let ((), socket) = self.registry.request(&self.name, &Request::Attach)?;
-        Ok(socket)
-    }
-
-    fn standing(&self, checks_now: bool) -> Result<Standing> {
-        let (standing, _) = self.registry.request(&self.name, &Request::Standing { checks_now })?;
-        Ok(standing)
-    }
 }

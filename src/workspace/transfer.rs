@@ -3,7 +3,6 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
-use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -11,9 +10,8 @@ use anyhow::{Context, Result};
 use tar::EntryType;
 
 use super::handle::Handle;
-use super::script::Script;
 use crate::base::error::bad_input;
-use crate::sandbox::Input;
+use crate::sandbox::{Channel, Errand, FileKind};
 use crate::tree::{self, Times, Unpack};
 
 /// Which symbolic links are copied out.
@@ -25,7 +23,7 @@ pub enum Links {
     All,
 }
 
-/// Copies `source` to `target`, which is relative to the checkout unless it is absolute.
+/// Copies `source` to `target`, which is relative to the directory that commands start in unless it is absolute.
 pub fn copy_in(workspace: &impl Handle, source: &Path, target: &Path) -> Result<()> {
     let real = source
         .canonicalize()
@@ -34,37 +32,86 @@ pub fn copy_in(workspace: &impl Handle, source: &Path, target: &Path) -> Result<
         return Err(bad_input!("/ cannot be copied in"));
     };
     let folder = tree::open_root(folder)?;
-    let target = workspace.info().directory.join(target);
-    let means_contents = source.as_os_str().as_bytes().ends_with(b"/.");
     let name = match source.file_name() {
-        Some(name) if !means_contents => Path::new(name),
-        _ => Path::new("."),
+        Some(name) if !means_contents(source) => name.into(),
+        _ => PathBuf::from("."),
     };
-    let (reader, writer) = io::pipe()?;
-    let copied: Result<()> = std::thread::scope(|scope| {
-        let packing = scope.spawn(move || {
-            let mut archive = BufWriter::new(writer);
-            tree::pack(folder, Path::new(entry), Times::Kept, &mut archive)?;
-            archive.flush()
-        });
-        let script = Script {
-            text: include_str!("copy_in.sh"),
-            arguments: &[&target, Path::new(entry), name],
-            input: Input::From(reader.as_fd()),
-            most_output: 1 << 20,
-        };
-        let unpacked = script.run(workspace, &mut io::sink());
-        drop(reader);
-        // A broken pipe means that the script stopped reading, and its own error says why.
-        if let Err(error) = packing.join().expect("packing does not panic")
-            && error.kind() != io::ErrorKind::BrokenPipe
-        {
-            return Err(error.into());
-        }
-        unpacked??;
-        Ok(())
+    let target = inside(workspace, target);
+    let copied = send(workspace, Errand::CopyIn { target, name }, |out| {
+        tree::pack(folder, Path::new(entry), Times::Kept, out)
     });
     copied.with_context(|| format!("cannot copy {} in", source.display()))
+}
+
+/// Writes a file, and makes the folders above it. One that exists keeps its mode.
+pub fn write_file(workspace: &impl Handle, path: &Path, content: &[u8], mode: u32) -> Result<()> {
+    if path.as_os_str().as_bytes().ends_with(b"/") || stat(workspace, path, true)? == Some(FileKind::Folder) {
+        return Err(bad_input!("{}: is a folder", path.display()));
+    }
+    let errand = Errand::CopyIn {
+        target: inside(workspace, path),
+        name: PathBuf::new(),
+    };
+    send(workspace, errand, |out| {
+        let mut archive = tar::Builder::new(out);
+        let mut header = tree::header(EntryType::Regular, mode, content.len() as u64);
+        archive.append_data(&mut header, "file", content)?;
+        archive.finish()
+    })
+}
+
+/// Returns the content of a regular file of at most `most_bytes`.
+pub fn read_file(workspace: &impl Handle, path: &Path, most_bytes: u64) -> Result<Vec<u8>> {
+    let mut packed = Vec::new();
+    let errand = Errand::Pack {
+        path: inside(workspace, path),
+        follows: true,
+    };
+    workspace.errand(errand, most_bytes, &mut packed)?;
+    let mut archive = tar::Archive::new(&packed[..]);
+    let mut entry = archive.entries()?.next().context("the file has vanished")??;
+    if entry.header().entry_type() != EntryType::Regular {
+        return Err(bad_input!("{}: is not a regular file", path.display()));
+    }
+    let mut content = Vec::new();
+    entry.read_to_end(&mut content)?;
+    Ok(content)
+}
+
+/// Unpacks a tar stream in `folder`, with its modes and times.
+pub fn unpack_in(workspace: &impl Handle, mut archive: impl Read, folder: &Path) -> Result<()> {
+    let folder = inside(workspace, folder);
+    send(workspace, Errand::Extract { folder }, |out| {
+        io::copy(&mut archive, out).map(drop)
+    })
+}
+
+fn send(workspace: &impl Handle, errand: Errand, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    Ok(Channel::new(workspace.connect()?, 0, None).errand(errand, write, &mut io::sink())?)
+}
+
+/// Writes a tar stream whose top entry is the last name of `path`. With `follows`, a link at `path` is followed.
+///
+/// The stream may hold any link and any `.git`. [`unpack_safely`] leaves those out.
+pub fn pack_out(workspace: &impl Handle, path: &Path, follows: bool, mut out: impl Write) -> Result<()> {
+    let path = inside(workspace, path);
+    workspace.errand(Errand::Pack { path, follows }, workspace.info().limits.disk, &mut out)
+}
+
+/// Says what is at `path`, if anything is.
+pub fn stat(workspace: &impl Handle, path: &Path, follows: bool) -> Result<Option<FileKind>> {
+    let mut json = Vec::new();
+    let path = inside(workspace, path);
+    workspace.errand(Errand::Stat { path, follows }, 100, &mut json)?;
+    Ok(serde_json::from_slice(&json)?)
+}
+
+fn inside(workspace: &impl Handle, path: &Path) -> PathBuf {
+    workspace.info().start_directory().join(path)
+}
+
+fn means_contents(path: &Path) -> bool {
+    path == Path::new(".") || path.as_os_str().as_bytes().ends_with(b"/.")
 }
 
 /// Copies `source` to `target`. Returns the paths that were left out because they could mislead a program on the host.
@@ -75,39 +122,45 @@ pub fn copy_out(
     most_bytes: u64,
     links: Links,
 ) -> Result<Vec<PathBuf>> {
-    let source = workspace.info().directory.join(source);
+    let path = inside(workspace, source);
     let is_folder = target.is_dir() || target.as_os_str().as_bytes().ends_with(b"/");
-    let target = match source.file_name() {
-        Some(name) if is_folder => std::path::absolute(target.join(name))?,
+    let target = match path.file_name() {
+        Some(name) if is_folder && !means_contents(source) => std::path::absolute(target.join(name))?,
+        _ if target.is_dir() => fs_err::canonicalize(target)?,
         _ => std::path::absolute(target)?,
     };
+    let copied = unpack_safely(&target, links, |out| {
+        workspace.errand(Errand::Pack { path, follows: true }, most_bytes, out)
+    });
+    copied.with_context(|| format!("cannot copy {} out", inside(workspace, source).display()))
+}
+
+/// Unpacks the top entry of the archive that `write` produces as `target`. Returns the paths that were left out.
+pub fn unpack_safely(
+    target: &Path,
+    links: Links,
+    write: impl FnOnce(&mut dyn Write) -> Result<()>,
+) -> Result<Vec<PathBuf>> {
     let (Some(folder), Some(name)) = (target.parent(), target.file_name()) else {
         return Err(bad_input!("{}: name a file", target.display()));
     };
-    let copy = || {
-        fs_err::create_dir_all(folder)?;
-        let mut untrusted = tempfile::tempfile_in(folder)?;
-        let script = Script {
-            text: include_str!("copy_out.sh"),
-            arguments: &[&source],
-            input: Input::Nothing,
-            most_output: most_bytes,
-        };
-        script.run(workspace, &mut untrusted)??;
-        untrusted.rewind()?;
-        let mut safe = tempfile::tempfile_in(folder)?;
-        let left_out = sanitise(BufReader::new(untrusted), name, links, &safe)?;
-        safe.rewind()?;
-        tree::unpack(BufReader::new(safe), tree::open_root(folder)?, &Unpack::default())?;
-        anyhow::Ok(left_out)
-    };
-    copy().with_context(|| format!("cannot copy {} out", source.display()))
+    fs_err::create_dir_all(folder)?;
+    // The folder above one that receives contents need not be ours to write.
+    let staging = if target.is_dir() { target } else { folder };
+    let mut untrusted = tempfile::tempfile_in(staging)?;
+    write(&mut untrusted)?;
+    untrusted.rewind()?;
+    let mut safe = tempfile::tempfile_in(staging)?;
+    let left_out = sanitise(BufReader::new(untrusted), name, links, &safe, target.is_dir())?;
+    safe.rewind()?;
+    tree::unpack(BufReader::new(safe), tree::open_root(folder)?, &Unpack::default())?;
+    Ok(left_out)
 }
 
 /// Copies the harmless entries of `archive` into another, all of them below `name`. Returns the paths of the rest.
 ///
-/// The archive comes from the workspace's own tar, which anyone in there can replace.
-fn sanitise(archive: impl Read, name: &OsStr, links: Links, out: &File) -> Result<Vec<PathBuf>> {
+/// If `name` `is_a_folder` already, it keeps its mode.
+fn sanitise(archive: impl Read, name: &OsStr, links: Links, out: &File, is_a_folder: bool) -> Result<Vec<PathBuf>> {
     let mut out = tar::Builder::new(BufWriter::new(out));
     let mut left_out = Vec::<PathBuf>::new();
     for entry in tar::Archive::new(archive).entries()? {
@@ -124,6 +177,9 @@ fn sanitise(archive: impl Read, name: &OsStr, links: Links, out: &File) -> Resul
             continue;
         }
         let kind = entry.header().entry_type();
+        if is_a_folder && kind == EntryType::Directory && below_top.is_empty() {
+            continue;
+        }
         let mut header = tree::header(kind, entry.header().mode()? | 0o600, entry.size());
         header.set_mtime(entry.header().mtime()?);
         let link_target = entry.link_name()?.map(|target| target.into_owned());

@@ -1,15 +1,18 @@
 //! `proofbox workspace` and `proofbox shell`.
 
+mod rollouts;
+
 use std::io::Write;
 
 use serde_json::{Value, json};
 
 use crate::project::Benchmark::{MultiSweBench, Multilingual, SweBenchC};
 use crate::project::{Benchmark, FIX, Project, column};
-use crate::support::{Background, Ran, eventually, has_qemu, marked_sleep, processes_with, programs, slow};
+use crate::support::{Background, Place, Ran, eventually, has_qemu, marked_sleep, processes_with, programs, slow};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
+    rollouts::register(suite);
     tests!(suite, Ok(());
         it_is_built_and_keeps_files_and_processes,
         a_command_that_is_cut_short_takes_its_descendants_along,
@@ -48,20 +51,23 @@ pub fn dataset(project: &Project, benchmark: Benchmark) -> Vec<&'static str> {
 
 /// Stopped if the test fails first.
 pub struct Workspace<'a> {
-    project: &'a Project,
+    place: &'a Place,
     pub name: String,
 }
 
 impl<'a> Workspace<'a> {
     pub fn start(project: &'a Project, words: &[&str]) -> Self {
-        let name = project
-            .place
-            .run(&[&["workspace", "start"], words].concat())
-            .expect(0)
-            .stdout
-            .trim()
-            .to_owned();
-        Self { project, name }
+        Self::start_in(&project.place, words)
+    }
+
+    pub fn start_in(place: &'a Place, words: &[&str]) -> Self {
+        Self::named(place, place.run(&[&["workspace", "start"], words].concat()))
+    }
+
+    /// Takes charge of the workspace whose name a command has printed.
+    fn named(place: &'a Place, started: Ran) -> Self {
+        let name = started.expect(0).stdout.trim().to_owned();
+        Self { place, name }
     }
 
     fn words<'w>(&'w self, flags: &[&'w str], script: &'w str) -> Vec<&'w str> {
@@ -69,7 +75,7 @@ impl<'a> Workspace<'a> {
     }
 
     pub fn exec(&self, flags: &[&str], script: &str) -> Ran {
-        self.project.place.run(&self.words(flags, script))
+        self.place.run(&self.words(flags, script))
     }
 
     pub fn sh(&self, script: &str) -> String {
@@ -77,18 +83,11 @@ impl<'a> Workspace<'a> {
     }
 
     pub fn ask(&self, verb: &str, more: &[&str]) -> Ran {
-        self.project
-            .place
-            .run(&[&["workspace", verb, &self.name], more].concat())
+        self.place.run(&[&["workspace", verb, &self.name], more].concat())
     }
 
     fn listed(&self) -> Option<Value> {
-        let list = self
-            .project
-            .place
-            .run(&["workspace", "list", "--json"])
-            .expect(0)
-            .records();
+        let list = self.place.run(&["workspace", "list", "--json"]).expect(0).records();
         list.into_iter().find(|line| line["name"] == self.name)
     }
 }

@@ -37,14 +37,14 @@ fn instance_and_patch(registry: &Registry, name: &Name) -> Result<(String, Strin
     let not_running = match registry.find(name) {
         Ok(running) => {
             let patch = workspace::patch(&running, None)?;
-            return Ok((running.description.info.instance_id, patch));
+            return Ok((running.description.info.instance_id.unwrap_or_default(), patch));
         }
         Err(error) => error,
     };
     if let Some(ended) = registry.ended(name)
         && let Some(patch) = ended.patch
     {
-        return Ok((ended.instance_id, patch));
+        return Ok((ended.instance_id.unwrap_or_default(), patch));
     }
     Err(not_running)
 }

@@ -19,8 +19,7 @@ use crate::cli::stdout::print;
 use crate::docker;
 use crate::sandbox::{Backend, check_vm, host};
 use crate::store::Store;
-use crate::workspace::host::StartRequest;
-use crate::workspace::{Registry, releasing_image};
+use crate::workspace::{Registry, StartRequest, releasing_image};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -51,8 +50,11 @@ pub fn main(store: &Store, registry: &Registry, arguments: &Arguments) -> Result
         docker::Command::Run(run) => start_workspace(store, registry, &arguments.workspace, run)?,
         docker::Command::Exec(exec) => {
             let flags = ExecFlags {
-                workdir: exec.workdir,
-                env: exec.env,
+                common: super::CommandFlags {
+                    workdir: exec.workdir,
+                    env: exec.env.into(),
+                    ..Default::default()
+                },
                 no_input: !exec.interactive,
                 ..ExecFlags::default()
             };
@@ -99,7 +101,7 @@ fn set_up(store: &Store, arguments: &Arguments) -> Result<u8> {
 }
 
 fn start_workspace(store: &Store, registry: &Registry, flags: &WorkspaceFlags, run: docker::Run) -> Result<()> {
-    let name = start::free_name(registry, run.name.clone())?;
+    let name = registry.free_name(run.name.clone())?;
     let volumes = run.volumes().map(|(bind, access)| parse_bind("-v", bind, access));
     let volumes = volumes.collect::<Result<Vec<_>>>()?;
     let workload = flags.workload(store)?;
@@ -123,6 +125,7 @@ fn start_workspace(store: &Store, registry: &Registry, flags: &WorkspaceFlags, r
         name,
         spec,
         expires_after: Duration::from_secs_f64(run.seconds),
+        owner: None,
     };
     start::launch(store, &request)
 }

@@ -5,45 +5,36 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use serde_json::json;
 
+use super::flags::CommandFlags;
+use super::json;
 use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::base::text::shell_quote;
-use crate::base::units::{parse_seconds, parse_size};
-use crate::cli::flags::variables;
+use crate::base::units::parse_size;
 use crate::cli::result_file::ResultFile;
 use crate::cli::run::{Ending, explain_bad_system_call, is_broken_pipe};
 use crate::cli::terminal::Console;
 use crate::sandbox::{Input, Limit, Limits, Report, Status};
-use crate::workspace::{Completion, Exec, Handle, Name, Registry, in_session};
-
-const RESULT_FORMAT: u32 = 1;
+use crate::workspace::{Completion, Exec, Handle, Name, Registry, default_shell, in_session};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     name: Name,
     #[command(flatten)]
     flags: ExecFlags,
-    /// The command and its arguments; with --session, a line of bash [default: bash]
+    /// The command and its arguments; with --session, a line of bash [default: bash, or else sh]
     #[arg(trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
 }
 
 #[derive(Default, clap::Args)]
 pub struct ExecFlags {
-    /// Kill the command, and all that it started, after this long
-    #[arg(long, short, value_name = "SECONDS", value_parser = parse_seconds)]
-    pub timeout: Option<f64>,
+    #[command(flatten)]
+    pub common: CommandFlags,
     /// What it may print [default: the workspace's --output]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub output: Option<u64>,
-    /// Where it starts [default: the checkout]
-    #[arg(long, short, value_name = "DIR")]
-    pub workdir: Option<PathBuf>,
-    /// Set a variable, or with no value pass on the host's
-    #[arg(long, short, value_name = "NAME[=VALUE]")]
-    pub env: Vec<OsString>,
     /// Run it in the shell of this name, which keeps its directory, variables and functions
     #[arg(long, short, value_name = "SESSION", requires = "command")]
     pub session: Option<Name>,
@@ -89,15 +80,17 @@ impl ExecFlags {
     fn run_on_console(&self, workspace: &impl Handle, words: Vec<OsString>) -> Result<Completion> {
         let argv = match &self.session {
             Some(session) => in_session(session, self.session_line(&words)?),
-            None if words.is_empty() => vec!["bash".into()],
+            None if words.is_empty() => default_shell(),
             None => words,
         };
-        let mut command = workspace.command(argv);
+        let mut command = self.common.command(workspace, argv);
         let mut console = Console::attach(!self.no_input)?;
         console.prepare(&mut command);
-        if self.session.is_none() {
-            command.directory.extend(&self.workdir);
-            command.environment.extend(variables(&self.env));
+        // The user's own TERM wins over our terminal's.
+        command.environment.extend(self.common.env.variables());
+        if self.session.is_some() {
+            // The session's line changes the directory, and may start from another than this.
+            command.directory = workspace.info().start_directory().to_owned();
         }
         let stdin = std::io::stdin();
         let exec = Exec {
@@ -107,7 +100,7 @@ impl ExecFlags {
             } else {
                 Input::From(stdin.as_fd())
             },
-            timeout: self.timeout,
+            timeout: self.common.timeout,
             most_output: self.output.unwrap_or(workspace.info().limits.output),
         };
         exec.run(workspace, &mut console)
@@ -118,10 +111,10 @@ impl ExecFlags {
     /// The line begins with what `--env` and `--workdir` ask for, so that those win over the session's own state.
     fn session_line(&self, words: &[OsString]) -> Result<OsString> {
         let mut line = OsString::new();
-        for (name, value) in variables(&self.env) {
+        for (name, value) in self.common.env.variables() {
             line.push(format!("export {}={}; ", quote(&name)?, quote(&value)?));
         }
-        if let Some(folder) = &self.workdir {
+        if let Some(folder) = &self.common.workdir {
             line.push(format!("cd -- {} || exit 126; ", quote(folder.as_os_str())?));
         }
         line.push(words.join(OsStr::new(" ")));
@@ -139,14 +132,7 @@ fn quote(word: &OsStr) -> Result<String> {
 /// Writes the file of `--result`, if there is one, and returns the status to exit with.
 fn write_result(file: Option<ResultFile>, ending: &Ending, limit: Option<Limit>) -> Result<u8> {
     if let Some(file) = file {
-        let result = json!({
-            "format": RESULT_FORMAT,
-            "outcome": ending.outcome,
-            "exit_status": ending.exit_status,
-            "reason": ending.reason,
-            "limit": limit,
-        });
-        file.write(&format!("{result}\n"))?;
+        file.write(&format!("{}\n", json::of_ending(ending, limit)))?;
     }
     Ok(ending.exit_status)
 }

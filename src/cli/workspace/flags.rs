@@ -1,18 +1,104 @@
 //! The flags that say what a workspace is made from.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use crate::base::digest::Digest;
 use crate::base::error::bad_input;
+use crate::base::units::parse_seconds;
 use crate::cli::flags::{BindFlags, BuildFlags, LimitFlags, variables};
 use crate::cli::workload::{DatasetFlags, GradingFlags, Workload};
 use crate::grade::{Grader, Plan, Task};
-use crate::sandbox::{Mount, Network};
-use crate::store::Store;
-use crate::workspace::{Allowed, WorkspaceSpec};
+use crate::rootfs::Rootfs;
+use crate::sandbox::{Command, Mount, Network};
+use crate::store::{Store, again_if_vanished};
+use crate::workspace::{Allowed, Handle, Labels, Name, Owner, WorkspaceSpec};
+
+#[derive(Default, clap::Args)]
+pub struct EnvFlags {
+    /// Set a variable, or with no value pass on the host's
+    #[arg(long, short, value_name = "NAME[=VALUE]")]
+    env: Vec<OsString>,
+    // The Python API gives values this way, since every user of the host can read a command line.
+    #[arg(long, env = "PROOFBOX_ENV_JSON", hide = true, value_parser = parse_variables)]
+    env_json: Option<BTreeMap<String, String>>,
+}
+
+impl From<Vec<OsString>> for EnvFlags {
+    fn from(env: Vec<OsString>) -> Self {
+        Self { env, env_json: None }
+    }
+}
+
+impl EnvFlags {
+    pub fn variables(&self) -> Vec<(OsString, OsString)> {
+        let from_json = self.env_json.iter().flatten();
+        let from_json = from_json.map(|(name, value)| (name.into(), value.into()));
+        from_json.chain(variables(&self.env)).collect()
+    }
+}
+
+fn parse_variables(json: &str) -> serde_json::Result<BTreeMap<String, String>> {
+    serde_json::from_str(json)
+}
+
+// The flags of one command in a workspace.
+#[derive(Default, clap::Args)]
+pub struct CommandFlags {
+    /// Kill the command, and all that it started, after this long
+    #[arg(long, short, value_name = "SECONDS", value_parser = parse_seconds)]
+    pub timeout: Option<f64>,
+    /// Where it starts [default: the workspace's directory]
+    #[arg(long, short, value_name = "DIR")]
+    pub workdir: Option<PathBuf>,
+    #[command(flatten)]
+    pub env: EnvFlags,
+}
+
+impl CommandFlags {
+    pub fn command(&self, workspace: &impl Handle, argv: Vec<OsString>) -> Command {
+        let mut command = workspace.command(argv);
+        command.directory.extend(&self.workdir);
+        command.environment.extend(self.env.variables());
+        command
+    }
+}
+
+// The flags of a workspace that lives in a process of its own.
+#[derive(clap::Args)]
+pub struct KeepingFlags {
+    /// What to call it [default: a random name]
+    #[arg(long)]
+    pub name: Option<Name>,
+    /// A note of your own, which `list --json` shows; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    label: Vec<String>,
+    /// End it when this process ends
+    #[arg(long, value_name = "PID")]
+    owner: Option<u32>,
+}
+
+impl KeepingFlags {
+    pub fn labels(&self) -> Labels {
+        let pairs = self
+            .label
+            .iter()
+            .map(|label| label.split_once('=').unwrap_or((label, "")));
+        pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+    }
+
+    /// Returns the owner, if there is one. From now on this process stops with it too, since a build can take long.
+    pub fn follow_owner(&self) -> Result<Option<Owner>> {
+        let owner = self.owner.map(Owner::of).transpose()?;
+        if let Some(owner) = owner {
+            owner.follow()?;
+        }
+        Ok(owner)
+    }
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "What goes into a workspace; nothing else does")]
@@ -20,9 +106,8 @@ pub struct AccessFlags {
     /// Let it reach this host, through a proxy outside; without a port, 80 and 443; may be repeated
     #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
     allow: Vec<Allowed>,
-    /// Set a variable, or with no value pass on the host's
-    #[arg(long, short, value_name = "NAME[=VALUE]")]
-    env: Vec<OsString>,
+    #[command(flatten)]
+    env: EnvFlags,
     #[command(flatten)]
     binds: BindFlags,
 }
@@ -36,7 +121,7 @@ impl AccessFlags {
             ));
         }
         let is_unset = |setting: &&OsString| variables(std::slice::from_ref(setting)).is_empty();
-        if let Some(name) = self.env.iter().find(is_unset) {
+        if let Some(name) = self.env.env.iter().find(is_unset) {
             return Err(bad_input!(
                 "--env {}: is not set here; export it, or write NAME=VALUE",
                 name.display()
@@ -49,7 +134,7 @@ impl AccessFlags {
     /// are passed on, the allowed hosts, and paths on the host.
     pub fn digest(&self) -> Result<Digest> {
         let targets: Vec<PathBuf> = self.binds.mounts()?.into_iter().map(|mount| mount.target).collect();
-        Ok(Digest::of_json(&(&self.env, targets)))
+        Ok(Digest::of_json(&(&self.env.env, targets)))
     }
 
     /// Builds the instance, and returns the spec of a workspace on it with the access that these flags give.
@@ -60,16 +145,27 @@ impl AccessFlags {
         build: &BuildFlags,
         lifetime: Option<f64>,
     ) -> Result<WorkspaceSpec> {
-        let mut spec = WorkspaceSpec::new(grader, plan, build.options(), lifetime)?;
+        self.grant(WorkspaceSpec::new(grader, plan, build.options(), lifetime)?)
+    }
+
+    fn grant(&self, mut spec: WorkspaceSpec) -> Result<WorkspaceSpec> {
         spec.mounts = self.binds.mounts()?;
         spec.allowed = self.allow.clone();
-        spec.info.environment.extend(variables(&self.env));
+        spec.info.environment.extend(self.env.variables());
         Ok(spec)
     }
 }
 
+/// Makes the dataset optional, for the commands that also take a root filesystem by itself.
+pub fn dataset_or_rootfs(datasets: clap::Arg) -> clap::Arg {
+    datasets.required(false).required_unless_present("rootfs")
+}
+
 #[derive(clap::Args)]
 pub struct WorkspaceFlags {
+    /// Where commands start; it is made if it is missing [default: the checkout, or the root filesystem's own]
+    #[arg(long, short, value_name = "DIR")]
+    workdir: Option<PathBuf>,
     #[command(flatten)]
     pub dataset: DatasetFlags,
     #[command(flatten)]
@@ -100,15 +196,43 @@ impl WorkspaceFlags {
         let builder = self.build.builder(store, &self.access.checked_mounts(&self.build)?)?;
         let grader = Grader::new(&builder, &workload.repos, Default::default());
         let lifetime = self.limits.chosen().timeout;
-        work(&|plan| self.access.spec(&grader, plan, &self.build, lifetime))
+        work(&|plan| Ok(self.placed(self.access.spec(&grader, plan, &self.build, lifetime)?)))
     }
 
-    /// Builds the one instance that the flags choose, and returns the spec of a workspace on it.
+    /// Builds the one instance that the flags choose, or else their root filesystem. Returns a workspace's spec on it.
     pub fn only_spec(&self, store: &Store) -> Result<WorkspaceSpec> {
-        let workload = self.workload(store)?;
-        let tasks = workload.tasks()?;
-        let plan = only_plan(store, &workload, &tasks)?;
-        self.with_spec_builder(store, &workload, |build_spec| build_spec(plan))
+        match &self.dataset.rootfs {
+            Some(rootfs) if self.dataset.datasets.is_empty() => self.spec_on_rootfs(store, rootfs),
+            _ => {
+                let workload = self.workload(store)?;
+                let tasks = workload.tasks()?;
+                let plan = only_plan(store, &workload, &tasks)?;
+                self.with_spec_builder(store, &workload, |build_spec| build_spec(plan))
+            }
+        }
+    }
+
+    fn placed(&self, mut spec: WorkspaceSpec) -> WorkspaceSpec {
+        spec.info.workdir = self.workdir.as_ref().map(|folder| spec.info.directory.join(folder));
+        spec
+    }
+
+    fn spec_on_rootfs(&self, store: &Store, name: &str) -> Result<WorkspaceSpec> {
+        let dataset = &self.dataset;
+        if !dataset.instances.is_empty() || dataset.recipe.is_some() || dataset.repos.is_some() {
+            return Err(bad_input!(
+                "-i, --recipe and --repos need a dataset; name one, or leave them out"
+            ));
+        }
+        let builder = self.build.builder(store, &self.access.checked_mounts(&self.build)?)?;
+        let rootfs = Rootfs::load(name, Path::new(""))?;
+        let built = again_if_vanished(|| {
+            let built = builder.build(&rootfs)?;
+            built.unpack(store)?;
+            Ok(built)
+        })?;
+        let spec = WorkspaceSpec::on_rootfs(name, &built, builder.options, self.limits.chosen());
+        Ok(self.placed(self.access.grant(spec)?))
     }
 }
 

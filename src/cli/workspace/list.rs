@@ -1,32 +1,38 @@
 //! `proofbox workspace list`.
 
-use std::time::Duration;
-
 use anyhow::Result;
-use serde_json::{Value, json};
 
+use super::json;
 use crate::base::notice;
 use crate::base::text::one_line;
-use crate::base::units::{rounded, show_duration};
+use crate::base::units::show_duration;
 use crate::cli::stdout::print;
 use crate::report::aligned;
 use crate::workspace::{Description, Name, Registry};
 
-const FORMAT: u32 = 1;
-
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// Only these, if they are running
+    #[arg(value_name = "NAME")]
+    names: Vec<Name>,
     /// One object a line
     #[arg(long)]
     json: bool,
 }
 
 pub fn main(registry: &Registry, arguments: &Arguments) -> Result<u8> {
-    let heading = ["name", "instance", "age", "idle", "expires in"];
+    let heading = ["name", "instance or rootfs", "age", "idle", "expires in"];
     let mut rows = vec![heading.map(String::from).to_vec()];
-    for name in registry.names()? {
+    let names = if arguments.names.is_empty() {
+        registry.names()?
+    } else {
+        arguments.names.clone()
+    };
+    for name in names {
         match registry.find(&name) {
-            Ok(workspace) if arguments.json => print(&format!("{}\n", to_json(&name, &workspace.description)))?,
+            Ok(workspace) if arguments.json => {
+                print(&format!("{}\n", json::of_workspace(&name, &workspace.description)))?
+            }
             Ok(workspace) => rows.push(to_row(&name, &workspace.description)),
             Err(error) => notice::say(format!("{error:#}")),
         }
@@ -37,32 +43,14 @@ pub fn main(registry: &Registry, arguments: &Arguments) -> Result<u8> {
     Ok(0)
 }
 
-fn expires_in(workspace: &Description) -> Duration {
-    workspace.expires_after.saturating_sub(workspace.idle_for)
-}
-
 fn to_row(name: &Name, workspace: &Description) -> Vec<String> {
+    let info = &workspace.info;
+    let origin = info.instance_id.as_ref().or(info.rootfs.as_ref());
     vec![
         name.to_string(),
-        one_line(&workspace.info.instance_id, 80),
+        one_line(origin.map_or("", String::as_str), 80),
         show_duration(workspace.age),
         show_duration(workspace.idle_for),
-        show_duration(expires_in(workspace)),
+        show_duration(workspace.expires_in()),
     ]
-}
-
-fn to_json(name: &Name, workspace: &Description) -> Value {
-    json!({
-        "format": FORMAT,
-        "name": name,
-        "instance_id": workspace.info.instance_id,
-        "directory": workspace.info.directory,
-        "pid": workspace.pid,
-        "seconds": {
-            "age": rounded(workspace.age.as_secs_f64()),
-            "idle": rounded(workspace.idle_for.as_secs_f64()),
-            "expires_in": rounded(expires_in(workspace).as_secs_f64()),
-        },
-        "isolation": workspace.isolation,
-    })
 }

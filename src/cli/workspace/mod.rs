@@ -6,15 +6,20 @@ mod docker;
 mod exec;
 mod export;
 mod flags;
+mod fork;
 mod grade;
+mod json;
 mod list;
 mod outputs;
+mod session;
 pub mod shell;
+mod snapshot;
 mod start;
 mod stop;
 
 use anyhow::Result;
-pub use flags::AccessFlags;
+pub use exec::ExecFlags;
+pub use flags::{AccessFlags, CommandFlags};
 pub use outputs::{OutputFlags, prediction_line};
 
 use crate::store::Store;
@@ -22,12 +27,19 @@ use crate::workspace::{Name, Registry, host};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Start a workspace on one instance, already built, and print its name
+    /// Start a workspace on a root filesystem or on one instance, already built, and print its name
     Start(Box<start::Arguments>),
     /// Run a command in a workspace
     Exec(exec::Arguments),
     /// Copy a file or folder in or out; write the workspace's side as NAME:PATH
     Cp(copy::Arguments),
+    /// Drive a shell or another command that runs on between calls
+    #[command(subcommand)]
+    Session(session::Command),
+    /// Start a workspace with the files of another and none of its processes, and print its name
+    Fork(fork::Arguments),
+    /// Store a workspace's files as a root filesystem, and print its digest
+    Snapshot(snapshot::Arguments),
     /// Print a workspace's changes as a patch, without build products
     Diff(diff::Arguments),
     /// End workspaces, and remove their files
@@ -62,6 +74,9 @@ pub fn main(store: &Store, command: Command) -> Result<u8> {
         Command::Start(arguments) => start::main(store, &registry, *arguments),
         Command::Exec(arguments) => exec::main(&registry, arguments),
         Command::Cp(arguments) => copy::main(&registry, &arguments),
+        Command::Session(command) => session::main(&registry, command),
+        Command::Fork(arguments) => fork::main(store, &registry, &arguments),
+        Command::Snapshot(arguments) => snapshot::main(store, &registry, &arguments),
         Command::Diff(arguments) => diff::main(&registry, &arguments),
         Command::Stop(arguments) => stop::main(&registry, arguments),
         Command::List(arguments) => list::main(&registry, &arguments),

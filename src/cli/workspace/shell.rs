@@ -6,16 +6,17 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::exec::ExecFlags;
-use super::flags::WorkspaceFlags;
+use super::flags::{WorkspaceFlags, dataset_or_rootfs};
 use crate::cli::flags::check_not_among;
 use crate::cli::result_file::ResultFile;
 use crate::store::Store;
 use crate::workspace::{self, Workspace};
 
 #[derive(clap::Args)]
+#[command(mut_arg("datasets", dataset_or_rootfs))]
 pub struct Arguments {
     /// Afterwards, write the changes to this file as a patch
-    #[arg(long, short, value_name = "FILE")]
+    #[arg(long, short, value_name = "FILE", requires = "datasets")]
     out_file: Option<PathBuf>,
     #[command(flatten)]
     workspace: WorkspaceFlags,

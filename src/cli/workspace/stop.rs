@@ -25,5 +25,6 @@ pub fn main(registry: &Registry, arguments: Arguments) -> Result<u8> {
             notice::say(format!("workspace {name} is not running"));
         }
     }
+    registry.remove_stale_files();
     Ok(0)
 }

@@ -1,0 +1,219 @@
+//! `proofbox workspace session`.
+
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::flags::CommandFlags;
+use super::json;
+use crate::base::notice;
+use crate::base::text::one_line;
+use crate::base::units::{parse_seconds, show_size};
+use crate::cli::exit_status::{SOME_NOT_DONE, TIMED_OUT};
+use crate::cli::result_file::ResultFile;
+use crate::cli::run::Ending;
+use crate::cli::stdout::{print, print_bytes};
+use crate::report::aligned;
+use crate::sandbox::{Stream, Streams};
+use crate::workspace::{Name, Registry, RemoteWorkspace, SessionControl, SessionRead, SessionSpec, default_shell};
+
+/// How long `--until` waits by default.
+const DEFAULT_WAIT: Duration = Duration::from_secs(30);
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Start a shell or another command on a terminal, and print the session's name
+    Start(StartArguments),
+    /// Type a line, or without one send standard input as it is
+    Send {
+        #[command(flatten)]
+        session: Session,
+        #[arg(allow_hyphen_values = true)]
+        line: Option<OsString>,
+    },
+    /// Print what is new of a session's output
+    Read(ReadArguments),
+    /// Press Ctrl-C
+    Interrupt(Session),
+    /// Send a signal to the session's own process group
+    Signal {
+        #[command(flatten)]
+        session: Session,
+        #[arg(value_parser = clap::value_parser!(i32).range(1..=31))]
+        number: i32,
+    },
+    /// Change the size of the terminal
+    Resize {
+        #[command(flatten)]
+        session: Session,
+        rows: u16,
+        columns: u16,
+    },
+    /// End the session's input, as Ctrl-D does
+    Close(Session),
+    /// Kill a session and all that it started, and forget its output
+    Stop(Session),
+    /// List a workspace's sessions
+    List {
+        #[arg(value_name = "NAME")]
+        workspace: Name,
+        /// One object a line
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Session {
+    #[arg(value_name = "NAME")]
+    workspace: Name,
+    session: Name,
+}
+
+#[derive(clap::Args)]
+pub struct StartArguments {
+    #[arg(value_name = "NAME")]
+    workspace: Name,
+    /// What to call it [default: a random name]
+    #[arg(long, value_name = "SESSION")]
+    name: Option<Name>,
+    /// Give it pipes, so that its two streams stay apart
+    #[arg(long, conflicts_with_all = ["rows", "columns"])]
+    no_terminal: bool,
+    /// The terminal's height
+    #[arg(long, default_value_t = 24, value_name = "N")]
+    rows: u16,
+    /// The terminal's width
+    #[arg(long, default_value_t = 80, value_name = "N")]
+    columns: u16,
+    #[command(flatten)]
+    flags: CommandFlags,
+    /// The command and its arguments [default: bash, or else sh]
+    #[arg(trailing_var_arg = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct ReadArguments {
+    #[command(flatten)]
+    session: Session,
+    /// Wait this long for output, unless the session ends first [default: not at all; 30 with --until]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    wait: Option<f64>,
+    /// Wait for output that matches; exit with 124 if none comes in time, and with 1 if the session ends without it
+    #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
+    until: Option<String>,
+    /// Read from this byte of its output on, and leave what is new as it is
+    #[arg(long, value_name = "OFFSET")]
+    from: Option<u64>,
+    /// Write as JSON how far this has read, and how the session ended if it has
+    #[arg(long, value_name = "FILE")]
+    result: Option<PathBuf>,
+}
+
+impl Session {
+    fn control(&self, registry: &Registry, control: SessionControl) -> Result<()> {
+        registry.find(&self.workspace)?.control_session(&self.session, control)
+    }
+}
+
+pub fn main(registry: &Registry, command: Command) -> Result<u8> {
+    match command {
+        Command::Start(arguments) => start(&registry.find(&arguments.workspace)?, arguments)?,
+        Command::Send { session, line } => send(&registry.find(&session.workspace)?, &session.session, line)?,
+        Command::Read(arguments) => return read(&registry.find(&arguments.session.workspace)?, arguments),
+        Command::Interrupt(session) => session.control(registry, SessionControl::Interrupt)?,
+        Command::Signal { session, number } => session.control(registry, SessionControl::Signal(number))?,
+        Command::Resize { session, rows, columns } => {
+            session.control(registry, SessionControl::Resize { rows, columns })?;
+        }
+        Command::Close(session) => session.control(registry, SessionControl::CloseInput)?,
+        Command::Stop(session) => registry.find(&session.workspace)?.remove_session(&session.session)?,
+        Command::List { workspace, json } => list(&registry.find(&workspace)?, json)?,
+    }
+    Ok(0)
+}
+
+fn start(workspace: &RemoteWorkspace, arguments: StartArguments) -> Result<()> {
+    let name = arguments.name.map_or_else(Name::random, Ok)?;
+    let argv = if arguments.command.is_empty() {
+        default_shell()
+    } else {
+        arguments.command
+    };
+    let mut spec = SessionSpec::new(name.clone(), arguments.flags.command(workspace, argv));
+    spec.timeout = arguments.flags.timeout;
+    if arguments.no_terminal {
+        spec.command.streams = Streams::Separate;
+    } else {
+        spec = spec.on_terminal(arguments.rows, arguments.columns);
+    }
+    workspace.start_session(spec)?;
+    print(&format!("{name}\n"))
+}
+
+fn send(workspace: &RemoteWorkspace, session: &Name, line: Option<OsString>) -> Result<()> {
+    if let Some(mut line) = line {
+        line.push("\n");
+        return workspace.send_to_session(session, &line.into_vec());
+    }
+    let mut buffer = vec![0; 1 << 16];
+    loop {
+        match io::stdin().read(&mut buffer)? {
+            0 => return Ok(()),
+            count => workspace.send_to_session(session, &buffer[..count])?,
+        }
+    }
+}
+
+fn read(workspace: &RemoteWorkspace, arguments: ReadArguments) -> Result<u8> {
+    let result_file = arguments.result.as_ref().map(|path| ResultFile::open("--result", path));
+    let result_file = result_file.transpose()?;
+    let is_looking = arguments.until.is_some();
+    let default_wait = if is_looking { DEFAULT_WAIT } else { Duration::ZERO };
+    let read = SessionRead {
+        from: arguments.from,
+        wait: arguments.wait.map_or(default_wait, Duration::from_secs_f64),
+        until: arguments.until,
+    };
+    let output = workspace.read_session(&arguments.session.session, read)?;
+    for (stream, bytes) in &output.chunks {
+        match stream {
+            Stream::Stdout => print_bytes(bytes)?,
+            Stream::Stderr => io::stderr().write_all(bytes)?,
+        }
+    }
+    if let Some(file) = result_file {
+        file.write(&format!("{}\n", json::of_session_output(&output)))?;
+    } else if output.dropped > 0 {
+        notice::say(format!("{} before this were dropped unread", show_size(output.dropped)));
+    }
+    Ok(match output.end {
+        _ if output.matched || !is_looking => 0,
+        Some(_) => SOME_NOT_DONE,
+        None => TIMED_OUT,
+    })
+}
+
+fn list(workspace: &RemoteWorkspace, as_json: bool) -> Result<()> {
+    let mut rows = vec![["session", "state", "command"].map(String::from).to_vec()];
+    for session in workspace.sessions()? {
+        if as_json {
+            print(&format!("{}\n", json::of_session(&session)))?;
+        }
+        let state = match &session.end {
+            Some(end) => format!(
+                "ended with {}",
+                Ending::of(end.status, &end.report, &end.limits).exit_status
+            ),
+            None => "running".into(),
+        };
+        let command = one_line(&session.argv.join(" ".as_ref()).to_string_lossy(), 80);
+        rows.push(vec![session.name.to_string(), state, command]);
+    }
+    if as_json { Ok(()) } else { print(&aligned(&rows)) }
+}
