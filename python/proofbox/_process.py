@@ -47,17 +47,21 @@ def grading_options(*, strict: bool, reference: bool) -> dict[str, Option]:
 
 
 def command_line(name: str, options: Mapping[str, Option], operands: StrPath | Sequence[StrPath]) -> list[str]:
-    words = [binary(), name]
+    return [binary(), name, *flags_of(options), "--", *words_of(operands)]
+
+
+def flags_of(options: Mapping[str, Option]) -> list[str]:
+    words = []
     for key, value in options.items():
         flag = "--" + key.replace("_", "-")
         if value is True:
             words.append(flag)
         elif value is not None and value is not False:
-            words += [f"{flag}={word}" for word in _words(value)]
-    return [*words, "--", *_words(operands)]
+            words += [f"{flag}={word}" for word in words_of(value)]
+    return words
 
 
-def _words(value: StrPath | float | Sequence[StrPath]) -> list[str]:
+def words_of(value: StrPath | float | Sequence[StrPath]) -> list[str]:
     if isinstance(value, (str, os.PathLike)):
         return [os.fspath(value)]
     if isinstance(value, Sequence):

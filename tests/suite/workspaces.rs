@@ -169,7 +169,7 @@ fn it_is_built_and_keeps_files_and_processes() {
         .current_dir(project.place.path(""));
     Ran::of(&mut wrapped).expect(0);
     let killed = Workspace {
-        project: &project,
+        place: &project.place,
         name: workspace.name.clone(),
     };
     killed.sh(&format!("test ! -e /tmp/note || exit; setsid sleep {sleep} &"));

@@ -157,8 +157,11 @@ impl AccessFlags {
 }
 
 /// Makes the dataset optional, for the commands that also take a root filesystem by itself.
-pub fn dataset_or_rootfs(datasets: clap::Arg) -> clap::Arg {
-    datasets.required(false).required_unless_present("rootfs")
+pub fn dataset_or_rootfs(argument: clap::Arg) -> clap::Arg {
+    if argument.get_id() != "datasets" {
+        return argument;
+    }
+    argument.required(false).required_unless_present("rootfs")
 }
 
 #[derive(clap::Args)]

@@ -13,7 +13,7 @@ use crate::store::Store;
 use crate::workspace::{self, Workspace};
 
 #[derive(clap::Args)]
-#[command(mut_arg("datasets", dataset_or_rootfs))]
+#[command(mut_args(dataset_or_rootfs))]
 pub struct Arguments {
     /// Afterwards, write the changes to this file as a patch
     #[arg(long, short, value_name = "FILE", requires = "datasets")]

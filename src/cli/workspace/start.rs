@@ -11,7 +11,7 @@ use crate::store::Store;
 use crate::workspace::{Registry, StartRequest, host};
 
 #[derive(clap::Args)]
-#[command(mut_arg("datasets", dataset_or_rootfs))]
+#[command(mut_args(dataset_or_rootfs))]
 pub struct Arguments {
     #[command(flatten)]
     keeping: KeepingFlags,

@@ -185,7 +185,7 @@ fn a_session_on_pipes_runs_in_the_background() {
 fn a_fork_has_the_files_and_none_of_the_processes() {
     let place = Place::new();
     let sleep = marked_sleep();
-    let parent = Workspace::on_toolchain(&place, &["-w", "/app", "-e", "A=1", "--memory", "300M"]);
+    let parent = Workspace::on_toolchain(&place, &["-w", "/app", "-e", "A=1", "--disk", "50M"]);
     let build = "echo 'int main(void) { return 7; }' > a.c; make -s a";
     parent.sh(&format!(
         "{build}; head -c 8M /dev/urandom > /big-{sleep}; rm /usr/bin/tar; sleep {sleep} &"
@@ -214,9 +214,9 @@ fn a_fork_has_the_files_and_none_of_the_processes() {
     let copies = || place.host(&format!("ls {layers}/*/big-{sleep} 2> /dev/null | wc -l"));
     assert_eq!(copies(), "1\n");
 
-    parent.sh("truncate -s 1T sparse");
+    parent.sh("truncate -s 30M sparse sparse2");
     parent.ask("fork", &[]).expect(1).saying("/app/sparse");
-    parent.sh("rm sparse; echo // after >> a.c");
+    parent.sh("rm sparse*; echo // after >> a.c");
     assert_eq!(parent.fork().sh("tail -n 1 a.c"), "// after\n");
 
     drop(parent);
