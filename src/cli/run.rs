@@ -16,7 +16,7 @@ use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::base::units::rounded;
 use crate::reuse::CommandCache;
-use crate::rootfs::{self, Built, Rootfs};
+use crate::rootfs::{self, Built, LockFile, PackageName, Rootfs};
 use crate::sandbox::{
     Exit, Input, Interference, Isolation, Limit, Limits, Mount, Network, Options, Published, Report, Sandbox, Spec,
     Status, Users, is_root,
@@ -30,16 +30,19 @@ const DEFAULT_OUTPUT_LIMIT: u64 = 1 << 30;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A shipped root filesystem, a definition's path, an imported image, or docker://IMAGE
+    /// A shipped root filesystem, a definition's path, a Dockerfile or its folder, a stored image, or docker://IMAGE
     #[arg(long, default_value = rootfs::DEFAULT, value_name = "NAME|FILE")]
     rootfs: String,
+    /// Add this Debian package to the root filesystem; may be repeated
+    #[arg(long, value_name = "NAME", value_parser = |name: &str| PackageName::try_from(name.to_owned()))]
+    package: Vec<PackageName>,
     /// The directory to show at /work, where writes stay in the sandbox [default: the current one]
     #[arg(long, value_name = "DIR")]
     checkout: Option<PathBuf>,
     /// Show no directory at /work
     #[arg(long, conflicts_with = "checkout")]
     no_checkout: bool,
-    /// Copy this file or folder, named from /work, back into the checkout afterwards; may be repeated
+    /// Copy this file, folder or glob, named from /work, back into the checkout afterwards; may be repeated
     #[arg(long, value_name = "PATH", conflicts_with = "no_checkout")]
     copy_out: Vec<PathBuf>,
     #[command(flatten)]
@@ -147,7 +150,8 @@ struct Finished {
 }
 
 pub fn main(store: &Store, mut arguments: Arguments) -> Result<u8> {
-    let rootfs = Rootfs::load(&arguments.rootfs, Path::new(""))?;
+    let rootfs =
+        Rootfs::load(&arguments.rootfs, Path::new(""))?.with_packages(&arguments.package, &LockFile::Shipped(None));
     let checkout = arguments.choose_checkout(store)?;
     let mut mounts = arguments.mounts(checkout.as_ref())?;
     let limits = arguments.chosen_limits();

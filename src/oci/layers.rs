@@ -25,7 +25,7 @@ const REVISION: u32 = 1;
 /// Layers past this many are merged into the last. The VM has 22 disks for all of a sandbox's layers and mounts.
 pub const MAX_SEPARATE_LAYERS: usize = 14;
 const DOWNLOADS_AT_ONCE: usize = 3;
-const HOSTS: &str = "127.0.0.1 localhost proofbox\n::1 localhost ip6-localhost ip6-loopback\n";
+pub const HOSTS: &str = "127.0.0.1 localhost proofbox\n::1 localhost ip6-localhost ip6-loopback\n";
 
 /// Blobs that have been downloaded and not yet converted, by digest.
 type Downloads = BTreeMap<Digest, Partial>;

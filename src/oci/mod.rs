@@ -22,7 +22,7 @@ mod source;
 
 pub use export::Export;
 pub use import::{import, pull_if_missing};
-pub use layers::{MAX_SEPARATE_LAYERS, without_repeats};
+pub use layers::{HOSTS, MAX_SEPARATE_LAYERS, without_repeats};
 pub use metadata::ImageMetadata;
 pub use reference::Reference;
 pub use registry::quota_shortfall;

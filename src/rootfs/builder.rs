@@ -1,12 +1,14 @@
 //! Turning a [`Rootfs`] into layers.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 
 use super::built::Built;
 use super::compiler::Compiler;
-use super::description::Rootfs;
+use super::description::{Bottom, NotBuilt, Rootfs};
 use super::kernel;
 use super::locking::{LockedLevel, Locker};
 use crate::base::digest::Digest;
@@ -24,7 +26,11 @@ pub struct Builder<'a> {
     pub store: &'a Store,
     pub archive: Archive,
     pub options: Options,
+    /// Whether cached steps, and the output of the others, are shown too.
+    pub is_verbose: bool,
     pub(super) locker: Locker<'a>,
+    /// What the Dockerfiles that have been followed gave.
+    pub(super) dockerfiles: Mutex<HashMap<Digest, Built>>,
     machine: Once<Machine>,
 }
 
@@ -35,7 +41,9 @@ impl<'a> Builder<'a> {
             store,
             archive: Archive::default(),
             options,
+            is_verbose: false,
             locker: Locker::new(store, relock),
+            dockerfiles: Mutex::default(),
             machine: Once::default(),
         }
     }
@@ -75,16 +83,17 @@ impl<'a> Builder<'a> {
 
     /// Returns the layers of `rootfs`, after pulling, locking and installing whatever the store lacks.
     pub fn build(&self, rootfs: &Rootfs) -> Result<Built> {
-        let mut built = match rootfs.image() {
-            Some(name) => Built::from(&oci::pull_if_missing(self.store, name)?),
-            None => Built::default(),
-        };
-        for LockedLevel { level, locked } in self.locker.lock_all(rootfs)? {
-            if !locked.packages.is_empty() {
+        let mut built = self.bottom(rootfs)?;
+        let locks = self.locker.lock_all(rootfs, &built)?;
+        for level in rootfs.levels() {
+            if let Some(locked) = packages_of(level, &locks) {
                 let layer = self
-                    .package_layer(level, &locked, &built)
+                    .package_layer(level, locked, &built)
                     .with_context(|| format!("cannot build the root filesystem {}", level.name))?;
                 built.layers.push(layer);
+            }
+            if !level.commands.is_empty() {
+                built.layers.push(self.command_layer(level, &built)?);
             }
         }
         built.layers.extend(
@@ -95,6 +104,35 @@ impl<'a> Builder<'a> {
         );
         built.layers.extend(rootfs.downloads.layer(self.store)?);
         Ok(built)
+    }
+
+    /// Returns the image or the Dockerfile's result that `rootfs` rests on, after pulling or building it if need be.
+    fn bottom(&self, rootfs: &Rootfs) -> Result<Built> {
+        match rootfs.bottom() {
+            Some(Bottom::Image(name)) => Ok(Built::from(&oci::pull_if_missing(self.store, name)?)),
+            Some(Bottom::Dockerfile(dockerfile)) => self.dockerfile(dockerfile, true),
+            None => Ok(Built::default()),
+        }
+    }
+
+    fn find_bottom(&self, rootfs: &Rootfs) -> Result<Option<Built>> {
+        match rootfs.bottom() {
+            Some(Bottom::Image(name)) => Ok(ImageMetadata::available(self.store, name)?.as_ref().map(Built::from)),
+            Some(Bottom::Dockerfile(dockerfile)) => match self.dockerfile(dockerfile, false) {
+                Err(error) if error.is::<NotBuilt>() => Ok(None),
+                other => other.map(Some),
+            },
+            None => Ok(Some(Built::default())),
+        }
+    }
+
+    /// Returns the lock of each level, after making those that are missing. An image is pulled only if that needs it.
+    pub(super) fn lock_levels<'r>(&self, rootfs: &'r Rootfs) -> Result<Vec<LockedLevel<'r>>> {
+        if rootfs.levels_to_lock().is_empty() {
+            return Ok(Vec::new());
+        }
+        let bottom = self.find_bottom(rootfs)?.map_or_else(|| self.bottom(rootfs), Ok)?;
+        self.locker.lock_all(rootfs, &bottom)
     }
 
     /// Returns the layer that `locked` adds to `base`, after installing the packages if need be.
@@ -121,23 +159,24 @@ impl<'a> Builder<'a> {
 
     /// Returns the root filesystem if it is already in the store. An evicted image counts, since its digest is known.
     pub fn find(&self, rootfs: &Rootfs) -> Result<Option<Built>> {
-        let bottom = match rootfs.image() {
-            Some(name) => ImageMetadata::available(self.store, name)?.as_ref().map(Built::from),
-            None => Some(Built::default()),
-        };
-        let Some(bottom) = bottom else {
+        let Some(bottom) = self.find_bottom(rootfs)? else {
             return Ok(None);
         };
-        let levels = self.locker.find_all(rootfs)?;
-        Ok(levels.and_then(|levels| self.find_layers(rootfs, &levels, bottom)))
+        let locks = self.locker.find_all(rootfs, &bottom)?;
+        Ok(locks.and_then(|locks| self.find_layers(rootfs, &locks, bottom)))
     }
 
-    /// Adds to `built` the stored layers of `levels` and of the recipe. Returns `None` if one is missing.
-    fn find_layers(&self, rootfs: &Rootfs, levels: &[LockedLevel], mut built: Built) -> Option<Built> {
-        for LockedLevel { locked, .. } in levels {
-            if !locked.packages.is_empty() {
+    /// Adds to `built` the stored layers of the levels and of the recipe. Returns `None` if one is missing.
+    fn find_layers(&self, rootfs: &Rootfs, locks: &[LockedLevel], mut built: Built) -> Option<Built> {
+        for level in rootfs.levels() {
+            if let Some(locked) = packages_of(level, locks) {
                 let key = built.key_for_installing(locked);
                 built.layers.push(self.store.find_layer(Kind::Rootfs, key)?);
+            }
+            if !level.commands.is_empty() {
+                built
+                    .layers
+                    .push(self.keys_for_commands(level, &built).find(self.store)?);
             }
         }
         for key in top_layer_keys(rootfs) {
@@ -148,7 +187,7 @@ impl<'a> Builder<'a> {
 
     #[cfg(test)]
     pub fn is_locked(&self, rootfs: &Rootfs) -> Result<bool> {
-        Ok(self.locker.find_all(rootfs)?.is_some())
+        Ok(self.locker.find_all(rootfs, &Built::default())?.is_some())
     }
 
     /// Locks the top level of `rootfs` afresh, and leaves its bases' locks alone. Returns how many packages it takes.
@@ -160,10 +199,14 @@ impl<'a> Builder<'a> {
             ));
         }
         let below = match &rootfs.base {
-            Some(base) => self.locker.lock_all(base)?,
+            Some(base) => self.lock_levels(base)?,
             None => Vec::new(),
         };
-        Ok(self.locker.lock_afresh(rootfs, &below)?.packages.len())
+        Ok(self
+            .locker
+            .lock_afresh(rootfs, &self.bottom(rootfs)?, &below)?
+            .packages
+            .len())
     }
 
     /// Stores an image under `name`, in place of any other. Garbage collection keeps it.
@@ -194,6 +237,12 @@ impl<'a> Builder<'a> {
         let key = debian::kernel::layer_key(package);
         self.store.find_layer(Kind::Rootfs, key).is_some()
     }
+}
+
+/// Returns the lock of `level` among `locks`, if it installs anything.
+fn packages_of<'l>(level: &Rootfs, locks: &'l [LockedLevel]) -> Option<&'l Locked> {
+    let own = locks.iter().find(|lock| std::ptr::eq(lock.level, level))?;
+    Some(&own.locked).filter(|locked| !locked.packages.is_empty())
 }
 
 /// Returns the store's keys for the layers above the packages: the compiler's links, and then the downloads.

@@ -33,13 +33,19 @@ pub struct FrozenKernel(Locked);
 impl Builder<'_> {
     /// Describes `rootfs` for a bundle, after building it if need be.
     pub fn freeze(&self, rootfs: &Rootfs) -> Result<Frozen> {
+        if let Some(dockerfile) = rootfs.dockerfile() {
+            let file = dockerfile.file.display();
+            return Err(bad_input!(
+                "a bundle holds no Dockerfile's context; run `proofbox rootfs build {file} --name NAME`, and use that name"
+            ));
+        }
         // The image is always marked as kept, so that the bundle does not depend on how this store got it.
         let image = match rootfs.image() {
             Some(name) => Some(oci::pull_if_missing(self.store, name)?.into_kept()),
             None => None,
         };
         let layers = self.build(rootfs)?.layers;
-        let levels = self.locker.lock_all(rootfs)?;
+        let levels = self.lock_levels(rootfs)?;
         Ok(Frozen {
             locks: levels.into_iter().map(|level| level.locked).collect(),
             layers,
@@ -82,18 +88,25 @@ impl Builder<'_> {
         if levels.len() != frozen.locks.len() || rootfs.image() != image.map(|image| &image.name) {
             return Err(other_structure(rootfs));
         }
-        let mut built = image.map(Built::from).unwrap_or_default();
+        let bottom = image.map(Built::from).unwrap_or_default();
+        let mut built = bottom.clone();
         let mut below = Vec::new();
-        for (level, locked) in levels.into_iter().zip(&frozen.locks) {
-            let locked = Locked {
-                request: request(level, image, &below),
-                ..locked.clone()
-            };
-            self.adopt_lock(level, &locked, &built)?;
-            if !locked.packages.is_empty() {
-                self.adopt_next_layer(rootfs, frozen, built.key_for_installing(&locked), &mut built)?;
+        for level in rootfs.levels() {
+            if level.needs_lock() {
+                let locked = Locked {
+                    request: request(level, &bottom, &below),
+                    ..frozen.locks[below.len()].clone()
+                };
+                self.adopt_lock(level, &locked, &built)?;
+                if !locked.packages.is_empty() {
+                    self.adopt_next_layer(rootfs, frozen, built.key_for_installing(&locked), &mut built)?;
+                }
+                below.push(LockedLevel { level, locked });
             }
-            below.push(LockedLevel { level, locked });
+            if !level.commands.is_empty() {
+                let key = self.keys_for_commands(level, &built).preferred();
+                self.adopt_next_layer(rootfs, frozen, key, &mut built)?;
+            }
         }
         for key in top_layer_keys(rootfs) {
             self.adopt_next_layer(rootfs, frozen, key, &mut built)?;

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::description::{Rootfs, sorted_names};
+use super::dockerfile::DockerfileRequest;
 use super::downloads::Downloads;
 use super::shipped::{self, DEFAULT, shipped_names};
 use crate::base::download::has_supported_scheme;
@@ -18,10 +19,12 @@ use crate::oci::{ImageMetadata, Reference};
 
 const FORMAT: i64 = 1;
 const MAX_BASES: usize = 8;
+/// Until they are merged, each command is a layer of an overlay.
+const MAX_COMMANDS: usize = 50;
 
 impl Rootfs {
-    /// Loads a shipped root filesystem or a stored image by its name, a definition by its path from `directory`, or
-    /// an image to pull by `docker://` and its name.
+    /// Loads a shipped root filesystem or a stored image by its name, a definition or a Dockerfile by its path from
+    /// `directory`, or an image to pull by `docker://` and its name.
     pub fn load(name: &str, directory: &Path) -> Result<Self> {
         load(name, directory, 0)
     }
@@ -36,6 +39,10 @@ fn load(name: &str, directory: &Path, depth: usize) -> Result<Rootfs> {
             text: text.to_owned(),
             lock_file: shipped::lock_file(name),
         }
+    } else if let Some(request) =
+        DockerfileRequest::at(&path).filter(|_| !path.is_dir() || stored_image(name).is_none())
+    {
+        return Rootfs::of_dockerfile(&request);
     } else if path.is_file() {
         DefinitionFile {
             origin: path.display().to_string(),
@@ -55,14 +62,17 @@ fn load_image(name: &str) -> Result<Rootfs> {
     if name.trim_start().starts_with("docker://") {
         return Rootfs::of_image(name);
     }
-    match Reference::parse(name) {
-        Ok(image) if ImageMetadata::exists(&image) => Ok(Rootfs::of_reference(image)),
-        _ => Err(bad_input!(
-            "there is no root filesystem {name:?}; give a definition's path, an imported image's name, \
-             docker://IMAGE or one of: {}",
+    stored_image(name).map(Rootfs::of_reference).ok_or_else(|| {
+        bad_input!(
+            "there is no root filesystem {name:?}; give a definition's path, a Dockerfile or a folder that has one, \
+             an imported image's name, docker://IMAGE or one of: {}",
             shipped_names().collect::<Vec<_>>().join(", ")
-        )),
-    }
+        )
+    })
+}
+
+fn stored_image(name: &str) -> Option<Reference> {
+    Reference::parse(name).ok().filter(ImageMetadata::exists)
 }
 
 struct DefinitionFile {
@@ -81,6 +91,11 @@ impl DefinitionFile {
             let line = text::line_at(&self.text, mistake.span.start);
             bad_input!("{origin}:{line}: {}", mistake.message)
         })?;
+        if definition.run.len() > MAX_COMMANDS {
+            return Err(bad_input!(
+                "{origin}: `run` has more than {MAX_COMMANDS} commands; join some, or write a Dockerfile"
+            ));
+        }
         let base = match &definition.base {
             Some(_) if depth >= MAX_BASES => {
                 return Err(bad_input!(
@@ -112,7 +127,8 @@ impl DefinitionFile {
             lock_file: self.lock_file,
             linked_compiler: None,
             downloads: Downloads::default(),
-            image: None,
+            commands: definition.run,
+            bottom: None,
         })
     }
 }
@@ -143,6 +159,8 @@ struct Definition {
     updates: Option<Spanned<Vec<String>>>,
     #[serde(default)]
     packages: Vec<PackageName>,
+    #[serde(default)]
+    run: Vec<String>,
 }
 
 /// A wrong value in a definition, and where it is.

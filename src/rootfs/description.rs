@@ -2,15 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
 
 use super::compiler::Compiler;
+use super::dockerfile::{Dockerfile, DockerfileRequest};
 use super::downloads::Downloads;
 use crate::debian::{Locations, LockFile, PackageName, Source};
 use crate::oci::Reference;
 
-/// An image, or a set of packages by itself or on top of a base.
+/// An image, a Dockerfile, or a set of packages by itself or on top of a base.
 ///
 /// It forms a chain with its bases. Each link of the chain is called a level, and has a lock and a layer of its own.
 #[derive(Clone)]
@@ -23,14 +25,27 @@ pub struct Rootfs {
     pub(super) sources: Vec<Source>,
     /// The packages that this level asks for, sorted.
     pub(super) packages: Vec<String>,
+    /// The shell commands that this level runs, once its packages are installed.
+    pub(super) commands: Vec<String>,
     pub(super) base: Option<Box<Rootfs>>,
     pub(super) lock_file: LockFile,
     /// The compiler that `gcc` and the other usual names are pointed at, if it is not Debian's default.
     pub(super) linked_compiler: Option<Compiler>,
     pub(super) downloads: Downloads,
-    /// Only the lowest level can be an image, and then it has no packages.
-    pub(super) image: Option<Reference>,
+    /// Only the lowest level can have this, and then it has no packages.
+    pub(super) bottom: Option<Bottom>,
 }
+
+#[derive(Clone)]
+pub(super) enum Bottom {
+    Image(Reference),
+    Dockerfile(Arc<Dockerfile>),
+}
+
+/// The store lacks a part of a root filesystem that was only to be looked up.
+#[derive(Debug, thiserror::Error)]
+#[error("it is not built")]
+pub(super) struct NotBuilt;
 
 impl Rootfs {
     /// Describes the image that the store has under this name, or else its registry. Nothing is read yet.
@@ -39,8 +54,22 @@ impl Rootfs {
     }
 
     pub(super) fn of_reference(name: Reference) -> Self {
+        Self::of_bottom(name.to_string(), Bottom::Image(name))
+    }
+
+    /// Reads and checks a Dockerfile. No step is run yet.
+    pub fn of_dockerfile(request: &DockerfileRequest) -> Result<Self> {
+        let dockerfile = Arc::new(Dockerfile::load(request)?);
+        Ok(Self::of_bottom(
+            request.file.display().to_string(),
+            Bottom::Dockerfile(dockerfile),
+        ))
+    }
+
+    fn of_bottom(name: String, bottom: Bottom) -> Self {
         Self {
-            name: name.to_string(),
+            name,
+            commands: Vec::new(),
             description: String::new(),
             suite: String::new(),
             sources: Vec::new(),
@@ -49,7 +78,7 @@ impl Rootfs {
             lock_file: LockFile::Shipped(None),
             linked_compiler: None,
             downloads: Downloads::default(),
-            image: Some(name),
+            bottom: Some(bottom),
         }
     }
 
@@ -69,7 +98,8 @@ impl Rootfs {
             downloads: self.downloads.clone(),
             base: Some(Box::new(self)),
             lock_file: lock_file.clone(),
-            image: None,
+            commands: Vec::new(),
+            bottom: None,
         }
     }
 
@@ -88,9 +118,29 @@ impl Rootfs {
         Self { downloads, ..self }
     }
 
+    pub(super) fn bottom(&self) -> Option<&Bottom> {
+        self.bottom.as_ref().or_else(|| self.base.as_ref()?.bottom())
+    }
+
     /// Returns the image at the bottom, if there is one.
     pub fn image(&self) -> Option<&Reference> {
-        self.image.as_ref().or_else(|| self.base.as_ref()?.image())
+        match self.bottom()? {
+            Bottom::Image(name) => Some(name),
+            Bottom::Dockerfile(_) => None,
+        }
+    }
+
+    /// Returns the Dockerfile at the bottom, if there is one.
+    pub fn dockerfile(&self) -> Option<&DockerfileRequest> {
+        match self.bottom()? {
+            Bottom::Image(_) => None,
+            Bottom::Dockerfile(dockerfile) => Some(&dockerfile.request),
+        }
+    }
+
+    /// Returns whether building it runs the user's own steps, which may need a network.
+    pub fn has_steps(&self) -> bool {
+        self.dockerfile().is_some() || self.levels().iter().any(|level| !level.commands.is_empty())
     }
 
     /// Returns what `gcc` runs, or `None` if there is no such package or no lock yet to tell its version.
@@ -131,7 +181,7 @@ impl Rootfs {
 
     /// Returns whether this level installs anything. Without an image, even one that asks for nothing may.
     pub(super) fn needs_lock(&self) -> bool {
-        self.image().is_none() || !self.packages.is_empty()
+        self.bottom().is_none() || !self.packages.is_empty()
     }
 
     /// Returns the archives that may have this level's packages. On an image, Debian's is used without being named.
@@ -141,7 +191,7 @@ impl Rootfs {
         urls.dedup();
         Locations {
             urls,
-            in_debian: self.image().is_some() || self.sources.iter().any(Source::is_debian),
+            in_debian: self.bottom().is_some() || self.sources.iter().any(Source::is_debian),
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::base::parallel;
 use crate::debian::{DOWNLOADS_AT_ONCE, Locations, Locked, Pinned};
 use crate::oci::{ImageMetadata, Reference};
 use crate::sandbox::host;
-use crate::store::{Kind, Store};
+use crate::store::{Kind, Store, again_if_vanished};
 
 /// What the store lacks.
 #[derive(Default)]
@@ -22,6 +22,8 @@ pub struct Missing<'a> {
     /// Recipes' own files, by the key of their layer. Their sizes are not known beforehand.
     pub downloads: BTreeMap<Digest, &'a Downloads>,
     pub images: BTreeSet<&'a Reference>,
+    /// Those with steps that have not been run. Only running them shows what they download.
+    pub unbuilt: Vec<&'a Rootfs>,
     /// Where each package may be, by its hash.
     locations: BTreeMap<Digest, Locations>,
 }
@@ -52,7 +54,11 @@ impl Builder<'_> {
     pub fn missing<'r>(&self, all: impl IntoIterator<Item = &'r Rootfs>) -> Result<Missing<'r>> {
         let mut missing = Missing::default();
         for rootfs in all {
-            for LockedLevel { level, locked } in self.locker.lock_all(rootfs)? {
+            if rootfs.has_steps() && self.find(rootfs)?.is_none() {
+                missing.unbuilt.push(rootfs);
+                continue;
+            }
+            for LockedLevel { level, locked } in self.lock_levels(rootfs)? {
                 missing.add_packages(&locked, &level.locations());
             }
             if let Some(name) = rootfs.image()
@@ -73,7 +79,7 @@ impl Builder<'_> {
         Ok(missing)
     }
 
-    /// Downloads the missing packages and recipes' files. Images are left to [`Self::keep_image`].
+    /// Downloads the missing packages and recipes' files, and runs steps. Images are left to [`Self::keep_image`].
     ///
     /// Each file is stored as soon as it is whole, so that a second try begins where the first ended.
     pub fn fetch(&self, missing: &Missing) -> Result<()> {
@@ -83,6 +89,9 @@ impl Builder<'_> {
         })?;
         for downloads in missing.downloads.values() {
             downloads.layer(self.store)?;
+        }
+        for rootfs in &missing.unbuilt {
+            again_if_vanished(|| self.build(rootfs))?;
         }
         Ok(())
     }

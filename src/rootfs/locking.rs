@@ -11,7 +11,7 @@ use crate::base::digest::Digest;
 use crate::base::notice;
 use crate::base::parallel::OnceMap;
 use crate::debian::{self, Archive, Index, InstalledPackage, LockFile, Locked, Request, Source, installed};
-use crate::oci::{self, ImageMetadata};
+use crate::oci;
 use crate::store::Store;
 
 /// One level of a root filesystem, with its lock.
@@ -43,17 +43,12 @@ impl<'a> Locker<'a> {
     }
 
     /// Returns the lock of each level, lowest first, or `None` if one is missing. Nothing is downloaded.
-    pub fn find_all<'r>(&self, rootfs: &'r Rootfs) -> Result<Option<Vec<LockedLevel<'r>>>> {
+    ///
+    /// Here and below, `image` is the image at the bottom or the Dockerfile's result. With neither, it has no layers.
+    pub fn find_all<'r>(&self, rootfs: &'r Rootfs, image: &Built) -> Result<Option<Vec<LockedLevel<'r>>>> {
         let mut levels = Vec::new();
         for level in rootfs.levels_to_lock() {
-            let mut image = None;
-            if let Some(name) = level.image() {
-                image = ImageMetadata::available(self.store, name)?;
-                if image.is_none() {
-                    return Ok(None);
-                }
-            }
-            match self.find_level(level, image.as_ref(), &levels)? {
+            match self.find_level(level, image, &levels)? {
                 Some(locked) => levels.push(LockedLevel { level, locked }),
                 None => return Ok(None),
             }
@@ -62,26 +57,20 @@ impl<'a> Locker<'a> {
     }
 
     /// Returns the lock of each level, lowest first, after making those that are missing.
-    pub fn lock_all<'r>(&self, rootfs: &'r Rootfs) -> Result<Vec<LockedLevel<'r>>> {
+    pub fn lock_all<'r>(&self, rootfs: &'r Rootfs, image: &Built) -> Result<Vec<LockedLevel<'r>>> {
         let mut levels = Vec::new();
         for level in rootfs.levels_to_lock() {
-            let image = level.image().map(|name| self.image_metadata(name)).transpose()?;
-            let locked = match self.find_level(level, image.as_ref(), &levels)? {
+            let locked = match self.find_level(level, image, &levels)? {
                 Some(locked) => locked,
-                None => self.lock_afresh(level, &levels)?,
+                None => self.lock_afresh(level, image, &levels)?,
             };
             levels.push(LockedLevel { level, locked });
         }
         Ok(levels)
     }
 
-    /// Returns the existing lock of `level`. `image` is the image at its bottom.
-    fn find_level(
-        &self,
-        level: &Rootfs,
-        image: Option<&ImageMetadata>,
-        below: &[LockedLevel],
-    ) -> Result<Option<Locked>> {
+    /// Returns the existing lock of `level`.
+    fn find_level(&self, level: &Rootfs, image: &Built, below: &[LockedLevel]) -> Result<Option<Locked>> {
         let found = self.find(&level.lock_file, &request(level, image, below))?;
         match found {
             Some(locked) if level.base.is_none() => {
@@ -107,34 +96,28 @@ impl<'a> Locker<'a> {
         lock_file.find(request, self.store)
     }
 
-    /// Returns an image's metadata. An evicted image is not pulled again, since its digests are known.
-    fn image_metadata(&self, name: &oci::Reference) -> Result<ImageMetadata> {
-        match ImageMetadata::available(self.store, name)? {
-            Some(image) => Ok(image),
-            None => oci::pull_if_missing(self.store, name),
-        }
-    }
-
     /// Locks `level` at today's versions, on top of the levels `below`, and saves the lock.
-    pub fn lock_afresh(&self, level: &Rootfs, below: &[LockedLevel]) -> Result<Locked> {
-        let image = level.image().map(|name| oci::pull_if_missing(self.store, name));
-        let image = image.transpose()?;
+    pub fn lock_afresh(&self, level: &Rootfs, image: &Built, below: &[LockedLevel]) -> Result<Locked> {
+        if let Some(name) = level.image() {
+            // It may have been evicted, and its list of packages is needed.
+            oci::pull_if_missing(self.store, name)?;
+        }
         // A bad keyring is reported before any package list is downloaded.
         for source in level.sources.iter().filter(|source| !source.is_debian()) {
             source.keyring()?;
         }
         let mut sources = level.sources.clone();
         let mut present = Vec::new();
-        if let Some(image) = &image {
-            let name = image.name.to_string();
-            let layers = Built::from(image).unpack(self.store)?;
-            present = installed::packages(&name, &layers)?;
-            add_debian_source(&mut sources, installed::debian_suite(&name, &layers))?;
+        if image.is_image() {
+            let name = &level.levels()[0].name;
+            let layers = image.unpack(self.store)?;
+            present = installed::packages(name, &layers)?;
+            add_debian_source(&mut sources, installed::debian_suite(name, &layers))?;
         }
         let packages_below = below.iter().flat_map(|lower| &lower.locked.packages);
         present.extend(packages_below.map(InstalledPackage::from));
 
-        let request = request(level, image.as_ref(), below);
+        let request = request(level, image, below);
         let key = Digest::of_json(&(&request, level.lock_file.to_string()));
         self.fresh_locks.get_or_make(key, || {
             notice::say(format!("locking {} against {}", level.name, list_suites(&sources)));
@@ -158,9 +141,9 @@ impl<'a> Locker<'a> {
     }
 }
 
-/// Returns what the lock of `level` must answer. `image` is the image at its bottom.
-pub fn request(level: &Rootfs, image: Option<&ImageMetadata>, below: &[LockedLevel]) -> Request {
-    let mut base_contents: Vec<Digest> = image.map(|image| image.layers.clone()).unwrap_or_default();
+/// Returns what the lock of `level` must answer.
+pub fn request(level: &Rootfs, image: &Built, below: &[LockedLevel]) -> Request {
+    let mut base_contents = image.layers.clone();
     for lower in below {
         base_contents.extend(lower.locked.packages.iter().map(|package| package.sha256));
     }

@@ -76,6 +76,11 @@ pub enum ToInit {
     },
     /// Chunks of a tar stream follow.
     Import,
+    /// The answer is chunks with the paths that a glob matches, each ended by a zero byte.
+    Match {
+        directory: PathBuf,
+        pattern: PathBuf,
+    },
     Export {
         directory: PathBuf,
         path: PathBuf,

@@ -1,7 +1,8 @@
 //! A directory of the host that a sandbox sees copy-on-write, and the outputs that are copied back into it.
 
+use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -10,6 +11,7 @@ use tar::EntryType;
 
 use crate::base::error::bad_input;
 use crate::base::notice;
+use crate::base::text::printable;
 use crate::sandbox::{Access, Mount, Sandbox};
 use crate::store::Store;
 use crate::tree::{self, Times, Unpack};
@@ -61,7 +63,7 @@ impl Checkout {
         }
     }
 
-    /// Checks that an output may be copied to `path`, which is relative to the checkout.
+    /// Checks that an output may be copied to `path`, which is relative to the checkout and may be a glob.
     pub fn check_output(&self, path: &Path) -> Result<()> {
         let is_inside = path.is_relative() && tree::confined(path).is_ok_and(|parts| !parts.is_empty());
         if !is_inside || is_in_git_directory(path) {
@@ -83,9 +85,18 @@ impl Checkout {
 
     /// Unpacks `output` into the checkout.
     pub fn receive(&self, output: Output) -> Result<()> {
-        let archive = io::BufReader::new(output.archive);
-        tree::unpack(archive, tree::open_root(&self.dir)?, &Unpack::default())
-            .with_context(|| format!("cannot copy {} out", output.path.display()))
+        let mut archives = output.archives;
+        for (path, offset) in output.offsets {
+            self.check_output(&path)?;
+            archives.seek(SeekFrom::Start(offset))?;
+            tree::unpack(
+                io::BufReader::new(&archives),
+                tree::open_root(&self.dir)?,
+                &Unpack::default(),
+            )
+            .with_context(|| cannot_copy(&path))?;
+        }
+        Ok(())
     }
 }
 
@@ -115,62 +126,86 @@ fn is_in_git_directory(path: &Path) -> bool {
     path.iter().any(|part| part.eq_ignore_ascii_case(".git"))
 }
 
-/// A file or folder from the sandbox, as a checked tar archive that waits in scratch until the sandbox has ended.
+/// What one `--copy-out` names, as checked tar archives that wait in scratch until the sandbox has ended.
 pub struct Output {
-    path: PathBuf,
-    archive: File,
+    archives: File,
+    /// Where the archive of each file or folder begins.
+    offsets: BTreeMap<PathBuf, u64>,
 }
 
 impl Output {
-    /// Reads `path`, relative to the checkout, out of the sandbox. Fails if it takes more than `most_bytes`.
-    pub fn export(store: &Store, sandbox: &mut Sandbox, path: &Path, most_bytes: u64) -> Result<Self> {
-        let archive = export_checked(store, sandbox, path, most_bytes)
-            .with_context(|| format!("cannot copy {} out", path.display()))?;
-        Ok(Self {
-            path: path.to_owned(),
-            archive,
+    /// Reads what `pattern` names, from the checkout, out of the sandbox. Fails if that takes more than `most_bytes`.
+    pub fn export(store: &Store, sandbox: &mut Sandbox, pattern: &Path, most_bytes: u64) -> Result<Self> {
+        let mut output = Self {
+            archives: store.spool()?,
+            offsets: BTreeMap::new(),
+        };
+        for path in paths_named(sandbox, pattern).with_context(|| cannot_copy(pattern))? {
+            output
+                .add(sandbox, &path, most_bytes)
+                .with_context(|| cannot_copy(&path))?;
+        }
+        for (path, &offset) in &output.offsets {
+            output.check(path, offset).with_context(|| cannot_copy(path))?;
+        }
+        Ok(output)
+    }
+
+    fn add(&mut self, sandbox: &mut Sandbox, path: &Path, most_bytes: u64) -> Result<()> {
+        let offset = self.archives.stream_position()?;
+        self.offsets.insert(path.to_owned(), offset);
+        sandbox.export(Path::new(TARGET), path, Times::Kept, |stream| {
+            // A sparse file costs the sandbox nothing, but the host its full size.
+            let size = io::copy(&mut stream.take(most_bytes - offset + 1), &mut self.archives)?;
+            ensure!(offset + size <= most_bytes, "it is larger than --disk");
+            Ok(())
         })
     }
-}
 
-fn export_checked(store: &Store, sandbox: &mut Sandbox, path: &Path, most_bytes: u64) -> Result<File> {
-    let mut archive = tempfile::tempfile_in(store.work_directory()?)?;
-    sandbox.export(Path::new(TARGET), path, Times::Kept, |stream| {
-        // A sparse file costs the sandbox nothing, but the host its full size.
-        let size = io::copy(&mut stream.take(most_bytes + 1), &mut archive)?;
-        ensure!(size <= most_bytes, "it is larger than --disk");
+    /// Checks that an archive holds only what was `asked` for, and no link that leads out of the output.
+    ///
+    /// Whatever reads an output next, such as an artifact upload, must not be led to the host's own files.
+    fn check(&self, asked: &Path, offset: u64) -> Result<()> {
+        let mut archives = &self.archives;
+        archives.seek(SeekFrom::Start(offset))?;
+        for entry in tar::Archive::new(io::BufReader::new(archives)).entries()? {
+            let entry = entry?;
+            let path = entry.path()?;
+            ensure!(
+                path.starts_with(asked) && !is_in_git_directory(&path),
+                "{} may not be copied out",
+                path.display()
+            );
+            let stays_inside = |target: &Path| {
+                only_descends(target) && (path != asked || self.offsets.contains_key(&path.with_file_name(target)))
+            };
+            let is_safe = match entry.header().entry_type() {
+                EntryType::Regular | EntryType::Directory => true,
+                EntryType::Symlink => entry.link_name()?.is_some_and(|target| stays_inside(&target)),
+                _ => false,
+            };
+            ensure!(
+                is_safe,
+                "{} is a symbolic link, which could lead to the host's files",
+                path.display()
+            );
+        }
         Ok(())
-    })?;
-    archive.rewind()?;
-    check_entries(&archive, &tree::confined(path)?.iter().collect::<PathBuf>())?;
-    archive.rewind()?;
-    Ok(archive)
+    }
 }
 
-/// Checks that the archive holds only what was `asked` for, and no link that leads out of it.
-///
-/// Whatever reads an output next, such as an artifact upload, must not be led to the host's own files.
-fn check_entries(archive: &File, asked: &Path) -> Result<()> {
-    for entry in tar::Archive::new(archive).entries_with_seek()? {
-        let entry = entry?;
-        let path = entry.path()?;
-        ensure!(
-            path.starts_with(asked) && !is_in_git_directory(&path),
-            "{} may not be copied out",
-            path.display()
-        );
-        let is_safe = match entry.header().entry_type() {
-            EntryType::Regular | EntryType::Directory => true,
-            EntryType::Symlink => path != asked && entry.link_name()?.is_some_and(|target| only_descends(&target)),
-            _ => false,
-        };
-        ensure!(
-            is_safe,
-            "{} is a symbolic link, which could lead to the host's files",
-            path.display()
-        );
+fn paths_named(sandbox: &mut Sandbox, pattern: &Path) -> Result<Vec<PathBuf>> {
+    if !pattern.to_string_lossy().contains(['*', '?', '[']) {
+        return Ok(vec![tree::confined(pattern)?.iter().collect()]);
     }
-    Ok(())
+    let mut paths = sandbox.matching(Path::new(TARGET), pattern)?;
+    paths.retain(|path| !is_in_git_directory(path));
+    ensure!(!paths.is_empty(), "nothing matches it");
+    Ok(paths)
+}
+
+fn cannot_copy(path: &Path) -> String {
+    format!("cannot copy {} out", printable(&path.to_string_lossy()))
 }
 
 fn only_descends(target: &Path) -> bool {

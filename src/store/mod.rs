@@ -18,6 +18,7 @@ mod layers;
 mod layout;
 mod leases;
 mod merge;
+mod node_lock;
 mod pack;
 mod pack_set;
 mod references;

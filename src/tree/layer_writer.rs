@@ -9,7 +9,7 @@ use rustix::fs::FileType;
 use tar::{Builder, EntryType, Header};
 
 use super::directory::with_path;
-use super::entry::{WHITEOUT, header, whiteout_of};
+use super::entry::{header, is_whiteout_name, whiteout_of};
 use super::limits::{check_depth, refusal};
 use super::overlay::Node;
 use crate::base::cancel;
@@ -29,11 +29,17 @@ impl<W: Write> LayerWriter<W> {
         }
     }
 
-    /// Adds `node` with its time and this `mode`. A FIFO, socket or device is left out.
+    /// Adds `node` with its time and this `mode`.
     pub fn add(&mut self, path: &Path, node: &Node, mode: u32) -> io::Result<()> {
         check_name(path)?;
+        let seconds = node.stat.st_mtime.max(0) as u64;
+        // Without the fraction, make would miss an edit in the same second as the last build.
+        if node.stat.st_mtime_nsec != 0 {
+            let time = format!("{seconds}.{:09}", node.stat.st_mtime_nsec);
+            self.tar.append_pax_extensions([("mtime", time.as_bytes())])?;
+        }
         let dated = |mut header: Header| {
-            header.set_mtime(node.stat.st_mtime.max(0) as u64);
+            header.set_mtime(seconds);
             header
         };
         match node.kind() {
@@ -62,7 +68,7 @@ impl<W: Write> LayerWriter<W> {
                     _ => Err(refusal(path, "shrank while it was read")),
                 }
             }
-            _ => Ok(()),
+            _ => Err(refusal(path, "is a FIFO, socket or device, not a file")),
         }
     }
 
@@ -131,7 +137,7 @@ fn file_header(mode: u32, size: u64) -> Header {
 
 fn check_name(path: &Path) -> io::Result<()> {
     cancel::check()?;
-    if path.file_name().unwrap_or_default().as_bytes().starts_with(WHITEOUT) {
+    if is_whiteout_name(path) {
         return Err(refusal(path, "begins with .wh., which in a layer marks a removed file"));
     }
     check_depth(Path::new(path.iter().next().unwrap_or_default()), path.iter().count())

@@ -1,12 +1,12 @@
 //! `proofbox rootfs`.
 
+mod build;
 mod export;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::flags::BuildFlags;
 use super::stdout::print;
 use crate::base::error::bad_input;
 use crate::base::notice;
@@ -17,13 +17,10 @@ use crate::store::{Store, again_if_vanished};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Build a root filesystem unless it is in the store, and print its digest
-    Build {
-        #[command(flatten)]
-        which: Which,
-        #[command(flatten)]
-        build: BuildFlags,
-    },
+    /// Build a Dockerfile or another root filesystem unless it is in the store, and print its digest
+    Build(Box<build::Arguments>),
+    /// Build one likewise, and print its layers, variables, directory, user and command as JSON
+    Show(Box<build::Arguments>),
     /// Lock a definition's packages at the versions that the archive has today
     Lock {
         #[command(flatten)]
@@ -62,7 +59,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Which {
-    /// A shipped root filesystem, a definition's path, or an image
+    /// A shipped root filesystem, a definition's path, a Dockerfile, or an image
     #[arg(value_name = "NAME|FILE", default_value = rootfs::DEFAULT)]
     name: String,
 }
@@ -76,7 +73,8 @@ impl Which {
 pub fn main(store: &Store, command: Command) -> Result<u8> {
     let builder = Builder::new(store, Options::default(), false);
     match command {
-        Command::Build { which, build: flags } => build(store, &which, &flags)?,
+        Command::Build(arguments) => print_digest(&arguments.build(store)?)?,
+        Command::Show(arguments) => print(&format!("{}\n", build::as_json(&arguments.build(store)?)))?,
         Command::Lock {
             vm_kernel: Some(path), ..
         } => {
@@ -90,12 +88,6 @@ pub fn main(store: &Store, command: Command) -> Result<u8> {
         Command::Verify { which } => verify(&builder, &which)?,
     }
     Ok(0)
-}
-
-fn build(store: &Store, which: &Which, flags: &BuildFlags) -> Result<()> {
-    let rootfs = which.load()?;
-    let builder = flags.builder(store, &[])?;
-    print_digest(&again_if_vanished(|| builder.build(&rootfs))?)
 }
 
 fn lock(builder: &Builder, which: &Which, recipe: Option<&Path>) -> Result<()> {
@@ -114,13 +106,10 @@ fn lock(builder: &Builder, which: &Which, recipe: Option<&Path>) -> Result<()> {
 fn import(builder: &Builder, source: &str, name: Option<&str>) -> Result<()> {
     let source = ImageSource::parse(source)?;
     let name = match (name, &source) {
-        (Some(name), _) => Reference::parse(name).context("--name")?,
-        (None, ImageSource::Registry(name)) => name.clone(),
+        (Some(name), _) => build::own_name(name)?,
+        (None, ImageSource::Registry(name)) => build::own_name(&name.in_full())?,
         (None, _) => return Err(bad_input!("an image from a file needs a name; give it one with --name")),
     };
-    if rootfs::shipped_names().any(|shipped| shipped == name.to_string()) {
-        return Err(bad_input!("{name} is a shipped root filesystem; choose another --name"));
-    }
     let image = again_if_vanished(|| builder.import(&source, &name))?;
     print_digest(&Built::from(&image))
 }
@@ -145,7 +134,7 @@ fn list(builder: &Builder) -> Result<()> {
     for image in ImageMetadata::all(builder.store)? {
         let description = match image.origin {
             Some(_) => "image from a registry",
-            None => "image from a file",
+            None => "local image",
         };
         let state = if image.is_whole(builder.store) {
             Built::from(&image).digest().to_string()

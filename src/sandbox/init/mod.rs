@@ -19,7 +19,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -116,6 +116,7 @@ fn serve(inheritance: &Inheritance, launcher: &Launcher, set_id_listener: Option
                 }
                 Err(error) => Err(error),
             },
+            ToInit::Match { directory, pattern } => send_matches(supervisor, directory, &pattern),
             ToInit::KillOthers => {
                 reaper::kill_all_others();
                 Ok(())
@@ -157,6 +158,16 @@ fn import(supervisor: &UnixStream) -> io::Result<()> {
     // The rest is read even after a failure, so that it is not taken for requests.
     io::copy(&mut archive, &mut io::sink())?;
     unpacked
+}
+
+fn send_matches(supervisor: &UnixStream, directory: PathBuf, pattern: &Path) -> io::Result<()> {
+    reaper::kill_all_others();
+    let mut out = BufWriter::with_capacity(CHUNK, ChunkWriter(supervisor, FromInit::Chunk));
+    for path in tree::matching(&tree::Node::root(&[directory])?, pattern)? {
+        out.write_all(path.as_os_str().as_encoded_bytes())?;
+        out.write_all(b"\0")?;
+    }
+    out.flush()
 }
 
 fn export(supervisor: &UnixStream, directory: &Path, path: &Path, times: Times) -> io::Result<()> {

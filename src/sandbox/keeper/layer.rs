@@ -95,6 +95,7 @@ impl<'a> LayerJob<'a> {
             mapped_files: self.mapped_files,
             writer: LayerWriter::new(out, self.query.times, most_bytes, tick),
         };
+        walk.writer.is_readable = matches!(self.query.content, LayerContent::Changes);
         let mark = walk.folder(&Folder {
             path: Path::new("/"),
             top,

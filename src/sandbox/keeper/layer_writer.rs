@@ -16,6 +16,8 @@ use crate::tree::{self, Times};
 pub struct LayerWriter<'a, W: Write> {
     tar: Builder<W>,
     times: Times,
+    /// Whether the owner may read every file and enter every folder, as one who copies the layer on the host must.
+    pub is_readable: bool,
     /// The folders that have been entered and are not in the stream yet, outermost first.
     pending_folders: Vec<(PathBuf, Stat)>,
     /// The first name of each file that has several, by device and inode.
@@ -30,6 +32,7 @@ impl<'a, W: Write> LayerWriter<'a, W> {
         Self {
             tar: Builder::new(out),
             times,
+            is_readable: false,
             pending_folders: Vec::new(),
             linked: HashMap::new(),
             bytes: 0,
@@ -122,7 +125,12 @@ impl<'a, W: Write> LayerWriter<'a, W> {
 
     /// Writes the part of an entry's time that its header has no room for, and returns that header.
     fn begin_entry(&mut self, kind: EntryType, stat: &Stat, size: u64) -> io::Result<Header> {
-        let mut header = tree::header(kind, stat.st_mode, size);
+        let added_rights = match kind {
+            _ if !self.is_readable => 0,
+            EntryType::Directory => 0o500,
+            _ => 0o400,
+        };
+        let mut header = tree::header(kind, stat.st_mode | added_rights, size);
         header.set_uid(stat.st_uid.into());
         header.set_gid(stat.st_gid.into());
         if let Times::Kept = self.times {

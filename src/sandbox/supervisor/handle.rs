@@ -1,6 +1,8 @@
 //! The supervisor's handle on a sandbox, the same for every backend.
 
-use std::io::{self, BufWriter, Read, Write};
+use std::ffi::OsString;
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
@@ -141,6 +143,17 @@ impl Sandbox {
         out.into_inner().map_err(io::IntoInnerError::into_error)?;
         self.init.send(&ToInit::Chunk, &[])?;
         self.init.expect_done()
+    }
+
+    /// Kills what is still running, then returns the paths from `directory` that the glob `pattern` matches.
+    pub fn matching(&mut self, directory: &Path, pattern: &Path) -> Result<Vec<PathBuf>> {
+        let request = ToInit::Match {
+            directory: directory.to_owned(),
+            pattern: pattern.to_owned(),
+        };
+        self.init.send(&request, &[])?;
+        let list = BufReader::new(ChunkReader::new(|| self.init.next_chunk()));
+        list.split(0).map(|path| Ok(OsString::from_vec(path?).into())).collect()
     }
 
     /// Kills what is still running, then hands `read` a tar stream of `path`, with names taken from `directory`.
