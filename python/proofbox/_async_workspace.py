@@ -102,6 +102,9 @@ class AsyncWorkspace:
     async def snapshot(self, name: str) -> str:
         return await run_async(calls.snapshot(self.name, name))
 
+    async def set_allowed(self, hosts: Sequence[str] | None) -> None:
+        await run_async(calls.set_allowed(self.name, hosts))
+
     async def diff(self) -> str:
         return await run_async(calls.diff(self.name))
 

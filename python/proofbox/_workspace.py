@@ -113,6 +113,10 @@ class Workspace:
         """Stores the files as the root filesystem `name`, and returns its digest."""
         return run(calls.snapshot(self.name, name))
 
+    def set_allowed(self, hosts: Sequence[str] | None) -> None:
+        """Replaces what `net="outbound"` leads to. None allows all, and an empty list nothing."""
+        run(calls.set_allowed(self.name, hosts))
+
     def diff(self) -> str:
         """Returns the changes to an instance's checkout, as a patch for `Scorer` or `evaluate`."""
         return run(calls.diff(self.name))

@@ -149,6 +149,11 @@ def snapshot(workspace: str, name: str) -> Call[str]:
     return Call(["snapshot"], {"name": name}, [workspace], _word)
 
 
+def set_allowed(workspace: str, hosts: Sequence[str] | None) -> Call[None]:
+    options = {"allow": hosts, "all": hosts is None, "none": hosts is not None and not hosts}
+    return Call(["network"], options, [workspace], _nothing)
+
+
 def diff(workspace: str) -> Call[str]:
     return Call(["diff"], {}, [workspace], Answer.text)
 

@@ -13,8 +13,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Literal, TypeVar
+from typing import IO, Literal, TypeVar
 
 from ._workspace_calls import Answer, Call
 
@@ -25,12 +24,13 @@ _CHUNK = 1 << 16
 class _Running:
     """A call whose process has been started, and whose streams do not block."""
 
-    def __init__(self, call: Call[T], result: Path | None) -> None:
+    def __init__(self, call: Call[T], result: IO[bytes]) -> None:
         self._on_output = call.on_output
         self._result = result
         self._unsent = memoryview(call.input)
         self.child = subprocess.Popen(
-            call.words(result),
+            call.words(f"/dev/fd/{result.fileno()}" if call.has_result else None),
+            pass_fds=[result.fileno()],
             env=call.environment(),
             bufsize=0,
             stdin=subprocess.PIPE,
@@ -71,14 +71,15 @@ class _Running:
     def answer(self) -> Answer:
         """Waits for the process. Its streams close only as it exits, so after that this takes no time."""
         status = self.child.wait()
-        result = json.loads(self._result.read_bytes()) if self._result and self._result.exists() else None
+        result = json.loads(self._result.read() or b"null")
         return Answer(status, bytes(self._printed["stdout"]), bytes(self._printed["stderr"]), result)
 
 
 @contextmanager
 def _started(call: Call[T]) -> Iterator[_Running]:
-    with tempfile.TemporaryDirectory(prefix="proofbox-") as folder:
-        running = _Running(call, Path(folder, "result.json") if call.has_result else None)
+    # The file has no name, so nothing is left of it if this process is killed.
+    with tempfile.TemporaryFile() as result:
+        running = _Running(call, result)
         with running.child:
             try:
                 yield running

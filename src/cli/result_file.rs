@@ -1,5 +1,6 @@
 //! A file on the host that is written after a command has run in a sandbox.
 
+use std::io::Write;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
@@ -25,13 +26,25 @@ impl<'a> ResultFile<'a> {
         let folder = tree::open_root(absolute.parent().unwrap_or(path))
             .map_err(|error| bad_input!("{flag} {}: {error}", path.display()))?;
         let file = Self { flag, path, folder };
-        file.safe_path().map_err(|error| bad_input!("{error}"))?;
+        if !file.is_a_descriptor() {
+            file.safe_path().map_err(|error| bad_input!("{error}"))?;
+        }
         Ok(file)
     }
 
     pub fn write(&self, text: &str) -> Result<()> {
-        replace_file(&self.safe_path()?, text.as_bytes())
-            .map_err(|error| anyhow!("{} {}: {}", self.flag, self.path.display(), error.kind()))
+        let written = if self.is_a_descriptor() {
+            let file = std::fs::File::options().append(true).open(self.path);
+            file.and_then(|mut file| file.write_all(text.as_bytes()))
+        } else {
+            replace_file(&self.safe_path()?, text.as_bytes())
+        };
+        written.map_err(|error| anyhow!("{} {}: {}", self.flag, self.path.display(), error.kind()))
+    }
+
+    /// Says whether this is `/dev/fd/N`, which our caller has opened and no command can redirect.
+    fn is_a_descriptor(&self) -> bool {
+        self.path.parent() == Some(Path::new("/dev/fd"))
     }
 
     /// Returns a path to the file through the open folder. Fails if something other than a plain file is there.

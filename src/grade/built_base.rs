@@ -13,10 +13,14 @@ use crate::base::digest::Digest;
 use crate::base::notice;
 use crate::benchmark::Instance;
 use crate::environment::{Job, Procedure, Steps, commands};
+use crate::reuse::{self, Mode};
 use crate::rootfs::Built;
 use crate::sandbox::{Input, Limits, Sandbox, host};
 use crate::source;
 use crate::tree::Times;
+
+/// A project that has this file of its own keeps it.
+const WRITE_COMPILE_COMMANDS: &str = "ls compile_commands.json &> /dev/null || cat > compile_commands.json";
 
 pub struct BuiltBase {
     /// Its last layer hides whatever an image holds of the fix.
@@ -81,7 +85,8 @@ fn build_and_export(
         None => None,
     };
     let parallel = procedure.in_parallel(limits.cpus);
-    let mut job = Job::new(Sandbox::create(&spec)?, procedure, &inputs.rootfs, None);
+    let observer = Some(Mode::ListCompilations);
+    let mut job = Job::new(Sandbox::create(&spec)?, procedure, &inputs.rootfs, observer);
     let exported = build(&mut job, plan, parallel.as_ref(), history).and_then(|()| {
         let copy = |archive: &mut dyn io::Read| Ok(io::copy(archive, out).map(drop)?);
         job.sandbox
@@ -129,6 +134,9 @@ fn build<'a>(
             "{}: `{}` fails on the base, which is left part-built",
             plan.instance.id, step.command
         ));
+    }
+    if let Some(database) = reuse::compilation_database(std::mem::take(&mut job.findings.compilations)) {
+        job.run_checked(WRITE_COMPILE_COMMANDS, &database)?;
     }
     commands::ignore_built_files(job)
 }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::compilations::Compilation;
 use super::misses::{self, Miss};
 use super::request::Scope;
 use super::trace::Run;
@@ -21,6 +22,8 @@ pub struct Findings {
     pub processes: Processes,
     /// A program that needs ptrace for itself, and was recorded all the same.
     pub tracing_program: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub compilations: Vec<Compilation>,
 }
 
 impl Findings {
@@ -32,6 +35,7 @@ impl Findings {
         self.saved_seconds += more.saved_seconds;
         self.misses.extend(more.misses);
         misses::sort_by_cost(&mut self.misses);
+        self.compilations.extend(more.compilations);
         self.processes.add(more.processes);
         self.tracing_program = more.tracing_program.or(self.tracing_program.take());
     }

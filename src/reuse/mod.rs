@@ -6,6 +6,7 @@
 
 mod clock;
 mod command_cache;
+mod compilations;
 mod context;
 mod descriptors;
 mod file_state;
@@ -25,6 +26,7 @@ mod watch;
 use anyhow::Result;
 
 pub use self::command_cache::CommandCache;
+pub use self::compilations::database as compilation_database;
 pub use self::findings::Findings;
 pub use self::invocation::is_header;
 pub use self::misses::Miss;
@@ -36,13 +38,14 @@ use crate::sandbox::observer::Tracer;
 /// Runs the sandbox's observer for a serialised [`Request`], and returns its serialised [`Findings`].
 pub fn observe(request: &str, tracer: &mut Tracer) -> Result<String> {
     let mut request: Request = serde_json::from_str(request)?;
-    if request.mode != Mode::Watch && !clock::files_keep_our_time() {
+    if matches!(request.mode, Mode::Record | Mode::Replay) && !clock::files_keep_our_time() {
         tracing::debug!("new files do not get this machine's exact time, so only compilers are reused");
         request.scope = request.scope.min(Scope::Compilers);
         request.in_tests = request.in_tests.min(Scope::Compilers);
     }
     let findings = match request.mode {
         Mode::Record => record::run(tracer, &request)?,
+        Mode::ListCompilations => compilations::run(tracer)?,
         Mode::Replay | Mode::Watch => follower::run(tracer, request)?,
     };
     Ok(serde_json::to_string(&findings)?)

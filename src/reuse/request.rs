@@ -16,6 +16,8 @@ pub enum Mode {
     Replay,
     /// Replays nothing and needs no trace.
     Watch,
+    /// Only notes the command line of each compiler run.
+    ListCompilations,
 }
 
 /// What may be recorded or replayed. Each scope includes those before it.

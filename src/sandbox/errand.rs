@@ -7,31 +7,17 @@ use serde::{Deserialize, Serialize};
 #[derive(Serialize, Deserialize)]
 pub enum Errand {
     /// Takes an archive of one file or folder, and copies that to `target`, or into it as `name` if it is a folder.
-    CopyIn {
-        target: PathBuf,
-        name: PathBuf,
-    },
+    CopyIn { target: PathBuf, name: PathBuf },
     /// Takes an archive, and unpacks it with its modes and times.
-    Extract {
-        folder: PathBuf,
-    },
+    Extract { folder: PathBuf },
     /// Gives an archive whose top entry is the last name of `path`. With `follows`, a link there is followed.
-    Pack {
-        path: PathBuf,
-        follows: bool,
-    },
+    Pack { path: PathBuf, follows: bool },
     /// Gives an optional [`FileKind`] as JSON.
-    Stat {
-        path: PathBuf,
-        follows: bool,
-    },
-    MakeFolder {
-        path: PathBuf,
-    },
+    Stat { path: PathBuf, follows: bool },
+    /// If the folder is new, it is given to `owner` where users have ids of their own.
+    MakeFolder { path: PathBuf, owner: u32 },
     /// Signals every process that a command has started. After SIGKILL, it waits until they are dead.
-    SignalAll {
-        signal: i32,
-    },
+    SignalAll { signal: i32 },
 }
 
 impl Errand {

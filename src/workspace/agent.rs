@@ -27,7 +27,7 @@ use crate::store::Store;
 
 const FORMAT: u32 = 1;
 const ATTEMPT_FILE: &str = "attempt.json";
-const STATEMENT: &str = "/.proofbox/statement.md";
+pub const STATEMENT: &str = "/.proofbox/statement.md";
 const ARTIFACTS: &str = "/.proofbox/artifacts";
 const PLACEHOLDER: &str = "{statement}";
 /// The kernel takes no longer argument.
@@ -75,15 +75,13 @@ impl<'a> Assignment<'a> {
     /// Returns attempt `number` at the problem in `row`, with a folder of its own below `run_folder`.
     pub fn new(row: &'a Draft, number: usize, run_folder: &Path) -> Result<Self> {
         let instance = &row.instance;
-        let statement = row.columns.get("problem_statement").and_then(|text| text.as_str());
-        let statement = statement.unwrap_or_default();
-        if statement.trim().is_empty() {
+        let Some(statement) = statement_of(row) else {
             return Err(bad_input!(
                 "{}: has no `problem_statement` for the agent; add one, or give --skips {}",
                 instance.place,
                 instance.id
             ));
-        }
+        };
         Ok(Self {
             instance_id: &instance.id,
             base_commit: &instance.base_commit,
@@ -92,6 +90,12 @@ impl<'a> Assignment<'a> {
             folder: run_folder.join(file_name(&instance.id)).join(number.to_string()),
         })
     }
+}
+
+/// Returns the problem statement in `row`, unless that is missing or blank.
+pub fn statement_of(row: &Draft) -> Option<&str> {
+    let statement = row.columns.get("problem_statement")?.as_str()?;
+    Some(statement).filter(|text| !text.trim().is_empty())
 }
 
 struct Transcript(fs_err::File);

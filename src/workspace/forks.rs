@@ -12,7 +12,8 @@ use super::fork_layer::HeldLayer;
 use super::local::Workspace;
 use super::spec::WorkspaceSpec;
 use crate::base::digest::Digest;
-use crate::sandbox::{LayerContent, LayerQuery};
+use crate::base::error::bad_input;
+use crate::sandbox::{Allowed, LayerContent, LayerQuery, Network};
 use crate::store::Store;
 use crate::tree::Times;
 
@@ -23,7 +24,8 @@ const LEAST_BYTES: u64 = 64 << 10;
 
 pub struct Forks<'a> {
     workspace: &'a Workspace,
-    spec: &'a WorkspaceSpec,
+    /// What a fork is made from, apart from its layers.
+    spec: Mutex<WorkspaceSpec>,
     folder: PathBuf,
     layers: Mutex<Layers>,
 }
@@ -37,17 +39,29 @@ struct Layers {
 
 impl<'a> Forks<'a> {
     /// New layers are made in `folder`.
-    pub fn new(workspace: &'a Workspace, spec: &'a WorkspaceSpec, folder: PathBuf) -> Self {
+    pub fn new(workspace: &'a Workspace, spec: WorkspaceSpec, folder: PathBuf) -> Self {
         let layers = Layers {
             inherited: workspace.inherited.clone(),
             own: Vec::new(),
         };
         Self {
             workspace,
-            spec,
+            spec: Mutex::new(spec),
             folder,
             layers: Mutex::new(layers),
         }
+    }
+
+    /// Replaces what the outbound network leads to, for the workspace and for its later forks.
+    pub fn set_allowed(&self, allowed: Option<Vec<Allowed>>) -> Result<()> {
+        let mut spec = self.spec.lock().unwrap();
+        if spec.options.network != Network::Outbound {
+            return Err(bad_input!("the workspace was not started with --net outbound"));
+        }
+        self.workspace.sandbox.set_allowed(allowed.clone())?;
+        spec.is_cut_off = allowed.as_ref().is_some_and(Vec::is_empty);
+        spec.allowed = allowed.unwrap_or_default();
+        Ok(())
     }
 
     /// Returns the spec of a workspace with the same files, and its layers, which must be held until it has started.
@@ -66,8 +80,8 @@ impl<'a> Forks<'a> {
         own.extend(self.unpack(LayerContent::ChangesSince { marks: own.len() })?);
 
         let held = [&inherited[..], &own[..]].concat();
-        let spec = self.spec.of_fork(held.iter().map(|held| held.layer.clone()).collect());
-        Ok((spec, held))
+        let listed = held.iter().map(|held| held.layer.clone()).collect();
+        Ok((self.spec.lock().unwrap().of_fork(listed), held))
     }
 
     fn unpack(&self, content: LayerContent) -> Result<Option<Arc<HeldLayer>>> {
@@ -78,7 +92,7 @@ impl<'a> Forks<'a> {
 
     /// Stores the workspace's changes, and returns all the layers of its files.
     pub fn snapshot(&self, store: &Store) -> Result<Vec<Digest>> {
-        let mut layers = self.spec.stored_layers();
+        let mut layers = self.spec.lock().unwrap().stored_layers();
         ensure!(
             layers.iter().all(|&layer| store.has_layer(layer)),
             "its root filesystem has been removed from the store; build or import that again first"

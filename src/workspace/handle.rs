@@ -24,10 +24,11 @@ pub trait Handle {
         Ok(Channel::new(self.connect()?, most_bytes, None).errand(errand, |_| Ok(()), out)?)
     }
 
-    /// Returns a command with the workspace's variables and working directory.
+    /// Returns a command with the workspace's user, variables and working directory.
     fn command(&self, argv: impl IntoIterator<Item = impl Into<OsString>>) -> Command {
         let info = self.info();
         Command {
+            user: info.user.clone(),
             environment: info.environment.clone(),
             ..Command::new(argv, info.start_directory())
         }

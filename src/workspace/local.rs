@@ -44,9 +44,15 @@ impl Workspace {
         if spec.has_checkout() && inherited.is_empty() {
             link_usual_directory(&mut sandbox, &info.directory)?;
         }
+        if let Some(user) = &info.user {
+            sandbox.prepare_for_user(user, &info.directory)?;
+        }
         let isolation = sandbox.isolation().clone();
         let serving = proxy.clone();
         let sandbox = sandbox.share(proxy.ports(), move |port, client| serving.accept(port, client))?;
+        if spec.is_cut_off {
+            sandbox.set_allowed(Some(Vec::new()))?;
+        }
         tracing::debug!(instance = info.instance_id, "opened a workspace");
         let workspace = Self {
             info,
@@ -56,7 +62,8 @@ impl Workspace {
             inherited,
         };
         if let Some(path) = workspace.info.workdir.clone() {
-            workspace.errand(Errand::MakeFolder { path }, 0, &mut std::io::sink())?;
+            let owner = workspace.isolation.uid;
+            workspace.errand(Errand::MakeFolder { path, owner }, 0, &mut std::io::sink())?;
         }
         Ok(workspace)
     }

@@ -2,7 +2,6 @@
 //! agents do with one.
 
 pub mod agent;
-mod allowed;
 mod command;
 mod cost;
 mod fork_layer;
@@ -25,7 +24,6 @@ mod sessions;
 mod spec;
 pub mod transfer;
 
-pub use allowed::Allowed;
 pub use command::{Completion, Exec, default_shell, in_session, signal_all};
 pub use handle::Handle;
 pub use local::Workspace;

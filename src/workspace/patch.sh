@@ -80,7 +80,7 @@ print_changes() (
     if [ "$form" = binary ]; then echo '* -diff' > "$own/info/attributes"; fi
     cd "$2"
     # A file that the user has added on purpose counts, whatever ignores it.
-    git -c core.fsmonitor= ls-files -z --cached --ignored --exclude-standard > "$own/added" 2> /dev/null || :
+    git --git-dir=.git -c core.fsmonitor= ls-files -z --cached --ignored --exclude-standard > "$own/added" 2> /dev/null || :
     export GIT_DIR=$own GIT_WORK_TREE=$PWD GIT_ALTERNATE_OBJECT_DIRECTORIES=$base_git/objects
     # A new index holds no times, so every file is compared by its content.
     git read-tree HEAD

@@ -13,7 +13,7 @@ use super::owner::Owner;
 use super::session::{SessionControl, SessionRead, SessionSpec};
 use super::spec::Info;
 use crate::base::error::{BadInput, bad_input};
-use crate::sandbox::{self, Isolation};
+use crate::sandbox::{self, Allowed, Isolation};
 
 /// The version of these messages. `Stop` must mean the same in every version.
 pub const FORMAT: u32 = 2;
@@ -27,6 +27,7 @@ pub enum Request {
         checks_now: bool,
     },
     SetLabel(String, Option<String>),
+    SetAllowed(Option<Vec<Allowed>>),
     StartSession(Box<SessionSpec>),
     /// The bytes of the output follow the answer, in a frame of their own.
     ReadSession(Name, SessionRead),

@@ -15,7 +15,7 @@ use super::registry::Registry;
 use super::session::{SessionControl, SessionOutput, SessionRead, SessionSpec, SessionState};
 use super::spec::{Info, StartRequest, WorkspaceSpec};
 use crate::rootfs::Built;
-use crate::sandbox::{self, Standing};
+use crate::sandbox::{self, Allowed, Standing};
 use crate::store::Store;
 
 /// The most input that one request carries.
@@ -54,6 +54,11 @@ impl RemoteWorkspace<'_> {
     /// Sets a label, or with no value removes it.
     pub fn set_label(&self, key: &str, value: Option<&str>) -> Result<()> {
         self.ask(&Request::SetLabel(key.to_owned(), value.map(str::to_owned)))
+    }
+
+    /// Replaces what its outbound network leads to. `None` allows all, and an empty list nothing.
+    pub fn set_allowed(&self, allowed: Option<Vec<Allowed>>) -> Result<()> {
+        self.ask(&Request::SetAllowed(allowed))
     }
 
     pub fn start_session(&self, spec: SessionSpec) -> Result<()> {

@@ -61,7 +61,7 @@ impl<'a> Server<'a> {
             started_at: Instant::now(),
             labels: Mutex::new(start.spec.info.labels.clone()),
             sessions: Sessions::default(),
-            forks: Forks::new(workspace, &start.spec, registry.layers_folder()),
+            forks: Forks::new(workspace, start.spec.clone(), registry.layers_folder()),
             stop: UnixStream::pair()?,
         })
     }
@@ -129,6 +129,7 @@ impl<'a> Server<'a> {
                 };
                 answer(&socket, Ok(()))
             }
+            Request::SetAllowed(allowed) => answer(&socket, self.forks.set_allowed(allowed)),
             Request::StartSession(spec) => answer(&socket, self.start_session(scope, *spec)),
             Request::ReadSession(name, read) => spawn(scope, move || self.read_session(&socket, &name, &read)),
             Request::SendToSession(name) => spawn(scope, move || {

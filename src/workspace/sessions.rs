@@ -121,6 +121,7 @@ impl LiveSession {
         let _ = self.commands_input.shutdown(Shutdown::Both);
         if self.spec.on_exit != OnExit::Nothing {
             let _ = signal_all(workspace, libc::SIGKILL);
+            let _ = workspace.sandbox.unpublish();
         }
         let Completion { status, report, limits } = completion.unwrap_or_else(|error| {
             tracing::debug!("a session was cut short: {error:#}");

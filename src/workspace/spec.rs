@@ -8,14 +8,13 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::allowed::Allowed;
 use super::fork_layer::ForkLayer;
 use super::name::Name;
 use super::owner::Owner;
 use crate::base::digest::Digest;
 use crate::grade::{Grader, Plan};
-use crate::rootfs::{Builder, Built, Settings};
-use crate::sandbox::{Access, ChosenLimits, Limits, Mount, Options, Spec};
+use crate::rootfs::{Builder, Built, LockFile, PackageName, Rootfs, Settings};
+use crate::sandbox::{Access, Allowed, ChosenLimits, Limits, Mount, Network, Options, Published, Reach, Spec, Users};
 use crate::store::{Store, again_if_vanished};
 
 /// Where a workspace sees, read-only, the checkout as it was at the start.
@@ -44,7 +43,12 @@ pub struct WorkspaceSpec {
     pub(super) inherited: Vec<ForkLayer>,
     pub options: Options,
     pub mounts: Vec<Mount>,
+    pub users: Users,
+    /// These narrow an outbound network. With no network, an HTTP proxy leads to them.
     pub allowed: Vec<Allowed>,
+    /// An outbound network starts out leading nowhere.
+    pub(super) is_cut_off: bool,
+    pub published: Vec<Published>,
 }
 
 /// What a process needs to know of a workspace to run commands in it.
@@ -124,15 +128,42 @@ impl WorkspaceSpec {
             inherited: Vec::new(),
             options,
             mounts: Vec::new(),
+            users: Users::Auto,
             allowed: Vec::new(),
+            is_cut_off: false,
+            published: Vec::new(),
         }
     }
 
     /// Returns the spec of a fork, which has `inherited` in place of this workspace's own.
     pub(super) fn of_fork(&self, inherited: Vec<ForkLayer>) -> Self {
+        let on_any_port = |published: &Published| Published {
+            host_port: 0,
+            ..*published
+        };
         Self {
             inherited,
+            published: self.published.iter().map(on_any_port).collect(),
             ..self.clone()
+        }
+    }
+
+    /// Installs `packages` on the instance's `rootfs`, beneath the checkout. The base stays built as it was.
+    pub fn add_packages(&mut self, builder: &Builder, rootfs: &Rootfs, packages: &[PackageName]) -> Result<()> {
+        if !packages.is_empty() {
+            let plain = builder.build(rootfs)?;
+            let extended = builder.build(&rootfs.clone().with_packages(packages, &LockFile::Shipped(None)))?;
+            self.rootfs.splice(..plain.layers.len(), extended.layers);
+        }
+        Ok(())
+    }
+
+    /// Returns what crosses the edge of the sandbox's own network.
+    fn reach(&self) -> Reach {
+        let is_outbound = self.options.network == Network::Outbound;
+        Reach {
+            allowed: if is_outbound { self.allowed.clone() } else { Vec::new() },
+            published: self.published.clone(),
         }
     }
 
@@ -151,6 +182,8 @@ impl WorkspaceSpec {
         let mut layers = layers.collect::<Result<Vec<_>>>()?;
         layers.extend(self.inherited.iter().map(|layer| layer.path.clone()));
         let mut spec = Builder::new(store, self.options, false).spec(layers, self.info.limits)?;
+        spec.users = self.users;
+        spec.reach = self.reach();
         if let Some(checkout) = self.checkout {
             spec.mounts.push(Mount {
                 source: store.unpacked(checkout)?.join(self.info.directory.strip_prefix("/")?),

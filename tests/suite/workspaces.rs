@@ -1,5 +1,6 @@
 //! `proofbox workspace` and `proofbox shell`.
 
+mod for_people;
 mod rollouts;
 
 use std::io::Write;
@@ -12,6 +13,7 @@ use crate::support::{Background, Place, Ran, eventually, has_qemu, marked_sleep,
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
+    for_people::register(suite);
     rollouts::register(suite);
     tests!(suite, Ok(());
         it_is_built_and_keeps_files_and_processes,

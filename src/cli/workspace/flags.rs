@@ -9,13 +9,13 @@ use anyhow::Result;
 use crate::base::digest::Digest;
 use crate::base::error::bad_input;
 use crate::base::units::parse_seconds;
-use crate::cli::flags::{BindFlags, BuildFlags, LimitFlags, variables};
+use crate::cli::flags::{BindFlags, BuildFlags, LimitFlags, UserFlags, variables};
 use crate::cli::workload::{DatasetFlags, GradingFlags, Workload};
 use crate::grade::{Grader, Plan, Task};
-use crate::rootfs::Rootfs;
-use crate::sandbox::{Command, Mount, Network};
+use crate::rootfs::{LockFile, PackageName, Rootfs};
+use crate::sandbox::{Allowed, Command, Mount, Network, Published, Reach};
 use crate::store::{Store, again_if_vanished};
-use crate::workspace::{Allowed, Handle, Labels, Name, Owner, WorkspaceSpec};
+use crate::workspace::{Handle, Labels, Name, Owner, WorkspaceSpec};
 
 #[derive(Default, clap::Args)]
 pub struct EnvFlags {
@@ -54,6 +54,9 @@ pub struct CommandFlags {
     /// Where it starts [default: the workspace's directory]
     #[arg(long, short, value_name = "DIR")]
     pub workdir: Option<PathBuf>,
+    /// Run it as this user [default: the workspace's]
+    #[arg(long, short, value_name = "NAME|UID[:GROUP]")]
+    pub user: Option<String>,
     #[command(flatten)]
     pub env: EnvFlags,
 }
@@ -62,6 +65,7 @@ impl CommandFlags {
     pub fn command(&self, workspace: &impl Handle, argv: Vec<OsString>) -> Command {
         let mut command = workspace.command(argv);
         command.directory.extend(&self.workdir);
+        command.user = self.user.clone().or(command.user);
         command.environment.extend(self.env.variables());
         command
     }
@@ -103,7 +107,7 @@ impl KeepingFlags {
 #[derive(clap::Args)]
 #[command(next_help_heading = "What goes into a workspace; nothing else does")]
 pub struct AccessFlags {
-    /// Let it reach this host, through a proxy outside; without a port, 80 and 443; may be repeated
+    /// Let it reach this host, through an HTTP proxy unless --net is outbound; without a port, 80 and 443; may be repeated
     #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
     allow: Vec<Allowed>,
     #[command(flatten)]
@@ -118,6 +122,11 @@ impl AccessFlags {
         if build.options().network == Network::Host && !self.allow.is_empty() {
             return Err(bad_input!(
                 "--net host opens the whole network, so --allow would limit nothing; give one"
+            ));
+        }
+        if build.options().network == Network::None && self.allow.iter().any(Allowed::needs_outbound_network) {
+            return Err(bad_input!(
+                "--allow: an HTTP proxy takes no `*` for a host or a port, and no network; give --net outbound"
             ));
         }
         let is_unset = |setting: &&OsString| variables(std::slice::from_ref(setting)).is_empty();
@@ -170,6 +179,14 @@ pub struct WorkspaceFlags {
     #[arg(long, short, value_name = "DIR")]
     workdir: Option<PathBuf>,
     #[command(flatten)]
+    user: UserFlags,
+    /// Add this Debian package, such as gdb or an editor; may be repeated
+    #[arg(long, value_name = "NAME", value_parser = |name: &str| PackageName::try_from(name.to_owned()))]
+    package: Vec<PackageName>,
+    /// Let the host's loopback reach this TCP port inside; `list --json` shows the ports; may be repeated
+    #[arg(long, short, value_name = "[HOST_PORT:]PORT")]
+    publish: Vec<Published>,
+    #[command(flatten)]
     pub dataset: DatasetFlags,
     #[command(flatten)]
     access: AccessFlags,
@@ -180,8 +197,17 @@ pub struct WorkspaceFlags {
 }
 
 impl WorkspaceFlags {
+    fn checked_mounts(&self) -> Result<Vec<Mount>> {
+        let reach = Reach {
+            published: self.publish.clone(),
+            ..Reach::default()
+        };
+        reach.check(&self.build.options())?;
+        self.access.checked_mounts(&self.build)
+    }
+
     pub fn workload(&self, store: &Store) -> Result<Workload> {
-        self.access.checked_mounts(&self.build)?;
+        self.checked_mounts()?;
         let grading = GradingFlags {
             limits: self.limits,
             ..GradingFlags::default()
@@ -196,10 +222,14 @@ impl WorkspaceFlags {
         workload: &Workload,
         work: impl FnOnce(&(dyn Fn(&Plan) -> Result<WorkspaceSpec> + Sync)) -> Result<T>,
     ) -> Result<T> {
-        let builder = self.build.builder(store, &self.access.checked_mounts(&self.build)?)?;
+        let builder = self.build.builder(store, &self.checked_mounts()?)?;
         let grader = Grader::new(&builder, &workload.repos, Default::default());
         let lifetime = self.limits.chosen().timeout;
-        work(&|plan| Ok(self.placed(self.access.spec(&grader, plan, &self.build, lifetime)?)))
+        work(&|plan| {
+            let mut spec = self.access.spec(&grader, plan, &self.build, lifetime)?;
+            spec.add_packages(&builder, &plan.rootfs, &self.package)?;
+            Ok(self.completed(spec))
+        })
     }
 
     /// Builds the one instance that the flags choose, or else their root filesystem. Returns a workspace's spec on it.
@@ -215,8 +245,12 @@ impl WorkspaceFlags {
         }
     }
 
-    fn placed(&self, mut spec: WorkspaceSpec) -> WorkspaceSpec {
+    /// Adds what the flags say of a workspace, whatever it is made from.
+    fn completed(&self, mut spec: WorkspaceSpec) -> WorkspaceSpec {
         spec.info.workdir = self.workdir.as_ref().map(|folder| spec.info.directory.join(folder));
+        spec.info.user = self.user.user.clone().or(spec.info.user);
+        spec.users = self.user.users;
+        spec.published = self.publish.clone();
         spec
     }
 
@@ -227,15 +261,15 @@ impl WorkspaceFlags {
                 "-i, --recipe and --repos need a dataset; name one, or leave them out"
             ));
         }
-        let builder = self.build.builder(store, &self.access.checked_mounts(&self.build)?)?;
-        let rootfs = Rootfs::load(name, Path::new(""))?;
+        let builder = self.build.builder(store, &self.checked_mounts()?)?;
+        let rootfs = Rootfs::load(name, Path::new(""))?.with_packages(&self.package, &LockFile::Shipped(None));
         let built = again_if_vanished(|| {
             let built = builder.build(&rootfs)?;
             built.unpack(store)?;
             Ok(built)
         })?;
         let spec = WorkspaceSpec::on_rootfs(name, &built, builder.options, self.limits.chosen());
-        Ok(self.placed(self.access.grant(spec)?))
+        Ok(self.completed(self.access.grant(spec)?))
     }
 }
 

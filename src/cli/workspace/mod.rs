@@ -10,6 +10,7 @@ mod fork;
 mod grade;
 mod json;
 mod list;
+mod network;
 mod outputs;
 mod session;
 pub mod shell;
@@ -40,6 +41,8 @@ pub enum Command {
     Fork(fork::Arguments),
     /// Store a workspace's files as a root filesystem, and print its digest
     Snapshot(snapshot::Arguments),
+    /// Change which hosts a workspace with --net outbound may reach
+    Network(network::Arguments),
     /// Print a workspace's changes as a patch, without build products
     Diff(diff::Arguments),
     /// End workspaces, and remove their files
@@ -77,6 +80,7 @@ pub fn main(store: &Store, command: Command) -> Result<u8> {
         Command::Session(command) => session::main(&registry, command),
         Command::Fork(arguments) => fork::main(store, &registry, &arguments),
         Command::Snapshot(arguments) => snapshot::main(store, &registry, &arguments),
+        Command::Network(arguments) => network::main(&registry, arguments),
         Command::Diff(arguments) => diff::main(&registry, &arguments),
         Command::Stop(arguments) => stop::main(&registry, arguments),
         Command::List(arguments) => list::main(&registry, &arguments),

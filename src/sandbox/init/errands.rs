@@ -38,7 +38,7 @@ pub fn run(line: &UnixStream, errand: Errand, list_workload: impl Fn() -> Vec<Pi
         Errand::Stat { path, follows } => {
             kind_of(&path, follows).and_then(|kind| out.write_all(&serde_json::to_vec(&kind)?))
         }
-        Errand::MakeFolder { path } => fs_err::create_dir_all(path),
+        Errand::MakeFolder { path, owner } => make_folder(&path, owner),
         Errand::SignalAll { signal } => signal_all(signal, list_workload),
     };
     if takes_archive {
@@ -171,6 +171,15 @@ fn kind_of(path: &Path, follows: bool) -> io::Result<Option<FileKind>> {
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
         Err(error) => Err(tree::with_path(path, error)),
     }
+}
+
+fn make_folder(path: &Path, owner: u32) -> io::Result<()> {
+    if !path.is_dir() {
+        fs_err::create_dir_all(path)?;
+        // With one uid, every user owns it already.
+        let _ = std::os::unix::fs::lchown(path, Some(owner), None);
+    }
+    Ok(())
 }
 
 fn signal_all(number: i32, list_workload: impl Fn() -> Vec<Pid>) -> io::Result<()> {

@@ -19,6 +19,7 @@ pub fn register(suite: &mut Suite) {
         forks_of_forks_equal_their_parents,
         a_fork_sees_writes_through_shared_memory,
         a_snapshot_is_a_rootfs,
+        a_dockerfiles_user_directory_and_variables_hold,
         files_are_copied_without_tools_and_never_from_the_host,
     );
 }
@@ -32,13 +33,13 @@ impl<'a> Workspace<'a> {
         Self::named(self.place, self.ask("fork", &[]))
     }
 
-    fn session(&self, verb: &str, more: &[&str]) -> Ran {
+    pub fn session(&self, verb: &str, more: &[&str]) -> Ran {
         self.place
             .run(&[&["workspace", "session", verb, &self.name], more].concat())
     }
 
     /// Types a line into session `main`, and returns its output up to a match of `until`.
-    fn converse(&self, line: &str, until: &str) -> String {
+    pub fn converse(&self, line: &str, until: &str) -> String {
         self.session("send", &["main", line]).expect(0);
         let read = self.session("read", &["main", "--until", until, "--wait", "120"]);
         read.expect(0).stdout
@@ -275,6 +276,25 @@ fn a_snapshot_is_a_rootfs() {
     let ran = place.run(&["run", "--rootfs", &name, "--no-checkout", "sh", "-c", script]);
     assert_eq!(ran.expect(0).stdout, expected);
     place.run(&["rootfs", "remove", &name]).expect(0);
+}
+
+fn a_dockerfiles_user_directory_and_variables_hold() {
+    let place = Place::new();
+    place.write(
+        "image/Dockerfile",
+        format!("FROM {DEFAULT}\nENV A=1\nWORKDIR /app\nUSER nobody\n"),
+    );
+    let workspace = Workspace::start_in(&place, &["--rootfs", "image"]);
+    let script = "id -un; echo $A $PWD; touch own";
+    assert_eq!(workspace.sh(script), "nobody\n1 /app\n");
+    assert_eq!(workspace.fork().sh(script), "nobody\n1 /app\n");
+    assert_eq!(workspace.exec(&["--user", "root"], "id -u").expect(0).stdout, "0\n");
+    workspace
+        .session("start", &["--name", "main", "--user", "daemon"])
+        .expect(0);
+    workspace.converse("id", r"uid=1\(daemon\)");
+    let unknown = ["workspace", "start", "--rootfs", "image", "--user", "absent"];
+    place.run(&unknown).expect(2).saying("absent");
 }
 
 fn files_are_copied_without_tools_and_never_from_the_host() {

@@ -1,3 +1,0 @@
-//! The hosts that a workspace may reach.
-
-pub use crate::sandbox::Allowed;
