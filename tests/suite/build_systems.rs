@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::project::Benchmark::SweBenchC;
 use crate::project::{FIX, Project, RECIPE, column};
 use crate::reuse::compare_with_cold;
-use crate::support::has_program;
+use crate::support::{has_program, slow};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
@@ -18,6 +18,7 @@ pub fn register(suite: &mut Suite) {
         a_renamed_folder_is_replayed_with_all_that_it_holds,
         fail_fast_starts_with_the_deciding_tests_of_each_runner,
     );
+    tests!(suite, slow(); clang_is_replayed_until_what_it_read_changes);
     tests!(suite, has_program("setarch", "no setarch"); another_kernel_replays_what_did_not_ask_about_it);
 }
 
@@ -111,6 +112,22 @@ fn the_parts_of_autoreconf_are_replayed_where_the_whole_cannot_be() {
     assert!(compared.explanations[0].contains("it asks git about /testbed/missing"));
     compared.assert_replayed("/usr/bin/aclocal");
     compared.assert_replayed("/usr/bin/automake");
+}
+
+fn clang_is_replayed_until_what_it_read_changes() {
+    let project = project_with("['make CC=clang-14']\npackages = ['clang-14']", &[]);
+    let edits = [
+        "sed -i 's/OFFSET 0/OFFSET 1/' include/offset.h",
+        "mkdir first; echo '#define OFFSET 1' > first/offset.h",
+        "echo 'export CCC_OVERRIDE_OPTIONS = +-UBONUS +-DBONUS=1' >> Makefile",
+    ];
+    let compared = compare_with_cold(&project, "echo >> tool.c", &edits);
+    compared.assert_replayed("-o calc.o calc.c");
+    assert!(
+        compared.explanations[0].contains("stamp.c mentions the clock"),
+        "{:#?}",
+        compared.explanations
+    );
 }
 
 fn a_renamed_folder_is_replayed_with_all_that_it_holds() {

@@ -153,12 +153,12 @@ impl Caller {
 
     fn access(&self, argument: PathArgument, follows_link: bool, operation: Operation) -> Option<Vec<Effect>> {
         let path = self.text(argument.address)?;
-        if path.is_empty() {
-            // Without AT_EMPTY_PATH, the call fails.
+        // Without AT_EMPTY_PATH, an empty path fails. clang asks whether it can learn the names of its open files.
+        if path.is_empty() || (path == "/proc/self/fd" && follows_link && operation == Operation::Check) {
             return Some(Vec::new());
         }
-        // The C library changes a mode in this way where it must not follow a link.
-        if follows_link
+        // In this way the C library changes a mode where it must not follow a link, and clang reads a file's name.
+        if (follows_link || operation == Operation::Check)
             && let Some(fd) = path
                 .strip_prefix("/proc/self/fd/")
                 .and_then(|fd| fd.parse::<u16>().ok())

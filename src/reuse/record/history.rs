@@ -76,6 +76,7 @@ pub struct Span {
     /// The probe that it is, or is part of.
     pub probe: Option<SpanId>,
     pub program: Program,
+    pub is_compiler: bool,
     /// The programs that it starts may be recorded by themselves.
     pub is_followed: bool,
     pub generator: Option<Generator>,

@@ -203,6 +203,7 @@ impl Recorder {
             parent,
             probe: None,
             program: invocation.map_or(Program::Other, |invocation| invocation.program),
+            is_compiler: invocation.is_some_and(Invocation::is_compiler),
             is_followed: invocation.is_some_and(Invocation::is_followed),
             generator: invocation.and_then(Invocation::generator),
             may_sleep: invocation.is_some_and(Invocation::sleeps_for_old_file_systems),

@@ -1,8 +1,10 @@
 use std::os::unix::fs::MetadataExt;
 
 use proptest::prelude::*;
+use tar::Builder;
 
 use super::*;
+use crate::tree::entry::header;
 use crate::tree::{self, Unpack};
 
 /// A kind, a path and a link's target.

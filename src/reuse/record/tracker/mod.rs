@@ -1,5 +1,7 @@
 //! Noting in the history what each access to a path lets a program learn, and what it changes.
 
+mod renaming;
+
 use std::collections::{HashMap, HashSet};
 use std::io::Read;
 use std::rc::Rc;
@@ -18,7 +20,6 @@ use crate::reuse::trace::{Change, Product, Run};
 /// The kernel opens this for every dynamic program, without a system call.
 const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
 const MAX_SHEBANG_LENGTH: u64 = 256;
-const MAX_MOVED_ENTRIES: usize = 10_000;
 
 pub struct Tracker {
     pub history: History,
@@ -96,7 +97,7 @@ impl Tracker {
         if invocation.may_ask_about_the_host() {
             history.add(span, Action::AskedAboutTheHost);
         }
-        if hints.reads_the_clock && invocation.program.is_toolchain() {
+        if hints.reads_the_clock && invocation.is_compiler() {
             history.mark_unrecordable(span, "a compiler's arguments mention the clock");
         }
         if invocation.executable == "/usr/bin/git" && history.spans[span].probe.is_none() {
@@ -274,48 +275,6 @@ impl Tracker {
         }
     }
 
-    /// Notes the first half of a directory's renaming, as the removal of all that it holds.
-    fn note_directory_leaving(&mut self, span: SpanId, directory: &str, state: FileState) {
-        // Only a new directory can be renamed on an overlay as on a copy, and one trace serves both.
-        if !self.created.contains(directory) {
-            let why = format!("it renames the directory {directory}, which this step has not made");
-            return self.history.mark_unrecordable(span, why);
-        }
-        let mut moved = Vec::new();
-        let mut waiting = vec![(directory.to_owned(), state)];
-        while let Some((path, state)) = waiting.pop() {
-            if moved.len() == MAX_MOVED_ENTRIES || state.entry == Entry::Unpredictable {
-                let why = format!("it renames the directory {directory}, which is large or holds a special file");
-                return self.history.mark_unrecordable(span, why);
-            }
-            self.inspect(span, &path, state.clone(), Learnt::CONTENT | Learnt::ORDER);
-            if state.entry.is_directory() {
-                let names = self.list(span, &path).unwrap_or_default().into_keys();
-                let paths = names.map(|name| format!("{path}/{name}"));
-                waiting.extend(paths.map(|path| (path.clone(), FileState::at(&path))));
-            }
-            moved.push((path, state));
-        }
-        let suffixes = moved.iter().map(|(path, _)| path[directory.len()..].to_owned());
-        self.moving = Some(suffixes.collect());
-        for (path, state) in moved {
-            self.note_write(span, &path, state, Operation::RenameFrom, Write::REMOVAL);
-        }
-    }
-
-    /// Notes the second half, as the creation of all that the directory holds.
-    fn note_directory_arriving(&mut self, span: SpanId, directory: &str, state: FileState) {
-        let suffixes = self.moving.take().unwrap_or_default();
-        if !state.entry.is_absent() {
-            let why = format!("it renames a directory over {directory}");
-            return self.history.mark_unrecordable(span, why);
-        }
-        for suffix in suffixes {
-            let path = format!("{directory}{suffix}");
-            self.note_write(span, &path, state.clone(), Operation::RenameTo, Write::CREATION);
-        }
-    }
-
     /// Returns whether the span is a generator that only wants to know that this folder or source file is there.
     fn only_looks_for(&self, span: SpanId, path: &str, entry: &Entry) -> bool {
         if self.caches.get(&span).is_some_and(|cache| cache.measures_files) {
@@ -381,7 +340,7 @@ impl Tracker {
         cache.compares_times |= hints.compares_times;
         // Meson's own modules are no build scripts.
         cache.measures_files |= hints.measures_files && !path.ends_with(".py");
-        if !self.history.spans[span].program.is_toolchain() {
+        if !self.history.spans[span].is_compiler {
             return;
         }
         if hints.reads_the_clock {
