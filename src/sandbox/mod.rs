@@ -56,6 +56,7 @@ pub use supervisor::handle::Sandbox;
 pub use supervisor::job_dir::remove_all as remove_job_dirs;
 pub use supervisor::keeper_process::fork_spare as fork_spare_keeper;
 pub use supervisor::shared::{Shared, Standing};
+pub use supervisor::subordinate::has_subordinate_ids;
 #[cfg(target_feature = "crt-static")]
 pub use sys::use_built_in_name_services;
 pub use users::{UserIds, Users, is_root};

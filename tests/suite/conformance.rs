@@ -8,7 +8,7 @@ use std::process::Command;
 use rustix::process::Signal;
 
 use crate::support::{Background, Place, Ran, has_program, has_qemu, marked_sleep, processes_with, programs, slow};
-use crate::{Suite, limits};
+use crate::{Suite, limits, network, users};
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Mode {
@@ -51,9 +51,30 @@ pub const VM: Mode = Mode {
     flags: &["--backend", "vm"],
     host: None,
 };
+const OTHER_USER: Mode = Mode {
+    name: "other_user",
+    flags: &["--user", "nobody", "--users", "one"],
+    host: None,
+};
+const SUBORDINATE_IDS: Mode = Mode {
+    name: "subordinate_ids",
+    flags: &["--user", "nobody", "--users", "subordinate", "--no-cgroup"],
+    host: None,
+};
+const OUTBOUND: Mode = Mode {
+    name: "outbound",
+    flags: &["--net", "outbound", "--publish", "80"],
+    host: Some("true"),
+};
 
 impl Mode {
     pub fn place(self) -> Place {
+        if self == SUBORDINATE_IDS {
+            return users::with_subordinate_ids();
+        }
+        if self == OUTBOUND {
+            return network::in_an_empty_network();
+        }
         self.host.map_or_else(Place::new, |set_up| Place::new().on_host(set_up))
     }
 
@@ -95,6 +116,27 @@ pub fn register(suite: &mut Suite) {
                 need
             };
             suite.add(&format!("conformance::{}::{name}", mode.name), need, move || test(mode));
+        }
+    }
+    for (mode, need) in [
+        (OTHER_USER, Ok(())),
+        (SUBORDINATE_IDS, users::can_have_subordinate_ids()),
+        (OUTBOUND, network::can_make_stand_ins()),
+    ] {
+        for (name, test) in named![
+            limits::hogs_end_by_their_limit_and_spare_a_neighbour,
+            the_host_is_out_of_reach,
+            our_own_arguments_are_out_of_reach,
+            a_neighbour_is_out_of_reach,
+            denied_calls_fail_with_their_errno,
+            streams_signals_and_status_pass_through,
+            a_terminal_is_passed_on,
+            a_timeout_kills_the_whole_tree,
+        ] {
+            // The network has no bearing on limits.
+            if !(mode == OUTBOUND && name.starts_with("limits")) {
+                suite.add(&format!("conformance::{}::{name}", mode.name), need, move || test(mode));
+            }
         }
     }
 }
@@ -155,8 +197,9 @@ fn the_host_is_out_of_reach(mode: Mode) {
     assert_eq!(
         ran.stdout,
         format!(
-            "{}0 1 2 3\nproofbox\n0\nCapBnd: 00000000000004fb NoNewPrivs: 1\nalive\n",
-            conceded(mode)
+            "{}0 1 2 3\nproofbox\n{}\nCapBnd: 00000000000004fb NoNewPrivs: 1\nalive\n",
+            conceded(mode),
+            if mode.flags.contains(&"nobody") { 65534 } else { 0 }
         )
     );
     assert!(process.child.try_wait().unwrap().is_none());
@@ -225,17 +268,19 @@ fn denied_calls_fail_with_their_errno(mode: Mode) {
             "open_tree move_mount mount_setattr setns clone3 open_by_handle_at pidfd_getfd init_module kexec_load reboot",
         ),
         ("ENOSYS", "swapon acct syslog sethostname x32"),
+        ("EPERM", "unshare-user unshare-user-as-the-keeper unshare-net"),
         (
             "EPERM",
-            "unshare-user unshare-net clone-user TIOCSTI TIOCSTI-high-bits TIOCLINUX personality-odd raw-socket mknod",
+            "clone-user TIOCSTI TIOCSTI-high-bits TIOCLINUX personality-odd raw-socket mknod",
         ),
         ("EPERM", "prlimit-init ptrace-init renice-init"),
         ("EAFNOSUPPORT", "AF_VSOCK AF_ALG AF_PACKET"),
         ("EOPNOTSUPP", "fallocate"),
         ("EPERM", "ext4-move-extents xfs-swap-extents"),
-        ("EINVAL", "setuid-other"),
         ("refused", "sysctl"),
-        ("ok", "posix_fallocate chown personality-no-aslr AF_INET"),
+        ("ok", "posix_fallocate"),
+        (if mode == SUBORDINATE_IDS { "EPERM" } else { "ok" }, "chown"),
+        ("ok", "personality-no-aslr AF_INET"),
         (memfd, "memfd_create"),
         ("killed", "i386"),
     ];

@@ -38,7 +38,7 @@ pub fn resources(store: &Store) -> Vec<Check> {
     if let Ok(scratch) = store.scratch_root() {
         checks.push(free_space("scratch", scratch));
     }
-    checks.extend([oom_score_adjustment(), git(), virtual_machines(store)]);
+    checks.extend([users(), oom_score_adjustment(), git(), virtual_machines(store)]);
     checks
 }
 
@@ -60,6 +60,15 @@ fn free_space(name: &'static str, path: &Path) -> Check {
     let needed = show_size(COMFORTABLE_SPACE);
     let cure = format!("A root filesystem and a few builds take {needed}; move it with --{name}.");
     check.with_problem(Health::Weaker, &cure)
+}
+
+/// Grading always has one uid, so neither answer is a problem.
+fn users() -> Check {
+    if sandbox::has_subordinate_ids() {
+        Check::ok("users", "/etc/subuid grants you subordinate ids")
+    } else {
+        Check::ok("users", "one uid, which all users of a sandbox share")
+    }
 }
 
 fn oom_score_adjustment() -> Check {

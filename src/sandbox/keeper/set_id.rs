@@ -17,12 +17,13 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{AtFlags, Mode, OFlags};
 
 use super::tracee::Tracee;
-use crate::sandbox::plan::{ASK_THE_KEEPER, WORKLOAD_CAPABILITIES};
+use crate::sandbox::plan::ASK_THE_KEEPER;
 use crate::sandbox::sys;
 
 /// A process that takes longer than this to make a few calls for us is killed.
 const SWITCH_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_micros(200);
+/// Past this many, the groups of processes that have ended are forgotten.
 const MAX_REMEMBERED_GROUPS: usize = 4096;
 const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
 /// The number that proc(5) gives to a field of `/proc/PID/stat`.
@@ -59,10 +60,18 @@ impl SetIdCalls {
         self.listener.as_fd()
     }
 
-    /// Answers the calls that are being held. Whenever that means waiting, it asks `may_wait` first.
+    /// Returns whether a call is to be answered even though [`Self::fd`] is not ready.
+    pub fn has_backlog(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    /// Answers one call that is being held. Whenever that means waiting, it asks `may_wait` first.
     pub fn serve(&mut self, may_wait: &mut dyn FnMut() -> bool) {
-        self.waiting.extend(receive(&self.listener, Duration::ZERO));
-        while let Some(call) = self.waiting.pop_front() {
+        if let Some(call) = self
+            .waiting
+            .pop_front()
+            .or_else(|| receive(&self.listener, Duration::ZERO))
+        {
             let answer = self.decide(&call, may_wait);
             send(&self.listener, &call, answer);
         }
@@ -92,7 +101,10 @@ impl SetIdCalls {
             _ => {
                 if let Some(gid) = lasting_id(call) {
                     if self.groups.len() >= MAX_REMEMBERED_GROUPS {
-                        self.groups.clear();
+                        let known = std::mem::take(&mut self.groups).into_iter();
+                        self.groups = known
+                            .filter(|(process, _)| self.identify(process.0) == *process)
+                            .collect();
                     }
                     self.groups.insert(self.identify(call.pid), gid);
                 }
@@ -104,13 +116,16 @@ impl SetIdCalls {
     /// Moves the caller into a namespace where it is `uid`, and ends its call. If that fails half-way, it is killed.
     fn switch(&mut self, call: &seccomp_notif, uid: u32, may_wait: &mut dyn FnMut() -> bool) -> io::Result<()> {
         let pid = call.pid;
-        let gid = self.groups.remove(&self.identify(pid)).unwrap_or(0);
+        let gid = self.groups.get(&self.identify(pid)).copied().unwrap_or(0);
+        let permitted = capabilities(&self.read(pid, "status"), "CapPrm:");
         let deadline = Instant::now() + SWITCH_TIMEOUT;
         let mut pause = || {
             if let Some(next) = receive(&self.listener, POLL_INTERVAL) {
                 if next.pid == pid && i64::from(next.data.nr) == libc::SYS_unshare {
                     send(&self.listener, &next, Answer::Continue);
                 } else {
+                    // A signal has interrupted any earlier call of the same thread.
+                    self.waiting.retain(|earlier| earlier.pid != next.pid);
                     self.waiting.push_back(next);
                 }
             }
@@ -128,10 +143,7 @@ impl SetIdCalls {
         }
 
         // A new namespace starts with every capability.
-        let mut kept = 0;
-        if keeps_capabilities {
-            kept = WORKLOAD_CAPABILITIES.iter().map(Capability::bitmask).sum();
-        }
+        let kept = if keeps_capabilities { permitted } else { 0 };
         // These are capset's header, and then its effective, permitted and inheritable sets in two halves.
         let header = tracee.place(&[CAPABILITY_VERSION_3.into(), kept << 32, 0, 0])?;
         tracee.call(libc::SYS_capset, [header, header + 8])?;

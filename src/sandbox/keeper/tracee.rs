@@ -45,7 +45,9 @@ impl<'a> Tracee<'a> {
             _ => None,
         };
         let registers = ptrace::getregs(pid)?;
-        let is_in_call = registers.rip == call.instruction_pointer && registers.orig_rax == call.nr as u64;
+        let is_in_call = registers.rip == call.instruction_pointer
+            && registers.orig_rax == call.nr as u64
+            && registers.rdi == call.args[0];
         if signal.is_some() || !is_in_call {
             // The process handles its signal, and then makes the call again.
             ptrace::detach(pid, signal)?;

@@ -72,12 +72,15 @@ impl Keeper<'_> {
                 self.uplink.as_ref().map(Uplink::fd),
             ];
             let time_left = timeout.saturating_sub(began.elapsed());
-            let [supervisor, init, has_log, has_call, needs_socket] = sys::poll_readable(watched, Some(time_left))?;
+            let has_backlog = self.set_id_calls.as_ref().is_some_and(SetIdCalls::has_backlog);
+            let patience = if has_backlog { Duration::ZERO } else { time_left };
+            let [supervisor, init, has_log, has_new_call, needs_socket] = sys::poll_readable(watched, Some(patience))?;
+            let has_call = has_backlog || has_new_call;
             if has_log {
                 self.init.forward_log();
             }
             if has_call {
-                self.answer_held_calls();
+                self.answer_held_call();
             }
             if needs_socket {
                 self.uplink.take_if(|uplink| uplink.serve().is_err());
@@ -88,7 +91,7 @@ impl Keeper<'_> {
         }
     }
 
-    fn answer_held_calls(&mut self) {
+    fn answer_held_call(&mut self) {
         let Some(calls) = &mut self.set_id_calls else { return };
         let mut next_check = Instant::now() + self.watchdog.interval();
         // The caller can keep us waiting, so the limits must still be enforced.

@@ -56,6 +56,11 @@ impl Grant {
     }
 }
 
+/// Returns whether the host lists subordinate ids for us. Mapping them may still fail.
+pub fn has_subordinate_ids() -> bool {
+    Grant::ours().is_some()
+}
+
 fn find_range(file: &str, names: &[String]) -> Option<Range> {
     file.lines().find_map(|line| {
         let mut fields = line.trim().split(':');
