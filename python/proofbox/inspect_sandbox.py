@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import json
 import os
+import shlex
 import subprocess
 import tempfile
 import uuid
@@ -25,7 +26,6 @@ from inspect_ai.util import (
     SandboxEnvironmentLimits,
     SandboxTimeoutError,
     SandboxUnavailableError,
-    SandboxUserUnsupportedError,
     sandboxenv,
 )
 from pydantic import BaseModel
@@ -148,8 +148,8 @@ class WorkspaceSandbox(SandboxEnvironment):
             cls._started.pop(name, None)
 
     async def connection(self, *, user: str | None = None) -> SandboxConnection:
-        _check_user(user)
-        return SandboxConnection(type="proofbox", command=f"proofbox workspace exec {self.name}")
+        command = ["proofbox", "workspace", "exec", self.name, *_flags(user=user)]
+        return SandboxConnection(type="proofbox", command=shlex.join(command))
 
     async def _exec(
         self, flags: Sequence[str], cmd: Sequence[str], data: bytes, most: int, most_in_words: str
@@ -179,11 +179,10 @@ class WorkspaceSandbox(SandboxEnvironment):
         timeout_retry: bool = True,
         concurrency: bool = True,
     ) -> ExecResult[str]:
-        _check_user(user)
         if not cmd:
             raise ValueError("the command is empty")
         flags = [f"--env={name}={value}" for name, value in (env or {}).items()]
-        flags += [f"--{flag}={value}" for flag, value in [("workdir", cwd), ("timeout", timeout)] if value]
+        flags += _flags(workdir=cwd, timeout=timeout, user=user)
         limits = SandboxEnvironmentLimits
         ran = await self._exec(
             flags, cmd, _bytes(input or b""), limits.MAX_EXEC_OUTPUT_SIZE, limits.MAX_EXEC_OUTPUT_SIZE_STR
@@ -193,9 +192,9 @@ class WorkspaceSandbox(SandboxEnvironment):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), cmd[0])
         return ExecResult(ran.status == 0, ran.status, stdout, stderr)
 
-    async def _on_file(self, script: str, file: str, data: bytes = b"") -> bytes:
+    async def _on_file(self, script: str, file: str, user: str | None, data: bytes = b"") -> bytes:
         limits = SandboxEnvironmentLimits
-        flags = [f"--timeout={_FILE_TIMEOUT}", "--env=LC_ALL=C", "--env=BASH_ENV="]
+        flags = [f"--timeout={_FILE_TIMEOUT}", "--env=LC_ALL=C", "--env=BASH_ENV=", *_flags(user=user)]
         cmd = ["/bin/bash", "-c", script, "bash", file]
         ran = await self._exec(flags, cmd, data, limits.MAX_READ_FILE_SIZE, limits.MAX_READ_FILE_SIZE_STR)
         if ran.status:
@@ -205,8 +204,7 @@ class WorkspaceSandbox(SandboxEnvironment):
         return ran.stdout
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
-        _check_user(user)
-        await self._on_file(_WRITE, file, _bytes(contents))
+        await self._on_file(_WRITE, file, user, _bytes(contents))
 
     @overload
     async def read_file(self, file: str, text: Literal[True] = True, *, user: str | None = None) -> str: ...
@@ -215,8 +213,7 @@ class WorkspaceSandbox(SandboxEnvironment):
     async def read_file(self, file: str, text: Literal[False], *, user: str | None = None) -> bytes: ...
 
     async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
-        _check_user(user)
-        contents = await self._on_file(_READ, file)
+        contents = await self._on_file(_READ, file, user)
         return contents.decode() if text else contents
 
 
@@ -224,6 +221,5 @@ def _bytes(data: str | bytes) -> bytes:
     return data.encode() if isinstance(data, str) else data
 
 
-def _check_user(user: str | None) -> None:
-    if user not in (None, "root", "0"):
-        raise SandboxUserUnsupportedError(f"a workspace has no user but root, so nothing can be done as {user}")
+def _flags(**values: str | int | None) -> list[str]:
+    return [f"--{flag}={value}" for flag, value in values.items() if value]

@@ -17,23 +17,23 @@ from inspect_ai.util import SandboxEnvironmentSpec, SandboxUnavailableError, san
 from inspect_ai.util._sandbox import self_check
 from proofbox.inspect_sandbox import WorkspaceConfig, WorkspaceSandbox
 
-ROOT_MAY = "commands run as root, whom no mode stops"
-ONE_USER = "there is no second user"
-# docs/agents.md lists these.
-EXCEPTIONS = {
-    "test_read_file_not_allowed": ROOT_MAY,
-    "test_write_text_file_without_permissions": ROOT_MAY,
-    "test_write_binary_file_without_permissions": ROOT_MAY,
-    "test_exec_as_user": ONE_USER,
-    "test_read_file_as_user": ONE_USER,
-    "test_write_file_as_user": ONE_USER,
-}
+# These pass only with subordinate ids. docs/agents.md says so.
+NEED_SUBORDINATE_IDS = {"test_read_file_as_user", "test_write_file_as_user"}
 
 
 @pytest.fixture(scope="module")
-def config(project):
-    flags = (f"--repos={project['repos']}", f"--recipe={project['recipe']}")
+def config(project, tmp_path_factory):
+    """Some checks add users, and others expect file modes to refuse the sandbox's own user."""
+    recipe = tmp_path_factory.mktemp("inspect") / "recipe.toml"
+    recipe.write_text(project["recipe"].read_text() + "packages = ['adduser']\n")
+    flags = (f"--repos={project['repos']}", f"--recipe={recipe}", "--user=nobody")
     return WorkspaceConfig(dataset=str(project["dataset"]), flags=flags)
+
+
+@pytest.fixture(scope="module")
+def has_subordinate_ids():
+    command = [proofbox.binary(), "run", "--no-checkout", "--users=subordinate", "true"]
+    return subprocess.run(command, check=False).returncode == 0
 
 
 @pytest.fixture(scope="module")
@@ -62,9 +62,9 @@ def failures(config):
 
 
 @pytest.mark.parametrize("name", self_check.__all__)
-def test_self_check(name, failures, request):
-    if name in EXCEPTIONS:
-        request.applymarker(pytest.mark.xfail(reason=EXCEPTIONS[name], strict=True))
+def test_self_check(name, failures, has_subordinate_ids, request):
+    if name in NEED_SUBORDINATE_IDS and not has_subordinate_ids:
+        request.applymarker(pytest.mark.xfail(reason="with one uid, every user owns every file", strict=True))
     if name in failures:
         raise failures[name]
 

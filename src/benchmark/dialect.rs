@@ -23,6 +23,8 @@ pub struct Rules {
     pub test_patch_options: &'static str,
     /// Whether the benchmark's own commands go on to the tests after a build command has failed.
     pub tests_after_failed_build: bool,
+    /// Whether the benchmark's harness runs as root on an image that names another user.
+    pub ignores_image_user: bool,
 
     /// How the answer of a parser that is a program is understood.
     pub convention: Convention,

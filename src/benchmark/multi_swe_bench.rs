@@ -24,6 +24,7 @@ static RULES: Rules = Rules {
     fuzzy_apply_methods: &[ApplyMethod::GitQuietly, ApplyMethod::Patch],
     test_patch_options: "",
     tests_after_failed_build: false,
+    ignores_image_user: false,
     convention: Convention::SweBench,
     skipped_pass_to_pass: Skipped::CountsAsFailure,
     missing_pass_to_pass: Skipped::CountsAsFailure,

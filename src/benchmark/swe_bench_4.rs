@@ -21,6 +21,7 @@ static RULES: Rules = Rules {
     fuzzy_apply_methods: APPLY_METHODS,
     test_patch_options: "",
     tests_after_failed_build: true,
+    ignores_image_user: true,
     convention: Convention::SweBench,
     skipped_pass_to_pass: Skipped::IsLeftOut,
     missing_pass_to_pass: Skipped::CountsAsFailure,

@@ -21,6 +21,7 @@ static RULES: Rules = Rules {
     fuzzy_apply_methods: &[ApplyMethod::Recounted],
     test_patch_options: "--recount --ignore-space-change",
     tests_after_failed_build: false,
+    ignores_image_user: false,
     convention: Convention::SweRebench,
     skipped_pass_to_pass: Skipped::CountsAsFailure,
     missing_pass_to_pass: Skipped::CountsAsFailure,

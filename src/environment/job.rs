@@ -92,7 +92,7 @@ impl<'a> Job<'a> {
     pub fn run_internal(&mut self, command: &str, input: &[u8]) -> Result<(Status, Vec<u8>)> {
         let mut output = Vec::new();
         let status = self.exec(
-            self.shell(command),
+            self.root_shell(command),
             Scope::Nothing,
             Phase::Build,
             Input::Bytes(input),
@@ -131,7 +131,7 @@ impl<'a> Job<'a> {
 
     /// Returns the standard output of one of our own commands, and logs nothing.
     pub fn output_of(&mut self, command: &str, input: &[u8]) -> Result<Vec<u8>> {
-        let command = self.shell(&format!("exec 2> /dev/null\n{command}"));
+        let command = self.root_shell(&format!("exec 2> /dev/null\n{command}"));
         let mut output = Vec::new();
         self.exec(command, Scope::Nothing, Phase::Build, Input::Bytes(input), &mut output)?;
         Ok(output)
@@ -144,6 +144,18 @@ impl<'a> Job<'a> {
 
     /// Returns `command` as bash would run it in the checkout, with the test patch's files as its `"$@"`.
     pub fn shell(&self, command: &str) -> Command {
+        Command {
+            user: self.user(),
+            ..self.root_shell(command)
+        }
+    }
+
+    fn user(&self) -> Option<String> {
+        self.procedure.user_on(self.rootfs).map(str::to_owned)
+    }
+
+    /// Our own commands are root's, so that no mode which a candidate sets can stop them.
+    fn root_shell(&self, command: &str) -> Command {
         let words = ["/bin/bash", "-o", "pipefail", "-c", command, "bash"].map(OsString::from);
         let arguments = words.into_iter().chain(self.procedure.test_files.iter().cloned());
         self.rootfs.command(arguments, &self.procedure.directory)
@@ -152,6 +164,7 @@ impl<'a> Job<'a> {
     /// Runs the instrumented script at `path`.
     pub fn exec_script(&mut self, path: &str, scope: Scope, phase: Phase, log: &mut impl TestLog) -> Result<Status> {
         let mut command = self.rootfs.command(["/bin/bash", path], &self.script.directory);
+        command.user = self.user();
         for (name, value) in &self.script.variables {
             command = command.env(name, value);
         }
@@ -189,6 +202,12 @@ impl<'a> Job<'a> {
         input: Input,
         session: &mut impl Session,
     ) -> Result<Status> {
+        if let Some(user) = &command.user
+            && self.sandbox.isolation().user.is_none()
+        {
+            // This comes before any code of the candidate's, so a missing user is not its fault.
+            self.sandbox.prepare_for_user(user, &command.directory)?;
+        }
         command.observe = self.observer_request(scope, phase).map(|request| request.to_observe());
         let exit = self.sandbox.exec(&command, input, session)?;
         match exit.observed {

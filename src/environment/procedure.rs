@@ -12,6 +12,8 @@ use crate::benchmark::markers::{TESTS_END, TESTS_START};
 use crate::benchmark::{ApplyMethod, Instance};
 use crate::dataset::diff;
 use crate::recipe::Cases;
+use crate::rootfs::Built;
+use crate::sandbox::is_root;
 use crate::testlog::Parser;
 
 /// Departures from the benchmark's own way that the user has chosen for speed.
@@ -78,6 +80,8 @@ pub struct Procedure<'a> {
     pub apply_methods: &'static [ApplyMethod],
     /// Globs of the programs that are removed from the toolchain before anything runs.
     pub without_programs: Vec<String>,
+    /// Who runs the steps. Without one, that is the root filesystem's own user.
+    pub user: Option<String>,
     pub steps: Steps,
     /// Whether the remaining commands run after a build command has failed.
     pub keep_going: bool,
@@ -105,6 +109,7 @@ impl<'a> Procedure<'a> {
             directory: instance.benchmark().checkout(instance),
             apply_methods: instance.rules().apply_methods,
             without_programs: Vec::new(),
+            user: None,
             steps,
             keep_going: false,
             test_build: Vec::new(),
@@ -116,6 +121,14 @@ impl<'a> Procedure<'a> {
             test_layout: TestLayout::usual(instance, &parser),
             parser,
         }
+    }
+
+    /// Returns who runs the steps on `rootfs`, unless that is root.
+    pub fn user_on<'u>(&'u self, rootfs: &'u Built) -> Option<&'u str> {
+        self.user
+            .as_deref()
+            .or(rootfs.user())
+            .filter(|&user| !is_root(Some(user)))
     }
 
     /// Returns a copy in which make runs `jobs` at once, or `None` if the build is parallel already or uses no make.

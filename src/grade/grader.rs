@@ -261,7 +261,9 @@ impl<'a> Grader<'a> {
         Ok(match has_trace {
             true if had_build => Readiness::WasBuilt,
             true => Readiness::Built,
-            false if prepare::traces_a_build(&self.0, runner.plan) => Readiness::BuildNotStored,
+            false if prepare::traces_a_build(&self.0, runner.plan, &runner.prepared()?.inputs) => {
+                Readiness::BuildNotStored
+            }
             false => Readiness::NeedsNoBuild,
         })
     }

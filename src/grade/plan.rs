@@ -104,6 +104,8 @@ impl<'a> Plan<'a> {
             let unwanted = settings.without_programs.iter().flatten();
             procedure.without_programs = unwanted.map(glob::Pattern::to_string).collect();
         }
+        let is_always_root = instance.rules().ignores_image_user && !environment.properties().has_our_toolchain;
+        procedure.user = settings.user.or(is_always_root.then(|| "root".into()));
         if choices.is_fuzzy {
             procedure.apply_methods = instance.rules().fuzzy_apply_methods;
         }

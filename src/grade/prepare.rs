@@ -92,8 +92,11 @@ pub fn unpack(store: &Store, inputs: &Inputs) -> Result<Vec<PathBuf>> {
 }
 
 /// Tells whether preparing the instance traces a build of its base.
-pub fn traces_a_build(resources: &Resources, plan: &Plan) -> bool {
+///
+/// The observer replays with root's rights, so it could make a write succeed that a mode would refuse another user.
+pub fn traces_a_build(resources: &Resources, plan: &Plan, inputs: &Inputs) -> bool {
     !resources.options.cold
+        && plan.procedure.user_on(&inputs.rootfs).is_none()
         && resources.observer(Mode::Record).is_some()
         && plan.environment.is_worth_tracing(&plan.procedure)
 }
@@ -156,7 +159,7 @@ pub fn prepare(resources: &Resources, plan: &Plan, idle_workers: usize) -> Resul
     if resources.options.cold || resources.cache().find_trace(&key).is_none() {
         base.check()?;
     }
-    if !traces_a_build(resources, plan) {
+    if !traces_a_build(resources, plan, &prepared.inputs) {
         return Ok(prepared);
     }
     match base.trace(&key, idle_workers) {

@@ -37,6 +37,8 @@ pub struct Settings {
     #[serde(default, deserialize_with = "globs")]
     #[schemars(with = "Option<Vec<String>>", !default)]
     pub submodules: Option<Vec<glob::Pattern>>,
+    /// Who builds and tests, as NAME or UID, with an optional :GROUP.
+    pub user: Option<String>,
     /// Commands; the first failure ends the job.
     pub build: Option<Vec<String>>,
     /// The one command whose output is parsed.
@@ -189,6 +191,7 @@ impl Settings {
             without_programs: self.without_programs.or(defaults.without_programs),
             downloads: self.downloads.or(defaults.downloads),
             submodules: self.submodules.or(defaults.submodules),
+            user: self.user.or(defaults.user),
             build: self.build.or(defaults.build),
             test: self.test.or(defaults.test),
             test_build: self.test_build.or(defaults.test_build),

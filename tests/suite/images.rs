@@ -20,6 +20,7 @@ pub fn register(suite: &mut Suite) {
         a_faulty_image_is_no_patchs_failure,
         a_multi_swe_bench_image_runs_its_own_scripts,
         what_a_script_rebuilds_on_an_image_is_replayed,
+        an_images_user_counts_where_the_harness_lets_it,
         other_commands_take_images,
         which_rows_are_on_which_images,
         the_fix_that_an_image_holds_is_hidden,
@@ -92,6 +93,10 @@ static TOOLS: LazyLock<Vec<u8>> = LazyLock::new(|| {
 
 /// Imports an image of the tools and of what `fill` makes in its current directory.
 pub fn import_image(place: &Place, name: &str, fill: &str) {
+    import_image_of_user(place, name, fill, "");
+}
+
+fn import_image_of_user(place: &Place, name: &str, fill: &str, user: &str) {
     place.write("image/tools.tar", &*TOOLS);
     let sums = place.host(&format!(
             "rm -rf top; mkdir top; (cd top\n{fill}\n); tar -cC top -f image/top.tar .; cd image; sha256sum tools.tar top.tar"
@@ -99,7 +104,7 @@ pub fn import_image(place: &Place, name: &str, fill: &str) {
     let ids = Vec::from_iter(sums.lines().map(|line| format!("sha256:{}", &line[..64])));
     let config = json!({
         "architecture": "amd64", "os": "linux", "rootfs": {"type": "layers", "diff_ids": ids},
-        "config": {"Env": ["PATH=/usr/bin", "FROM_THE_IMAGE=yes"], "WorkingDir": "/home/"},
+        "config": {"Env": ["PATH=/usr/bin", "FROM_THE_IMAGE=yes"], "WorkingDir": "/home/", "User": user},
     });
     place.write("image/config.json", config.to_string());
     place.write(
@@ -346,6 +351,27 @@ fn a_faulty_image_is_no_patchs_failure() {
         &records[0],
         "own fix is build_failed here: `git submodule download` failed",
     );
+}
+
+fn an_images_user_counts_where_the_harness_lets_it() {
+    let it = Fixture::new();
+    for (name, fill, row, uid) in [
+        (PYTHON_IMAGE, CONDA, it.row(), 0),
+        (PONY_IMAGE, PONY, it.pony_row(), 1234),
+    ] {
+        let fill = format!("{fill}\nmkdir -p opt; touch opt/tools");
+        import_image_of_user(&it.project.place, name, &fill, "1234");
+        let record = &it.eval(&row, &[it.project.patch(FIX)], "--images").expect(0).records()[0];
+        assert_eq!(
+            (&record["outcome"], &record["isolation"]["uid"]),
+            (&"resolved".into(), &uid.into())
+        );
+    }
+    let ran = it
+        .project
+        .place
+        .run(&["run", "--rootfs", PONY_IMAGE, "--", "bash", "-c", "echo $UID"]);
+    assert_eq!(ran.expect(0).stdout, "1234\n");
 }
 
 fn a_multi_swe_bench_image_runs_its_own_scripts() {

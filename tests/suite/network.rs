@@ -46,8 +46,13 @@ pub fn in_an_empty_network() -> Place {
 /// Runs a script on the imitated host, where `$0` is proofbox.
 fn on_the_host(place: &Place, script: &str) -> Ran {
     let mut command = Command::new(&place.wrapper[0]);
-    command.args(&place.wrapper[1..]).args(["bash", "-ec", script]).arg(&*BINARY);
-    command.env("PROOFBOX_STORE", &place.store).env("PROOFBOX_SCRATCH", &place.scratch);
+    command
+        .args(&place.wrapper[1..])
+        .args(["bash", "-ec", script])
+        .arg(&*BINARY);
+    command
+        .env("PROOFBOX_STORE", &place.store)
+        .env("PROOFBOX_SCRATCH", &place.scratch);
     Ran::of(command.current_dir(place.path("")))
 }
 
@@ -152,7 +157,10 @@ fn a_published_port_leads_in_from_the_hosts_loopback_only() {
     assert_eq!(said, "sandbox\nrefused\nintact\nrefused\n");
     let isolation = &place.json("result")["isolation"];
     assert_eq!(isolation["network"], "none");
-    assert_eq!(isolation["published"][1], serde_json::json!({"host_port": 8007, "port": 7}));
+    assert_eq!(
+        isolation["published"][1],
+        serde_json::json!({"host_port": 8007, "port": 7})
+    );
 }
 
 fn mistakes_are_refused_before_any_work() {
@@ -164,7 +172,12 @@ fn mistakes_are_refused_before_any_work() {
         ("--allow one.test --net host", "--allow narrows --net outbound"),
         ("--net outbound --backend vm", "no network device"),
     ] {
-        let arguments = [&["run"], &flags.split(' ').collect::<Vec<_>>()[..], &["--", "echo", "ran"]].concat();
+        let arguments = [
+            &["run"],
+            &flags.split(' ').collect::<Vec<_>>()[..],
+            &["--", "echo", "ran"],
+        ]
+        .concat();
         let ran = place.run(&arguments).saying(words);
         assert!(ran.status != Some(0) && ran.stdout.is_empty());
     }

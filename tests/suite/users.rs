@@ -2,6 +2,7 @@
 
 use rustix::process::{Signal, geteuid};
 
+use crate::project::{Benchmark, FIX, Project, RECIPE, column};
 use crate::support::{Background, Place, Ran, eventually, has_program, marked_sleep, processes_with};
 use crate::{Need, Suite, tests};
 
@@ -14,6 +15,7 @@ pub fn register(suite: &mut Suite) {
     tests!(suite, Ok(());
         a_user_has_its_name_and_no_capabilities,
         an_unknown_user_is_refused_before_the_command_runs,
+        a_recipes_user_builds_and_tests,
         su_and_setuid_give_up_root_for_good,
         many_processes_change_their_user_under_a_storm_of_signals,
     );
@@ -58,7 +60,11 @@ fn shell(place: &Place, flags: &str, script: &str) -> Ran {
 fn recorded(place: &Place) -> String {
     let isolation = &place.json("result")["isolation"];
     let capabilities = isolation["capabilities"].as_array().unwrap().len();
-    format!("{} {} {capabilities}", isolation["users"].as_str().unwrap(), isolation["uid"])
+    format!(
+        "{} {} {capabilities}",
+        isolation["users"].as_str().unwrap(),
+        isolation["uid"]
+    )
 }
 
 fn a_user_has_its_name_and_no_capabilities() {
@@ -95,6 +101,42 @@ fn an_unknown_user_is_refused_before_the_command_runs() {
     missing.expect(127).saying("command not found");
 }
 
+fn a_recipes_user_builds_and_tests() {
+    // Like one of zstd's, this test expects a folder without write permission to refuse a file.
+    let test = "mkdir -m 555 closed; touch closed/file && echo 'FAIL: refused' || echo 'PASS: refused'\n";
+    let project = Project::with(&[("refused", test)]);
+    let mut row = project.row(Benchmark::SweBenchC);
+    row["PASS_TO_PASS"] = serde_json::json!(["zero", "refused"]);
+    let patches = [
+        project.patch(FIX),
+        project.patch("echo >> README"),
+        project.fix_that_runs("echo 'echo PASS: more' >> run-tests"),
+    ];
+    let grade = |user: &str, patches: &[String]| {
+        let recipe = RECIPE.replace("sh run-tests", "sh run-tests; sh refused");
+        project.place.write("recipe.toml", format!("{recipe}user = '{user}'\n"));
+        project.eval(&row, patches, &[]).records()
+    };
+    let records = grade("nobody", &patches);
+    assert_eq!(
+        column(&records, "outcome"),
+        ["resolved", "tests_failed", "tests_failed"],
+        "{records:#?}"
+    );
+    assert!(records[2]["tampering"].is_string(), "{}", records[2]);
+    let isolation = &records[0]["isolation"];
+    assert_eq!(
+        (&isolation["uid"], &isolation["users"]),
+        (&65534.into(), &"one_uid".into())
+    );
+
+    // What was stored for one user does not answer for another.
+    assert_ne!(grade("root", &patches[..1])[0]["outcome"], "resolved");
+    let unknown = &grade("zed", &patches[1..2])[0];
+    assert!(unknown["reason"].as_str().unwrap().contains("no user zed"), "{unknown}");
+    assert!(!["build_failed", "tests_failed"].contains(&unknown["outcome"].as_str().unwrap()));
+}
+
 fn su_and_setuid_give_up_root_for_good() {
     let place = Place::new();
     place.write("switch.py", include_str!("../programs/switch.py"));
@@ -119,7 +161,11 @@ fn su_and_setuid_give_up_root_for_good() {
 fn many_processes_change_their_user_under_a_storm_of_signals() {
     let place = Place::new();
     place.write("storm.c", include_str!("../programs/storm.c"));
-    let ran = shell(&place, "--users one --timeout 300", "gcc -Wall -Werror storm.c && ./a.out");
+    let ran = shell(
+        &place,
+        "--users one --timeout 300",
+        "gcc -Wall -Werror storm.c && ./a.out",
+    );
     assert_eq!(ran.expect(0).stdout, "100 switched\n");
 }
 
@@ -165,7 +211,10 @@ fn subordinate_ids_keep_users_apart() {
 fn subordinate_ids_stay_out_of_the_hosts_folders() {
     let place = with_subordinate_ids();
     place.host("mkdir -m 777 ../shown");
-    let bind = format!("-u nobody --result result --bind {}:/work/shown", place.outside("shown").display());
+    let bind = format!(
+        "-u nobody --result result --bind {}:/work/shown",
+        place.outside("shown").display()
+    );
     shell(&place, &bind, "touch shown/file").expect(0);
     assert_eq!(recorded(&place), "one_uid 65534 0");
 
@@ -181,7 +230,10 @@ fn subordinate_ids_leave_no_files_even_after_a_kill() {
     let place = with_subordinate_ids();
     let mark = marked_sleep();
     let is_left = || {
-        let runs = format!("find {}/*/runs -name {mark} -print -quit 2> /dev/null || :", place.scratch.display());
+        let runs = format!(
+            "find {}/*/runs -name {mark} -print -quit 2> /dev/null || :",
+            place.scratch.display()
+        );
         !place.host(&runs).is_empty()
     };
     let write = format!("mkdir -p /tmp/{mark}/deep; touch /tmp/{mark}/deep/file; chmod 0 /tmp/{mark}/deep");

@@ -108,6 +108,9 @@ fn start<'a>(
     let mut watchdog = Watchdog::new(plan, wait_flag).doing("watch the job's directory and cgroup")?;
     let trees = Trees::open(plan).doing("open the job's layers")?;
     let hosts_proc = tree::open_root(Path::new("/proc")).doing("open /proc")?;
+    if plan.owner.is_some() {
+        nix::unistd::setgroups(&[]).doing("drop root's groups")?;
+    }
     let mapper = match plan.user_ids() {
         UserIds::OneUid if plan.owner.is_none() => Mapper::Keeper,
         ids => Mapper::Supervisor(ids),

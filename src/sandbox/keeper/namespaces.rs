@@ -4,7 +4,7 @@ use std::io;
 use std::os::unix::net::UnixStream;
 
 use nix::sched::CloneFlags;
-use nix::unistd::{getegid, geteuid, setgroups, sethostname};
+use nix::unistd::{getegid, geteuid, sethostname};
 
 use super::loopback;
 use crate::sandbox::diagnose::{During, SetupError, Stage};
@@ -40,9 +40,6 @@ pub fn enter_all_but_mount(mapper: Mapper, network: Network, supervisor: &UnixSt
 fn enter_user_namespace(mapper: Mapper, supervisor: &UnixStream) -> Result<(), SetupError> {
     let uid = geteuid();
     let gid = getegid();
-    if uid.is_root() && mapper != Mapper::Keeper {
-        setgroups(&[]).doing("drop root's groups")?;
-    }
     unshare("user", CloneFlags::CLONE_NEWUSER)?;
     if mapper != Mapper::Supervisor(UserIds::SubordinateIds) {
         std::fs::write("/proc/self/setgroups", "deny").during(Stage::IdMap)?;
