@@ -45,9 +45,9 @@ mod batch;
 
 mod workspace;
 
-mod author;
-
 mod report;
+
+mod author;
 
 mod server;
 

@@ -3,8 +3,10 @@
 mod build_files;
 pub mod collect;
 pub mod detect;
+mod file_kinds;
 pub mod harbor;
 mod project;
+pub mod prompts;
 pub mod validate;
 
 pub use project::{Project, Trial, best_parser};

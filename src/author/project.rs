@@ -7,13 +7,13 @@ use anyhow::Result;
 
 use super::build_files::has_a_build_file;
 use crate::base::error::bad_input;
-use crate::base::{notice, text};
+use crate::base::notice;
 use crate::benchmark::Outcome;
 use crate::benchmark::{Dialect, Instance, is_repo};
 use crate::dataset::{Candidate, Patch};
 use crate::grade::{Choices, GradeOptions, Graded, Grader, Plan, ScheduleHints, Task};
 use crate::rootfs::Builder;
-use crate::source::{self, Git, History, Repos, Versions};
+use crate::source::{self, CommitFiles, Git, History, Repos, Versions};
 use crate::store::{Store, TemporaryDirectory};
 use crate::testlog::{Parser, TestStatus};
 use crate::verdict::Verdict;
@@ -23,7 +23,7 @@ pub struct Project {
     pub repo: Option<String>,
     pub commit: String,
     pub version: String,
-    git: Git,
+    pub files: CommitFiles,
     repos: Repos,
     /// A plain folder is committed to a repository here.
     _staging: TemporaryDirectory,
@@ -66,9 +66,9 @@ impl Project {
             } else {
                 origin_repo(&git)
             },
+            files: CommitFiles::new(git, &commit),
             commit,
             version: version.unwrap_or_default().to_owned(),
-            git,
             repos: repos.preferring(&std::path::absolute(git_directory)?),
             _staging: staging,
         })
@@ -76,20 +76,7 @@ impl Project {
 
     /// Returns the text of one of the commit's files, or an empty string if there is no such file.
     pub fn read(&self, file: &str) -> String {
-        let object = format!("{}:{file}", self.commit);
-        let bytes = self.git.output(&["cat-file", "blob", &object], &[]);
-        text::decode(&bytes.unwrap_or_default()).into_owned()
-    }
-
-    /// Returns the paths of all the commit's files.
-    pub fn files(&self) -> Result<Vec<String>> {
-        let names = self
-            .git
-            .output(&["ls-tree", "-r", "-z", "--name-only", &self.commit], &[])?;
-        Ok(String::from_utf8_lossy(&names)
-            .split_terminator('\0')
-            .map(str::to_owned)
-            .collect())
+        self.files.read(file).unwrap_or_default()
     }
 
     /// Builds and tests the commit from scratch, with the first recipe in `choices`.
@@ -164,7 +151,7 @@ impl Trial {
     }
 }
 
-fn count_passes(tests: &BTreeMap<String, TestStatus>) -> usize {
+pub fn count_passes(tests: &BTreeMap<String, TestStatus>) -> usize {
     tests.values().filter(|status| **status == TestStatus::Passed).count()
 }
 

@@ -192,6 +192,11 @@ impl Journal {
         read(&self.run_directory, &self.manifest.chain(), |_, result| each(result))
     }
 
+    /// Returns the unfinished writers whose work this one goes on with, newest first.
+    pub fn earlier_writers(&self) -> Vec<String> {
+        self.manifest.resumes.iter().rev().cloned().collect()
+    }
+
     pub fn append(&mut self, result: &CandidateResult) -> io::Result<()> {
         self.append_line(&result.to_line())
     }

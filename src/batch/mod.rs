@@ -8,6 +8,7 @@ mod queue;
 mod shard;
 pub mod slurm;
 pub mod stream;
+mod work_left;
 
 use std::sync::mpsc;
 
@@ -17,6 +18,7 @@ pub use merge::Merged;
 use pulls::Pulls;
 use queue::{Job, Queue};
 pub use shard::{MAX_SHARDS, Shard};
+pub use work_left::{Spent, WorkLeft};
 
 use crate::base::cancel;
 use crate::dataset::Candidate;

@@ -7,7 +7,9 @@ use serde_json::Value;
 use crate::dataset::{Columns, Patch, Row};
 
 /// The version of the columns that proofbox adds to the rows that it writes.
-pub const ROW_FORMAT: u64 = 1;
+///
+/// In format 2 a row may carry its recipe, and a release that ignored that would grade it wrongly.
+pub const ROW_FORMAT: u64 = 2;
 
 /// Describes a text column in an error message.
 pub const TEXT: &str = "a string";

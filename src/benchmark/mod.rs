@@ -3,6 +3,7 @@
 //! No other module tells one benchmark from another. To add one, write a file that implements [`Benchmark`], and add a
 //! row to `table.rs`.
 
+mod carried;
 mod columns;
 mod definition;
 mod dialect;
@@ -31,9 +32,10 @@ mod swe_rebench_2;
 mod swe_smith;
 mod table;
 
+pub use carried::{Adjustment, CarriedRecipe};
 pub use columns::{ROW_FORMAT, is_repo};
 pub use dialect::{ApplyMethod, Dialect};
-pub use draft::{Draft, read_drafts};
+pub use draft::{Draft, read_drafts, read_drafts_with_rows, statement};
 pub use export::write_rows;
 pub use image::{ImageCommands, ImageNaming, ImageScripts};
 pub use instance::{Expected, Instance, Stage};

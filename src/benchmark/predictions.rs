@@ -69,7 +69,15 @@ impl Prediction {
 /// Returns a prediction's patch, which may have to be taken out of the model's whole answer.
 fn patch_of(row: &Row) -> Result<Option<Vec<u8>>> {
     // A table that joins several kinds of prediction has all their columns, with gaps.
-    let patch_keys = ["model_patch", "fix_patch"];
+    let mut patch_keys = vec!["model_patch", "fix_patch"];
+    // SWE-rebench's predictions call it `patch`. In a dataset's row, that is the instance's own fix.
+    let is_other = |key: &&str| row.fields.contains_key(*key);
+    if !["model_patch", "fix_patch", "full_output", "FAIL_TO_PASS", "test_patch"]
+        .iter()
+        .any(is_other)
+    {
+        patch_keys.push("patch");
+    }
     if let Some(key) = patch_keys.iter().find(|key| row.has(key)) {
         return row.patch_bytes(key);
     }

@@ -2,9 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::carried::CarriedRecipe;
 use super::columns::{number_or_text, whole_number};
 use super::dialect::Dialect;
 use super::instance::Instance;
@@ -32,6 +34,10 @@ pub struct Selection<'a> {
 #[derive(Default)]
 pub struct Dataset {
     pub instances: Vec<Instance>,
+    /// The recipe of each chosen row that carries one, by its id.
+    recipes: HashMap<String, Arc<CarriedRecipe>>,
+    /// Most rows carry the same recipe, which is then in memory once.
+    distinct_recipes: HashSet<Arc<CarriedRecipe>>,
     /// Holds every row, chosen or not, by its id.
     rows: HashMap<String, Seen>,
     /// Maps `org__repo-N` to the row's id where the two differ, or to `None` if several rows have that pull request.
@@ -57,6 +63,17 @@ impl Dataset {
             .or_else(|| self.aliases.get(&plain_id(name))?.as_deref())
     }
 
+    pub fn recipe_of(&self, instance: &Instance) -> Option<&CarriedRecipe> {
+        self.recipes.get(&instance.id).map(Arc::as_ref)
+    }
+
+    fn add_recipe(&mut self, id: &str, recipe: CarriedRecipe) {
+        let known = self.distinct_recipes.get(&recipe).cloned();
+        let recipe = known.unwrap_or_else(|| Arc::new(recipe));
+        self.distinct_recipes.insert(recipe.clone());
+        self.recipes.insert(id.to_owned(), recipe);
+    }
+
     fn add(&mut self, row: &Row, query: &Query, wanted: &HashSet<String>) -> Result<()> {
         let id = table::instance_id(row)?;
         if let Some(Seen { place, .. }) = self.rows.get(&id) {
@@ -71,6 +88,9 @@ impl Dataset {
         let position = is_chosen.then_some(self.instances.len());
         if is_chosen {
             self.instances.push(table::read_row(id.clone(), row, query.dialect)?);
+            if let Some(recipe) = CarriedRecipe::of(row)? {
+                self.add_recipe(&id, recipe);
+            }
         }
         if let Some(alias) = alias {
             self.aliases

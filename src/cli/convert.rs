@@ -169,8 +169,7 @@ fn write_tasks(
                 "{place}: an earlier row's task is called {name} too; rename one"
             ));
         }
-        let statement = draft.columns.get("problem_statement").and_then(|text| text.as_str());
-        let statement = statement.filter(|text| !text.trim().is_empty());
+        let statement = Some(draft.statement.as_str()).filter(|text| !text.trim().is_empty());
         if statement.is_none() {
             notice::say(format!(
                 "{place}: has no `problem_statement`, so its task tells an agent nothing"

@@ -17,6 +17,7 @@ mod manual;
 mod out_file;
 mod prepare;
 mod progress;
+mod prompts;
 mod recipe;
 mod regrade;
 mod report;
@@ -121,6 +122,8 @@ enum Command {
     Validate(validate::Arguments),
     /// Write a dataset as the tasks of another framework
     Convert(Box<convert::Arguments>),
+    /// Write a prompt for each row, with the files that its fix edits or those that BM25 finds
+    Prompts(prompts::Arguments),
     /// Write a project's recipe, try one, or preview its test names
     #[command(subcommand)]
     Recipe(recipe::Command),
@@ -240,6 +243,7 @@ fn dispatch(store: &Store, command: Command, store_limit: Option<u64>) -> Result
         Command::Collect(arguments) => collect::main(store, arguments),
         Command::Validate(arguments) => validate::main(store, arguments),
         Command::Convert(arguments) => convert::main(store, &arguments),
+        Command::Prompts(arguments) => prompts::main(store, arguments),
         Command::Recipe(command) => recipe::main(store, command),
         Command::Rootfs(command) => rootfs::main(store, command),
         Command::Store(command) => store::main(store, command, store_limit),

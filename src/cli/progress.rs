@@ -9,6 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::base::text::{one_line, printable};
 use crate::base::units::show_duration;
+use crate::batch::{Spent, WorkLeft};
 use crate::grade::CandidateResult;
 
 /// A run with more candidates than this does not print a line for each, but only for faults and now and then.
@@ -41,10 +42,7 @@ pub struct Progress {
     workers: usize,
     instances: usize,
     instances_seen: HashSet<String>,
-    /// How many candidates needed a sandbox. The others finish at once, and would make the estimate too hopeful.
-    sandboxed: usize,
-    /// The time that those took, added up.
-    sandboxed_seconds: f64,
+    spent: Spent,
 }
 
 impl Progress {
@@ -65,22 +63,30 @@ impl Progress {
             workers,
             instances,
             instances_seen: HashSet::new(),
-            sandboxed: 0,
-            sandboxed_seconds: 0.0,
+            spent: Spent::default(),
         }
     }
 
     /// Reports a result by its index and outcome.
     pub fn finished(&mut self, result: &CandidateResult) {
-        self.finished_as(result, &format!("#{} {}", result.index, result.verdict.outcome));
+        self.instances_seen.insert(result.instance_id.clone());
+        let candidates_left = self.total.saturating_sub(self.done + 1);
+        let left = WorkLeft {
+            most: candidates_left,
+            likely: candidates_left,
+            prepared: self.instances_seen.len(),
+            to_prepare: self.instances.saturating_sub(self.instances_seen.len()),
+        };
+        self.finished_as(result, &format!("#{} {}", result.index, result.verdict.outcome), left);
     }
 
-    /// Reports a result with the caller's own `summary`.
-    pub fn finished_as(&mut self, result: &CandidateResult, summary: &str) {
+    /// Reports a result with the caller's own `summary`, and its own count of what is `left` after it.
+    pub fn finished_as(&mut self, result: &CandidateResult, summary: &str, left: WorkLeft) {
         self.count(result);
+        self.total = self.done + left.most;
         let verdict = &result.verdict;
         let is_fault = verdict.resolved.is_none();
-        let estimate = match self.time_left() {
+        let estimate = match left.time(&self.spent, self.workers) {
             Some(time) => format!("about {} left", show_duration(time)),
             None => String::new(),
         };
@@ -99,6 +105,7 @@ impl Progress {
         }
         if let Some(bar) = &*BAR.lock().unwrap() {
             bar.set_message(estimate);
+            bar.set_length(self.total as u64);
             bar.inc(1);
         }
     }
@@ -106,30 +113,11 @@ impl Progress {
     fn count(&mut self, result: &CandidateResult) {
         let verdict = &result.verdict;
         self.done += 1;
-        self.instances_seen.insert(result.instance_id.clone());
+        self.spent.elapsed = self.began.elapsed();
         if verdict.isolation.is_some() && !verdict.reused.result {
-            self.sandboxed += 1;
-            self.sandboxed_seconds += verdict.seconds.get("total").copied().unwrap_or_default();
+            self.spent.gradings += 1;
+            self.spent.grading_seconds += verdict.seconds.get("total").copied().unwrap_or_default();
         }
-    }
-
-    /// Estimates the time left, as a cost for grading each candidate plus a cost for preparing each instance.
-    fn time_left(&self) -> Option<Duration> {
-        let candidates_left = self.total - self.done;
-        if self.sandboxed == 0 || candidates_left == 0 {
-            return None;
-        }
-        let per_candidate = self.sandboxed_seconds / self.sandboxed as f64;
-        let grading_left = per_candidate * candidates_left.div_ceil(self.workers) as f64;
-
-        // Whatever time was not spent on grading was spent on preparing.
-        let spent_grading = self.sandboxed_seconds / self.workers.min(self.sandboxed) as f64;
-        let spent_preparing = (self.began.elapsed().as_secs_f64() - spent_grading).max(0.0);
-        // Each worker starts on an instance at once, before any result names it.
-        let instances_begun = self.instances_seen.len().max(self.workers.min(self.instances));
-        let instances_left = self.instances - self.instances_seen.len();
-        let preparing_left = spent_preparing / instances_begun as f64 * instances_left as f64;
-        Some(Duration::from_secs_f64(grading_left + preparing_left))
     }
 }
 

@@ -217,6 +217,12 @@ fn report_trial(trial: &Trial, flags: &TrialFlags) -> Result<u8> {
         print(&format!("{result}\n"))?;
     } else {
         print(&format!("{}{}\n", list_tests(&verdict.tests), summary(verdict)))?;
+        if !verdict.cases.is_empty() {
+            print(&format!(
+                "the tests hold {} cases, which --json lists\n",
+                verdict.cases.len()
+            ))?;
+        }
     }
     Ok(if works { 0 } else { SOME_NOT_DONE })
 }

@@ -46,7 +46,7 @@ pub struct DatasetFlags {
     /// A shipped root filesystem, a definition's path or an imported image, instead of each recipe's own
     #[arg(long, value_name = "NAME|FILE")]
     pub rootfs: Option<String>,
-    /// A recipe to prefer to the shipped ones
+    /// A recipe to prefer to the shipped ones; validated rows carry their own
     #[arg(long, value_name = "FILE")]
     pub recipe: Option<PathBuf>,
     /// A Python file to read the logs with: its function that a row's log_parser names, or else its parse_log(log)
@@ -99,6 +99,7 @@ impl DatasetFlags {
         };
         Ok(Choices {
             recipes,
+            recipes_of_rows: Default::default(),
             environment: EnvironmentOptions {
                 rootfs,
                 always_images: self.images,
@@ -223,7 +224,8 @@ pub struct Workload {
 impl Workload {
     pub fn load(store: &Store, flags: &DatasetFlags, grading: &GradingFlags) -> Result<Self> {
         let dataset = benchmark::read(store, &flags.query())?;
-        let choices = flags.choices(grading, dataset.instances.iter())?;
+        let mut choices = flags.choices(grading, dataset.instances.iter())?;
+        choices.follow_carried_recipes(&dataset)?;
         Ok(Self {
             dataset,
             repos: Repos::new(flags.repos.clone())?,

@@ -30,6 +30,7 @@ struct Settings {
     test_unit: Option<String>,
     statement_source: Option<String>,
     proofbox_format: Option<u64>,
+    proofbox_recipe: Option<Value>,
 }
 
 pub struct Task {
@@ -85,6 +86,9 @@ impl Task {
         // A task need not have a fix.
         if self.folder.join("gold.patch").exists() {
             fields.insert("patch".into(), self.read_column("gold.patch")?);
+        }
+        if self.folder.join("problem_statement.md").exists() {
+            fields.insert("problem_statement".into(), self.read_column("problem_statement.md")?);
         }
         fields.insert("test_patch".into(), self.read_column("test.patch")?);
         fields.insert("eval_script".into(), self.read_column("eval.sh")?);

@@ -1,12 +1,14 @@
 //! How one instance will be graded. It is settled from its row, its recipe and the user's choices before any work starts.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use anyhow::Result;
 
 use crate::base::digest::Digest;
 use crate::base::error::bad_input;
-use crate::benchmark::Instance;
+use crate::benchmark::{Dataset, Instance};
 use crate::environment::{self, Choice, Environment, EnvironmentOptions, Procedure, SpeedOptions};
 use crate::recipe::{Compilers, Recipe};
 use crate::rootfs::{Reference, Rootfs};
@@ -22,6 +24,8 @@ const MAX_CORES: usize = 8;
 pub struct Choices {
     /// The first recipe that covers a row's repository is used for it.
     pub recipes: Vec<Recipe>,
+    /// The recipes of single rows, by their ids. These go before all others.
+    pub recipes_of_rows: HashMap<String, Arc<Recipe>>,
     pub environment: EnvironmentOptions,
     pub limits: ChosenLimits,
     pub speed: SpeedOptions,
@@ -38,7 +42,32 @@ impl Choices {
         }
     }
 
+    /// Has each row of `dataset` that carries a recipe graded by that. Another recipe of the user's is refused.
+    pub fn follow_carried_recipes(&mut self, dataset: &Dataset) -> Result<()> {
+        let mut loaded = HashMap::new();
+        for instance in &dataset.instances {
+            let Some(carried) = dataset.recipe_of(instance) else {
+                continue;
+            };
+            let recipe = match loaded.entry(carried) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => {
+                    entry.insert(Arc::new(Recipe::from_carried(carried, &instance.place, &self.recipes)?))
+                }
+            };
+            if let Some(own) = self.recipe_for(instance).filter(|own| own.is_the_users()) {
+                recipe.check_same_as(own, instance)?;
+            }
+            recipe.check_usable(instance, self.environment.rootfs.is_some())?;
+            self.recipes_of_rows.insert(instance.id.clone(), recipe.clone());
+        }
+        Ok(())
+    }
+
     pub fn recipe_for(&self, instance: &Instance) -> Option<&Recipe> {
+        if let Some(recipe) = self.recipes_of_rows.get(&instance.id) {
+            return Some(recipe);
+        }
         // The lists of a row with commands of its own come from those commands, and would not fit a shipped recipe's.
         let may_serve = |recipe: &&Recipe| recipe.is_the_users() || instance.own_commands.is_none();
         self.recipes

@@ -1,10 +1,12 @@
 //! Recipes: how one project is built and tested, by benchmark and version. The format is in docs/recipes.md.
 
+mod carried;
 mod parsers;
 mod test_paths;
 mod variant;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 pub use parsers::Cases;
@@ -15,7 +17,7 @@ pub use variant::{Compilers, Settings};
 use crate::base::digest::Digest;
 use crate::base::error::bad_input;
 use crate::base::text;
-use crate::benchmark::Instance;
+use crate::benchmark::{Adjustment, Instance};
 use crate::rootfs::{self, LockFile, Rootfs};
 
 pub const SHIPPED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/recipes.rs"));
@@ -68,6 +70,7 @@ pub fn json_schema() -> String {
     format!("{:#}\n", schemars::schema_for!(File).as_value())
 }
 
+#[derive(Clone)]
 pub struct Recipe {
     /// The file, as messages name it.
     pub origin: String,
@@ -79,6 +82,15 @@ pub struct Recipe {
     /// What a `rootfs` given as a path is relative to.
     directory: PathBuf,
     lock_file: LockFile,
+    /// The file's name, without its folder.
+    name: String,
+    text: Arc<str>,
+    /// A hash of its settings, whatever their comments and layout.
+    meaning: Digest,
+    is_the_users: bool,
+    /// Whether it may name the host's files. One that only a dataset holds may not.
+    is_trusted: bool,
+    adjustment: Adjustment,
 }
 
 impl Recipe {
@@ -104,7 +116,15 @@ impl Recipe {
         let file: File = text::parse_toml(&origin, text, FORMAT)?;
         file.check_conditions(&origin, text)?;
         let variants = file.variants.into_iter().map(toml::Spanned::into_inner).collect();
+        let mut meaning = serde_json::to_value(toml::from_str::<toml::Table>(text)?)?;
+        meaning.sort_all_objects();
         Ok(Self {
+            name: origin.rsplit('/').next().unwrap_or_default().to_owned(),
+            text: text.into(),
+            meaning: Digest::of_json(&meaning),
+            is_the_users: matches!(lock_file, LockFile::Path(_)),
+            is_trusted: true,
+            adjustment: Adjustment::default(),
             origin,
             digest: Digest::of(text),
             test_paths: file.test_paths.map(TestPaths).unwrap_or_default(),
@@ -116,9 +136,9 @@ impl Recipe {
         })
     }
 
-    /// Tells whether the recipe came from `--recipe`, and is not a shipped one.
+    /// Tells whether the recipe came from `--recipe`, now or when its rows were validated, and is not a shipped one.
     pub fn is_the_users(&self) -> bool {
-        matches!(self.lock_file, LockFile::Path(_))
+        self.is_the_users
     }
 
     /// Tells whether the recipe is for `repo`. One that names no repository is for any.
@@ -134,7 +154,15 @@ impl Recipe {
     /// Returns the first variant that fits `instance`, with the defaults filled in.
     pub fn settings_for(&self, instance: &Instance) -> Settings {
         let variant = self.variants.iter().find(|variant| variant.fits(instance));
-        variant.cloned().unwrap_or_default().with_defaults(&self.defaults)
+        let mut settings = variant.cloned().unwrap_or_default().with_defaults(&self.defaults);
+        if let Some(rootfs) = &self.adjustment.rootfs {
+            settings.rootfs = Some(rootfs.clone());
+            settings.compiler = None;
+        }
+        if let Some(command) = &self.adjustment.set_up {
+            settings.build.get_or_insert_default().insert(0, command.clone());
+        }
+        settings
     }
 
     /// Returns all the settings that some row could get.

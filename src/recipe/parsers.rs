@@ -17,6 +17,9 @@ pub struct Cases {
     pub parser: CaseParser,
     /// Run after the tests, to print what holds the cases. Without it, the tests' own output is read.
     pub command: Option<String>,
+    /// Whether `validate` puts the cases in its lists, unless --unit says otherwise.
+    #[serde(default)]
+    pub listed: bool,
 }
 
 /// Reads a name from `choices`, or a table of patterns.

@@ -15,6 +15,7 @@ mod tally;
 
 pub use files::Files;
 pub use layout::{Layout, LogPolicy};
+pub use localise::{Tokenizer, declared_name, is_c, is_word};
 pub use roster::Roster;
 pub use saved_logs::SavedLogs;
 pub use soundness::{Soundness, candidates_for_check};

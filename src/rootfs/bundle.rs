@@ -26,6 +26,14 @@ pub struct Frozen {
     pub image: Option<ImageMetadata>,
 }
 
+impl Frozen {
+    /// Returns the text of a lock file for the levels that add packages to another.
+    pub fn lock_of_additions(mut self) -> Result<String> {
+        self.locks.retain(|locked| locked.request.base.is_some());
+        debian::LockFile::text_of(&self.locks)
+    }
+}
+
 /// The lock of the VM's kernel in a bundle.
 #[derive(Serialize, Deserialize)]
 pub struct FrozenKernel(Locked);

@@ -106,6 +106,11 @@ impl TryFrom<Vec<Download>> for Downloads {
 }
 
 impl Downloads {
+    /// Tells whether every file has its SHA-256 given.
+    pub fn are_pinned(&self) -> bool {
+        self.files.iter().all(|file| file.sha256.is_some())
+    }
+
     /// Returns each file's address, without a login, and its path in the sandbox.
     pub(super) fn urls_and_paths(&self) -> impl Iterator<Item = [String; 2]> {
         let files = self.files.iter();

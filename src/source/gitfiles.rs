@@ -20,7 +20,7 @@ pub struct Object<'a> {
     pub id: Id,
     /// The object's type, as packs number them.
     kind: u8,
-    content: &'a [u8],
+    pub content: &'a [u8],
 }
 
 impl Object<'_> {

@@ -3,6 +3,7 @@
 //! The host's git reads only the user's clones, our mirrors and directories that we wrote ourselves.
 
 pub mod checkout;
+mod commit_files;
 mod git;
 mod gitfiles;
 mod history;
@@ -16,6 +17,7 @@ mod wanted;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+pub use commit_files::{CommitFile, CommitFiles};
 pub use git::{Git, run as run_git};
 pub use history::{Commit, History};
 pub use releases::Versions;

@@ -94,8 +94,7 @@ impl<'a> Assignment<'a> {
 
 /// Returns the problem statement in `row`, unless that is missing or blank.
 pub fn statement_of(row: &Draft) -> Option<&str> {
-    let statement = row.columns.get("problem_statement")?.as_str()?;
-    Some(statement).filter(|text| !text.trim().is_empty())
+    Some(row.statement.as_str()).filter(|text| !text.trim().is_empty())
 }
 
 struct Transcript(fs_err::File);

@@ -1,11 +1,18 @@
 //! `recipe init`, `check` and `parse`, with real build systems and test frameworks; and the tutorial.
 
+mod frameworks;
+mod prompts;
+mod validated_rows;
+
 use serde_json::{Value, json};
 
 use crate::support::{BINARY, Place, Ran};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
+    frameworks::register(suite);
+    validated_rows::register(suite);
+    prompts::register(suite);
     tests!(suite, Ok(());
         each_adapter_reads_its_real_framework,
         init_finds_the_package_of_a_missing_header,

@@ -19,10 +19,10 @@ pub fn register(suite: &mut Suite) {
     );
 }
 
-const NEW_TESTS: &str = "sed -i 's/2 0 2/2 3 5/' run-tests";
+pub const NEW_TESTS: &str = "sed -i 's/2 0 2/2 3 5/' run-tests";
 
 /// Each pair of edits is a row's fix and its tests. The rows are numbered from 1.
-fn write_rows(project: &Project, edits: &[(&str, &str)]) {
+pub fn write_rows(project: &Project, edits: &[(&str, &str)]) {
     let row = |(at, (fix, tests)): (usize, &(&str, &str))| {
         let (id, patch, test_patch) = (
             format!("acme__calc-{}", at + 1),
@@ -42,14 +42,14 @@ fn write_rows(project: &Project, edits: &[(&str, &str)]) {
 
 const VALIDATE: [&str; 6] = ["validate", "rows.jsonl", "--repos", "repos", "--recipe", "recipe.toml"];
 
-fn validate(project: &Project, output: &str, flags: &[&str]) -> Ran {
+pub fn validate(project: &Project, output: &str, flags: &[&str]) -> Ran {
     project
         .place
         .run(&[&VALIDATE[..], &["--json", "-o", output], flags].concat())
 }
 
 fn eval(project: &Project, dataset: &str, flags: &[&str]) -> Vec<Value> {
-    let common = ["eval", dataset, "--repos", "repos", "--recipe", "recipe.toml", "--json"];
+    let common = ["eval", dataset, "--repos", "repos", "--json"];
     project.place.run(&[&common[..], flags].concat()).expect(0).records()
 }
 
@@ -133,7 +133,8 @@ fn a_test_that_fails_one_run_in_three_is_left_out() {
     let project = Project::with(&[("more-tests", &ask)]);
     write_rows(&project, &[(FIX, NEW_TESTS)]);
     validate(&project, "out.jsonl", &["--net", "host", "--format", "multi-swe-bench"]).expect(0);
-    assert_eq!(counter.take_requests().len(), 15);
+    // The sixteenth run is the probe for an early exit.
+    assert_eq!(project.place.host("ls logs/validation/*/rows/* | wc -l"), "16\n");
     let mut row = rows(&project.place, "out.jsonl").remove(0);
     assert_eq!(
         (row["flaky_tests"].take(), row["test_patch"].take().is_string()),
@@ -208,7 +209,7 @@ fn a_killed_validation_resumes() {
     validate(&project, "out.jsonl", &flags).expect(0).saying("resuming:");
     assert_eq!(
         (done(), &rows(&project.place, "out.jsonl")[0]["FAIL_TO_PASS"]),
-        (9, &json!(["adds"]))
+        (10, &json!(["adds"]))
     );
 }
 
@@ -237,11 +238,12 @@ fn cases_are_detail_unless_they_are_the_unit() {
         );
         assert_eq!(records[1]["tests"].get("adds").is_some(), unit == "case");
     }
+    let mut row = rows(&project.place, "out.jsonl").remove(0);
+    row["proofbox_recipe"].take();
+    project.place.write("out.jsonl", row.to_string());
     for command in ["echo FAIL: all", "yes"] {
         recipe(command);
-        assert_eq!(
-            column(&eval(&project, "out.jsonl", &["--gold", "--output", "1M"]), "outcome"),
-            ["resolved"]
-        );
+        let flags = ["--gold", "--output", "1M", "--recipe", "recipe.toml"];
+        assert_eq!(column(&eval(&project, "out.jsonl", &flags), "outcome"), ["resolved"]);
     }
 }

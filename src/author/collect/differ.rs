@@ -4,8 +4,9 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::change::{Change, FileDiff, MAX_PATCH_SIZE, is_document, is_housekeeping, is_test};
+use super::change::{Change, FileDiff, MAX_PATCH_SIZE, is_test};
 use super::funnel::{Filter, Filtered};
+use crate::author::file_kinds::{is_document, is_housekeeping};
 use crate::dataset::diff;
 use crate::recipe::TestPaths;
 use crate::source::{Git, run_git};

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde::Serialize;
 
-use super::change::is_document;
+use crate::author::file_kinds::is_document;
 use crate::dataset::diff;
 
 /// A statement of fewer words can hardly say what is wrong and what is wanted.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::frameworks::Framework;
 use super::systems::BuildSystem;
 use crate::author::Project;
 use crate::base::text::one_line;
@@ -10,6 +11,10 @@ use crate::base::text::one_line;
 pub struct Guess {
     pub system: BuildSystem,
     pub rootfs: &'static str,
+    /// The framework that the test programs use.
+    pub framework: Option<&'static Framework>,
+    /// Whether its parser reads cases within the tests.
+    pub has_cases: bool,
     /// The packages that were added after a failure, each with the name of what was missing.
     pub added_packages: BTreeMap<String, String>,
 }
@@ -33,8 +38,31 @@ impl Guess {
             rootfs = quote(self.rootfs),
             packages = self.packages_array(),
             build = array(self.system.build.iter().map(|command| quote(command) + ",")),
-            test = quote(&self.system.test),
-            parser = self.parser_settings(),
+            test = quote(&self.test_command()),
+            parser = self.parser_settings() + &self.cases_setting(),
+        )
+    }
+
+    fn test_command(&self) -> String {
+        match self.framework.and_then(|framework| framework.variables) {
+            Some(variables) => format!("export {variables}; {}", self.system.test),
+            None => self.system.test.clone(),
+        }
+    }
+
+    fn cases_setting(&self) -> String {
+        let Some(framework) = self.framework.filter(|_| self.has_cases) else {
+            return String::new();
+        };
+        let command = self
+            .system
+            .print_logs
+            .map(|command| format!(", command = {}", quote(command)));
+        format!(
+            "\n# A test above is a whole program, which an early exit(0) passes, so `validate` lists its cases too.\n\
+             cases = {{ parser = {}{}, listed = true }}",
+            quote(framework.parser),
+            command.unwrap_or_default()
         )
     }
 

@@ -1,5 +1,6 @@
 //! Finding a recipe by trial: each build system, on each compiler, with the packages that its errors ask for.
 
+mod frameworks;
 mod guess;
 mod needs;
 mod systems;
@@ -11,6 +12,7 @@ use std::path::Path;
 use anyhow::Result;
 pub use guess::Guess;
 
+use super::project::count_passes;
 use super::{Project, Trial, best_parser};
 use crate::base::error::bad_input;
 use crate::base::notice;
@@ -76,16 +78,21 @@ impl<'a> Detector<'a> {
         let mut toolchains = vec![rootfs::DEFAULT];
         toolchains.extend(rootfs::shipped_names().filter(|name| *name != rootfs::DEFAULT));
         let mut best: Option<(Guess, Trial)> = None;
-        for system in systems::of(self.project, &self.project.files()?) {
+        let framework = frameworks::used_in(&self.project.files)?;
+        let paths = Vec::from_iter(self.project.files.list()?.into_iter().map(|file| file.path));
+        for system in systems::of(self.project, &paths) {
             notice::say(format!("trying {}", system.name));
             for &rootfs in &toolchains {
                 let mut guess = Guess {
                     system: system.clone(),
                     rootfs,
+                    framework,
+                    has_cases: framework.is_some(),
                     added_packages: BTreeMap::new(),
                 };
                 let trial = self.try_with_missing_packages(&mut guess)?;
-                let trial = self.choose_parser(&mut guess, trial)?;
+                let mut trial = self.choose_parser(&mut guess, trial)?;
+                choose_cases(&mut guess, &mut trial);
                 let progress = Progress::of(&trial);
                 if progress == Progress::PassesNamedTests {
                     return Ok((guess, trial));
@@ -178,6 +185,23 @@ impl<'a> Detector<'a> {
             }
         }
         Ok(has_added)
+    }
+}
+
+/// Keeps the guess's cases only if they name passing tests that its parser does not.
+fn choose_cases(guess: &mut Guess, trial: &mut Trial) {
+    let Some(framework) = guess.framework else {
+        return;
+    };
+    let parser = Parser::builtin(framework.parser);
+    // Some harnesses keep no logs, and let the programs print for themselves.
+    if count_passes(&trial.verdict.cases) == 0 {
+        guess.system.print_logs = None;
+        trial.verdict.cases = parser.parse(trial.test_output().unwrap_or_default(), true, "").tests;
+    }
+    guess.has_cases = count_passes(&trial.verdict.cases) > 0 && parser != guess.system.parser;
+    if !guess.has_cases {
+        trial.verdict.cases.clear();
     }
 }
 

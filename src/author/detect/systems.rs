@@ -29,6 +29,8 @@ pub struct BuildSystem {
     pub build: Vec<String>,
     pub test: String,
     pub parser: Parser,
+    /// Prints what each test program printed, where the harness keeps that in files.
+    pub print_logs: Option<&'static str>,
 }
 
 /// Returns the build systems that `files` belong to, in the order in which to try them.
@@ -86,6 +88,7 @@ fn meson(project: &Project) -> BuildSystem {
         ],
         test: "meson test -C _build --print-errorlogs --timeout-multiplier 10".into(),
         parser: Parser::builtin("meson"),
+        print_logs: Some("cat _build/meson-logs/testlog.txt"),
     }
 }
 
@@ -130,6 +133,8 @@ fn autotools(project: &Project, input: &str, has_automake: bool) -> BuildSystem 
         ],
         test: format!("make -k {target}"),
         parser: Parser::builtin("automake"),
+        // The harness writes a `.trs` file beside each log.
+        print_logs: Some("find . -name '*.trs' | sort | sed 's/trs$/log/' | xargs -rd '\\n' cat"),
     }
 }
 
@@ -150,6 +155,7 @@ fn cmake(project: &Project) -> BuildSystem {
         ],
         test: "cd _build && ctest --output-on-failure".into(),
         parser: Parser::builtin("ctest"),
+        print_logs: Some("cat _build/Testing/Temporary/LastTest.log"),
     }
 }
 
@@ -165,6 +171,7 @@ fn make(project: &Project, files: &[String], has_configure: bool) -> BuildSystem
         build,
         test: make_test_command(project, files),
         parser: Parser::builtin("exit-status"),
+        print_logs: None,
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::edited_tests;
 use super::phase::Phase;
 use super::rejection::{Ground, Rejection};
 use crate::base::text::one_line;
@@ -112,6 +113,15 @@ impl Observations {
         self.rejection = rejections.into_iter().flatten().min();
     }
 
+    pub fn has_run(&self, phase: Phase) -> bool {
+        self.runs[phase as usize] > 0
+    }
+
+    /// Returns whether one run by itself has ruled the row out.
+    pub fn has_unusable_run(&self) -> bool {
+        self.rejection.is_some()
+    }
+
     /// Returns whether some test passed in some runs of `phase` and not in others.
     fn has_occasional_pass(&self, phase: Phase) -> bool {
         let occasional = 1..self.runs[phase as usize];
@@ -150,16 +160,20 @@ impl Observations {
     ///
     /// Those can only take tests off the lists. That can save a row only if a regression turns out to be flakiness.
     pub fn is_hopeless(&self) -> bool {
-        self.lists()
+        self.lists("")
             .is_err_and(|rejection| rejection.ground != Ground::Regression)
     }
 
-    /// Returns the row's lists of tests, or the reason to reject it.
-    pub fn lists(&self) -> Result<Lists, Rejection> {
+    pub fn is_sound(&self) -> bool {
+        self.lists("").is_ok()
+    }
+
+    /// Returns the row's lists of tests, or the reason to reject it. Whether it is rejected never depends on `test_patch`.
+    pub fn lists(&self, test_patch: &str) -> Result<Lists, Rejection> {
         if let Some(rejection) = &self.rejection {
             return Err(rejection.clone());
         }
-        let (lists, regressions) = self.classify_tests();
+        let (lists, regressions) = self.classify_tests(test_patch);
         if lists.fail_to_pass.is_empty() {
             let reason = self.why_nothing_is_fixed(&regressions);
             return Err(Rejection::new(Ground::NothingFixed, reason));
@@ -176,7 +190,7 @@ impl Observations {
     }
 
     /// Sorts the tests that are not flaky by the table in docs/authoring.md.
-    fn classify_tests(&self) -> (Lists, Vec<Regression<'_>>) {
+    fn classify_tests(&self, test_patch: &str) -> (Lists, Vec<Regression<'_>>) {
         let mut lists = Lists::default();
         let mut regressions = Vec::new();
         let mut blocked_by_new_tests = Vec::new();
@@ -199,13 +213,17 @@ impl Observations {
             }
             lists.add_to_stages(test, statuses);
         }
-        // Old tests that the new ones kept from building or running are not what the fix is for, unless nothing else is.
+        // Old tests that the new ones kept from building or running are not what the fix is for. If no test has a new
+        // name, the test patch has extended some of them, and where it cannot be told which, they all count.
         if lists.fail_to_pass.is_empty() {
-            lists.fail_to_pass = blocked_by_new_tests;
-        } else {
-            lists.pass_to_pass.extend(blocked_by_new_tests);
-            lists.pass_to_pass.sort();
+            lists.fail_to_pass = edited_tests::among(&blocked_by_new_tests, test_patch);
+            if lists.fail_to_pass.is_empty() {
+                lists.fail_to_pass = blocked_by_new_tests.clone();
+            }
+            blocked_by_new_tests.retain(|test| lists.fail_to_pass.binary_search(test).is_err());
         }
+        lists.pass_to_pass.extend(blocked_by_new_tests);
+        lists.pass_to_pass.sort();
         (lists, regressions)
     }
 
@@ -255,7 +273,7 @@ mod tests {
                 .map(|names| names.concat())
                 .join("/")
         };
-        observations.lists().map_or_else(|rejection| rejection.reason, show)
+        observations.lists("").map_or_else(|rejection| rejection.reason, show)
     }
 
     #[test]

@@ -10,21 +10,20 @@ use tempfile::TempDir;
 use crate::base::download::without_login;
 use crate::base::error::bad_input;
 use crate::base::text::{file_name, shell_quote};
-use crate::benchmark::Dialect;
+use crate::benchmark::{self, CarriedRecipe, Dialect};
 use crate::dataset::{Columns, RowWriter};
 use crate::grade::Plan;
 use crate::source::clone_url;
 
 /// The text files of a task folder, each with the column that it holds.
-const FILES: [(&str, &str); 5] = [
+const FILES: [(&str, &str); 4] = [
     ("gold.patch", "patch"),
     ("test.patch", "test_patch"),
     ("eval.sh", "eval_script"),
-    ("problem_statement.md", "problem_statement"),
     ("hints.md", "hints_text"),
 ];
 /// The columns that go into `task.yaml`.
-const SETTINGS: [&str; 11] = [
+const SETTINGS: [&str; 14] = [
     "instance_id",
     "repo",
     "version",
@@ -35,7 +34,10 @@ const SETTINGS: [&str; 11] = [
     "eval_type",
     "test_unit",
     "statement_source",
+    "toolchain",
+    "forgeable",
     "proofbox_format",
+    CarriedRecipe::COLUMN,
 ];
 
 pub enum Output {
@@ -102,6 +104,7 @@ fn write_task(folder: &Path, row: &Columns, plan: &Plan, dataset: &str) -> Resul
             fs_err::write(folder.join(name), text)?;
         }
     }
+    fs_err::write(folder.join("problem_statement.md"), benchmark::statement(row))?;
     // JSON's quoting is YAML's too, and keeps a version such as 1.10 or a date as text for every reader.
     let given = SETTINGS
         .iter()

@@ -6,9 +6,14 @@ use serde_json::json;
 use super::observations::Lists;
 use super::script;
 use crate::author::columns;
-use crate::benchmark::{Dialect, Draft, Expected, Instance, ROW_FORMAT};
+use crate::base::notice;
+use crate::benchmark::{Adjustment, Dialect, Draft, Expected, Instance, ROW_FORMAT};
 use crate::dataset::{Columns, Patch, diff};
 use crate::grade::{Choices, Plan, Task};
+use crate::recipe::Recipe;
+use crate::rootfs;
+use crate::source::{CommitFiles, Repos};
+use crate::store::Store;
 
 /// A plan, or the reason why there is none.
 type MaybePlan<'a> = Result<Plan<'a>, String>;
@@ -21,9 +26,21 @@ pub struct Subject {
 }
 
 impl Subject {
-    /// Prepares `draft` to be validated and written in `dialect`. With `by_case`, its lists will name cases too.
-    pub fn new(draft: Draft, dialect: Dialect, by_case: bool, choices: &Choices) -> Result<Self> {
-        let Draft { mut instance, columns } = draft;
+    /// Prepares `draft` to be validated and written in `dialect`. `by_case` says whether its lists will name cases too,
+    /// and without it the recipe does.
+    pub fn new(draft: Draft, dialect: Dialect, by_case: Option<bool>, choices: &mut Choices) -> Result<Self> {
+        let carried = draft.recipe()?;
+        let Draft {
+            mut instance, columns, ..
+        } = draft;
+        // Validating again is how a row gets another recipe, so here the user's goes before the one that it carries.
+        if let Some(carried) = carried
+            && !choices.recipe_for(&instance).is_some_and(Recipe::is_the_users)
+        {
+            let recipe = Recipe::from_carried(&carried, &instance.place, &choices.recipes)?;
+            let recipe = recipe.adjusted(Adjustment::default());
+            choices.recipes_of_rows.insert(instance.id.clone(), recipe.into());
+        }
         // The shipped recipes choose such a benchmark's variants by pull request, and a version would mislead them.
         let has_users_recipe = choices
             .recipe_for(&instance)
@@ -32,9 +49,14 @@ impl Subject {
             instance.version.clear();
         }
         instance.dialect = dialect;
+        let mut lists_cases = false;
+        if let Some(recipe) = choices.recipe_for(&instance) {
+            recipe.check_usable(&instance, choices.environment.rootfs.is_some())?;
+            lists_cases = recipe.settings_for(&instance).cases.is_some_and(|cases| cases.listed);
+        }
         instance.expected = Expected {
             is_open: true,
-            is_by_case: by_case,
+            is_by_case: by_case.unwrap_or(lists_cases),
             ..Expected::default()
         };
         let mut subject = Self {
@@ -45,10 +67,59 @@ impl Subject {
             with_tests: instance,
             columns,
         };
-        if dialect.rules().rows_hold_scripts {
-            subject.write_scripts(choices)?;
-        }
+        subject.write_scripts(choices)?;
         Ok(subject)
+    }
+
+    /// Has the row built with `adjustment` to its recipe from now on.
+    pub(super) fn adjust(&mut self, adjustment: Adjustment, choices: &mut Choices) -> Result<()> {
+        if let Some(recipe) = choices.recipe_for(&self.with_tests) {
+            let recipe = recipe.adjusted(adjustment);
+            choices.recipes_of_rows.insert(self.id().to_owned(), recipe.into());
+        }
+        self.write_scripts(choices)
+    }
+
+    /// Has the row judged by `lists` from now on, as `eval` will judge it.
+    pub(super) fn close_lists(&mut self, lists: &Lists) {
+        let expected = &mut self.with_tests.expected;
+        expected.fail_to_pass = lists.fail_to_pass.clone();
+        expected.pass_to_pass = lists.pass_to_pass.clone();
+        expected.is_open = false;
+    }
+
+    pub(super) fn test_patch(&self) -> &str {
+        &self.with_tests.test_patch
+    }
+
+    pub(super) fn has_column(&self, name: &str) -> bool {
+        self.columns.contains_key(name)
+    }
+
+    pub(super) fn rootfs_of_recipe(&self, choices: &Choices) -> Option<String> {
+        let settings = choices.recipe_for(&self.with_tests)?.settings_for(&self.with_tests);
+        Some(settings.rootfs.unwrap_or(rootfs::DEFAULT.into()))
+    }
+
+    /// Returns the files of the base commit, unless there is no clone to read them from, as with a bundle.
+    pub(super) fn base_files(&self, store: &Store, repos: &Repos) -> Option<CommitFiles> {
+        let Instance { repo, base_commit, .. } = &self.with_tests;
+        let files = CommitFiles::open(store, repos, repo, base_commit);
+        if files.is_err() {
+            notice::say_once(
+                "without their clones, rows get no workarounds for probes, and an interface from their hunks alone",
+            );
+        }
+        files.ok()
+    }
+
+    /// Returns the task without the test patch, and then the task with it.
+    pub fn tasks(&self, choices: &Choices) -> Result<[Task<'_>; 2]> {
+        let [at_base, with_tests] = self.plans(choices)?;
+        Ok([
+            Task::new(&self.at_base, at_base),
+            Task::new(&self.with_tests, with_tests),
+        ])
     }
 
     pub fn id(&self) -> &str {
@@ -61,6 +132,13 @@ impl Subject {
 
     /// Turns the recipe into the instances' own scripts, so that what is validated is the script that the row carries.
     fn write_scripts(&mut self, choices: &Choices) -> Result<()> {
+        if !self.with_tests.rules().rows_hold_scripts {
+            return Ok(());
+        }
+        for instance in [&mut self.at_base, &mut self.with_tests] {
+            instance.eval_script = None;
+            instance.log_parser = None;
+        }
         let script_and_parser = |plan: Plan| (script::eval_script(&plan), script::log_parser(&plan));
         let written = self.plans(choices)?.map(|plan| plan.ok().map(script_and_parser));
         for (instance, written) in [&mut self.at_base, &mut self.with_tests].into_iter().zip(written) {
@@ -98,8 +176,8 @@ impl Subject {
         }
     }
 
-    /// Returns the row with its new lists, in the columns of its dialect.
-    pub(super) fn validated_row(&self, lists: &Lists, flaky_tests: &[String]) -> Columns {
+    /// Returns the row with its new lists and the columns `added`, in the columns of its dialect.
+    pub(super) fn validated_row(&self, lists: &Lists, added: Columns) -> Columns {
         let instance = &self.with_tests;
         let mut row = self.columns.clone();
         row.extend(columns(json!({
@@ -108,27 +186,11 @@ impl Subject {
             "FAIL_TO_PASS": lists.fail_to_pass,
             "PASS_TO_PASS": lists.pass_to_pass,
             "FAIL_TO_FAIL": lists.fail_to_fail,
-            "flaky_tests": flaky_tests,
             "test_unit": if instance.expected.is_by_case { "case" } else { "test" },
             "proofbox_format": ROW_FORMAT,
         })));
+        row.extend(added);
         instance.benchmark().write_row(instance, &lists.stages, &mut row);
         row
     }
-}
-
-/// Returns two tasks for each subject: the first without its test patch, and the second with it.
-pub fn tasks<'a>(subjects: &'a [Subject], choices: &Choices) -> Result<Vec<Task<'a>>> {
-    let mut tasks = Vec::new();
-    for subject in subjects {
-        let [at_base, with_tests] = subject.plans(choices)?;
-        tasks.push(Task::new(&subject.at_base, at_base));
-        tasks.push(Task::new(&subject.with_tests, with_tests));
-    }
-    Ok(tasks)
-}
-
-/// Returns the position, among the [`tasks`], of the task for the subject at position `subject`.
-pub fn task_index(subject: usize, has_test_patch: bool) -> usize {
-    2 * subject + usize::from(has_test_patch)
 }

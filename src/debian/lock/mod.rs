@@ -7,7 +7,7 @@ mod format;
 use std::borrow::Cow;
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use format::FORMAT;
@@ -25,6 +25,8 @@ pub enum LockFile {
     /// The file is part of the binary, or there is none.
     Shipped(Option<EmbeddedFile>),
     Path(PathBuf),
+    /// The text is in a dataset's row.
+    Carried(Arc<str>),
 }
 
 impl LockFile {
@@ -38,10 +40,16 @@ impl LockFile {
         Self::Path(definition.with_extension("lock"))
     }
 
+    /// Returns the text of a file that holds `locks`.
+    pub fn text_of(locks: &[Locked]) -> Result<String> {
+        format::render(locks)
+    }
+
     /// Returns the file's text. A missing file reads as one with no locks.
-    fn text(&self) -> Result<Cow<'static, str>> {
+    fn text(&self) -> Result<Cow<'_, str>> {
         Ok(match self {
             Self::Shipped(Some((_, text))) => (*text).into(),
+            Self::Carried(text) => Cow::Borrowed(text),
             Self::Path(path) if path.exists() => text::read_settings(path)?.into(),
             _ => format!("format = {FORMAT}").into(),
         })
@@ -108,6 +116,7 @@ impl fmt::Display for LockFile {
         match self {
             Self::Shipped(file) => write!(f, "the shipped {}", file.map_or("lock", |(name, _)| name)),
             Self::Path(path) => path.display().fmt(f),
+            Self::Carried(_) => f.write_str("the dataset's lock"),
         }
     }
 }

@@ -29,7 +29,7 @@ pub struct Row {
 impl Row {
     /// Keeps the default columns of `draft` and those in `extra_columns`.
     pub fn new(draft: Draft, extra_columns: &[String]) -> Self {
-        let Draft { instance, columns } = draft;
+        let Draft { instance, columns, .. } = draft;
         let values_of = |name: &str| columns.get(name).map(as_texts).filter(|values| !values.is_empty());
         let mut kept = BTreeMap::new();
         for (column, names) in DEFAULT_COLUMNS {

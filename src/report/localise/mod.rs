@@ -11,10 +11,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::LazyLock;
 
+pub use declarator::declared_name;
 use hunk::{Source, changed_functions};
 use outline::Function;
 use regex::Regex;
 use serde::Serialize;
+pub use tokens::{Tokenizer, is_word};
 
 use crate::dataset::diff;
 
@@ -64,7 +66,8 @@ pub struct Target {
     pub lacks_a_source: bool,
 }
 
-fn is_c(path: &str) -> bool {
+/// Returns whether `path` is a source file or a header of C or C++.
+pub fn is_c(path: &str) -> bool {
     path.rsplit_once('.')
         .is_some_and(|(_, extension)| C_EXTENSIONS.contains(&extension.to_ascii_lowercase().as_str()))
 }
