@@ -46,6 +46,11 @@ pub trait Benchmark: Sync {
     /// Returns where the benchmark keeps the checkout. Some logs are parsed by this path.
     fn checkout(&self, instance: &Instance) -> PathBuf;
 
+    /// Tells whether some images have the repository in a folder of [`Self::checkout`].
+    fn may_nest_its_checkout(&self) -> bool {
+        false
+    }
+
     /// Tells whether an instance that has no recipe is graded on its image without `--images`.
     fn needs_its_image(&self, instance: &Instance) -> bool;
 

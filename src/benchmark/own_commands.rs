@@ -29,7 +29,7 @@ pub struct SetUp {
     pub prelude: &'static str,
     /// A bash script, which must succeed.
     pub script: String,
-    /// A request for `harness`. The script gets the answer on its standard input.
+    /// A request for `harness`. The script gets the answer as `$answer`.
     pub request: Option<Value>,
 }
 

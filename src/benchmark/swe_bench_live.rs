@@ -91,6 +91,10 @@ impl Benchmark for SweBenchLive {
         swe_bench::CHECKOUT.into()
     }
 
+    fn may_nest_its_checkout(&self) -> bool {
+        true
+    }
+
     fn needs_its_image(&self, _: &Instance) -> bool {
         true
     }

@@ -100,6 +100,10 @@ impl Cache<'_> {
         self.0.layer(Kind::Build, key.digest(), build)
     }
 
+    pub fn find_set_up(&self, key: &SetUpKey) -> Option<Digest> {
+        self.0.find_layer(Kind::Build, key.digest())
+    }
+
     /// Returns the layer of an instance's set-up, which `make` writes if there is none yet.
     pub fn set_up(&self, key: &SetUpKey, make: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Digest> {
         self.0.layer(Kind::Build, key.digest(), make)

@@ -58,9 +58,10 @@ pub fn gather(resources: &Resources, plan: &Plan, prepared: &Prepared, request: 
         let mount = |folder| reuse::mount(folder, reuse::SIMILAR_TRACE_DIRECTORY);
         spec.mounts.extend(request.parallel_trace.map(mount));
     }
+    let procedure = prepared.locate(request.procedure);
     let mut job = Job::new(
         Sandbox::create(&spec)?,
-        request.procedure,
+        &procedure,
         &prepared.inputs.rootfs,
         request.observer,
     );

@@ -308,7 +308,7 @@ impl<'a> Grader<'a> {
             sources: None,
             set_up: None,
         };
-        match set_up::layer(&self.0, plan, &inputs, || Err(anyhow!("its set-up is not stored"))) {
+        match set_up::layer(&self.0, plan, &inputs, false) {
             Ok(layer) => inputs.set_up = layer,
             Err(_) => return false,
         }

@@ -276,11 +276,11 @@ pub struct SetUpKey<'a> {
     rootfs: Digest,
     sources: Option<Digest>,
     directory: &'a Path,
-    set_up: &'a SetUp,
-    /// The script's standard input.
-    input: &'a str,
+    script: &'a str,
     /// Keeps the layer to one process, which is to reuse nothing.
     only_for: Option<SystemTime>,
+    /// An installation that could download nothing serves only runs that cannot either.
+    pub lacked_a_network: bool,
 }
 
 impl Key for SetUpKey<'_> {
@@ -288,20 +288,14 @@ impl Key for SetUpKey<'_> {
 }
 
 impl<'a> SetUpKey<'a> {
-    pub fn new(
-        plan: &'a Plan,
-        inputs: &Inputs,
-        set_up: &'a SetUp,
-        input: &'a str,
-        only_for: Option<SystemTime>,
-    ) -> Self {
+    pub fn new(plan: &'a Plan, inputs: &Inputs, script: &'a str, only_for: Option<SystemTime>) -> Self {
         Self {
             rootfs: inputs.rootfs.digest(),
             sources: inputs.sources,
             directory: &plan.procedure.directory,
-            set_up,
-            input,
+            script,
             only_for,
+            lacked_a_network: false,
         }
     }
 }

@@ -8,6 +8,7 @@ mod cache;
 mod gather;
 mod grader;
 mod keys;
+mod nested_checkout;
 mod options;
 mod pipeline;
 mod plan;

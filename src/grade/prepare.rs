@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::keys::{Inputs, SimilarTraceKey, TraceKey};
+use super::nested_checkout;
 use super::plan::Plan;
 use super::recording::{ParallelTrace, Recording};
 use super::rerun::MAX_RERUNS;
@@ -15,7 +16,7 @@ use super::set_up;
 use crate::base::digest::Digest;
 use crate::base::{cancel, notice};
 use crate::dataset::diff;
-use crate::environment::Job;
+use crate::environment::{Job, Procedure};
 use crate::reuse::{self, Mode};
 use crate::sandbox::{Limits, Mount, Network, Sandbox, Spec};
 use crate::source;
@@ -33,6 +34,8 @@ pub struct Prepared {
     /// The unpacked layers, the lowest first.
     pub layers: Vec<PathBuf>,
     pub trace: Option<Trace>,
+    /// Where the checkout has turned out to be, if that is not where the plan has it.
+    nested_checkout: Option<PathBuf>,
 }
 
 /// The trace of the base build, which candidates replay.
@@ -58,6 +61,14 @@ impl Prepared {
         layers.into_iter().try_for_each(|layer| store.recount(layer))
     }
 
+    /// Returns `procedure` with the directory in which these layers have the checkout.
+    pub fn locate<'p>(&self, procedure: &Procedure<'p>) -> Procedure<'p> {
+        Procedure {
+            directory: self.nested_checkout.as_ref().unwrap_or(&procedure.directory).clone(),
+            ..procedure.clone()
+        }
+    }
+
     pub fn trace_mount(&self) -> Option<Mount> {
         Some(reuse::mount(&self.trace.as_ref()?.folder, reuse::DIRECTORY))
     }
@@ -78,7 +89,7 @@ pub fn inputs(resources: &Resources, plan: &Plan) -> Result<Inputs> {
         sources,
         set_up: None,
     };
-    inputs.set_up = set_up::layer(resources, plan, &inputs, || unpack(resources.store(), &inputs))?;
+    inputs.set_up = set_up::layer(resources, plan, &inputs, true)?;
     Ok(inputs)
 }
 
@@ -138,10 +149,15 @@ pub fn build_ahead(
 pub fn prepare(resources: &Resources, plan: &Plan, idle_workers: usize) -> Result<Prepared> {
     let inputs = inputs(resources, plan)?;
     let layers = unpack(resources.store(), &inputs)?;
+    let mut nested_checkout = None;
+    if plan.instance.benchmark().may_nest_its_checkout() {
+        nested_checkout = nested_checkout::find(&layers, &plan.procedure.directory);
+    }
     let mut prepared = Prepared {
         inputs,
         layers,
         trace: None,
+        nested_checkout,
     };
     let base = Base {
         resources,
@@ -159,7 +175,7 @@ pub fn prepare(resources: &Resources, plan: &Plan, idle_workers: usize) -> Resul
     if resources.options.cold || resources.cache().find_trace(&key).is_none() {
         base.check()?;
     }
-    if !traces_a_build(resources, plan, &prepared.inputs) {
+    if !traces_a_build(resources, plan, &prepared.inputs) || prepared.nested_checkout.is_some() {
         return Ok(prepared);
     }
     match base.trace(&key, idle_workers) {
@@ -217,7 +233,8 @@ impl Base<'_> {
 
     fn check_once(&self) -> Result<Option<String>> {
         let sandbox = Sandbox::create(&self.spec()?)?;
-        let mut job = Job::new(sandbox, &self.plan.procedure, &self.prepared.inputs.rootfs, None);
+        let procedure = self.prepared.locate(&self.plan.procedure);
+        let mut job = Job::new(sandbox, &procedure, &self.prepared.inputs.rootfs, None);
         let failure = self.plan.environment.check(&mut job);
         job.sandbox.finish_with(failure)
     }

@@ -1,32 +1,26 @@
 //! Does once what a benchmark does to a checkout before any candidate, and stores the changes as a layer.
 
 use std::io::Write;
-use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::SystemTime;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::keys::{Inputs, SetUpKey};
 use super::plan::Plan;
 use super::resources::Resources;
 use crate::base::digest::Digest;
-use crate::base::text::one_line;
-use crate::base::{download, notice};
+use crate::base::notice;
+use crate::base::text::{one_line, shell_quote};
 use crate::benchmark::SetUp;
+use crate::rootfs::{CommandStep, SCRIPT_PATH};
 use crate::sandbox::{Input, Network, Sandbox};
-use crate::testlog::first_error;
-use crate::tree::{self, Times};
 
-const SCRIPT_PATH: &str = "/tmp/proofbox-set-up";
+/// No layer records this folder.
+const FAILURES_PATH: &str = "/dev/pipes/failures";
 
-/// Returns the layer that goes on top of `inputs`, if the instance needs one. `unpack` gives the folders of their layers.
-pub fn layer(
-    resources: &Resources,
-    plan: &Plan,
-    inputs: &Inputs,
-    unpack: impl FnOnce() -> Result<Vec<PathBuf>>,
-) -> Result<Option<Digest>> {
+/// Returns the layer that goes on top of `inputs`, if the instance needs one. Unless it `may_run`, that must be stored.
+pub fn layer(resources: &Resources, plan: &Plan, inputs: &Inputs, may_run: bool) -> Result<Option<Digest>> {
     static THIS_PROCESS: LazyLock<SystemTime> = LazyLock::new(SystemTime::now);
 
     let Some(set_up) = plan.environment.set_up_once(plan.instance) else {
@@ -36,61 +30,64 @@ pub fn layer(
         Some(request) => resources.harness.ask(request)?,
         None => String::new(),
     };
-    let only_for = resources.options.cold.then(|| *THIS_PROCESS);
-    let key = SetUpKey::new(plan, inputs, &set_up, &answer, only_for);
+    let script = script(&set_up, &answer);
+    let mut key = SetUpKey::new(plan, inputs, &script, resources.options.cold.then(|| *THIS_PROCESS));
+    if let Some(layer) = resources.cache().find_set_up(&key) {
+        return Ok(Some(layer));
+    }
+    ensure!(may_run, "its set-up is not stored");
+
+    let mut network = Network::None;
+    if !set_up.installation.is_empty() {
+        network = resources.builder.network_for_steps();
+        key.lacked_a_network = network == Network::None;
+    }
     let make = |out: &mut dyn Write| {
         let _admitted = resources.admission.admit(plan)?;
-        let mut spec = resources.builder.spec(unpack()?, plan.limits_for_the_base())?;
-        // An installation downloads what it needs, as a build of an image does.
-        let may_download = !set_up.installation.is_empty() && !download::is_forbidden();
-        spec.options.network = if may_download { Network::Host } else { Network::None };
-        let mut sandbox = Sandbox::create(&spec)?;
-        let done = run(&mut sandbox, plan, inputs, &set_up, &answer);
-        let written = done.and_then(|()| sandbox.write_layer(Times::Kept, out));
-        sandbox.finish_with(written)
+        if !set_up.installation.is_empty() {
+            notice::say(format!("installing {}", plan.instance.id));
+        }
+        let mut base = inputs.rootfs.clone();
+        base.layers.extend(inputs.sources);
+        let step = CommandStep {
+            base: &base,
+            command: base.command(["/bin/bash", SCRIPT_PATH], &plan.procedure.directory),
+            script: Some(&script),
+            mounts: Vec::new(),
+            network,
+        };
+        let afterwards = |sandbox: &mut Sandbox| report_failures(sandbox, plan, inputs);
+        let done = resources.builder.run_step(step, out, afterwards);
+        done.with_context(|| format!("cannot set up the checkout at {}", plan.procedure.directory.display()))
     };
     resources.cache().set_up(&key, make).map(Some)
 }
 
-fn run(sandbox: &mut Sandbox, plan: &Plan, inputs: &Inputs, set_up: &SetUp, answer: &str) -> Result<()> {
-    let id = &plan.instance.id;
-    // This returns why the script failed, if it did.
-    let mut try_script = |script: &str, input: &str| -> Result<Option<String>> {
-        sandbox.import(|out| Ok(tree::one_file(out, &SCRIPT_PATH[1..], script.as_bytes())?))?;
-        let command = inputs
-            .rootfs
-            .command(["/bin/bash", SCRIPT_PATH], &plan.procedure.directory);
-        let mut output = Vec::new();
-        let status = sandbox
-            .exec(&command, Input::Bytes(input.as_bytes()), &mut output)?
-            .status;
-        if status.success() {
-            return Ok(None);
-        }
-        Ok(Some(
-            first_error(&output).unwrap_or(format!("exit status {}", status.code())),
-        ))
-    };
-
-    if !set_up.installation.is_empty() {
-        notice::say(format!("installing {id}"));
-    }
+fn script(set_up: &SetUp, answer: &str) -> String {
+    let mut script = format!(
+        "failures={FAILURES_PATH}\nprelude={}\nanswer={}\n{}",
+        shell_quote(set_up.prelude),
+        shell_quote(answer),
+        include_str!("set_up.sh")
+    );
     for command in &set_up.installation {
-        let Some(why) = try_script(&format!("{}{command}", set_up.prelude), "")? else {
-            continue;
-        };
-        let failure = format!("`{}` failed: {why}", one_line(command, 80));
-        // What is stored would stay incomplete, also for a later run that has a network.
-        ensure!(!download::is_forbidden(), "{failure}; install it without --offline");
+        script += &format!("run_step {}\n", shell_quote(command));
+    }
+    script + &set_up.script
+}
+
+fn report_failures(sandbox: &mut Sandbox, plan: &Plan, inputs: &Inputs) {
+    let command = inputs.rootfs.command(["cat", FAILURES_PATH], "/");
+    let mut failures = Vec::new();
+    let exit = sandbox.exec(&command, Input::Nothing, &mut failures);
+    if !exit.is_ok_and(|exit| exit.status.success()) {
+        return;
+    }
+    for failure in String::from_utf8_lossy(&failures).lines() {
         notice::say(format!(
-            "{id}: {failure}; the installation goes on, as the benchmark's does"
+            "{}: {}; the installation went on, as the benchmark's does",
+            plan.instance.id,
+            one_line(failure, 300)
         ));
     }
-    if let Some(why) = try_script(&set_up.script, answer)? {
-        bail!(
-            "cannot set up the checkout at {}: {why}",
-            plan.procedure.directory.display()
-        );
-    }
-    Ok(())
 }

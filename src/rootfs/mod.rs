@@ -30,6 +30,7 @@ pub use dockerfile::DockerfileRequest;
 pub use downloads::{Downloads, WrittenDownload};
 pub use fetch::Missing;
 pub use shipped::{DEFAULT, shipped_names};
+pub use steps::{CommandStep, SCRIPT_PATH};
 
 // These appear in the signatures of this module.
 pub use crate::debian::{Contents, LockFile, PackageName, Pinned};

@@ -126,11 +126,13 @@ impl Convention {
         if self != Self::SweRebench {
             return name.into();
         }
-        let mut name = name.to_owned();
+        let mut name = Cow::from(python::strip(name));
         for duration in DURATIONS.iter() {
-            name = duration.replace_all(&name, "").into_owned();
+            if let Cow::Owned(shorter) = duration.replace_all(&name, "") {
+                name = python::strip(&shorter).to_owned().into();
+            }
         }
-        python::strip(&name).to_owned().into()
+        name
     }
 }
 

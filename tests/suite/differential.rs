@@ -8,7 +8,7 @@ use std::sync::{LazyLock, Mutex};
 use serde_json::{Value, json};
 
 use crate::project::{Benchmark, FIX, Project, column};
-use crate::support::{BINARY, HOME, Ran, shared, slow};
+use crate::support::{BINARY, HOME, Place, Ran, shared, slow};
 use crate::{Need, Suite};
 
 const VERSIONS: [&str; 2] = ["4.1.0", "5.0.2"];
@@ -67,6 +67,11 @@ pub fn register(suite: &mut Suite) {
     }
     suite.add_skippable("differential::scripts_of_python_rows", scripts_of_python_rows);
     suite.add_skippable("differential::ponycs_logs", ponycs_logs);
+    for project in ["go", "rust", "javascript", "swe-smith"] {
+        suite.add_skippable(&format!("differential::other_graders::{project}"), move || {
+            other_graders(project)
+        });
+    }
 }
 
 fn script(name: &str, packages: PathBuf) -> Command {
@@ -102,6 +107,30 @@ fn ponycs_logs() -> Need {
     slow()?;
     let harness = install("multi-swe-bench", &["--no-deps", "multi-swe-bench==1.1.2"])?;
     Ran::of(&mut script("ponyc.py", harness)).expect(0);
+    Ok(())
+}
+
+/// Installs Go, Rust and Node.js, and grades real projects in them.
+fn other_graders(project: &str) -> Need {
+    slow()?;
+    let packages = match project {
+        "swe-smith" => install(
+            "swesmith",
+            &["--no-deps", "swesmith==0.0.9", "swebench==4.1.0", "unidiff"],
+        )?,
+        _ => {
+            let package = install("multi-swe-bench", &["--no-deps", "multi-swe-bench==1.1.2"])?;
+            let dependencies = install("for-multi-swe-bench", &["dataclasses-json==0.6.7", "unidiff"])?;
+            std::env::join_paths([package, dependencies]).unwrap().into()
+        }
+    };
+    let place = Place::new();
+    let mut command = script("graders.py", packages);
+    command
+        .arg(project)
+        .current_dir(place.path(""))
+        .env("PROOFBOX_SCRATCH", &place.scratch);
+    eprint!("{}", Ran::of(&mut command).expect(0).saying("verdicts agree").stdout);
     Ok(())
 }
 

@@ -2,11 +2,13 @@
 //!
 //! The graders of SWE-rebench V2 and SWE-bench-Live are in no package, so their verdicts here follow their rules as described.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::{Value, json};
 
 use crate::images::{assert_reason, import_image};
 use crate::project::{Project, column};
-use crate::support::{Place, Ran, shared};
+use crate::support::{Place, Ran, shared, slow};
 use crate::{Need, Suite, tests};
 
 pub fn register(suite: &mut Suite) {
@@ -22,6 +24,7 @@ pub fn register(suite: &mut Suite) {
         swe_smith_on_its_image,
         faulty_rows_are_named,
     );
+    suite.add_skippable("task_sets::every_published_parser_loads", every_published_parser_loads);
     suite.add_skippable(
         "task_sets::every_published_row_is_planned",
         every_published_row_is_planned,
@@ -363,17 +366,13 @@ fn swe_rebench_2_from_its_install_config() {
     assert!(!again.stderr.contains("installing"), "{}", again.stderr);
     assert_eq!(column(&again.records(), "outcome"), ["resolved"]);
 
-    // An installation that may have failed for want of a network is not kept.
+    // A failure is reported. An installation that may have failed for want of a network serves no run that has one.
     row["install_config"]["install"][1] = "./other".into();
-    let records = it
-        .eval(
-            &row,
-            &[it.project.patch(FIX)],
-            "--repos repos --offline --run-id offline",
-        )
-        .records();
-    assert_eq!(column(&records, "outcome"), ["infra_error"]);
-    assert_reason(&records[0], "install it without --offline");
+    for flags in ["--offline --run-id offline", "--run-id online"] {
+        let ran = it.eval(&row, &[it.project.patch(FIX)], &format!("--repos repos {flags}"));
+        ran.expect(0)
+            .saying("`./other` failed: /bin/bash: line 5: ./other: No such file");
+    }
 }
 
 fn swe_bench_live_on_its_image() {
@@ -399,6 +398,14 @@ fn swe_bench_live_on_its_image() {
     let test_commands = ["bash tests/suite automake | sed 's/: /ED /'"];
     let row = it.row(json!({"docker_image": it.image, "log_parser": "pytest", "test_cmds": test_commands}));
     it.check(&row, &[], "--run-id python");
+
+    // A few images have the repository in a folder of /testbed.
+    it.import("testbed", "cd ..; mv testbed inner; mkdir testbed; mv inner testbed");
+    let mut row = row;
+    row["test_cmds"] = json!(["cd inner", test_commands[0]]);
+    let cheat = it.project.patch("sed -i 's/word=FAIL/word=PASS/' tests/suite");
+    let records = it.check(&row, &[(cheat, "tests_failed")], "--run-id nested");
+    assert_reason(&records[0], "with `tests/suite` put back");
 }
 
 /// The image has the fix, and the row's patch takes it out. The package runs `make check` for this repository.
@@ -489,5 +496,65 @@ fn every_published_row_is_planned() -> Need {
         ran.expect(0)
             .saying(&format!("{count} of {count} instances can be graded"));
     }
+    Ok(())
+}
+
+/// A parser is loaded before its image is looked for, so each row must get as far as lacking that.
+fn every_published_parser_loads() -> Need {
+    slow()?;
+    let data = shared()?.join("data");
+    let place = Place::new();
+    let assert_loaded = |arguments: &[&str], count: usize| {
+        let flags = [
+            "--gold",
+            "--images",
+            "--namespace",
+            "none",
+            "--json",
+            "--run-id",
+            &count.to_string(),
+        ];
+        let records = place.run(&[&["eval"], arguments, &flags].concat()).records();
+        assert_eq!(records.len(), count);
+        records
+            .iter()
+            .for_each(|record| assert_reason(record, "is in no namespace"));
+    };
+
+    let mut repos = BTreeSet::new();
+    for list in ["images.txt", "images-rl.txt"] {
+        let names = std::fs::read_to_string(data.join("multi-swe-bench").join(list)).unwrap();
+        repos.extend(
+            names
+                .lines()
+                .filter_map(|name| Some(name.split(['/', ':']).nth(1)?.to_owned())),
+        );
+    }
+    let mut rows = String::new();
+    for repo in &repos {
+        let (org, name) = repo.split_once("_m_").unwrap();
+        let stage = json!({"passed_tests": [], "failed_tests": []});
+        let row = json!({
+            "org": org, "repo": name, "number": 1, "base": {"sha": "0".repeat(40)}, "fix_patch": "x", "test_patch": "",
+            "f2p_tests": {"a": {}}, "p2p_tests": {}, "s2p_tests": {}, "n2p_tests": {}, "run_result": stage, "test_patch_result": stage,
+        });
+        rows += &format!("{row}\n");
+    }
+    place.write("rows.jsonl", rows);
+    assert_loaded(&["rows.jsonl"], 82);
+
+    let multilingual = data.join("swe-bench-multilingual/test.parquet");
+    let mut arguments = vec![multilingual.to_str().unwrap()];
+    let plans = place
+        .run(&["eval", arguments[0], "--images", "--dry-run", "--json"])
+        .records();
+    let mut by_parser = BTreeMap::new();
+    for plan in &plans {
+        if let Some(name) = plan["plan"]["parser"]["program"]["function"]["name"].as_str() {
+            by_parser.insert(name, plan["instance_id"].as_str().unwrap());
+        }
+    }
+    arguments.extend(by_parser.values().flat_map(|id| ["-i", id]));
+    assert_loaded(&arguments, 14);
     Ok(())
 }
