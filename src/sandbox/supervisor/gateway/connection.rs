@@ -24,7 +24,7 @@ pub struct Connection {
     held_syn: Option<Vec<u8>>,
     server_has_finished: bool,
     /// All that the client will ever send has been passed on.
-    pub client_has_finished: bool,
+    client_has_finished: bool,
 }
 
 impl Connection {
@@ -60,6 +60,11 @@ impl Connection {
             Watch::readable(self.server.as_fd()).only_if(socket.can_send() && !self.server_has_finished),
             Watch::writable(self.server.as_fd()).only_if(socket.can_recv() || self.held_syn.is_some()),
         ]
+    }
+
+    /// Returns whether the client may still have bytes on their way out.
+    pub fn is_sending(&self) -> bool {
+        self.held_syn.is_none() && !self.client_has_finished
     }
 
     pub fn delay(&mut self) -> Option<Duration> {

@@ -61,7 +61,7 @@ impl Outbound {
 
     /// Returns whether some client may still have bytes on their way out.
     pub fn is_sending(&self) -> bool {
-        self.connections.values().any(|it| !it.client_has_finished)
+        self.connections.values().any(Connection::is_sending)
     }
 
     /// Does all that can be done without blocking. `ready` answers [`Self::watched`].
