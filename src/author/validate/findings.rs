@@ -71,10 +71,7 @@ impl<'a> Concluder<'a> {
             Ok(lists) => lists,
             Err(rejection) => {
                 finding.ground = Some(rejection.ground);
-                finding.reason = rejection.reason;
-                finding
-                    .reason
-                    .extend(state.search.obstacle.iter().map(|it| format!("; {it}")));
+                finding.reason = rejection.reason + &state.search.remark();
                 return Ok(finding);
             }
         };
@@ -121,7 +118,7 @@ impl<'a> Concluder<'a> {
         Ok(interface::of(
             &subject.fix().text()?,
             subject.test_patch(),
-            state.observations.tests_need_the_fix_to_build,
+            state.observations.tests_need_the_fix_to_build(),
             |path| files.as_ref()?.read(path),
         ))
     }
@@ -148,7 +145,7 @@ fn describe_kept_row(finding: &Finding, state: &RowState, lists: &Lists, has_int
     if has_interface {
         description += "; has an interface";
     }
-    if state.observations.tests_need_the_fix_to_build {
+    if state.observations.tests_need_the_fix_to_build() {
         description += "; the tests do not build without the fix";
     }
     description

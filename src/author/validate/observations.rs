@@ -1,6 +1,9 @@
 //! What one row's runs showed, and the lists of tests or the rejection that follow from it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
 
 use super::edited_tests;
 use super::phase::Phase;
@@ -79,8 +82,8 @@ pub struct Observations {
     rejection: Option<Rejection>,
     /// Whether the tests exited with an error that no failed test explains.
     crashes_with_the_fix: bool,
-    /// Whether the build failed with the new tests and without the fix.
-    pub tests_need_the_fix_to_build: bool,
+    /// Whether the build failed, or the test step printed an error of a compiler or a linker.
+    fails_to_build: ByPhase<bool>,
 }
 
 impl Observations {
@@ -99,18 +102,27 @@ impl Observations {
             counts.failed += usize::from(*status == Failed);
             counts.skipped += usize::from(*status == Skipped);
         }
-        match phase {
-            Phase::Base => {}
-            Phase::Tests => self.tests_need_the_fix_to_build |= verdict.outcome == Outcome::BuildFailed,
-            Phase::Fix => {
-                let exits_with_error = verdict.test_step.is_some_and(|step| step.exit_status != 0);
-                self.crashes_with_the_fix |= exits_with_error && verdict.failed_tests().next().is_none();
-                self.contradicted.extend(verdict.contradicted.iter().cloned());
-            }
+        self.fails_to_build[phase as usize] |= verdict.outcome == Outcome::BuildFailed;
+        if phase == Phase::Fix {
+            let exits_with_error = verdict.test_step.is_some_and(|step| step.exit_status != 0);
+            self.crashes_with_the_fix |= exits_with_error && verdict.failed_tests().next().is_none();
+            self.contradicted.extend(verdict.contradicted.iter().cloned());
         }
         // The least rejection is kept, so that it does not depend on the order in which the runs end.
         let rejections = [self.rejection.take(), Rejection::of_run(phase, verdict)];
         self.rejection = rejections.into_iter().flatten().min();
+    }
+
+    /// Notes a failed build in a run's log. It is no `build_failed` where the test step compiles the tests.
+    pub fn add_log(&mut self, phase: Phase, log: &[u8]) {
+        static ERROR: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r":[0-9]+:[0-9]+: (?:fatal )?error: |: undefined reference to ").unwrap());
+        self.fails_to_build[phase as usize] |= ERROR.is_match(log);
+    }
+
+    /// Returns whether the base builds, and the new tests do not without the fix.
+    pub fn tests_need_the_fix_to_build(&self) -> bool {
+        self.fails_to_build[Phase::Tests as usize] && !self.fails_to_build[Phase::Base as usize]
     }
 
     pub fn has_run(&self, phase: Phase) -> bool {

@@ -94,8 +94,16 @@ impl RowState {
                     self.observations.add(Phase::Fix, &best);
                 }
             }
-            Run::Round(_, phase) => self.observations.add(phase, verdict),
-            Run::Probe if verdict.outcome == Outcome::InfraError => {}
+            Run::Round(_, phase) => {
+                self.observations.add(phase, verdict);
+                self.observations.add_log(phase, log);
+            }
+            // A probe that does not get as far as the tests shows nothing about them.
+            Run::Probe
+                if matches!(
+                    verdict.outcome,
+                    Outcome::InfraError | Outcome::PatchFailed | Outcome::BuildFailed
+                ) => {}
             Run::Probe => self.is_forgeable = Some(verdict.is_resolved()),
         }
         while self.pending.is_empty() && self.step != Step::Done {

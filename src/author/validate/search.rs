@@ -16,10 +16,11 @@ pub struct Search {
     next: Option<Toolchain>,
     /// What to start over with, once no workaround is left for the present root filesystem.
     fallbacks: VecDeque<Toolchain>,
+    first_rootfs: Option<String>,
     pub attempts: usize,
     best: Option<Attempt>,
     /// Says which toolchain could not be tried, and why.
-    pub obstacle: Option<String>,
+    obstacle: Option<String>,
 }
 
 struct Attempt {
@@ -40,11 +41,22 @@ impl Search {
             fallbacks.push_front(plain);
         }
         Self {
+            first_rootfs: first.rootfs.clone(),
             next: Some(first),
             fallbacks,
             attempts: 0,
             best: None,
             obstacle: None,
+        }
+    }
+
+    /// Returns what to add to the reason for rejecting a row that no toolchain served.
+    pub fn remark(&self) -> String {
+        let has_served = self.best.as_ref().is_none_or(|best| best.passes > 0);
+        match &self.obstacle {
+            Some(obstacle) => format!("; {obstacle}"),
+            None if self.attempts > 1 && !has_served => format!("; {} toolchains were tried", self.attempts),
+            None => String::new(),
         }
     }
 
@@ -65,9 +77,12 @@ impl Search {
         let has_failed = matches!(verdict.outcome, Outcome::BuildFailed | Outcome::TestsFailed);
         // The test step may be what compiles, so a failure there can be the toolchain's too.
         let cured = if has_failed { toolchain.with_cure_for(log) } else { None };
-        if verdict.outcome == Outcome::InfraError && self.attempts > 1 {
-            let name = toolchain.name().unwrap_or("the recipe's toolchain".into());
+        let mut is_undecided = verdict.outcome == Outcome::InfraError;
+        // An older root filesystem may lack the recipe's packages for good, so it must not hold the row up.
+        if is_undecided && toolchain.rootfs != self.first_rootfs {
+            let name = toolchain.name().unwrap_or_default();
             self.obstacle = Some(format!("{name} could not be tried: {}", verdict.reason));
+            is_undecided = false;
         }
 
         let passes = match verdict.outcome {
@@ -76,7 +91,7 @@ impl Search {
             }
             _ => 0,
         };
-        if self.best.as_ref().is_none_or(|best| best.passes < passes) {
+        if is_undecided || self.best.as_ref().is_none_or(|best| best.passes < passes) {
             let verdict = Some(verdict.clone());
             self.best = Some(Attempt {
                 toolchain,

@@ -107,7 +107,7 @@ impl Subject {
         let files = CommitFiles::open(store, repos, repo, base_commit);
         if files.is_err() {
             notice::say_once(
-                "without their clones, rows get no workarounds for probes, and an interface from their hunks alone",
+                "without their clones, rows get no workarounds for probes, and an interface only for new files",
             );
         }
         files.ok()

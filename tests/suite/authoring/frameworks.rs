@@ -37,7 +37,7 @@ fn three_commands_make_a_dataset_that_needs_only_the_clone() {
             row["forgeable"],
             row["interface"]
         ]),
-        json!([["doubles"], ["adds", "sums"], false, "// calc.h\nint twice(int a);\n"])
+        json!([["doubles"], ["adds", "sums"], null, "// calc.h\nint twice(int a);\n"])
     );
 
     // Without the network, the recipe's packages can be had only through the lock that the row carries.

@@ -7,7 +7,7 @@ const MAX_DEPTH: usize = 16;
 const MAX_HEAD_TOKENS: usize = 1000;
 const TYPE_WORDS: [&str; 6] = ["typedef", "struct", "union", "enum", "class", "final"];
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Kind {
     /// It has this many commas, which tells most overloads and changes of signature apart.
     Function(usize),
@@ -133,30 +133,35 @@ impl File<'_> {
     fn function(&self, head: &[&str]) -> Option<Declaration> {
         let name = declared_name(head)?;
         // A constructor's initialisers are part of its body.
-        let initialisers = head.windows(2).position(|pair| pair == [")", ":"]);
+        let initialisers = head.windows(2).position(|pair| matches!(pair, [")" | "noexcept", ":"]));
         let head = &head[..initialisers.map_or(head.len(), |at| at + 1)];
         let commas = head.iter().filter(|token| **token == ",").count();
         Some(Declaration::new(Kind::Function(commas), [name], self.text(head) + ";"))
     }
 
     fn without_body(&self, head: &[&str]) -> Option<Declaration> {
-        let pointer = head.windows(4).find(|it| matches!(it, ["(", "*", _, ")"]));
-        let is_pointer = pointer.is_some_and(|it| {
-            head.iter()
-                .find(|token| **token == "(")
-                .is_some_and(|first| std::ptr::eq(*first, it[0]))
-        });
-        if !is_pointer && let Some(function) = self.function(head) {
+        let parenthesis = head.iter().position(|token| *token == "(");
+        let pointer = match head[parenthesis.unwrap_or(head.len())..] {
+            ["(", "*", name, ")", ..] => Some(name),
+            _ => None,
+        };
+        if pointer.is_none()
+            && let Some(function) = self.function(head)
+        {
             return Some(function);
         }
         // A variable's value is part of the fix.
         let value = head.iter().position(|token| *token == "=");
         let declared = &head[..value.unwrap_or(head.len())];
         let names = match pointer {
-            Some(pointer) if is_pointer => vec![pointer[2].to_owned()],
-            _ => declared_names(declared),
+            Some(name) => vec![name.to_owned()],
+            None => declared_names(declared),
         };
-        let shown = if head.first() == Some(&"using") { head } else { declared };
+        let shown = match (head.contains(&"using"), value) {
+            (true, None) => return None,
+            (true, Some(_)) => head,
+            (false, _) => declared,
+        };
         Some(Declaration::new(Kind::Name, names, self.text(shown) + ";"))
     }
 

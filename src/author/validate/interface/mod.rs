@@ -28,24 +28,32 @@ pub fn of(
     let mut old = Vec::new();
     let mut new = Vec::new();
     for edit in &edits {
-        let base = if edit.is_new { None } else { read_base_file(&edit.path) };
-        let [before, after] = before_and_after(edit, base.as_deref());
-        old.extend(declarations::in_file(&before));
-        new.push(declarations::in_file(&after));
+        let before = if edit.is_new {
+            Some(String::new())
+        } else {
+            read_base_file(&edit.path)
+        };
+        // Hunks alone do not tell a declaration from a statement of the fix, which must not be shown.
+        if let Some(before) = before
+            && let Some(after) = patched(&before, edit)
+        {
+            old.extend(declarations::in_file(&before));
+            new.push((&edit.path, declarations::in_file(&after)));
+        }
     }
     let old = Vec::from_iter(&old);
     let old = by_name(&old);
     let mut sections = Vec::new();
-    for (edit, mut declared) in edits.iter().zip(new) {
+    for (path, mut declared) in new {
         // Tests see what is private to a source file only if they include it, and then they do not build without it.
-        if !is_header(&edit.path) && !tests_do_not_build {
+        if !is_header(path) && !tests_do_not_build {
             declared
                 .retain(|it| matches!(it.kind, Kind::Function(_) | Kind::Namespace) && !it.head.starts_with("static "));
         }
         let lines = selector.needed(&declared, &old, Kind::Namespace);
         selector.end_file();
         if !lines.is_empty() {
-            sections.push(format!("// {}\n{}\n", edit.path, lines.join("\n")));
+            sections.push(format!("// {path}\n{}\n", lines.join("\n")));
         }
     }
     sections.join("\n")
@@ -56,36 +64,24 @@ fn is_header(path: &str) -> bool {
     extension.starts_with(['h', 'H', 'i'])
 }
 
-/// Returns a file's text before and after `edit`. Where the hunks do not fit `base`, those are the hunks' lines alone.
-fn before_and_after(edit: &Edit, base: Option<&str>) -> [String; 2] {
-    if let Some(base) = base
-        && let Some(patched) = patched(base, edit)
-    {
-        return [base.to_owned(), patched];
-    }
-    [b'+', b'-'].map(|left_out| {
-        let lines = edit.hunks.iter().flat_map(|hunk| &hunk.lines);
-        let kept = lines.filter(|(sign, _)| *sign != left_out);
-        kept.map(|(_, line)| format!("{line}\n")).collect()
-    })
-}
-
+/// Returns `base` after `edit`, or `None` if a hunk fits nowhere. As in git, a hunk may have moved.
 fn patched(base: &str, edit: &Edit) -> Option<String> {
     let old = Vec::from_iter(base.lines());
     let mut new = Vec::new();
     let mut next = 0;
     for hunk in &edit.hunks {
-        new.extend(old.get(next..hunk.offset?)?);
-        next = hunk.offset?;
-        for &(sign, line) in &hunk.lines {
-            if sign != b'+' {
-                old.get(next).filter(|old| old.trim() == line.trim())?;
-                next += 1;
-            }
-            if sign != b'-' {
-                new.push(line);
-            }
-        }
+        let lines_without = |left_out| {
+            hunk.lines
+                .iter()
+                .filter(move |(sign, _)| *sign != left_out)
+                .map(|(_, line)| *line)
+        };
+        let replaced = Vec::from_iter(lines_without(b'+'));
+        let fits = |at: &usize| *at >= next && old.get(*at..).is_some_and(|rest| rest.starts_with(&replaced));
+        let start = hunk.offset.filter(fits).or_else(|| (next..=old.len()).find(fits))?;
+        new.extend(&old[next..start]);
+        new.extend(lines_without(b'-'));
+        next = start + replaced.len();
     }
     new.extend(&old[next..]);
     Some(new.join("\n"))
@@ -169,14 +165,11 @@ impl Selector {
             let is_used = |name: &&String| used.contains(*name);
             let is_needed = match declaration.kind {
                 Kind::Namespace => false,
-                // A prototype and a definition in one file are one function.
-                Kind::Function(commas) => {
+                Kind::Function(_) => {
                     let is_same = |twin: &&Declaration| {
                         twin.head == declaration.head || (twin.kind == declaration.kind && !self.tests_do_not_build)
                     };
-                    declaration.names.iter().any(|name| is_used(&name))
-                        && !twins.iter().any(is_same)
-                        && seen.insert((&declaration.names, commas))
+                    declaration.names.iter().any(|name| is_used(&name)) && !twins.iter().any(is_same)
                 }
                 _ => declaration
                     .names
@@ -184,10 +177,16 @@ impl Selector {
                     .filter(is_used)
                     .any(|name| !old.contains_key(&name[..])),
             };
+            // Tests that build cannot be using a new type through another name.
+            let is_unseen_type = declaration.kind == Kind::Record && twins.is_empty() && !self.tests_do_not_build;
             if is_needed {
+                // A prototype and its definition count once, and so do the branches of an `#if`.
+                if !seen.insert((&declaration.names, declaration.kind)) {
+                    continue;
+                }
                 self.shown.extend(declaration.names.iter().cloned());
                 lines.extend(whole(declaration));
-            } else if !declaration.members.is_empty() {
+            } else if !declaration.members.is_empty() && !is_unseen_type {
                 let old_members = Vec::from_iter(twins.iter().flat_map(|twin| &twin.members));
                 let mut inner = self.needed(&declaration.members, &by_name(&old_members), declaration.kind);
                 if !inner.is_empty() {

@@ -33,6 +33,16 @@ fn only_new_names_that_the_tests_use_are_shown_and_no_body() {
 }
 
 #[test]
+fn a_hunk_is_read_in_its_file_even_if_it_has_moved() {
+    let base = "// A new line.\nint add(int a) {\n    a++;\n}\n";
+    let fix = "--- a/a.c\n+++ b/a.c\n@@ -2,2 +2,4 @@\n     a++;\n+    return twice(a);\n }\n+int twice(int a) { return 2; }\n";
+    let test_patch = rewrite("tests/a.c", "\n", "twice(1);\n");
+    let found = |base: Option<&str>| super::of(fix, &test_patch, true, |_| base.map(str::to_owned));
+    assert_eq!(found(Some(base)), "// a.c\nint twice(int a);\n");
+    assert_eq!(found(None), "");
+}
+
+#[test]
 fn a_method_is_shown_in_its_class_and_namespace() {
     let class = |more: &str| {
         format!("namespace calc {{\nclass Sum : public Base {{\n public:\n  int total();\n{more}}};\n}}\n")
