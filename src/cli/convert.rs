@@ -73,6 +73,7 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
     let tasks = workload.tasks()?;
     workload.check(store, &tasks)?;
     let plans: Vec<&Plan> = tasks.iter().filter_map(|task| task.gradable_plan().ok()).collect();
+    plans.iter().copied().try_for_each(check_needs_no_dockerfile)?;
     lock_packages(store, &plans)?;
     let writer = writer(arguments, &plans)?;
 
@@ -97,6 +98,21 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
     Ok(success_if(plans.len() == tasks.len()))
 }
 
+/// A task does not carry a build context, so a Dockerfile must have been built under a name.
+fn check_needs_no_dockerfile(plan: &Plan) -> Result<()> {
+    let Some(dockerfile) = plan.rootfs.dockerfile() else {
+        return Ok(());
+    };
+    let file = dockerfile.file.display();
+    let name = match &plan.instance.image {
+        Some(image) if plan.sources().is_none() => format!("{image}`"),
+        _ => "NAME`, and use that name in its place".to_owned(),
+    };
+    Err(bad_input!(
+        "{file}: a task cannot carry it; run `proofbox rootfs build {file} --name {name}"
+    ))
+}
+
 /// Writes the locks that are missing, since each task would otherwise lock its own copy on another day.
 fn lock_packages(store: &Store, plans: &[&Plan]) -> Result<()> {
     let builder = Builder::new(store, Default::default(), false);
@@ -107,7 +123,8 @@ fn lock_packages(store: &Store, plans: &[&Plan]) -> Result<()> {
 fn writer(arguments: &Arguments, plans: &[&Plan]) -> Result<Writer> {
     let flags = &arguments.dataset;
     let definitions = plans.iter().flat_map(|plan| plan.rootfs.users_files());
-    let own = OwnFiles::new(flags.recipe.iter().cloned().chain(definitions))?;
+    let named = flags.recipe.iter().chain(&flags.log_parsers).cloned();
+    let own = OwnFiles::new(named.chain(definitions))?;
     let mut own_files = BTreeMap::new();
     for path in &own.paths {
         own_files.insert(own.name(path)?, path.clone());
@@ -116,6 +133,7 @@ fn writer(arguments: &Arguments, plans: &[&Plan]) -> Result<Writer> {
         dialect: flags.dialect,
         repos: flags.with_absolute_paths().repos,
         recipe: flags.recipe.as_deref().map(|path| own.name(path)).transpose()?,
+        log_parsers: flags.log_parsers.as_deref().map(|path| own.name(path)).transpose()?,
         rootfs: None,
         rootfs_file: None,
         images: flags.images,

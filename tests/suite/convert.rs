@@ -82,4 +82,9 @@ fn rows_that_cannot_be_tasks_are_named_and_nothing_is_overwritten() {
         .expect(2)
         .saying("is called a__b too");
     assert_eq!(place.host("ls -A deep"), "");
+
+    place.write("image/Dockerfile", "FROM bookworm-gcc12\n");
+    let line = "convert rows.jsonl --format harbor --repos repos --recipe recipe.toml --rootfs ./image -o other";
+    let ran = place.run(&Vec::from_iter(line.split(' ')));
+    ran.expect(2).saying("a task cannot carry it");
 }

@@ -26,11 +26,12 @@ const SANDBOXES_IN_A_GRADING: f64 = 16.0;
 const DOWNLOAD_TIME: f64 = 3600.0;
 
 /// The flags that choose the instance's environment. A file is named by its path in the task's `tests` folder.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct EnvironmentFlags {
     pub dialect: Option<Dialect>,
     pub repos: Option<PathBuf>,
     pub recipe: Option<String>,
+    pub log_parsers: Option<String>,
     pub rootfs: Option<String>,
     pub rootfs_file: Option<String>,
     pub images: bool,
@@ -67,10 +68,14 @@ impl Writer {
     pub fn write(&self, folder: &Path, plan: &Plan, row: &str, statement: Option<&str>) -> Result<()> {
         write_file(&folder.join("instruction.md"), instruction(plan, statement))?;
         write_file(&folder.join("task.toml"), self.configuration(plan)?)?;
+        let mut environment = self.environment.clone();
+        // A row that has left its task folder might otherwise be built from its sources instead.
+        let has_rootfs = environment.rootfs.is_some() || environment.rootfs_file.is_some();
+        environment.images |= plan.sources().is_none() && !has_rootfs;
         let settings = json!({
             "format": FORMAT,
             "instance_id": plan.instance.id,
-            "environment": self.environment,
+            "environment": environment,
             "verdict": self.verdict,
         });
         write_file(&folder.join("environment/proofbox.json"), format!("{settings:#}\n"))?;
