@@ -1,5 +1,7 @@
 //! `proofbox submit`, against a real Slurm of one node that lives in namespaces of the test's own, without a network.
 
+mod frameworks;
+
 use std::process::Command;
 
 use serde_json::Value;
@@ -15,6 +17,7 @@ pub fn register(suite: &mut Suite) {
         a_run_out_of_requeues_is_named_and_can_be_submitted_again,
         a_refusal_leaves_no_job,
     );
+    frameworks::register(suite);
     tests!(suite, Ok(()); faults_are_found_on_the_login_node, a_dry_run_prints_what_the_nodes_would_run);
 }
 
