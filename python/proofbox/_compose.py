@@ -16,6 +16,14 @@ _IGNORED_SETTINGS = {"container_name", "pull_policy", "labels", "init", "tty", "
 _OWN_FOLDER = (".", "./", "${CONTEXT_DIR}")
 
 
+class _Loader(yaml.SafeLoader):
+    """Keeps each value as it is written. PyYAML would take `on` for a truth value and `3.10` for 3.1."""
+
+
+for _kind in ("bool", "int", "float", "timestamp"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", yaml.SafeLoader.construct_yaml_str)
+
+
 @dataclass
 class Service:
     image: str | None = None
@@ -28,7 +36,7 @@ class Service:
 def read_service(path: Path) -> Service:
     """Returns the settings of the only service. Raises ValueError if the file needs more of Compose than that."""
     try:
-        return _service(yaml.safe_load(path.read_bytes()) or {})
+        return _service(yaml.load(path.read_bytes(), _Loader) or {})
     except (ValueError, yaml.YAMLError) as error:
         raise ValueError(f"{path}: {error}. Run this task with Docker, or leave it out") from None
     except (AttributeError, TypeError):
@@ -82,9 +90,8 @@ def _words(command: str | list[Any] | None) -> list[str] | None:
     return [_literal(word) for word in command]
 
 
-def _literal(value: object) -> str:
+def _literal(text: str) -> str:
     """Returns a value as Compose reads it, where `$$` is a dollar sign."""
-    text = str(value).lower() if isinstance(value, bool) else str(value)
     if "$" in text.replace("$$", ""):
         raise ValueError(f"proofbox does not fill in the variables of {text!r}")
     return text.replace("$$", "$")

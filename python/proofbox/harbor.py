@@ -127,7 +127,8 @@ class Environment(BaseEnvironment):
         }
         try:
             self._workspace = await AsyncWorkspace.start(**flags)
-        except BadInput as error:
+        except ProofboxError as error:
+            # Harbor would charge an error of any unknown type to the agent.
             raise SandboxBuildFailedError(str(error)) from error
         if self._has_network and not flags["allow"]:
             # Only a later phase has a network, and no `--allow` means every host. Nothing has run yet.

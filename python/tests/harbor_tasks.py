@@ -138,9 +138,9 @@ TASKS = {
         },
     ),
     "one-service": answers(
-        "echo $MODE",
-        "on",
-        files={"environment/docker-compose.yaml": "services:\n  main:\n    build: .\n    environment: [MODE=on]\n"},
+        "echo $MODE $V",
+        "on 3.10",
+        files={"environment/docker-compose.yaml": "services:\n  main:\n    environment: {MODE: on, V: 3.10}\n"},
     ),
     "separate-verifier": Task(
         "touch answer private",

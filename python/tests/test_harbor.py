@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import shutil
+import socket
 import subprocess
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from harbor_tasks import HANG, TASKS, Task, answers
 
 pytest.importorskip("harbor")
 
+from harbor.environments.base import SandboxBuildFailedError
 from harbor.models.task.config import EnvironmentConfig, NetworkPolicy
 from harbor.models.trial.paths import TrialPaths
 from proofbox.harbor import Environment
@@ -123,6 +125,12 @@ def test_what_cannot_be_honoured_is_refused(tmp_path, task, options, reason):
         environment_of(Task("", "", **task), tmp_path, **options)
 
 
+def test_a_failed_build_is_not_charged_to_the_agent(network, tmp_path):
+    environment = environment_of(Task("", "", dockerfile="FROM bookworm-gcc12\nRUN exit 3\n"), tmp_path)
+    with pytest.raises(SandboxBuildFailedError, match="Dockerfile:2"):
+        asyncio.run(environment.start(force_build=False))
+
+
 def test_limits_mounts_and_streaming(network, tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "data/given").write_text("given")
@@ -154,6 +162,38 @@ def test_limits_mounts_and_streaming(network, tmp_path):
             await environment.stop(delete=True)
 
     asyncio.run(use())
+
+
+@pytest.mark.parametrize("hosts", [None, ["localhost", "127.0.0.1", "127.0.0.0/8"]])
+def test_only_the_user_can_open_a_port_of_the_host(network, tmp_path, hosts):
+    policy = NetworkPolicy(network_mode="allowlist", allowed_hosts=hosts) if hosts else NetworkPolicy()
+
+    async def statuses(opened, closed):
+        environment = environment_of(Task("", ""), tmp_path, policy=policy, host_ports=[opened])
+        await environment.start(force_build=False)
+        try:
+            return [(await environment.exec(f": < /dev/tcp/127.0.0.1/{port}")).return_code for port in (opened, closed)]
+        finally:
+            await environment.stop(delete=True)
+
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        assert asyncio.run(statuses(first.getsockname()[1], second.getsockname()[1])) == [0, 1]
+
+
+def test_a_large_request_starts_and_odd_files_cost_no_logs(network, tmp_path):
+    config = EnvironmentConfig(cpus=512, memory_mb=8 << 20, storage_mb=8 << 20)
+    environment = environment_of(Task("", ""), tmp_path / "a task: é", config=config)
+
+    async def use():
+        await environment.start(force_build=False)
+        try:
+            await environment.exec("cd /logs/agent; echo kept > 'a b'; mkfifo pipe; ln -s /etc/passwd link")
+            await environment.download_dir("/logs/agent", tmp_path / "new/logs")
+        finally:
+            await environment.stop(delete=True)
+
+    asyncio.run(use())
+    assert [(path.name, path.read_text()) for path in (tmp_path / "new/logs").iterdir()] == [("a b", "kept\n")]
 
 
 def scratch_leftovers():
