@@ -1,13 +1,11 @@
 //! The exit statuses that commands share.
 
+pub use crate::sandbox::{OUR_FAULT, TIMED_OUT};
+
 /// Part of the work could not be done. A patch that merely fails its tests does not cause this.
 pub const SOME_NOT_DONE: u8 = 1;
 /// The command line or an input file is wrong.
 pub const BAD_INPUT: u8 = 2;
-/// The user's command ran out of time. `timeout` uses the same status.
-pub const TIMED_OUT: u8 = 124;
-/// proofbox itself failed, in a command that otherwise exits with the status of the user's command.
-pub const OUR_FAULT: u8 = 125;
 
 /// Returns 0 if all the work was done, and [`SOME_NOT_DONE`] otherwise.
 pub fn success_if(is_all_done: bool) -> u8 {

@@ -8,7 +8,7 @@ use std::time::Instant;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::exit_status::{OUR_FAULT, TIMED_OUT};
+use super::exit_status::OUR_FAULT;
 use super::flags::{BindFlags, BuildFlags, LimitFlags, ReachFlags, UserFlags, variables};
 use super::result_file::ResultFile;
 use super::terminal::Console;
@@ -18,8 +18,8 @@ use crate::base::units::rounded;
 use crate::reuse::CommandCache;
 use crate::rootfs::{self, Built, LockFile, PackageName, Rootfs};
 use crate::sandbox::{
-    Exit, Input, Interference, Isolation, Limit, Limits, Mount, Network, Options, Published, Report, Sandbox, Spec,
-    Status, Users, is_root,
+    Ending, Exit, Input, Isolation, Limits, Mount, Network, Options, Published, Report, Sandbox, Spec, Status, Users,
+    is_root,
 };
 use crate::source::checkout::{self, Checkout, Output};
 use crate::store::{Store, again_if_vanished};
@@ -294,54 +294,5 @@ pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
 pub fn explain_bad_system_call(status: Status) {
     if let Some(why) = status.bad_system_call() {
         notice::say(why);
-    }
-}
-
-/// How the user's command ended, in the terms that `--result` uses.
-pub struct Ending {
-    pub outcome: &'static str,
-    /// The status that proofbox exits with.
-    pub exit_status: u8,
-    /// Why a limit or the host stopped the command, if either did.
-    pub reason: Option<String>,
-}
-
-impl Ending {
-    pub fn of(status: Status, report: &Report, limits: &Limits) -> Self {
-        if let Some(limit) = report.exceeded_limit {
-            return Self::at_limit(limit, limits);
-        }
-        if let Some(cause) = report.interference
-            && cause != Interference::OutOfMemoryNearby
-            && !status.success()
-        {
-            return Self {
-                outcome: "infra_error",
-                exit_status: OUR_FAULT,
-                reason: Some(cause.describe().to_owned()),
-            };
-        }
-        Self {
-            outcome: match status {
-                Status::Exited(_) => "exited",
-                _ => "signalled",
-            },
-            exit_status: status.code() as u8,
-            reason: None,
-        }
-    }
-
-    fn at_limit(limit: Limit, limits: &Limits) -> Self {
-        let killed = Status::Stopped.code() as u8;
-        let (outcome, exit_status) = match limit {
-            Limit::Timeout => ("timeout", TIMED_OUT),
-            Limit::Memory => ("out_of_memory", killed),
-            _ => ("limit_exceeded", killed),
-        };
-        Self {
-            outcome,
-            exit_status,
-            reason: Some(format!("the command {}", limit.describe(limits))),
-        }
     }
 }

@@ -22,7 +22,7 @@ pub struct Arguments {
 
 pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     let input_failed = Arc::new(AtomicBool::new(false));
-    let statistics = arguments.scoring.grade(store, |intake| {
+    let statistics = arguments.scoring.grade(store, |intake, _, _| {
         let (sender, answers) = mpsc::unbounded_channel();
         // Neither thread is joined, since after Ctrl-C the reader may never get another line.
         spawn_reader(intake.clone(), sender, input_failed.clone());

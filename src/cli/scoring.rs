@@ -44,12 +44,16 @@ pub struct ScoringFlags {
     )]
     run_id: String,
     #[command(flatten)]
-    grading: GradingFlags,
+    pub grading: GradingFlags,
 }
 
 impl ScoringFlags {
     /// Checks the dataset, and grades what `feed` takes in until it returns.
-    pub fn grade(&self, store: &Store, feed: impl FnOnce(&Arc<Intake>) -> Result<()>) -> Result<Statistics> {
+    pub fn grade(
+        &self,
+        store: &Store,
+        feed: impl FnOnce(&Arc<Intake>, &Workload, &Grader) -> Result<()>,
+    ) -> Result<Statistics> {
         let workload = Arc::new(Workload::load(store, &self.dataset, &self.grading)?);
         let tasks = workload.tasks()?;
         workload.check(store, &tasks)?;
@@ -69,7 +73,7 @@ impl ScoringFlags {
         };
         let mut is_stopped_by_us = false;
         let statistics = stream::grade(&grader, tasks, settings, |intake| {
-            feed(intake)?;
+            feed(intake, &workload, &grader)?;
             cancel::check()?;
             // Every result is out, but a worker may still be preparing for a cancelled candidate. This stops it.
             cancel::request(SIGTERM);

@@ -5,14 +5,17 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::flags::at_least;
 use super::scoring::ScoringFlags;
 use super::signals;
 use super::stdout::print;
 use crate::base::error::bad_input;
+use crate::base::parallel::Once;
 use crate::base::units::parse_size;
 use crate::base::{notice, text};
-use crate::server::{self, Address, Settings, Token, parse_loopback};
+use crate::server::{self, Address, Fleet, Settings, Token, parse_loopback};
 use crate::store::Store;
+use crate::workspace::WorkspaceSpec;
 
 const TOKEN_VARIABLE: &str = "PROOFBOX_TOKEN";
 
@@ -30,6 +33,9 @@ pub struct Arguments {
     /// The largest request
     #[arg(long, default_value = "64M", value_name = "SIZE", value_parser = parse_size)]
     max_body: u64,
+    /// How many workspaces clients may have at once
+    #[arg(long, default_value_t = 64, value_name = "N", value_parser = at_least::<usize>(0))]
+    workspaces: usize,
     #[command(flatten)]
     scoring: ScoringFlags,
 }
@@ -40,13 +46,30 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
         address: arguments.listen.map_or(Address::Unix(arguments.socket), Address::Tcp),
         largest_body: arguments.max_body,
     };
-    arguments.scoring.grade(store, |intake| {
+    let grading = &arguments.scoring.grading;
+    arguments.scoring.grade(store, |intake, workload, grader| {
+        let builder = grading.build.builder(store, &[])?;
+        let tasks = Once::default();
+        let spec_of_instance = |id: &str| {
+            let position = workload.dataset.position(id);
+            let position = position.ok_or_else(|| bad_input!("the server's dataset has no instance {id:?}"))?;
+            let plan = tasks.get_or_make(|| workload.tasks())?[position].plan.as_ref();
+            WorkspaceSpec::new(grader, plan.map_err(|why| bad_input!("{why}"))?, builder.options, None)
+        };
+        let limits = grading.limits.chosen();
+        let fleet = Fleet::new(
+            &builder,
+            &spec_of_instance,
+            limits,
+            arguments.workspaces,
+            arguments.max_body,
+        )?;
         let capacity = intake.capacity.clone();
         signals::on_terminate(move || {
             capacity.close();
             notice::say("draining: no more candidates are taken; another signal stops those that were");
         });
-        server::serve(intake, settings, |url| print(&format!("{url}\n")))
+        server::serve(intake, &fleet, settings, |url| print(&format!("{url}\n")))
     })?;
     Ok(0)
 }

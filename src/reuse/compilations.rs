@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::findings::Findings;
 use super::invocation::{Invocation, is_header, is_source_or_header};
 use super::program::Program;
 use crate::sandbox::observer::{Event, Tracer};
@@ -27,7 +26,7 @@ pub struct Compilation {
 }
 
 /// Follows a command to its end.
-pub fn run(tracer: &mut Tracer) -> io::Result<Findings> {
+pub fn run(tracer: &mut Tracer) -> io::Result<Vec<Compilation>> {
     let mut compilations = Vec::new();
     while let Some(event) = tracer.next()? {
         let Event::Executed(pid) = event else { continue };
@@ -46,10 +45,7 @@ pub fn run(tracer: &mut Tracer) -> io::Result<Findings> {
     // The probes of configure are gone by now, and those of CMake and Meson are in folders of their own.
     let is_for_probes = |name: &std::ffi::OsStr| name == "CMakeFiles" || name == "meson-private";
     compilations.retain(|it| it.file.is_file() && !it.file.iter().any(is_for_probes));
-    Ok(Findings {
-        compilations,
-        ..Findings::default()
-    })
+    Ok(compilations)
 }
 
 fn is_driver(invocation: &Invocation) -> bool {

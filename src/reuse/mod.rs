@@ -45,7 +45,10 @@ pub fn observe(request: &str, tracer: &mut Tracer) -> Result<String> {
     }
     let findings = match request.mode {
         Mode::Record => record::run(tracer, &request)?,
-        Mode::ListCompilations => compilations::run(tracer)?,
+        Mode::ListCompilations => Findings {
+            compilations: compilations::run(tracer)?,
+            ..Findings::default()
+        },
         Mode::Replay | Mode::Watch => follower::run(tracer, request)?,
     };
     Ok(serde_json::to_string(&findings)?)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::sandbox::{Backend, Limit, Network, Published, UserIds};
+use crate::sandbox::{Backend, Limit, Limits, Network, Published, Status, UserIds};
 
 /// The keeper's evidence about a sandbox that has ended. Nothing in it comes from the workload's output.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -133,4 +133,58 @@ pub enum Mechanism {
 pub struct Strikes {
     pub count: u64,
     pub last: Option<Limit>,
+}
+
+/// The user's command ran out of time. `timeout` uses the same status.
+pub const TIMED_OUT: u8 = 124;
+/// proofbox itself failed, in a command that otherwise exits with the status of the user's command.
+pub const OUR_FAULT: u8 = 125;
+
+/// How the user's command ended, in the terms that `--result` uses.
+pub struct Ending {
+    pub outcome: &'static str,
+    /// The status that proofbox exits with.
+    pub exit_status: u8,
+    /// Why a limit or the host stopped the command, if either did.
+    pub reason: Option<String>,
+}
+
+impl Ending {
+    pub fn of(status: Status, report: &Report, limits: &Limits) -> Self {
+        if let Some(limit) = report.exceeded_limit {
+            return Self::at_limit(limit, limits);
+        }
+        if let Some(cause) = report.interference
+            && cause != Interference::OutOfMemoryNearby
+            && !status.success()
+        {
+            return Self {
+                outcome: "infra_error",
+                exit_status: OUR_FAULT,
+                reason: Some(cause.describe().to_owned()),
+            };
+        }
+        Self {
+            outcome: match status {
+                Status::Exited(_) => "exited",
+                _ => "signalled",
+            },
+            exit_status: status.code() as u8,
+            reason: None,
+        }
+    }
+
+    fn at_limit(limit: Limit, limits: &Limits) -> Self {
+        let killed = Status::Stopped.code() as u8;
+        let (outcome, exit_status) = match limit {
+            Limit::Timeout => ("timeout", TIMED_OUT),
+            Limit::Memory => ("out_of_memory", killed),
+            _ => ("limit_exceeded", killed),
+        };
+        Self {
+            outcome,
+            exit_status,
+            reason: Some(format!("the command {}", limit.describe(limits))),
+        }
+    }
 }

@@ -16,6 +16,7 @@ use super::client::Client;
 use super::listener::{Address, Listener, Socket};
 use super::routes;
 use super::token::Token;
+use super::workspaces::{Dispatcher, Fleet};
 use crate::base::notice;
 use crate::batch::stream::Intake;
 
@@ -34,11 +35,27 @@ pub struct Settings {
 }
 
 /// Serves until `intake` is closed and has no work left. Calls `on_listening` with the address to give to clients.
-pub fn serve(intake: &Arc<Intake>, settings: Settings, on_listening: impl FnOnce(&str) -> Result<()>) -> Result<()> {
+pub fn serve(
+    intake: &Arc<Intake>,
+    fleet: &Fleet,
+    settings: Settings,
+    on_listening: impl FnOnce(&str) -> Result<()>,
+) -> Result<()> {
+    // The end of the runtime drops every request, which ends the threads that work on workspaces.
+    let served = std::thread::scope(|scope| listen(intake, Dispatcher::start(scope, fleet), settings, on_listening));
+    served.and(fleet.stop_all())
+}
+
+fn listen(
+    intake: &Arc<Intake>,
+    workspaces: Dispatcher,
+    settings: Settings,
+    on_listening: impl FnOnce(&str) -> Result<()>,
+) -> Result<()> {
     // Sandboxes need descriptors too, so idle connections get only a part of them.
     let most_idle = (raise_open_file_limit() / 4).min(MAX_IDLE_CONNECTIONS);
     let idle_connections = Budget::new(most_idle as usize);
-    let router = routes::router(intake.clone(), settings.token, settings.largest_body);
+    let router = routes::router(intake.clone(), settings.token, settings.largest_body, workspaces);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         let listener = Listener::bind(&settings.address)?;

@@ -5,6 +5,9 @@ use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
+use crate::base::error::BadInput;
+use crate::workspace::NotRunning;
+
 const RETRY_SECONDS: u16 = 2;
 
 pub struct Rejection {
@@ -18,6 +21,19 @@ impl Rejection {
             status,
             reason: reason.into(),
         }
+    }
+}
+
+impl From<anyhow::Error> for Rejection {
+    fn from(error: anyhow::Error) -> Self {
+        let status = if error.is::<BadInput>() {
+            StatusCode::BAD_REQUEST
+        } else if error.is::<NotRunning>() {
+            StatusCode::NOT_FOUND
+        } else {
+            StatusCode::INTERNAL_SERVER_ERROR
+        };
+        Self::new(status, format!("{error:#}"))
     }
 }
 

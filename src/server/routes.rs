@@ -3,13 +3,13 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::extract::{self, State};
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{any, get, post};
 use axum::{Extension, Router};
 use serde_json::json;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
@@ -20,6 +20,7 @@ use super::metrics::{self, HeldBytes, Rejections};
 use super::rejection::{Rejection, json_response};
 use super::token::Token;
 use super::upload::Uploads;
+use super::workspaces::{Call, Dispatcher};
 use crate::batch::stream::{Answer, Cancellation, Intake, Line, Unavailable};
 
 /// The memory for results that clients have not read yet.
@@ -31,21 +32,26 @@ struct Server {
     uploads: Uploads,
     unread_results: Arc<Budget>,
     rejections: Rejections,
+    workspaces: Dispatcher,
 }
 
-pub fn router(intake: Arc<Intake>, token: Option<Token>, largest_body: u64) -> Router {
+pub fn router(intake: Arc<Intake>, token: Option<Token>, largest_body: u64, workspaces: Dispatcher) -> Router {
     let server = Arc::new(Server {
         intake,
         token,
         uploads: Uploads::new(largest_body),
         unread_results: Budget::new(MAX_UNREAD_BYTES),
         rejections: Rejections::default(),
+        workspaces,
     });
-    let known = "the routes are POST /score, POST /cancel, GET /metrics and GET /health";
+    let known = "the routes are POST /score, POST /cancel, GET /metrics, GET /health and those below /workspaces";
     Router::new()
         .route("/score", post(score))
         .route("/cancel", post(cancel))
         .route("/metrics", get(metrics))
+        .route("/workspaces", any(on_workspaces))
+        .route("/workspaces/", any(on_workspaces))
+        .route("/workspaces/{*rest}", any(on_workspaces))
         .fallback(async move || Rejection::new(StatusCode::NOT_FOUND, known))
         .layer(middleware::from_fn_with_state(server.clone(), authorise))
         .route("/health", get(health))
@@ -89,7 +95,8 @@ async fn score(
     tokio::spawn(collect_results(server, client, answers, sender));
     let results = futures_util::stream::poll_fn(move |context| {
         let next = std::task::ready!(unread.poll_recv(context));
-        next.map(|result: UnreadResult| Ok::<_, Infallible>(result.line)).into()
+        next.map(|result: UnreadResult| Ok::<_, Infallible>(result.bytes))
+            .into()
     });
     Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(results)).into_response())
 }
@@ -133,8 +140,14 @@ fn enqueue(intake: &Intake, lines: Vec<Line>) -> Result<UnboundedReceiver<Answer
 }
 
 struct UnreadResult {
-    line: String,
+    bytes: Vec<u8>,
     _claim: Claim,
+}
+
+impl AsRef<[u8]> for UnreadResult {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
 }
 
 /// Takes each result out of the queue as soon as it is made, and keeps it until the client reads it.
@@ -160,7 +173,10 @@ async fn collect_results(
             return;
         };
         let claim = server.unread_results.claim(line.len(), &client.hang_up);
-        let _ = unread.send(UnreadResult { line, _claim: claim });
+        let _ = unread.send(UnreadResult {
+            bytes: line.into(),
+            _claim: claim,
+        });
     }
 }
 
@@ -182,6 +198,27 @@ async fn cancel(State(server): State<Arc<Server>>, body: Body) -> Result<Respons
         }
     }
     Ok(json_response(StatusCode::OK, &json!({"cancelled": cancelled})))
+}
+
+async fn on_workspaces(
+    State(server): State<Arc<Server>>,
+    Extension(client): Extension<Arc<Client>>,
+    request: extract::Request,
+) -> Result<Response, Rejection> {
+    let (head, body) = request.into_parts();
+    let call = Call {
+        method: head.method,
+        path: head.uri.path()["/workspaces".len()..].to_owned(),
+        body: server.uploads.read_bytes(body).await?,
+        is_draining: server.intake.capacity.is_closed(),
+    };
+    let _awaiting = client.await_results();
+    let reply = server.workspaces.call(call).await?;
+    let unread = UnreadResult {
+        _claim: server.unread_results.claim(reply.body.len(), &client.hang_up),
+        bytes: reply.body,
+    };
+    Ok(([(CONTENT_TYPE, reply.content_type)], Bytes::from_owner(unread)).into_response())
 }
 
 async fn metrics(State(server): State<Arc<Server>>) -> Response {

@@ -38,8 +38,8 @@ impl Uploads {
         }
     }
 
-    /// Returns the lines of `body`, up to one more than the queue could ever hold.
-    pub async fn read_lines(&self, intake: &Arc<Intake>, body: Body) -> Result<Vec<Line>, Rejection> {
+    /// Returns the bytes of `body`, and the right to parse them.
+    async fn read(&self, body: Body) -> Result<(Vec<u8>, impl Send + use<>), Rejection> {
         let deadline = tokio::time::Instant::now() + TIME_LIMIT;
         let mut chunks = body.into_data_stream();
         let revoked = Arc::new(Notify::new());
@@ -55,14 +55,20 @@ impl Uploads {
             () = revoked.notified() => Err(out_of_memory()),
         };
         drop(claim);
-        let (bytes, parser) = match received {
-            Ok(received) => received,
-            Err(rejection) => {
-                // Most clients look at no answer until they have sent the whole body.
-                let _ = tokio::time::timeout_at(deadline, discard(chunks)).await;
-                return Err(rejection);
-            }
-        };
+        if received.is_err() {
+            // Most clients look at no answer until they have sent the whole body.
+            let _ = tokio::time::timeout_at(deadline, discard(chunks)).await;
+        }
+        received
+    }
+
+    pub async fn read_bytes(&self, body: Body) -> Result<Vec<u8>, Rejection> {
+        Ok(self.read(body).await?.0)
+    }
+
+    /// Returns the lines of `body`, up to one more than the queue could ever hold.
+    pub async fn read_lines(&self, intake: &Arc<Intake>, body: Body) -> Result<Vec<Line>, Rejection> {
+        let (bytes, parser) = self.read(body).await?;
         let intake = intake.clone();
         let parsing = tokio::task::spawn_blocking(move || {
             let _parser = parser;

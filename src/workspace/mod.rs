@@ -8,6 +8,7 @@ mod fork_layer;
 mod forks;
 mod handle;
 pub mod host;
+pub mod json;
 mod local;
 mod name;
 mod owner;

@@ -35,6 +35,15 @@ pub struct ForkRequest {
     pub expires_after: Option<Duration>,
 }
 
+impl SessionRead {
+    /// By default, a read waits 30 seconds for a match of `until`, and otherwise not at all.
+    pub fn new(from: Option<u64>, wait: Option<Duration>, until: Option<String>) -> Self {
+        let default_wait = Duration::from_secs(if until.is_some() { 30 } else { 0 });
+        let wait = wait.unwrap_or(default_wait);
+        Self { from, wait, until }
+    }
+}
+
 impl Registry {
     pub fn find(&self, name: &Name) -> Result<RemoteWorkspace<'_>> {
         let (description, _) = self.request(name, &Request::Describe, &[])?;
@@ -47,6 +56,10 @@ impl Registry {
 }
 
 impl RemoteWorkspace<'_> {
+    pub fn name(&self) -> &Name {
+        &self.name
+    }
+
     fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
         Ok(self.registry.request(&self.name, request, &[])?.0)
     }

@@ -1,5 +1,7 @@
 //! `proofbox serve`, with curl as its client, and bare sockets for clients that misbehave.
 
+mod workspaces;
+
 use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
@@ -20,6 +22,7 @@ use crate::{Suite, tests};
 const TOKEN: &str = "a-token-for-this-test-alone";
 
 pub fn register(suite: &mut Suite) {
+    workspaces::register(suite);
     tests!(suite, has_program("curl", "curl is not installed");
         batches_are_graded_and_counted,
         tcp_needs_loopback_and_a_token,
@@ -248,6 +251,10 @@ fn tcp_needs_loopback_and_a_token() {
         .expect(401)
         .saying("www-authenticate: Bearer");
     server.ask("/metrics", &[]).expect(401);
+    server
+        .post("/workspaces", json!({"rootfs": "bookworm-gcc12"}))
+        .expect(401);
+    server.post("/workspaces/any/exec", "").expect(401);
     server.ask("/health", &[]).expect(200);
 }
 

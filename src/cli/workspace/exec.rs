@@ -7,16 +7,15 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::flags::CommandFlags;
-use super::json;
 use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::base::text::shell_quote;
 use crate::base::units::parse_size;
 use crate::cli::result_file::ResultFile;
-use crate::cli::run::{Ending, explain_bad_system_call, is_broken_pipe};
+use crate::cli::run::{explain_bad_system_call, is_broken_pipe};
 use crate::cli::terminal::Console;
-use crate::sandbox::{Input, Limit, Limits, Report, Status};
-use crate::workspace::{Completion, Exec, Handle, Name, Registry, default_shell, in_session};
+use crate::sandbox::{Ending, Input, Limit, Limits, Report, Status};
+use crate::workspace::{Completion, Exec, Handle, Name, Registry, default_shell, in_session, json};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -2,13 +2,12 @@
 
 use anyhow::Result;
 
-use super::json;
 use crate::base::notice;
 use crate::base::text::one_line;
 use crate::base::units::show_duration;
 use crate::cli::stdout::print;
 use crate::report::aligned;
-use crate::workspace::{Description, Name, Registry};
+use crate::workspace::{Description, Name, Registry, json};
 
 #[derive(clap::Args)]
 pub struct Arguments {

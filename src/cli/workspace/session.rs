@@ -9,20 +9,17 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::flags::CommandFlags;
-use super::json;
 use crate::base::notice;
 use crate::base::text::one_line;
 use crate::base::units::{parse_seconds, show_size};
 use crate::cli::exit_status::{SOME_NOT_DONE, TIMED_OUT};
 use crate::cli::result_file::ResultFile;
-use crate::cli::run::Ending;
 use crate::cli::stdout::{print, print_bytes};
 use crate::report::aligned;
-use crate::sandbox::{Stream, Streams};
-use crate::workspace::{Name, Registry, RemoteWorkspace, SessionControl, SessionRead, SessionSpec, default_shell};
-
-/// How long `--until` waits by default.
-const DEFAULT_WAIT: Duration = Duration::from_secs(30);
+use crate::sandbox::{Ending, Stream, Streams};
+use crate::workspace::{
+    Name, Registry, RemoteWorkspace, SessionControl, SessionRead, SessionSpec, default_shell, json,
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -174,12 +171,11 @@ fn read(workspace: &RemoteWorkspace, arguments: ReadArguments) -> Result<u8> {
     let result_file = arguments.result.as_ref().map(|path| ResultFile::open("--result", path));
     let result_file = result_file.transpose()?;
     let is_looking = arguments.until.is_some();
-    let default_wait = if is_looking { DEFAULT_WAIT } else { Duration::ZERO };
-    let read = SessionRead {
-        from: arguments.from,
-        wait: arguments.wait.map_or(default_wait, Duration::from_secs_f64),
-        until: arguments.until,
-    };
+    let read = SessionRead::new(
+        arguments.from,
+        arguments.wait.map(Duration::from_secs_f64),
+        arguments.until,
+    );
     let output = workspace.read_session(&arguments.session.session, read)?;
     for (stream, bytes) in &output.chunks {
         match stream {
