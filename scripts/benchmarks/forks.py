@@ -13,6 +13,7 @@ from .workspace import ROOTFS, Proofbox, Workspace
 
 FORKS = 64
 PEER_FORKS = 3
+BUILD = "autoreconf -fi; ./configure --with-oniguruma=builtin; make -j$(nproc)"
 EDIT = "echo >> src/jv.c"
 
 
@@ -74,7 +75,7 @@ def table(report: Report, workspace: Workspace) -> None:
         try:
             parent = ask("start", "--rootfs", ROOTFS, "--workdir", "/testbed")
             ask("cp", f"{jq.checkout}/.", f"{parent}:")
-            ask("exec", parent, "bash", "-ec", "\n".join(jq.build))
+            ask("exec", parent, "bash", "-ec", BUILD)
             built = workspace.new_folder("built")
             ask("cp", f"{parent}:/testbed/.", built)
             disk = disk_bytes(scratch)

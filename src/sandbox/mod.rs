@@ -56,7 +56,7 @@ pub use supervisor::handle::Sandbox;
 pub use supervisor::job_dir::remove_all as remove_job_dirs;
 pub use supervisor::keeper_process::fork_spare as fork_spare_keeper;
 pub use supervisor::shared::{Shared, Standing};
-pub use supervisor::subordinate::has_subordinate_ids;
+pub use supervisor::subordinate::{has_subordinate_ids, remove as remove_with_owners, unpack_with_owners};
 #[cfg(target_feature = "crt-static")]
 pub use sys::use_built_in_name_services;
 pub use users::{UserIds, Users, is_root};
@@ -69,11 +69,11 @@ pub fn release() {
     cgroup::release();
 }
 
-/// Takes over the process if it was started as a keeper, a remover or a virtual machine's pid 1. Call it first in `main`.
+/// Takes over the process if it was started as a keeper, a helper for subordinate ids or a virtual machine's pid 1. Call it first in `main`.
 pub fn become_helper_if_asked(observer: observer::Observer) {
     match std::env::args_os().nth(1).as_ref().and_then(|word| word.to_str()) {
         Some(keeper::ARGUMENT) => keeper::main(observer, None),
-        Some(supervisor::subordinate::REMOVER_ARGUMENT) => supervisor::subordinate::remover_main(),
+        Some(supervisor::subordinate::HELPER_ARGUMENT) => supervisor::subordinate::helper_main(),
         Some(vm::protocol::GUEST_ARGUMENT) if std::process::id() == 1 => vm::guest::main(),
         _ => {}
     }

@@ -19,6 +19,8 @@ use crate::base::cancel;
 pub struct Unpack {
     /// The user and group to give every file, when root unpacks for an unprivileged sandbox.
     pub owner: Option<u32>,
+    /// Whether each file gets the user and group that the archive names, and not `owner`.
+    pub keeps_owners: bool,
     /// Whether `.wh.NAME` entries become overlayfs whiteouts.
     pub whiteouts: bool,
     pub most_bytes: u64,
@@ -28,6 +30,7 @@ impl Default for Unpack {
     fn default() -> Self {
         Self {
             owner: None,
+            keeps_owners: false,
             whiteouts: false,
             most_bytes: MAX_BYTES,
         }
@@ -150,9 +153,14 @@ impl Unpacker<'_> {
                 _ => return Err(refusal(path, "is a FIFO or a device, which an archive may not hold")),
             }
         }
-        if let Some(owner) = self.options.owner {
-            let user = Some(Uid::from_raw(owner));
-            let group = Some(Gid::from_raw(owner));
+        let ids = if self.options.keeps_owners {
+            Some((entry.header().uid()? as u32, entry.header().gid()? as u32))
+        } else {
+            self.options.owner.map(|owner| (owner, owner))
+        };
+        if let Some((user, group)) = ids {
+            let user = Some(Uid::from_raw(user));
+            let group = Some(Gid::from_raw(group));
             rustix::fs::chownat(&parent, target.name, user, group, AtFlags::SYMLINK_NOFOLLOW)?;
         }
         self.parent = Some((parent_path, parent));

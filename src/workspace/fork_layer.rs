@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::name::Name;
-use crate::sandbox::host;
+use crate::sandbox::{self, host};
 use crate::tree::{self, Unpack};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -37,7 +37,7 @@ impl ForkLayer {
 
 impl HeldLayer {
     /// Unpacks a new layer in `folder`. Returns `None` if it is empty.
-    pub fn unpack(folder: &Path, archive: &mut dyn Read) -> Result<Option<Self>> {
+    pub fn unpack(folder: &Path, archive: &mut dyn Read, keeps_owners: bool) -> Result<Option<Self>> {
         let mut held = Self::make_empty(folder)?;
         let path = &held.layer.path;
         let owner = host::sandbox_owner();
@@ -49,7 +49,11 @@ impl HeldLayer {
             ..Unpack::default()
         };
         let mut counted = io::BufReader::with_capacity(1 << 16, archive).take(u64::MAX);
-        tree::unpack(&mut counted, &held.lock, &options)?;
+        if keeps_owners {
+            sandbox::unpack_with_owners(&mut counted, path)?;
+        } else {
+            tree::unpack(&mut counted, &held.lock, &options)?;
+        }
         held.layer.bytes = u64::MAX - counted.limit();
         let is_empty = tree::names(&held.lock)?.is_empty();
         Ok(if is_empty { None } else { Some(held) })
@@ -90,7 +94,7 @@ fn lock_shared(path: &Path) -> io::Result<File> {
 fn remove_if_unused(path: &Path) {
     if let Ok(lock) = File::open(path)
         && lock.try_lock().is_ok()
-        && let Err(error) = tree::remove(path)
+        && let Err(error) = sandbox::remove_with_owners(path)
     {
         tracing::debug!("cannot remove {}: {error}", path.display());
     }

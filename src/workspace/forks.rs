@@ -13,7 +13,7 @@ use super::local::Workspace;
 use super::spec::WorkspaceSpec;
 use crate::base::digest::Digest;
 use crate::base::error::bad_input;
-use crate::sandbox::{Allowed, LayerContent, LayerQuery, Network};
+use crate::sandbox::{Allowed, LayerContent, LayerQuery, Network, UserIds, Users};
 use crate::store::Store;
 use crate::tree::Times;
 
@@ -39,7 +39,11 @@ struct Layers {
 
 impl<'a> Forks<'a> {
     /// New layers are made in `folder`.
-    pub fn new(workspace: &'a Workspace, spec: WorkspaceSpec, folder: PathBuf) -> Self {
+    pub fn new(workspace: &'a Workspace, mut spec: WorkspaceSpec, folder: PathBuf) -> Self {
+        if workspace.isolation.users == UserIds::SubordinateIds {
+            // A fork that fell back to one uid could not use these files.
+            spec.users = Users::Subordinate;
+        }
         let layers = Layers {
             inherited: workspace.inherited.clone(),
             own: Vec::new(),
@@ -86,7 +90,12 @@ impl<'a> Forks<'a> {
 
     fn unpack(&self, content: LayerContent) -> Result<Option<Arc<HeldLayer>>> {
         let sandbox = &self.workspace.sandbox;
-        let layer = sandbox.layer(query(content), |archive| HeldLayer::unpack(&self.folder, archive));
+        let isolation = &self.workspace.isolation;
+        // Without an overlay the layers are copied outside the sandbox, where subordinate ids' files cannot be read.
+        let keeps_owners = isolation.users == UserIds::SubordinateIds && isolation.filesystem == "overlay";
+        let layer = sandbox.layer(query(content), |archive| {
+            HeldLayer::unpack(&self.folder, archive, keeps_owners)
+        });
         Ok(layer.context("cannot copy the workspace's changes")?.map(Arc::new))
     }
 

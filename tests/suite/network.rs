@@ -44,7 +44,7 @@ pub fn in_an_empty_network() -> Place {
 }
 
 /// Runs a script on the imitated host, where `$0` is proofbox.
-fn on_the_host(place: &Place, script: &str) -> Ran {
+pub fn on_the_host(place: &Place, script: &str) -> Ran {
     let mut command = Command::new(&place.wrapper[0]);
     command
         .args(&place.wrapper[1..])

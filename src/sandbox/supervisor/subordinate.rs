@@ -1,5 +1,6 @@
-//! The subordinate ids that the host grants us: finding them, mapping them, and removing the files that they own.
+//! The subordinate ids that the host grants us: finding them, mapping them, and making and removing the files that they own.
 
+use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -7,13 +8,15 @@ use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
 use nix::sched::{CloneFlags, unshare};
-use nix::unistd::{Pid, User, getegid, geteuid};
+use nix::unistd::{Gid, Pid, Uid, User, getegid, geteuid, setgid, setuid};
 
 use crate::sandbox::{host, process};
-use crate::tree;
+use crate::tree::{self, Unpack};
 
-/// The argument that makes this program remove the folder which the next argument names.
-pub const REMOVER_ARGUMENT: &str = "--sandbox-remover";
+/// The argument that makes this program work on the files of subordinate ids. A verb and a folder follow it.
+pub const HELPER_ARGUMENT: &str = "--sandbox-files";
+const REMOVE: &str = "remove";
+const UNPACK: &str = "unpack";
 
 /// With fewer ids, a sandbox could not have the user `nobody`.
 const FEWEST_IDS: u32 = 65534;
@@ -94,46 +97,80 @@ fn write_map(pid: Pid, kind: &str, root: u32, Range { first, count }: Range) -> 
 pub fn remove(path: &Path) -> io::Result<()> {
     match tree::remove(path) {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => match Grant::ours() {
-            Some(grant) => run_remover(path, grant),
+            Some(grant) => run_helper(REMOVE, path, grant, &mut io::empty()),
             None => Err(error),
         },
         other => other,
     }
 }
 
-fn run_remover(path: &Path, grant: Grant) -> io::Result<()> {
-    let mut remover = Command::new("/proc/self/exe")
+/// Unpacks a layer in `folder`, and gives each file the subordinate ids of the owner that the archive names.
+pub fn unpack_with_owners(archive: &mut dyn Read, folder: &Path) -> io::Result<()> {
+    let grant = Grant::ours().ok_or_else(|| io::Error::other("the host grants no subordinate ids"))?;
+    run_helper(UNPACK, folder, grant, archive)
+}
+
+/// Has a copy of this program do `verb` to `path`, as the root of a namespace that maps `grant`.
+fn run_helper(verb: &str, path: &Path, grant: Grant, archive: &mut dyn Read) -> io::Result<()> {
+    let mut helper = Command::new("/proc/self/exe")
         .arg0("proofbox")
-        .arg(REMOVER_ARGUMENT)
+        .args([HELPER_ARGUMENT, verb])
         .arg(path)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .process_group(0)
         .spawn()?;
-    let mut input = remover.stdin.take().expect("it is piped");
-    let mut output = remover.stdout.take().expect("it is piped");
-    let started = output
+    let mut input = helper.stdin.take().expect("it is piped");
+    let mut output = helper.stdout.take().expect("it is piped");
+    let fed = output
         .read_exact(&mut [0])
-        .and_then(|()| grant.map(Pid::from_raw(remover.id() as i32)))
-        .and_then(|()| input.write_all(b"\n"));
+        .and_then(|()| grant.map(Pid::from_raw(helper.id() as i32)))
+        .and_then(|()| input.write_all(b"\n"))
+        .and_then(|()| io::copy(archive, &mut input));
     drop(input);
-    if remover.wait()?.success() {
-        return Ok(());
+    let why = io::read_to_string(output).unwrap_or_default();
+    let status = helper.wait()?;
+    match fed {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error),
+        _ if status.success() => Ok(()),
+        _ => Err(io::Error::other(format!("cannot {verb} {}: {why}", path.display()))),
     }
-    started?;
-    Err(io::Error::other(format!("cannot remove {}", path.display())))
 }
 
-/// Runs the remover. It writes a line once it has a user namespace, and reads one once that has its ids.
-pub fn remover_main() -> ! {
-    let remove = || {
-        let path = std::env::args_os().nth(2).ok_or(io::ErrorKind::InvalidInput)?;
+/// Runs the helper. It writes a line once it has a user namespace, and reads one once that has its ids.
+pub fn helper_main() -> ! {
+    let work = || {
+        let arguments: Vec<OsString> = std::env::args_os().collect();
+        let [_, _, verb, path] = &arguments[..] else {
+            return Err(io::ErrorKind::InvalidInput.into());
+        };
         unshare(CloneFlags::CLONE_NEWUSER)?;
         io::stdout().write_all(b"\n")?;
         io::stdin().read_exact(&mut [0])?;
-        tree::remove(Path::new(&path))
+        if verb == UNPACK {
+            unpack_as_root(Path::new(path))
+        } else {
+            tree::remove(Path::new(path))
+        }
     };
-    process::exit(remove().is_err().into())
+    let outcome = work();
+    if let Err(error) = &outcome {
+        let _ = writeln!(io::stdout(), "{error}");
+    }
+    process::exit(outcome.is_err().into())
+}
+
+fn unpack_as_root(folder: &Path) -> io::Result<()> {
+    // The host's root is not this namespace's. It must open the folder as itself, and make the files as the other.
+    let folder = tree::open_root(folder)?;
+    setgid(Gid::from_raw(0))?;
+    setuid(Uid::from_raw(0))?;
+    let options = Unpack {
+        keeps_owners: true,
+        whiteouts: true,
+        ..Unpack::default()
+    };
+    tree::unpack(io::stdin().lock(), folder, &options)
 }
 
 #[cfg(test)]

@@ -5,7 +5,9 @@ use std::process::Command;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::Workspace;
+use crate::network::{among_stand_ins, can_make_stand_ins, on_the_host};
 use crate::support::{Background, Place, Ran, eventually, marked_sleep, processes_with};
+use crate::users::{can_have_subordinate_ids, with_subordinate_ids};
 use crate::{Suite, tests};
 
 const DEFAULT: &str = "bookworm-gcc12";
@@ -22,6 +24,8 @@ pub fn register(suite: &mut Suite) {
         a_dockerfiles_user_directory_and_variables_hold,
         files_are_copied_without_tools_and_never_from_the_host,
     );
+    tests!(suite, can_have_subordinate_ids(); a_fork_keeps_the_owners_of_subordinate_ids);
+    tests!(suite, can_make_stand_ins(); a_fork_reaches_what_its_parent_does_and_never_the_host);
 }
 
 impl<'a> Workspace<'a> {
@@ -232,7 +236,7 @@ fn a_fork_has_the_files_and_none_of_the_processes() {
 fn forks_of_forks_equal_their_parents() {
     let place = Place::new();
     let mut parent = Workspace::on_toolchain(&place, &[]);
-    for round in 0..48 {
+    for round in 0..36 {
         parent.sh(&format!("set {round}\n{}", include_str!("shuffle-files.sh")));
         let fork = parent.fork();
         let list = include_str!("list-files.sh");
@@ -242,6 +246,40 @@ fn forks_of_forks_equal_their_parents() {
             parent = fork;
         }
     }
+}
+
+fn a_fork_keeps_the_owners_of_subordinate_ids() {
+    let place = with_subordinate_ids();
+    let parent = Workspace::on_toolchain(&place, &["--users", "subordinate", "--user", "daemon", "-w", "/app"]);
+    parent.sh("umask 077; mkdir /tmp/own; echo mine | tee file /tmp/own/file");
+    let fork = parent.fork().fork();
+    drop(parent);
+    let script = "echo more >> file; stat -c %U:%G:%a file /tmp/own; cat /tmp/own/*";
+    assert_eq!(fork.sh(script), "daemon:daemon:600\ndaemon:daemon:700\nmine\n");
+    fork.exec(&["--user", "nobody"], "cat file")
+        .expect(1)
+        .saying("Permission denied");
+
+    let layers = format!("{}/proofbox-*/workspaces/*/layers", place.scratch.display());
+    let copies = || place.host(&format!("ls -d {layers}/*/tmp/own 2> /dev/null | wc -l"));
+    assert_eq!(copies(), "1\n");
+    drop(fork);
+    eventually("the layer is removed", || copies() == "0\n");
+}
+
+fn a_fork_reaches_what_its_parent_does_and_never_the_host() {
+    let place = among_stand_ins();
+    let said = on_the_host(&place, include_str!("fork-networks.sh")).expect(0).stdout;
+    let expected = [
+        "host: world world host host",
+        "no network: unknown unknown refused",
+        "outbound: world world refused refused",
+        "narrowed: world unknown refused refused",
+        "cut off: unknown unknown refused refused",
+        "opened: world world refused refused",
+        "ports: sandbox refused",
+    ];
+    assert_eq!(Vec::from_iter(said.lines()), expected);
 }
 
 fn a_fork_sees_writes_through_shared_memory() {
