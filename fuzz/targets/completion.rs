@@ -11,6 +11,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
     let added: String = text.split('\n').map(|line| format!("+{line}\n")).collect();
     let patch = format!("--- a/x\n+++ b/x\n@@ -0,0 +1 @@\n{added}");
-    assert_eq!(completion::patch_in(&format!("So:\n<patch>\n{patch}</patch>\nDone.")), patch);
+    assert_eq!(
+        completion::patch_in(&format!("So:\n<patch>\n{patch}</patch>\nDone.")),
+        patch
+    );
     assert_eq!(completion::patch_in(&format!("So:\n```diff\n{patch}```\nDone.")), patch);
 });
