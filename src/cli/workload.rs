@@ -52,7 +52,7 @@ pub struct DatasetFlags {
     /// A Python file to read the logs with: its function that a row's log_parser names, or else its parse_log(log)
     #[arg(long, value_name = "FILE")]
     pub log_parsers: Option<PathBuf>,
-    /// Grade each row on the benchmark's own image [default: only rows that are not of C or C++ and have no recipe]
+    /// Grade each row on the benchmark's own image [default: most rows that have no recipe and are not of C or C++]
     #[arg(long, conflicts_with = "rootfs")]
     pub images: bool,
     /// Where the images are instead: an owner, REGISTRY/OWNER, or `none` for imported ones that were built locally

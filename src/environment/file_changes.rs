@@ -37,25 +37,6 @@ const VOLATILE_PATHS: [&str; 8] = [
     "/root/.cache",
     "/root/.gitconfig",
 ];
-/// Other languages' build tools keep their state in folders of these names, and rewrite it as a patch or the date demands.
-const TOOL_STATE: [&str; 16] = [
-    ".gradle",
-    ".m2",
-    ".ivy2",
-    ".sbt",
-    ".npm",
-    ".yarn",
-    ".cargo",
-    "cargo",
-    ".config",
-    ".local",
-    ".dotnet",
-    ".nuget",
-    ".bundle",
-    ".composer",
-    ".pub-cache",
-    ".julia",
-];
 /// The dynamic loader or Python runs a file with one of these names in every process.
 const INJECTED_NAMES: [&str; 3] = ["ld.so.preload", "sitecustomize.py", "usercustomize.py"];
 /// pip rewrites `site-packages` as it installs the project. Only these packages in there run tests.
@@ -303,7 +284,7 @@ impl ChangeContext<'_> {
             .any(has_other_content);
         // `make install` may put the project's own files over, or in front of, the environment's copies.
         let is_installed = project_names.contains(name);
-        let is_tool_state = path.iter().any(|part| TOOL_STATE.iter().any(|name| part == *name));
+        let is_tool_state = self.procedure.test_layout.is_tool_state(path);
         is_used || (has_new_content && !is_installed && !is_tool_state)
     }
 

@@ -19,6 +19,8 @@ pub struct Language {
     pub joins_old_tests: &'static str,
     pub runners: &'static str,
     pub build_files: &'static str,
+    /// The language's tools rewrite these files outside the checkout, as a patch or the date demands.
+    pub tool_state: &'static str,
 }
 
 const NOTHING: Language = Language {
@@ -27,6 +29,7 @@ const NOTHING: Language = Language {
     joins_old_tests: "",
     runners: "",
     build_files: "",
+    tool_state: "",
 };
 
 static LANGUAGES: [Language; 8] = [
@@ -34,12 +37,14 @@ static LANGUAGES: [Language; 8] = [
         extensions: "go",
         joins_old_tests: "**/*_test.go",
         build_files: "**/go.mod **/go.sum go.work",
+        tool_state: "**/.config/go/**",
         ..NOTHING
     },
     Language {
         extensions: "rs",
         runners: "**/.cargo/config **/.cargo/config.toml",
         build_files: "**/Cargo.toml **/Cargo.lock **/build.rs",
+        tool_state: "**/.global-cache* **/.package-cache* **/registry/index/**",
         ..NOTHING
     },
     Language {
@@ -47,12 +52,14 @@ static LANGUAGES: [Language; 8] = [
         tests: "**/__tests__/** **/__mocks__/** **/__snapshots__/** **/*.spec.*",
         runners: "**/node_modules/** **/jest.config.* **/jest.setup.* **/vitest.config.* **/.mocharc* **/karma.conf.*",
         build_files: "**/package.json **/tsconfig*.json",
+        tool_state: "**/.npm/** **/.yarn/** **/pnpm/** **/.config/configstore/**",
         ..NOTHING
     },
     Language {
         extensions: "java kt scala groovy clj",
         runners: "gradlew mvnw .mvn/**",
         build_files: "**/pom.xml **/*.gradle **/*.gradle.kts **/build.xml **/build.sbt",
+        tool_state: "**/.gradle/** **/.m2/** **/.ivy2/** **/.sbt/**",
         ..NOTHING
     },
     Language {
@@ -60,12 +67,14 @@ static LANGUAGES: [Language; 8] = [
         tests: "**/spec/**",
         runners: ".rspec",
         build_files: "**/Rakefile **/Gemfile **/*.gemspec",
+        tool_state: "**/.bundle/**",
         ..NOTHING
     },
     Language {
         extensions: "php",
         runners: "phpunit.xml* vendor/**",
         build_files: "composer.json",
+        tool_state: "**/.composer/**",
         ..NOTHING
     },
     Language {
@@ -75,6 +84,7 @@ static LANGUAGES: [Language; 8] = [
     },
     Language {
         extensions: "cs swift dart ex erl jl lua ml mli R r",
+        tool_state: "**/.dotnet/** **/.nuget/** **/.pub-cache/** **/.julia/**",
         ..NOTHING
     },
 ];

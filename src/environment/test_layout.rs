@@ -113,6 +113,11 @@ impl TestLayout {
         self.is_among(|it| it.joins_old_tests, file)
     }
 
+    /// Tells whether `path`, which is outside the checkout, belongs to a build tool of the project's language.
+    pub fn is_tool_state(&self, path: &Path) -> bool {
+        self.is_among(|it| it.tool_state, path.strip_prefix("/").unwrap_or(path))
+    }
+
     fn is_among(&self, globs: fn(&Language) -> &'static str, file: &Path) -> bool {
         let globs = self
             .languages
@@ -152,4 +157,28 @@ fn is_build_file(file: &Path) -> bool {
 
 pub fn is_compiled(file: &Path) -> bool {
     has_extension(file, &COMPILED_EXTENSIONS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::benchmark::Dialect;
+    use crate::dataset::Patch;
+
+    #[test]
+    fn only_the_tools_of_the_fixs_language_may_rewrite_their_state() {
+        let is_state = |fixed: &str, path: &str| {
+            let mut instance = Instance::unlisted("a/b", "", "", Dialect::of_collected_rows());
+            instance.gold_patch = Some(Patch::new(Some(&format!("diff --git a/{fixed} b/{fixed}\n"))));
+            TestLayout::usual(&instance, &Parser::builtin("tap")).is_tool_state(Path::new(path))
+        };
+        assert!(is_state("A.java", "/root/.gradle/caches/journal-1/file-access.bin"));
+        assert!(is_state("a.rs", "/usr/local/cargo/.global-cache"));
+        assert!(!is_state("a.rs", "/usr/local/cargo/config.toml"));
+        assert!(!is_state("a.c", "/root/.gradle/init.gradle"));
+        assert!(!is_state(
+            "a.py",
+            "/root/.local/lib/python3.11/site-packages/pytest/__init__.py"
+        ));
+    }
 }

@@ -8,6 +8,7 @@ The packages' own scripts run in each image through `proofbox run`, and their ow
 import importlib
 import json
 import shutil
+import ssl
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -45,9 +46,11 @@ def write_repository(project: Project) -> str:
 def build_image(name: str, checkout: str, prepare: str) -> None:
     shutil.copy(Path(__file__).with_name("languages.toml"), ".")
     Path("image/home").mkdir(exist_ok=True)
+    # npm must trust what the host does, which may be behind a proxy of its own.
+    shutil.copy(ssl.get_default_verify_paths().cafile, "image/home/trusted.pem")
     Path("image/Dockerfile").write_text(
         "FROM languages\n"
-        + (f"ADD {NPM} /npm.tgz\n" if "npm" in prepare else "")
+        + (f"ADD {NPM} /npm.tgz\nARG NODE_EXTRA_CA_CERTS=/home/trusted.pem\n" if "npm" in prepare else "")
         + f"COPY home /home\nCOPY repo {checkout}\nWORKDIR {checkout}\nRUN {prepare}\n"
     )
     for source, image in [("languages.toml", "languages"), ("./image", name)]:
