@@ -113,7 +113,7 @@ impl IsolationFlags {
             host_proc: self.host_proc,
             no_overlay: self.no_overlay,
             no_cgroup: self.no_cgroup,
-            no_attributes: false,
+            ..Options::default()
         }
     }
 }

@@ -5,6 +5,7 @@ mod bundle;
 mod collect;
 mod convert;
 mod demo;
+mod docker;
 mod doctor;
 mod dry_run;
 mod eval;
@@ -107,6 +108,8 @@ enum Command {
     /// Keep an instance alive between commands, for a person or an agent
     #[command(subcommand)]
     Workspace(workspace::Command),
+    /// Serve Docker's command line without a daemon; so does this program when it is called `docker`
+    Docker(docker::Arguments),
     /// Run a command-line agent on each instance, and grade its patches
     Agent(Box<agent::Arguments>),
     /// Download all that a dataset needs, and build nothing
@@ -143,7 +146,7 @@ impl Command {
     /// Returns the status for a failure that is not the input's fault.
     fn failure_status(&self) -> u8 {
         let exits_as_users_command = match self {
-            Self::Run(_) | Self::Shell(_) => true,
+            Self::Run(_) | Self::Shell(_) | Self::Docker(_) => true,
             Self::Workspace(command) => command.passes_status_on(),
             _ => false,
         };
@@ -157,7 +160,7 @@ impl Command {
 
 fn start_up() -> Result<Arguments> {
     log::start()?;
-    let words = upstream::translate(std::env::args_os().collect(), Arguments::command)?;
+    let words = upstream::translate(docker::own_arguments(), Arguments::command)?;
     Ok(Arguments::parse_from(words))
 }
 
@@ -236,6 +239,7 @@ fn dispatch(store: &Store, command: Command, store_limit: Option<u64>) -> Result
         Command::Run(arguments) => run::main(store, arguments),
         Command::Shell(arguments) => workspace::shell::main(store, *arguments),
         Command::Workspace(command) => workspace::main(store, command),
+        Command::Docker(arguments) => docker::main(store, &arguments),
         Command::Agent(arguments) => agent::main(store, *arguments),
         Command::Fetch(arguments) => fetch::main(store, arguments),
         Command::Prepare(arguments) => prepare::main(store, arguments),

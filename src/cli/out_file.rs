@@ -41,11 +41,18 @@ impl<'a> OutFile<'a> {
 
     /// Writes the archive with `fill`. Then prints its `digest`, unless the archive went to standard output.
     pub fn write(self, digest: Digest, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-        let Self::File(path) = self else {
-            return write_buffered(io::stdout().lock(), fill);
-        };
-        write_whole(path, fill).with_context(|| format!("cannot write {}", path.display()))?;
-        print(&format!("{digest}\n"))
+        self.write_quietly(fill)?;
+        match self {
+            Self::Stdout => Ok(()),
+            Self::File(_) => print(&format!("{digest}\n")),
+        }
+    }
+
+    pub fn write_quietly(&self, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+        match self {
+            Self::Stdout => write_buffered(io::stdout().lock(), fill),
+            Self::File(path) => write_whole(path, fill).with_context(|| format!("cannot write {}", path.display())),
+        }
     }
 }
 

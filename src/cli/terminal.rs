@@ -34,21 +34,15 @@ impl Console {
 
     /// Gives `command` streams of the same kind as ours.
     pub fn prepare(&self, command: &mut Command) {
-        let is_one_destination = stdout_is_stderr();
         if self.saved_settings.is_none() {
-            // One pipe keeps the order of the two streams.
-            command.streams = if is_one_destination {
-                Streams::Merged
-            } else {
-                Streams::Separate
-            };
+            command.streams = separate_or_merged();
             return;
         }
         let (rows, columns) = terminal_size();
         command.streams = Streams::Terminal {
             rows,
             columns,
-            with_stderr: is_one_destination,
+            with_stderr: stdout_is_stderr(),
         };
         if let Some(kind) = std::env::var_os("TERM") {
             command.environment.extend([("TERM".into(), kind)]);
@@ -92,8 +86,17 @@ fn control_for(signal: i32) -> Control {
     Control::Resize { rows, columns }
 }
 
+/// Returns one pipe if our two streams lead to one place, since that keeps their order, and otherwise two.
+pub fn separate_or_merged() -> Streams {
+    if stdout_is_stderr() {
+        Streams::Merged
+    } else {
+        Streams::Separate
+    }
+}
+
 /// Returns our terminal's rows and columns.
-fn terminal_size() -> (u16, u16) {
+pub fn terminal_size() -> (u16, u16) {
     termios::tcgetwinsize(io::stdout()).map_or((24, 80), |size| (size.ws_row, size.ws_col))
 }
 

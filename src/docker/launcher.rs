@@ -23,14 +23,16 @@ pub fn check_replaceable(path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Writes a script that runs this program in this directory with `arguments`, followed by docker's command line.
+/// Writes a script that runs this program in this directory with `arguments`, followed by the directory that the script
+/// was called in, and by docker's command line.
 pub fn write_launcher(path: &Path, store: &Store, arguments: &[OsString]) -> Result<()> {
     let directory = quote(std::env::current_dir()?)?;
     let program = quote(std::env::current_exe()?)?;
     let arguments = arguments.iter().map(quote).collect::<Result<Vec<_>>>()?.join(" ");
     let [store, scratch] = store.places().map(quote);
     let places = format!("PROOFBOX_STORE={} PROOFBOX_SCRATCH={}", store?, scratch?);
-    let script = format!("{HEADING}cd {directory} || exit 125\n{places} exec {program} {arguments} -- docker \"$@\"\n");
+    let call = r#"--called-in="$OLDPWD" -- docker "$@""#;
+    let script = format!("{HEADING}cd {directory} || exit 125\n{places} exec {program} {arguments} {call}\n");
     replace_file(path, script.as_bytes()).map_err(|error| bad_input!("{error}; choose another -o"))?;
     Ok(fs_err::set_permissions(path, PermissionsExt::from_mode(0o700))?)
 }

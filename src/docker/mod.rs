@@ -1,9 +1,29 @@
-//! A stand-in for `docker` that runs workspaces. It knows as much of docker's command line as mini-swe-agent uses.
+//! Docker's command line, served without a daemon.
+//!
+//! An image is a root filesystem in the store. A container is a workspace, whose labels hold what Docker keeps about
+//! it, and whose session `main` is its command.
 
-mod command_line;
-mod images;
+pub mod build;
+pub mod command_line;
+mod container;
+pub mod copy;
+mod create;
+pub mod describe;
+mod error;
+pub mod filter;
+pub mod format;
+mod image;
+mod instances;
+mod isolation;
 mod launcher;
+mod record;
+mod template;
 
-pub use command_line::{Command, Run};
-pub use images::find_instance;
+pub use container::{Container, End};
+pub use create::Creation;
+pub use error::DockerError;
+pub(crate) use error::daemon_error;
+pub use image::Image;
+pub use instances::find_instance;
+pub use isolation::default_limits;
 pub use launcher::{check_replaceable, write_launcher};

@@ -1,13 +1,15 @@
 //! Bringing an image into the store.
 
 use std::io::{self, ErrorKind};
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::layers;
+use super::image::Image;
 use super::metadata::{self, ImageMetadata};
 use super::reference::Reference;
 use super::source::Source;
+use super::{layers, local};
 use crate::base::digest::Digest;
 use crate::base::error::{BadInput, bad_input};
 use crate::base::{cancel, text};
@@ -20,6 +22,16 @@ pub fn import(store: &Store, source: &Source, name: &Reference) -> Result<ImageM
         .into_kept();
     image.save(store)?;
     Ok(image)
+}
+
+/// Stores the layers of each image in an archive. Returns the names that it has there, and its unsaved metadata.
+pub fn store_archive(store: &Store, path: &Path) -> Result<Vec<(Vec<Reference>, ImageMetadata)>> {
+    let store_one = |(names, image): (Vec<Reference>, Image)| {
+        let name = names.first().cloned().unwrap_or_else(|| Reference::local("unnamed"));
+        Ok((names, store_layers(store, image, &name)?))
+    };
+    let stored = local::open_all(store, path).and_then(|images| images.into_iter().map(store_one).collect());
+    stored.with_context(|| format!("cannot load {}", path.display()))
 }
 
 /// Returns the image `name`, after pulling the layers that the store lacks.
@@ -49,7 +61,10 @@ pub fn pull_if_missing(store: &Store, name: &Reference) -> Result<ImageMetadata>
 
 /// Stores the layers of the image at `source`, and returns its metadata without saving it.
 fn store_image(store: &Store, source: &Source, name: &Reference) -> Result<ImageMetadata> {
-    let image = source.open(store)?;
+    store_layers(store, source.open(store)?, name)
+}
+
+fn store_layers(store: &Store, image: Image, name: &Reference) -> Result<ImageMetadata> {
     let layers = layers::store(store, name, &image, image.settings.directory.as_deref())?;
     let origin = image.remote.map(|remote| remote.pinned_name);
     Ok(ImageMetadata::new(name.clone(), origin, layers, image.settings))

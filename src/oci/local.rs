@@ -53,6 +53,40 @@ pub fn open(store: &Store, path: &Path, format: Option<Format>, selector: Option
     }
 }
 
+/// Opens every image in an archive of `docker save`, or in an OCI layout. Each comes with the names that it has there.
+pub fn open_all(store: &Store, path: &Path) -> Result<Vec<(Vec<Reference>, Image)>> {
+    let files = Files::open(path, store)?;
+    let mut images = Vec::new();
+    match detect_format(&files) {
+        Format::DockerArchive => {
+            let entries: Vec<DockerArchiveEntry> =
+                json::parse("manifest.json", &files.read_document("manifest.json")?)?;
+            for (position, entry) in entries.iter().enumerate() {
+                let names = entry.repo_tags.iter().flatten().map(|name| Reference::parse(name));
+                let image = open_docker_archive(&files, Some(&format!("@{position}")))?;
+                images.push((names.collect::<Result<_>>()?, image));
+            }
+        }
+        Format::OciLayout => {
+            let index = json::parse_index(&files.read_document("index.json")?)?;
+            for (position, entry) in index.manifests().iter().enumerate() {
+                // The other annotation may hold a mere tag.
+                let full_name = annotated_names(entry)
+                    .into_iter()
+                    .rfind(|name| name.contains([':', '/']));
+                let image = open_layout(&files, Some(&format!("@{position}")))?;
+                images.push((Vec::from_iter(full_name.map(Reference::parse).transpose()?), image));
+            }
+        }
+        Format::SkopeoDir | Format::Tarball => {}
+    }
+    ensure!(
+        !images.is_empty(),
+        "it holds no image; `proofbox rootfs import` takes the tarball of a tree"
+    );
+    Ok(images)
+}
+
 fn detect_format(files: &Files) -> Format {
     let manifest = files.read_document("manifest.json").unwrap_or_default();
     if json::parse::<Vec<DockerArchiveEntry>>("manifest.json", &manifest).is_ok() {

@@ -21,7 +21,7 @@ mod settings;
 mod source;
 
 pub use export::Export;
-pub use import::{import, pull_if_missing};
+pub use import::{import, pull_if_missing, store_archive};
 pub use layers::{HOSTS, MAX_SEPARATE_LAYERS, without_repeats};
 pub use metadata::ImageMetadata;
 pub use reference::Reference;

@@ -115,7 +115,7 @@ impl Reference {
         self.0.repository()
     }
 
-    pub(super) fn digest(&self) -> Option<&str> {
+    pub fn digest(&self) -> Option<&str> {
         self.0.digest()
     }
 
@@ -126,6 +126,14 @@ impl Reference {
     /// Returns the name of the image with this digest in the same repository.
     pub(super) fn with_digest(&self, digest: Digest) -> Self {
         Self(self.0.clone_with_digest(digest.to_string()))
+    }
+
+    /// Returns the spelling that Docker shows: without the default registry, but with the tag.
+    pub fn familiar(&self) -> String {
+        match self.0.tag() {
+            Some("latest") if self.digest().is_none() => format!("{self}:latest"),
+            _ => self.to_string(),
+        }
     }
 
     /// Returns the spelling that leaves nothing to defaults.

@@ -47,7 +47,7 @@ pub use command::*;
 pub use defaults::ChosenLimits;
 pub use diagnose::SetupError;
 pub use errand::{Errand, FileKind};
-pub use plan::VISIBLE_IN_SYS;
+pub use plan::{VISIBLE_IN_SYS, WORKLOAD_CAPABILITIES};
 pub use process::{close_inherited_files, die_with_this_thread};
 pub use report::*;
 pub use spec::*;

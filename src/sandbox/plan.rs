@@ -85,6 +85,14 @@ impl Plan {
         }
     }
 
+    /// Returns the capabilities that commands get.
+    pub fn capabilities(&self) -> impl Iterator<Item = Capability> {
+        let dropped = self.options.dropped_capabilities;
+        WORKLOAD_CAPABILITIES
+            .into_iter()
+            .filter(move |it| it.bitmask() & dropped == 0)
+    }
+
     /// Returns the root's source, then each mount's.
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
         std::iter::once(&self.root).chain(self.mounts.iter().map(|mount| &mount.source))

@@ -64,6 +64,11 @@ pub struct Options {
     pub no_cgroup: bool,
     /// Setting an extended attribute fails as it does on a file system that has none.
     pub no_attributes: bool,
+    /// A bit for each of the usual capabilities that commands do not get.
+    pub dropped_capabilities: u64,
+    /// The [keeper](crate::sandbox::Sandbox::keeper_pid) of a running sandbox, whose network this one shares. `network`
+    /// must be that sandbox's, and this one must have one uid.
+    pub network_of: Option<i32>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum)]

@@ -11,6 +11,7 @@ use super::inventory::{self, Item, Part, Retention, Size};
 use super::layout::RUNS;
 use super::leases::Names;
 use super::runs;
+use crate::base::digest::Digest;
 
 /// The size of the store or of scratch.
 #[derive(Serialize)]
@@ -34,6 +35,11 @@ pub struct Share {
 impl Store {
     pub fn usage(&self) -> Result<Usage> {
         Ok(Usage::of(&self.root, &self.inventory()?, &self.all_leased()?))
+    }
+
+    /// Returns the size of a layer's file, or 0 if the store lacks it.
+    pub fn packed_size(&self, layer: Digest) -> u64 {
+        self.layer_path(layer).metadata().map_or(0, |metadata| metadata.len())
     }
 
     pub fn scratch_usage(&self) -> Result<Usage> {

@@ -17,6 +17,7 @@ use crate::store::Store;
 pub struct Workspace {
     info: Info,
     pub(super) isolation: Isolation,
+    pub(super) keeper_pid: Option<i32>,
     pub(super) sandbox: Shared,
     pub(super) proxy: Arc<Proxy>,
     /// These must be dropped after the sandbox, which has them mounted.
@@ -48,6 +49,7 @@ impl Workspace {
             sandbox.prepare_for_user(user, &info.directory)?;
         }
         let isolation = sandbox.isolation().clone();
+        let keeper_pid = sandbox.keeper_pid();
         let serving = proxy.clone();
         let sandbox = sandbox.share(proxy.ports(), move |port, client| serving.accept(port, client))?;
         if spec.is_cut_off {
@@ -57,6 +59,7 @@ impl Workspace {
         let workspace = Self {
             info,
             isolation,
+            keeper_pid,
             sandbox,
             proxy,
             inherited,

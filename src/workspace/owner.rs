@@ -36,12 +36,16 @@ impl Owner {
         Some(Self { pid, started_at })
     }
 
+    pub(super) fn is_alive(self) -> bool {
+        Self::find(self.pid) == Some(self)
+    }
+
     /// Has this process stop, as on a hang-up, once the owner is gone.
     pub fn follow(self) -> Result<()> {
         let pid = Pid::from_raw(self.pid as i32);
         let ended = pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
         std::thread::Builder::new().spawn(move || {
-            while Self::find(self.pid) == Some(self) {
+            while self.is_alive() {
                 match &ended {
                     Some(ended) if rustix::event::poll(&mut [PollFd::new(ended, PollFlags::IN)], None).is_ok() => break,
                     _ => drop(rustix::event::poll(&mut [], Some(&INTERVAL))),

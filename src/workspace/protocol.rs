@@ -49,6 +49,8 @@ pub struct Description {
     pub info: Info,
     pub isolation: Isolation,
     pub pid: u32,
+    /// With this, another workspace can share the network.
+    pub keeper_pid: Option<i32>,
     pub owner: Option<Owner>,
     pub age: Duration,
     pub idle_for: Duration,

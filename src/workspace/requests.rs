@@ -166,6 +166,7 @@ impl<'a> Server<'a> {
             info,
             isolation: self.workspace.isolation.clone(),
             pid: std::process::id(),
+            keeper_pid: self.workspace.keeper_pid,
             owner: self.start.owner,
             age: self.started_at.elapsed(),
             idle_for: self.workspace.sandbox.idle_for(),

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::name::Name;
+use super::owner::Owner;
 use crate::sandbox::{Command, Limits, Report, Status, Stream, Streams};
 
 #[derive(Serialize, Deserialize)]
@@ -17,8 +18,8 @@ pub struct SessionSpec {
     /// In seconds.
     pub timeout: Option<f64>,
     pub on_exit: OnExit,
-    /// The command waits when too much of its output is unread. Otherwise the oldest is dropped.
-    pub waits_for_reader: bool,
+    /// While this process lives, the command waits rather than drop output that it has not read.
+    pub reader: Option<Owner>,
     /// The command starts again if it dies of a limit, or of a signal that was not sent to the session.
     pub restarts_if_killed: bool,
 }
@@ -31,7 +32,7 @@ impl SessionSpec {
             has_input: true,
             timeout: None,
             on_exit: OnExit::Nothing,
-            waits_for_reader: false,
+            reader: None,
             restarts_if_killed: false,
         }
     }

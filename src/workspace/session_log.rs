@@ -7,14 +7,17 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use regex::bytes::Regex;
 
+use super::owner::Owner;
 use super::session::{SessionEnd, SessionOutput, SessionRead};
 use crate::base::error::bad_input;
 use crate::sandbox::Stream;
 
 /// How much of a session's output is kept.
 const CAPACITY: usize = 16 << 20;
-/// A command that waits for its reader may be this far ahead of it.
-const MAX_UNREAD: u64 = 256 << 10;
+/// How often a command that waits for its reader looks whether that is still there.
+const READER_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// How long whoever has been reading gets to read the end.
+const LAST_READ_TIME: Duration = Duration::from_secs(2);
 const MAX_CHUNK: usize = 64 << 10;
 /// What a chunk costs beside its bytes, here and in an answer.
 const CHUNK_COST: usize = 64;
@@ -35,7 +38,7 @@ struct State {
     length: u64,
     /// Where the last read without an offset stopped.
     cursor: u64,
-    waits_for_reader: bool,
+    reader: Option<Owner>,
     end: Option<SessionEnd>,
     /// Someone has been reading, and has not seen the end yet.
     is_awaited: bool,
@@ -66,14 +69,13 @@ impl State {
 }
 
 impl SessionLog {
-    pub fn set_waits_for_reader(&self, waits: bool) {
-        self.state.lock().unwrap().waits_for_reader = waits;
+    pub fn set_reader(&self, reader: Option<Owner>) {
+        self.state.lock().unwrap().reader = reader;
         self.changed.notify_all();
     }
 
     pub fn add(&self, stream: Stream, bytes: &[u8]) {
-        let is_ahead = |state: &mut State| state.waits_for_reader && state.length - state.cursor > MAX_UNREAD;
-        let mut state = self.changed.wait_while(self.state.lock().unwrap(), is_ahead).unwrap();
+        let mut state = self.state.lock().unwrap();
         let offset = state.length;
         match state.chunks.back_mut() {
             Some(last) if last.stream == stream && last.bytes.len() + bytes.len() <= MAX_CHUNK => {
@@ -87,12 +89,20 @@ impl SessionLog {
         }
         state.length += bytes.len() as u64;
         state.cost += bytes.len();
-        while state.cost > CAPACITY
-            && let Some(oldest) = state.chunks.pop_front()
-        {
-            state.cost -= oldest.bytes.len() + CHUNK_COST;
-        }
         self.changed.notify_all();
+        while state.cost > CAPACITY
+            && let Some(oldest) = state.chunks.front()
+        {
+            let size = oldest.bytes.len();
+            let is_unread = oldest.offset + size as u64 > state.cursor;
+            if is_unread && state.reader.is_some() {
+                state = self.changed.wait_timeout(state, READER_CHECK_INTERVAL).unwrap().0;
+                state.reader.take_if(|reader| !reader.is_alive());
+            } else {
+                state.chunks.pop_front();
+                state.cost -= size + CHUNK_COST;
+            }
+        }
     }
 
     pub fn finish(&self, end: SessionEnd) {
@@ -112,9 +122,10 @@ impl SessionLog {
     /// Gives whoever has been reading some time to read the end.
     pub fn wait_for_last_read(&self) {
         let state = self.state.lock().unwrap();
-        let patience = Duration::from_secs(if state.waits_for_reader { 60 } else { 2 });
-        let is_unread = |state: &mut State| state.is_awaited || state.waits_for_reader;
-        drop(self.changed.wait_timeout_while(state, patience, is_unread));
+        drop(
+            self.changed
+                .wait_timeout_while(state, LAST_READ_TIME, |state| state.is_awaited),
+        );
     }
 
     /// Returns the output that `read` asks for. It stays unread until [`Self::note_delivery`].
@@ -160,7 +171,6 @@ impl SessionLog {
         }
         if output.end.is_some() {
             state.is_awaited = false;
-            state.waits_for_reader &= read.from.is_some();
         }
         self.changed.notify_all();
     }

@@ -97,9 +97,10 @@ pub struct LiveSession {
 impl LiveSession {
     fn new(spec: SessionSpec) -> io::Result<Self> {
         let (input, commands_input) = UnixStream::pair()?;
-        input.set_write_timeout(Some(INPUT_TIMEOUT))?;
+        // A process that is attached waits for the command as it would on a pipe.
+        input.set_write_timeout(spec.reader.is_none().then_some(INPUT_TIMEOUT))?;
         let log = SessionLog::default();
-        log.set_waits_for_reader(spec.waits_for_reader);
+        log.set_reader(spec.reader);
         Ok(Self {
             spec,
             log,
@@ -166,7 +167,7 @@ impl LiveSession {
 
     fn kill(&self) {
         self.stop.cancel();
-        self.log.set_waits_for_reader(false);
+        self.log.set_reader(None);
     }
 
     pub fn send(&self, bytes: &[u8]) -> Result<()> {
@@ -197,7 +198,7 @@ impl LiveSession {
             self.was_signalled.store(true, Ordering::SeqCst);
             // No control is passed on while the command waits for its reader.
             if signal == libc::SIGKILL {
-                self.log.set_waits_for_reader(false);
+                self.log.set_reader(None);
             }
         }
         if self.log.end().is_none() {

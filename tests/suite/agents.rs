@@ -280,8 +280,12 @@ fn the_stand_in_answers_as_docker_does() {
         assert_eq!((shown.concat(), &*ran.stderr), ("/usr\n1\nformat = 1\n0\n".into(), ""));
         docker(&format!("rm -f {name}")).expect(0);
     }
-    docker("run -d other/image sleep 1").expect(2).saying("no instance");
+    docker("image inspect mswebench/acme_m_calc:pr-7").expect(0);
+    // A relative path starts from where the script is called, and not from where it was written.
+    let copy = "run --rm -v ./etc/passwd:/copy:ro mswebench/acme_m_calc:pr-7 head -c4 /copy";
+    assert_eq!(docker(copy).expect(0).stdout, "root");
+    docker("run -d other/image sleep 1").expect(125).saying("no instance");
     docker("run -d --privileged acme__calc-7 sleep 1")
-        .expect(2)
+        .expect(125)
         .saying("--privileged");
 }

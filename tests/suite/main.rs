@@ -13,6 +13,7 @@ mod conformance;
 mod convert;
 mod copies;
 mod differential;
+mod docker;
 mod downloads;
 mod eval;
 mod faults;
@@ -141,6 +142,7 @@ fn main() {
     task_sets::register(&mut suite);
     oci::register(&mut suite);
     workspaces::register(&mut suite);
+    docker::register(&mut suite);
     eval::register(&mut suite);
     verdicts::register(&mut suite);
     cheats::register(&mut suite);

@@ -4,7 +4,7 @@ mod archives;
 mod compatibility;
 mod grading;
 mod image;
-mod peers;
+pub mod peers;
 mod registry;
 
 use image::{Image, Layer, digest, gzip, intricate};

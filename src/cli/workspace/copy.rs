@@ -1,6 +1,6 @@
 //! `proofbox workspace cp`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -38,6 +38,11 @@ fn in_workspace(word: &str) -> Option<(Name, &Path)> {
 
 fn copy_out(workspace: &impl Handle, source: &Path, target: &Path) -> Result<()> {
     let left_out = transfer::copy_out(workspace, source, target, workspace.info().limits.disk, Links::Inward)?;
+    report_left_out(&left_out);
+    Ok(())
+}
+
+pub fn report_left_out(left_out: &[PathBuf]) {
     for path in left_out.iter().take(MAX_LISTED) {
         notice::say(format!(
             "left out {}: it is git's, a special file or a link to elsewhere",
@@ -47,5 +52,4 @@ fn copy_out(workspace: &impl Handle, source: &Path, target: &Path) -> Result<()>
     if left_out.len() > MAX_LISTED {
         notice::say(format!("and {} more", left_out.len() - MAX_LISTED));
     }
-    Ok(())
 }

@@ -1,29 +1,26 @@
-//! `proofbox workspace docker`.
+//! `proofbox workspace docker`: writes a `docker` in which the images of a dataset's rows stand for its instances.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::Result;
-use clap::Parser;
 
-use super::exec::ExecFlags;
 use super::flags::WorkspaceFlags;
-use super::start;
-use crate::base::error::bad_input;
 use crate::base::text::shell_quote;
 use crate::base::{cancel, notice, parallel};
+use crate::cli::docker::dataset::Dataset;
+use crate::cli::docker::dispatch::serve;
 use crate::cli::exit_status::success_if;
-use crate::cli::flags::{at_least, check_not_among, parse_bind, variables};
+use crate::cli::flags::{at_least, check_not_among};
 use crate::cli::stdout::print;
 use crate::docker;
-use crate::sandbox::{Backend, check_vm, host};
+use crate::sandbox::host;
 use crate::store::Store;
-use crate::workspace::{Registry, StartRequest, releasing_image};
+use crate::workspace::releasing_image;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The stand-in to write; name it in MSWEA_DOCKER_EXECUTABLE
+    /// The script to write; put it on PATH as `docker`, or name it in MSWEA_DOCKER_EXECUTABLE
     #[arg(long, short, value_name = "FILE")]
     out_file: PathBuf,
     /// How many instances to build at once [default: one for every four cores]
@@ -31,7 +28,10 @@ pub struct Arguments {
     jobs: Option<usize>,
     #[command(flatten)]
     workspace: WorkspaceFlags,
-    /// What the stand-in was called with, from its own name on.
+    /// The directory that the script was called in. It has changed to the one that it was written in.
+    #[arg(long, hide = true)]
+    called_in: Option<PathBuf>,
+    /// What the script was called with, from its own name on.
     #[arg(last = true, hide = true)]
     call: Vec<OsString>,
 }
@@ -42,35 +42,22 @@ impl Arguments {
     }
 }
 
-pub fn main(store: &Store, registry: &Registry, arguments: &Arguments) -> Result<u8> {
-    if !arguments.is_called_as_docker() {
+pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
+    let Some((_, words)) = arguments.call.split_first() else {
         return set_up(store, arguments);
+    };
+    let dataset = Dataset {
+        flags: &arguments.workspace,
+        directory: std::env::current_dir()?,
+    };
+    if let Some(directory) = &arguments.called_in {
+        // If it has gone, a relative path must lead nowhere rather than into the dataset's directory.
+        let _ = std::env::set_current_dir(directory).or_else(|_| std::env::set_current_dir("/proc"));
     }
-    match docker::Command::parse_from(&arguments.call) {
-        docker::Command::Run(run) => start_workspace(store, registry, &arguments.workspace, run)?,
-        docker::Command::Exec(exec) => {
-            let flags = ExecFlags {
-                common: super::CommandFlags {
-                    workdir: exec.workdir,
-                    env: exec.env.into(),
-                    ..Default::default()
-                },
-                no_input: !exec.interactive,
-                ..ExecFlags::default()
-            };
-            return flags.run(&registry.find(&exec.name)?, exec.command);
-        }
-        docker::Command::Stop(stop) => {
-            for name in stop.names {
-                registry.stop(&name)?;
-                print(&format!("{name}\n"))?;
-            }
-        }
-    }
-    Ok(0)
+    serve(store, arguments.workspace.options(), Some(dataset), words)
 }
 
-/// Writes the stand-in. Builds every instance too, since mini-swe-agent waits only two minutes for a container.
+/// Writes the script. Builds every instance too, since mini-swe-agent waits only two minutes for a container.
 fn set_up(store: &Store, arguments: &Arguments) -> Result<u8> {
     let Arguments {
         out_file, workspace, ..
@@ -98,34 +85,4 @@ fn set_up(store: &Store, arguments: &Arguments) -> Result<u8> {
     let path = shell_quote(&std::path::absolute(out_file)?.to_string_lossy());
     print(&format!("export MSWEA_DOCKER_EXECUTABLE={path}\n"))?;
     Ok(success_if(!are_built.contains(&false) && plans.len() == tasks.len()))
-}
-
-fn start_workspace(store: &Store, registry: &Registry, flags: &WorkspaceFlags, run: docker::Run) -> Result<()> {
-    let name = registry.free_name(run.name.clone())?;
-    let volumes = run.volumes().map(|(bind, access)| parse_bind("-v", bind, access));
-    let volumes = volumes.collect::<Result<Vec<_>>>()?;
-    let workload = flags.workload(store)?;
-    let tasks = workload.tasks()?;
-    let position = docker::find_instance(store, &flags.dataset.query(), &workload.dataset.instances, &run.image)?;
-    let task = &tasks[position];
-    workload.check(store, [task])?;
-    let plan = task.plan.as_ref().map_err(|why| bad_input!("{why}"))?;
-
-    let mut spec = flags.with_spec_builder(store, &workload, |build_spec| build_spec(plan))?;
-    spec.mounts.extend(volumes);
-    spec.mounts.sort_by(|a, b| a.target.cmp(&b.target));
-    spec.options.network = run.network.unwrap_or(spec.options.network);
-    if spec.options.backend == Backend::Vm {
-        check_vm(&spec.options, &spec.mounts)?;
-    }
-    spec.info.environment.extend(variables(&run.env));
-    spec.info.limits = run.limits(spec.info.limits);
-    spec.info.workdir = run.workdir;
-    let request = StartRequest {
-        name,
-        spec,
-        expires_after: Duration::from_secs_f64(run.seconds),
-        owner: None,
-    };
-    start::launch(store, &request)
 }

@@ -13,7 +13,7 @@ use crate::cli::flags::{BindFlags, BuildFlags, LimitFlags, UserFlags, variables}
 use crate::cli::workload::{DatasetFlags, GradingFlags, Workload};
 use crate::grade::{Grader, Plan, Task};
 use crate::rootfs::{LockFile, PackageName, Rootfs};
-use crate::sandbox::{Allowed, Command, Mount, Network, Published, Reach};
+use crate::sandbox::{Allowed, Command, Mount, Network, Options, Published, Reach};
 use crate::store::{Store, again_if_vanished};
 use crate::workspace::{Handle, Labels, Name, Owner, WorkspaceSpec};
 
@@ -197,6 +197,10 @@ pub struct WorkspaceFlags {
 }
 
 impl WorkspaceFlags {
+    pub fn options(&self) -> Options {
+        self.build.options()
+    }
+
     fn checked_mounts(&self) -> Result<Vec<Mount>> {
         let reach = Reach {
             published: self.publish.clone(),

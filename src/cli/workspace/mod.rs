@@ -1,14 +1,13 @@
 //! `proofbox workspace` and `proofbox shell`, with one file for each command.
 
-mod copy;
+pub mod copy;
 mod diff;
 mod docker;
 mod exec;
 mod export;
-mod flags;
+pub mod flags;
 mod fork;
 mod grade;
-mod json;
 mod list;
 mod network;
 mod outputs;
@@ -19,8 +18,7 @@ mod start;
 mod stop;
 
 use anyhow::Result;
-pub use exec::ExecFlags;
-pub use flags::{AccessFlags, CommandFlags};
+pub use flags::AccessFlags;
 pub use outputs::{OutputFlags, prediction_line};
 
 use crate::store::Store;
@@ -53,7 +51,7 @@ pub enum Command {
     Export(Box<export::Arguments>),
     /// Grade the changes in an exported folder
     Grade(Box<grade::Arguments>),
-    /// Build each instance, and write a stand-in for `docker` that starts workspaces, for mini-swe-agent
+    /// Build each instance, and write a `docker` in which the names of their images stand for them
     Docker(Box<docker::Arguments>),
     /// The process of a workspace. Its name is there for `ps`.
     #[command(hide = true)]
@@ -86,7 +84,7 @@ pub fn main(store: &Store, command: Command) -> Result<u8> {
         Command::List(arguments) => list::main(&registry, &arguments),
         Command::Export(arguments) => export::main(store, &arguments),
         Command::Grade(arguments) => grade::main(store, *arguments),
-        Command::Docker(arguments) => docker::main(store, &registry, &arguments),
+        Command::Docker(arguments) => docker::main(store, &arguments),
         Command::Host { .. } => host::main(store).map(|()| 0),
     }
 }

@@ -40,7 +40,7 @@ pub fn confine(plan: &Plan, keeper: &UnixStream, password: u32) -> Result<(Tramp
     set_rlimits(plan).doing("set resource limits")?;
     pin_to(&plan.cpus).doing("set the CPU affinity")?;
     let trampoline = Trampoline::new().doing("make a program in memory (is vm.memfd_noexec 2?)")?;
-    drop_capabilities().doing("drop capabilities")?;
+    drop_capabilities(plan).doing("drop capabilities")?;
     let policy = Policy {
         memory_is_counted: plan.groups.memory.is_some(),
         pinned: plan.pinned,
@@ -116,9 +116,9 @@ fn pin_to(cpus: &[usize]) -> nix::Result<()> {
 ///
 /// One lets init trace those programs, and keeps them from tracing, rescheduling or inspecting init. The kernel asks for
 /// the other before it maps root to a user of a nested namespace.
-fn drop_capabilities() -> io::Result<()> {
+fn drop_capabilities(plan: &Plan) -> io::Result<()> {
     prctl::set_dumpable(false)?;
-    shrink_bounding_set()?;
+    shrink_bounding_set(&plan.capabilities().collect())?;
     let mut own = CapsHashSet::from(WORKLOAD_CAPABILITIES);
     own.extend([Capability::CAP_SYS_PTRACE, Capability::CAP_SETFCAP]);
     caps::clear(None, CapSet::Inheritable).map_err(io::Error::other)?;
@@ -128,9 +128,8 @@ fn drop_capabilities() -> io::Result<()> {
 }
 
 /// Drops capabilities by number, so that those of a kernel newer than the caps crate go too.
-pub fn shrink_bounding_set() -> nix::Result<()> {
-    let kept = WORKLOAD_CAPABILITIES.map(|capability| capability.index());
-    for index in (0..64).filter(|index| !kept.contains(index)) {
+pub fn shrink_bounding_set(kept: &CapsHashSet) -> nix::Result<()> {
+    for index in (0..64).filter(|&index| !kept.iter().any(|capability| capability.index() == index)) {
         // SAFETY: this request takes a number, and no pointer.
         let dropped = unsafe { libc::prctl(libc::PR_CAPBSET_DROP, libc::c_ulong::from(index)) };
         match Errno::result(dropped) {

@@ -159,9 +159,10 @@ impl Switch {
             } => {
                 // Root may trace whatever is in a namespace below its own, unless that is not dumpable.
                 prctl::set_dumpable(false)?;
+                let bounding_set = caps::read(None, caps::CapSet::Bounding).map_err(io::Error::other)?;
                 // SAFETY: the call takes no pointers. The kernel ignores its second argument, which is for the filter.
                 Errno::result(unsafe { libc::syscall(libc::SYS_unshare, libc::CLONE_NEWUSER, *password) })?;
-                confine::shrink_bounding_set()?;
+                confine::shrink_bounding_set(&bounding_set)?;
                 Ok(Some(commands_end.as_fd()))
             }
         }

@@ -39,7 +39,7 @@ use crate::sandbox::observer::Observer;
 use crate::sandbox::plan::Plan;
 use crate::sandbox::wait_flag::WaitFlag;
 use crate::sandbox::wire::{self, FromKeeper, ToKeeper};
-use crate::sandbox::{Network, UserIds, process, sys};
+use crate::sandbox::{Network, Options, UserIds, process, sys};
 use crate::tree;
 
 /// The argument that makes this program a keeper. Its standard input and output are its socket and init's.
@@ -73,7 +73,11 @@ fn serve(observer: Observer, early_network: Option<Network>) -> io::Result<()> {
     // Root cannot start early. It needs the plan to map its ids, and its own privileges to open the job's files.
     let early_namespaces = match early_network {
         Some(network) if !nix::unistd::geteuid().is_root() => {
-            Some(namespaces::enter_all_but_mount(Mapper::Keeper, network, &supervisor))
+            let options = Options {
+                network,
+                ..Options::default()
+            };
+            Some(namespaces::enter_all_but_mount(Mapper::Keeper, &options, &supervisor))
         }
         _ => None,
     };
@@ -117,7 +121,7 @@ fn start<'a>(
     };
     match early_namespaces {
         Some(entered) => entered?,
-        None => namespaces::enter_all_but_mount(mapper, plan.options.network, supervisor)?,
+        None => namespaces::enter_all_but_mount(mapper, &plan.options, supervisor)?,
     }
     let uplink = plan.has_gateway.then(|| Uplink::new(plan.options.network));
     let (uplink, gateways_socket) = uplink.transpose().during(Stage::Uplink)?.unzip();

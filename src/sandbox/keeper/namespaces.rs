@@ -1,15 +1,16 @@
 //! Entering the sandbox's namespaces.
 
+use std::fs::File;
 use std::io;
 use std::os::unix::net::UnixStream;
 
-use nix::sched::CloneFlags;
+use nix::sched::{CloneFlags, setns};
 use nix::unistd::{getegid, geteuid, sethostname};
 
 use super::loopback;
 use crate::sandbox::diagnose::{During, SetupError, Stage};
 use crate::sandbox::wire::{self, FromKeeper, ToKeeper};
-use crate::sandbox::{Network, UserIds};
+use crate::sandbox::{Network, Options, UserIds};
 
 /// Enters one new namespace. They are made one at a time so that a failure names the kind.
 pub fn unshare(kind: &str, flag: CloneFlags) -> Result<(), SetupError> {
@@ -24,17 +25,31 @@ pub enum Mapper {
 }
 
 /// Enters the namespaces that need nothing of the job's files.
-pub fn enter_all_but_mount(mapper: Mapper, network: Network, supervisor: &UnixStream) -> Result<(), SetupError> {
+pub fn enter_all_but_mount(mapper: Mapper, options: &Options, supervisor: &UnixStream) -> Result<(), SetupError> {
+    if let Some(other_keeper) = options.network_of {
+        join_network(other_keeper).doing("join the network of another sandbox")?;
+    }
     enter_user_namespace(mapper, supervisor)?;
     unshare("pid", CloneFlags::CLONE_NEWPID)?;
     unshare("ipc", CloneFlags::CLONE_NEWIPC)?;
     unshare("uts", CloneFlags::CLONE_NEWUTS)?;
     sethostname("proofbox").during(Stage::Privilege)?;
-    if network != Network::Host {
+    if options.network != Network::Host && options.network_of.is_none() {
         unshare("net", CloneFlags::CLONE_NEWNET)?;
-        loopback::set_up(network).during(Stage::Privilege)?;
+        loopback::set_up(options.network).during(Stage::Privilege)?;
     }
     Ok(())
+}
+
+/// Enters the network namespace of the process `pid`. The user namespace that follows has no power over it.
+fn join_network(pid: i32) -> io::Result<()> {
+    let user = File::open(format!("/proc/{pid}/ns/user"))?;
+    let network = File::open(format!("/proc/{pid}/ns/net"))?;
+    // An ordinary user has the privilege for this only in the user namespace that owns the network.
+    if !geteuid().is_root() {
+        setns(user, CloneFlags::CLONE_NEWUSER)?;
+    }
+    Ok(setns(network, CloneFlags::CLONE_NEWNET)?)
 }
 
 fn enter_user_namespace(mapper: Mapper, supervisor: &UnixStream) -> Result<(), SetupError> {

@@ -8,6 +8,8 @@ use crate::sandbox::Isolation;
 /// The fields are dropped in order. Closing the sockets ends the sandbox, and the resources then wait for that.
 pub struct Connection {
     pub keeper: UnixStream,
+    /// The keeper of a virtual machine has none on the host.
+    pub keeper_pid: Option<i32>,
     pub init: UnixStream,
     pub isolation: Isolation,
     pub gateway: Option<GatewayControl>,

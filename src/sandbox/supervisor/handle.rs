@@ -27,6 +27,7 @@ use crate::tree::Times;
 /// A running sandbox. Dropping it kills every process in it and removes all that it wrote.
 pub struct Sandbox {
     keeper: KeeperLink,
+    keeper_pid: Option<i32>,
     init: Channel,
     isolation: Isolation,
     gateway: Option<GatewayControl>,
@@ -56,6 +57,7 @@ impl Sandbox {
         let connection = launch(spec)?;
         Ok(Self {
             keeper: KeeperLink::new(connection.keeper),
+            keeper_pid: connection.keeper_pid,
             init: Channel::new(connection.init, spec.limits.output, None),
             isolation: connection.isolation,
             gateway: connection.gateway,
@@ -64,6 +66,11 @@ impl Sandbox {
             scratch: spec.scratch.clone(),
             oom_kills_before,
         })
+    }
+
+    /// Returns the pid by which another sandbox can share this one's network. A virtual machine has none.
+    pub fn keeper_pid(&self) -> Option<i32> {
+        self.keeper_pid
     }
 
     pub fn isolation(&self) -> &Isolation {

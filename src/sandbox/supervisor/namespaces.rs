@@ -22,7 +22,7 @@ use crate::base::{cancel, notice};
 use crate::sandbox::addresses::NAME_SERVER;
 use crate::sandbox::cgroup::{self, Groups};
 use crate::sandbox::diagnose::{During, SetupError, Stage};
-use crate::sandbox::plan::{Plan, PlannedMount, ROOT, Source, WORKLOAD_CAPABILITIES};
+use crate::sandbox::plan::{Plan, PlannedMount, ROOT, Source};
 use crate::sandbox::wire::{self, FromKeeper, ToKeeper};
 use crate::sandbox::{
     Access, Enforced, EnforcedLimits, Isolation, Limits, Mechanism, Mount, Network, Spec, UserIds, Users, host, sys,
@@ -155,6 +155,7 @@ fn try_launch(spec: &Spec, overlays: Overlays, heartbeat: Option<&Path>) -> Resu
     }
     Ok(Connection {
         keeper,
+        keeper_pid: Some(pid.as_raw()),
         init,
         isolation,
         gateway: resources.gateway.as_ref().map(|gateway| gateway.control.clone()),
@@ -194,6 +195,7 @@ fn lay_out(spec: &Spec, root: Source, overlays: Overlays, job: &JobDir, cpus: &C
         job.make_cgroups(&spec.limits)
             .context("cannot set up a cgroup; --no-cgroup does without")?
     };
+    let needs_gateway = spec.options.network == Network::Outbound || !spec.reach.published.is_empty();
     let resolv_conf = match spec.options.network {
         Network::Host => std::fs::read_to_string("/etc/resolv.conf").ok(),
         Network::Outbound => Some(format!("nameserver {NAME_SERVER}\n")),
@@ -211,7 +213,7 @@ fn lay_out(spec: &Spec, root: Source, overlays: Overlays, job: &JobDir, cpus: &C
         options: spec.options,
         owner: host::sandbox_owner(),
         users: choose_users(spec),
-        has_gateway: spec.options.network == Network::Outbound || !spec.reach.published.is_empty(),
+        has_gateway: needs_gateway && spec.options.network_of.is_none(),
         groups,
         cpus: cpus.0.clone(),
         pinned: cpus.is_a_restriction(),
@@ -320,8 +322,9 @@ fn describe_isolation(plan: &Plan) -> Isolation {
         Source::Overlay { .. } => "overlay",
         Source::Bind { .. } => "copy",
     };
-    let capabilities =
-        WORKLOAD_CAPABILITIES.map(|capability| capability.to_string().replace("CAP_", "").to_lowercase());
+    let capabilities = plan
+        .capabilities()
+        .map(|it| it.to_string().replace("CAP_", "").to_lowercase());
     Isolation {
         backend: plan.options.backend,
         accelerator: None,
@@ -336,7 +339,7 @@ fn describe_isolation(plan: &Plan) -> Isolation {
         users: plan.user_ids(),
         user: None,
         uid: 0,
-        capabilities: capabilities.into(),
+        capabilities: capabilities.collect(),
         limits: EnforcedLimits {
             timeout: Enforced::new(limits.timeout, Mechanism::Supervisor),
             memory: Enforced::new(limits.memory, cgroup::mechanism(&plan.groups.memory)),

@@ -122,6 +122,7 @@ fn try_launch(spec: &Spec, machine: &Machine, accelerator: Accelerator) -> Resul
     };
     Ok(Connection {
         keeper,
+        keeper_pid: None,
         init,
         isolation: Isolation {
             backend: Backend::Vm,

@@ -10,7 +10,7 @@ use super::image::intricate;
 use super::{import, slow, tree};
 use crate::project::{Benchmark, Project};
 use crate::support::{Place, Ran, has_program};
-use crate::{Suite, tests};
+use crate::{Need, Suite, tests};
 
 /// The password of `me` is `secret`.
 const PASSWORDS: &str = "me:$2y$04$MvBzFHVvCPSiRA2L8JeWe..Ta6MckwSgevpode6tRS/bABG97GZpG\n";
@@ -20,14 +20,18 @@ pub fn register(suite: &mut Suite) {
     tests!(suite, tools; every_kind_of_file_imports_to_the_tree_that_umoci_unpacks);
     let registry = tools.and(has_program("docker-registry", "docker-registry is not installed"));
     tests!(suite, registry; a_real_registry_serves_that_tree_with_and_without_a_password);
-    let podman = has_program("podman", "podman is not installed").and(has_program("runc", "runc is not installed"));
-    let podman = if rustix::process::geteuid().is_root() {
-        podman.and(Err("as root, podman would make cgroups of its own on the host"))
-    } else {
-        podman
-    };
+    let podman = has_podman();
     tests!(suite, podman; podman_runs_an_export_and_what_it_builds_on_it_comes_back);
     tests!(suite, podman.and(slow()); podman_runs_an_exported_instance);
+}
+
+pub fn has_podman() -> Need {
+    has_program("podman", "podman is not installed")?;
+    has_program("runc", "runc is not installed")?;
+    if rustix::process::geteuid().is_root() {
+        return Err("as root, podman would make cgroups of its own on the host");
+    }
+    Ok(())
 }
 
 /// Writes the intricate image to `oci:layout:v1` with two more layers, and returns its tree as umoci sees it.
@@ -190,7 +194,7 @@ fn a_real_registry_serves_that_tree_with_and_without_a_password() {
 }
 
 /// Runs `script` with a `podman` whose storage is its own, and which needs no subuid range and no cgroup.
-fn with_podman(place: &Place, script: &str) -> String {
+pub fn with_podman(place: &Place, script: &str) -> String {
     let state = tempfile::tempdir().unwrap();
     let state = state.path().display();
     place.write("policy.json", r#"{"default":[{"type":"insecureAcceptAnything"}]}"#);

@@ -23,6 +23,7 @@ pub fn register(suite: &mut Suite) {
         a_bad_blob_is_refused_and_nothing_of_it_stays,
         an_index_leads_to_this_platform,
         layers_are_pulled_once_and_a_name_keeps_its_image,
+        docker_pulls_what_is_missing_and_what_it_is_told_to,
     );
 }
 
@@ -316,4 +317,34 @@ fn layers_are_pulled_once_and_a_name_keeps_its_image() {
         .saying("/old ");
     pull(&after, &place).expect(0);
     run(&after, "own/x", &[]).expect(0).saying("/new ");
+}
+
+fn docker_pulls_what_is_missing_and_what_it_is_told_to() {
+    let served = Arc::new(Mutex::new(small()));
+    let image = served.clone();
+    let server = Server::answering(move |request| answer(&image.lock().unwrap(), request));
+    let place = Place::apart(&[]);
+    let docker = |line: &str| through(&server, &place, &Vec::from_iter(line.split(' ')));
+    let id = || docker("docker image inspect -f {{.Id}} own/x").expect(0).stdout;
+
+    docker("docker run --rm --pull never own/x true")
+        .expect(125)
+        .saying("No such image: own/x:latest");
+    // The image has no program.
+    docker("docker run --rm own/x true")
+        .expect(127)
+        .saying("Unable to find image");
+    let first = id();
+    docker("docker pull own/x")
+        .expect(0)
+        .saying("Status: Image is up to date for own/x:latest");
+    *served.lock().unwrap() = Image::new(&[Layer::default().file("noise", noise(1, 10))]);
+    assert_eq!(
+        docker("docker pull -q own/x").expect(0).stdout,
+        "docker.io/own/x:latest\n"
+    );
+    assert_ne!(id(), first);
+    docker("docker pull own/x:missing")
+        .expect(1)
+        .saying("Error response from daemon");
 }

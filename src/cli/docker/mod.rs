@@ -1,0 +1,51 @@
+//! `proofbox docker`, which is also what runs when the binary is called `docker`.
+
+mod attach;
+mod containers;
+pub mod dataset;
+pub mod dispatch;
+mod engine;
+mod images;
+mod inspect;
+mod run;
+mod variables;
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::sandbox::{Backend, Network, Options};
+use crate::store::Store;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// How containers are isolated
+    #[arg(long, env = "PROOFBOX_DOCKER_BACKEND", value_enum, default_value_t)]
+    backend: Backend,
+    /// Inside a container that masks /proc: show that container's processes to code under test
+    #[arg(long, env = "PROOFBOX_DOCKER_HOST_PROC", value_parser = clap::builder::FalseyValueParser::new())]
+    host_proc: bool,
+    /// Docker's command line; `proofbox docker help` lists the commands
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "ARGS")]
+    words: Vec<OsString>,
+}
+
+/// Returns the program's arguments. If it was called `docker`, they are those of `proofbox docker`.
+pub fn own_arguments() -> Vec<OsString> {
+    let mut words: Vec<OsString> = std::env::args_os().collect();
+    if words.first().is_some_and(|name| Path::new(name).ends_with("docker")) {
+        words.splice(..1, ["proofbox", "docker", "--"].map(OsString::from));
+    }
+    words
+}
+
+pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
+    let options = Options {
+        backend: arguments.backend,
+        host_proc: arguments.host_proc,
+        network: Network::Outbound,
+        ..Options::default()
+    };
+    dispatch::serve(store, options, None, &arguments.words)
+}
