@@ -293,12 +293,12 @@ fn a_dockerfile_or_a_context_can_come_on_standard_input() {
 
 fn a_refusal_names_its_flag_and_starts_nothing() {
     let docker = Docker::new();
-    docker.place.write("bad", "\u{feff}A=1\r\nnot a variable\r\n");
+    docker.place.write("bad", "\u{feff}A=1\r\nB=2\rnot a variable\r\n");
     for (flags, words) in [
         ("--privileged", "--privileged is not supported"),
         ("--cap-add NET_ADMIN", "--cap-add"),
         ("--network host -p 80", "--publish"),
-        ("--env-file bad", "bad:2:"),
+        ("--env-file bad", "bad:3:"),
         ("--mount type=bind,src=/no/such,dst=/a", "/no/such"),
         ("--user no-such-user", "no-such-user"),
         ("-it", "not a TTY"),

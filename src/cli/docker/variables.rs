@@ -23,7 +23,8 @@ pub fn environment_of(process: &Process) -> Result<Vec<(OsString, OsString)>> {
 /// Reads lines of `NAME[=VALUE]`. As in Docker, quotes and trailing spaces belong to the value.
 fn read_file(path: &Path) -> Result<Vec<OsString>> {
     let mut settings = Vec::new();
-    for (number, line) in (1..).zip(read_settings(path)?.lines()) {
+    let text = read_settings(path)?;
+    for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
         let line = line.trim_start();
         if line.is_empty() || line.starts_with('#') {
             continue;
