@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::project::Benchmark::{Multilingual, SweBenchC};
+use crate::project::Benchmark::{MultiSweBench, Multilingual, SweBenchC};
 use crate::project::{FIX, Project, RECIPE, column};
 use crate::reuse::compare_with_cold;
 use crate::{Suite, tests};
@@ -13,6 +13,7 @@ pub fn register(suite: &mut Suite) {
         what_the_tests_of_a_script_compile_is_replayed,
         a_dry_run_goes_past_a_failing_test_and_does_not_wait_for_ever,
         a_test_that_compiles_nothing_is_not_replayed,
+        what_an_images_own_script_compiles_is_replayed,
         a_script_inside_a_command_that_compiles_is_seen_for_every_patch,
     );
 }
@@ -62,6 +63,34 @@ fn a_dry_run_goes_past_a_failing_test_and_does_not_wait_for_ever() {
     let project = project_with("make -f tests.mk && sh run-tests", &files);
     let misses = misses_of_the_fix(&project, &project.row(SweBenchC));
     assert!(!misses.contains("-o late.o"), "{misses}");
+}
+
+/// The row poses as one of jq's, whose parser reads the same lines. The image's name is in a namespace of the test's own.
+fn what_an_images_own_script_compiles_is_replayed() {
+    let project = Project::new();
+    let place = &project.place;
+    for (script, patches) in [("test-run.sh", ""), ("fix-run.sh", " /home/fix.patch")] {
+        let apply = format!("git apply --whitespace=nowarn /home/test.patch{patches}");
+        let text = format!("#!/bin/bash\nset -e\ncd /home/jq\n{apply}\nmake -B\nsh run-tests\n");
+        place.write(&format!("image/{script}"), text);
+    }
+    place.write("image/test.patch", &project.test_patch);
+    place.write("image/Dockerfile", "FROM bookworm-gcc12\nCOPY . /home\nRUN make -C /home/jq\n");
+    place.host("cp -a repos/acme/calc image/jq");
+    let name = "test-steps/jqlang_m_jq:pr-7";
+    place.run(&["rootfs", "build", "image", "--name", name]).expect(0);
+
+    let mut row = project.row(MultiSweBench);
+    row["instance_id"] = json!("acme__calc-7");
+    row["org"] = json!("jqlang");
+    row["repo"] = json!("jq");
+    let stale = format!("{FIX}; sed -i 's/OFFSET 0/OFFSET 1/' include/offset.h");
+    project.arguments(&row, &[project.patch(&format!("{FIX}; echo >> README")), project.patch(&stale)]);
+    let line = "--offline eval rows.jsonl -p patches.jsonl --json --images --namespace test-steps --audit 1";
+    let records = place.run(&Vec::from_iter(line.split(' '))).expect(0).records();
+    assert_eq!(column(&records, "outcome"), ["resolved", "tests_failed"]);
+    assert_eq!(column(&records, "audit"), ["agrees"; 2]);
+    assert!(records[0]["reused"]["compiler_runs"].as_u64() >= Some(2), "{records:?}");
 }
 
 fn a_test_that_compiles_nothing_is_not_replayed() {
