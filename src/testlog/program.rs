@@ -53,6 +53,7 @@ pub struct Source {
 /// How a benchmark understands the names and statuses that its parsers return.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
+#[expect(clippy::enum_variant_names, reason = "these are the benchmarks' own names")]
 pub enum Convention {
     SweBench,
     /// Only `PASSED` passes, and durations are cut from names.
