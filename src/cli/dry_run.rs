@@ -156,7 +156,7 @@ fn plan_as_json(plan: &Plan) -> Value {
     json!({
         "recipe": plan.recipe_origin,
         "rootfs": plan.rootfs.name,
-        "image": plan.own_image(),
+        "image": plan.own_image().and_then(|rootfs| rootfs.image()),
         "compiler": plan.compiler,
         "directory": plan.procedure.directory,
         "script": plan.procedure.as_script(),

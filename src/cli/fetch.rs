@@ -108,6 +108,10 @@ fn forecast(store: &Store, repos: &Repos, missing: &Missing, commits: &Commits) 
         // The sizes are in the manifests, but each request for one counts against Docker Hub's rate limit.
         text += &format!("to download: {} images (size unknown)\n", missing.images.len());
     }
+    if !missing.unbuilt.is_empty() {
+        let count = missing.unbuilt.len();
+        text += &format!("to build: {count} root filesystems whose steps may download (size unknown)\n");
+    }
     if !missing.downloads.is_empty() {
         text += "to download: the files that recipes and parsers need (size unknown)\n";
     }

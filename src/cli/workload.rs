@@ -103,6 +103,7 @@ impl DatasetFlags {
             environment: EnvironmentOptions {
                 rootfs,
                 always_images: self.images,
+                has_repos: self.repos.is_some(),
                 image_naming: ImageNaming {
                     namespace: self.namespace.clone(),
                     tag: self.image_tag.clone(),

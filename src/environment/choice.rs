@@ -13,7 +13,7 @@ use super::toolchain::Toolchain;
 use super::{installation, script};
 use crate::benchmark::{ImageCommands, ImageNaming, Instance, LogParsers};
 use crate::recipe::{Recipe, Settings};
-use crate::rootfs::{self, Rootfs};
+use crate::rootfs::{self, DockerfileRequest, ImageMetadata, Reference, Rootfs};
 use crate::testlog::Parser;
 
 /// What the user has said about environments.
@@ -24,6 +24,8 @@ pub struct EnvironmentOptions {
     /// Whether every row is graded on its image, and not just those that can be graded in no other way.
     pub always_images: bool,
     pub image_naming: ImageNaming,
+    /// Whether the user has named clones to take the sources from, which an image has no use for.
+    pub has_repos: bool,
     /// Replaces every row's parser.
     pub log_parsers: Option<LogParsers>,
 }
@@ -50,11 +52,12 @@ pub fn choose(
         settings,
         log_parsers: options.log_parsers.as_ref(),
     };
+    let prefers_its_dockerfile = !options.has_repos && own_dockerfile(instance).is_some();
     // A collected row never falls back to its image. `validate` gives it an image's name, but nobody has built that.
     let has_only_its_image = recipe.is_none()
         && options.rootfs.is_none()
         && !instance.is_collected
-        && instance.benchmark().needs_its_image(instance);
+        && (prefers_its_dockerfile || instance.benchmark().needs_its_image(instance));
     // Such a row's commands expect what its image holds, and say nothing of how to make that.
     let is_bound_to_its_image = instance.own_commands.is_some() && instance.installation().is_none();
     let has_other_commands = settings.test.is_some() && !instance.base_commit.is_empty();
@@ -96,6 +99,12 @@ pub fn choose(
         steps,
         parser,
     }))
+}
+
+/// Returns the Dockerfile of an instance that was read from a task folder. Any other's place is a line of a file.
+fn own_dockerfile(instance: &Instance) -> Option<DockerfileRequest> {
+    let folder = Some(Path::new(&instance.place)).filter(|place| place.join("task.yaml").is_file());
+    DockerfileRequest::at(folder?)
 }
 
 /// An instance with the recipe that covers it, and that recipe's settings for it.
@@ -150,12 +159,19 @@ impl Chooser<'_> {
                 self.own_steps()?
             }
         };
-        let rootfs = Rootfs::of_image(&name).map_err(|error| format!("{error:#}"))?;
+        // An image that the user has stored under the row's name saves the build.
+        let is_stored = Reference::parse(&name).is_ok_and(|name| ImageMetadata::exists(&name));
+        let rootfs = match own_dockerfile(instance) {
+            Some(request) if !is_stored => Rootfs::of_dockerfile(&request),
+            _ => Rootfs::of_image(&name),
+        };
+        let rootfs = rootfs.map_err(|error| format!("{error:#}"))?;
+        // Docker Hub keeps names with no namespace for its official images, so a benchmark's cannot be pulled by one.
+        let must_be_imported = rootfs.image().is_some() && !name.contains('/');
         Ok(Choice {
             environment,
             rootfs: rootfs.with_downloads(self.settings.downloads.clone().unwrap_or_default()),
-            // Docker Hub keeps names with no namespace for its official images, so a benchmark's cannot be pulled by one.
-            must_be_imported: !name.contains('/'),
+            must_be_imported,
             steps,
             parser,
         })

@@ -11,7 +11,7 @@ use crate::base::error::bad_input;
 use crate::benchmark::{Dataset, Instance};
 use crate::environment::{self, Choice, Environment, EnvironmentOptions, Procedure, SpeedOptions};
 use crate::recipe::{Compilers, Recipe};
-use crate::rootfs::{Reference, Rootfs};
+use crate::rootfs::Rootfs;
 use crate::sandbox::{ChosenLimits, Limits};
 use crate::source::{self, Repos};
 use crate::store::Store;
@@ -185,10 +185,10 @@ impl<'a> Plan<'a> {
     }
 
     /// Returns the image that brings the checkout, if one does. A toolchain that rests on an image does not count.
-    pub fn own_image(&self) -> Option<&Reference> {
+    pub fn own_image(&self) -> Option<&Rootfs> {
         match self.sources() {
             Some(_) => None,
-            None => self.rootfs.image(),
+            None => Some(&self.rootfs),
         }
     }
 

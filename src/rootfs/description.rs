@@ -181,7 +181,8 @@ impl Rootfs {
 
     /// Returns whether this level installs anything. Without an image, even one that asks for nothing may.
     pub(super) fn needs_lock(&self) -> bool {
-        self.bottom().is_none() || !self.packages.is_empty()
+        let only_runs_commands = !self.commands.is_empty() && self.base.is_some();
+        !self.packages.is_empty() || (self.bottom().is_none() && !only_runs_commands)
     }
 
     /// Returns the archives that may have this level's packages. On an image, Debian's is used without being named.

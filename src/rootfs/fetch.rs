@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use super::builder::Builder;
+use super::built::Built;
 use super::description::Rootfs;
 use super::downloads::Downloads;
 use super::locking::LockedLevel;
 use crate::base::digest::Digest;
-use crate::base::parallel;
+use crate::base::{cancel, notice, parallel};
 use crate::debian::{DOWNLOADS_AT_ONCE, Locations, Locked, Pinned};
 use crate::oci::{ImageMetadata, Reference};
 use crate::sandbox::host;
@@ -22,8 +23,8 @@ pub struct Missing<'a> {
     /// Recipes' own files, by the key of their layer. Their sizes are not known beforehand.
     pub downloads: BTreeMap<Digest, &'a Downloads>,
     pub images: BTreeSet<&'a Reference>,
-    /// Those with steps that have not been run. Only running them shows what they download.
-    pub unbuilt: Vec<&'a Rootfs>,
+    /// Those with steps that have not been run, by name. Only running them shows what they download.
+    pub unbuilt: BTreeMap<&'a str, &'a Rootfs>,
     /// Where each package may be, by its hash.
     locations: BTreeMap<Digest, Locations>,
 }
@@ -54,8 +55,10 @@ impl Builder<'_> {
     pub fn missing<'r>(&self, all: impl IntoIterator<Item = &'r Rootfs>) -> Result<Missing<'r>> {
         let mut missing = Missing::default();
         for rootfs in all {
-            if rootfs.has_steps() && self.find(rootfs)?.is_none() {
-                missing.unbuilt.push(rootfs);
+            // The image at a Dockerfile's start may have been evicted, while its steps are still known.
+            let is_whole = |built: Built| built.layers.iter().all(|&layer| self.store.lists_layer(layer));
+            if rootfs.has_steps() && !self.find(rootfs)?.is_some_and(is_whole) {
+                missing.unbuilt.insert(&rootfs.name, rootfs);
                 continue;
             }
             for LockedLevel { level, locked } in self.lock_levels(rootfs)? {
@@ -90,9 +93,16 @@ impl Builder<'_> {
         for downloads in missing.downloads.values() {
             downloads.layer(self.store)?;
         }
-        for rootfs in &missing.unbuilt {
-            again_if_vanished(|| self.build(rootfs))?;
+        // One Dockerfile that fails must not keep the others from being built.
+        let mut outcome = Ok(());
+        for rootfs in missing.unbuilt.values() {
+            cancel::check()?;
+            if let Err(error) = again_if_vanished(|| self.build(rootfs))
+                && let Err(earlier) = std::mem::replace(&mut outcome, Err(error))
+            {
+                notice::say(format!("error: {earlier:#}"));
+            }
         }
-        Ok(())
+        outcome
     }
 }

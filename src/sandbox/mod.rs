@@ -52,6 +52,7 @@ pub use process::{close_inherited_files, die_with_this_thread};
 pub use report::*;
 pub use spec::*;
 pub use supervisor::channel::{Channel, Control, Input, Session};
+pub use supervisor::gateway::is_outside;
 pub use supervisor::handle::Sandbox;
 pub use supervisor::job_dir::remove_all as remove_job_dirs;
 pub use supervisor::keeper_process::fork_spare as fork_spare_keeper;

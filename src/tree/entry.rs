@@ -1,10 +1,11 @@
 //! How the entries of our tar streams are written.
 
 use std::ffi::OsString;
+use std::io::{self, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use tar::{EntryType, Header};
+use tar::{Builder, EntryType, Header};
 
 /// The time that every file of a layer carries: 2020-01-01, older than anything a build writes.
 pub const FIXED_MTIME: u64 = 1_577_836_800;
@@ -34,4 +35,12 @@ pub fn whiteout_of(path: &Path) -> PathBuf {
 pub fn is_whiteout_name(path: &Path) -> bool {
     path.file_name()
         .is_some_and(|name| name.as_bytes().starts_with(WHITEOUT))
+}
+
+/// Adds a symbolic link. Its target is kept as it is spelt, where it fits, since git sees a change in one that was tidied.
+pub fn append_symlink(tar: &mut Builder<impl Write>, mut header: Header, path: &Path, target: &Path) -> io::Result<()> {
+    match header.set_link_name_literal(target.as_os_str().as_bytes()) {
+        Ok(()) => tar.append_data(&mut header, path, io::empty()),
+        Err(_) => tar.append_link(&mut header, path, target),
+    }
 }

@@ -2,14 +2,13 @@
 
 use std::collections::HashMap;
 use std::io::{self, Read, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 use tar::{Builder, EntryType, Header};
 
 use super::directory::with_path;
-use super::entry::{header, is_whiteout_name, whiteout_of};
+use super::entry::{append_symlink, header, is_whiteout_name, whiteout_of};
 use super::limits::{check_depth, refusal};
 use super::overlay::Node;
 use crate::base::cancel;
@@ -45,13 +44,8 @@ impl<W: Write> LayerWriter<W> {
         match node.kind() {
             FileType::Directory => self.tar.append_data(&mut dated(folder_header(mode)), path, io::empty()),
             FileType::Symlink => {
-                let mut header = dated(header(EntryType::Symlink, 0o777, 0));
-                let target = node.link_target()?;
-                // The target is kept as it is spelt, where it fits, since git sees a change in a link that was tidied.
-                match header.set_link_name_literal(target.as_os_str().as_bytes()) {
-                    Ok(()) => self.tar.append_data(&mut header, path, io::empty()),
-                    Err(_) => self.tar.append_link(&mut header, path, target),
-                }
+                let header = dated(header(EntryType::Symlink, 0o777, 0));
+                append_symlink(&mut self.tar, header, path, &node.link_target()?)
             }
             FileType::RegularFile => {
                 if let Some(first) = self.earlier_name(path, node) {

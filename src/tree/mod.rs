@@ -22,7 +22,7 @@ mod unpack;
 
 pub use copy::copy_layer;
 pub use directory::{confined, descend, names, open_child, open_root, with_path};
-pub use entry::{FIXED_MTIME, header, is_whiteout_name, whiteout_of};
+pub use entry::{FIXED_MTIME, append_symlink, header, is_whiteout_name, whiteout_of};
 pub use expansion::{Allowance, decompressed, is_compressed};
 pub use inventory::Inventory;
 pub use layer_writer::{LayerWriter, merge_layers};

@@ -86,14 +86,19 @@ fn place(
     check_depth(to, depth)?;
     let top = &sources[0];
     let origin = hash(Vec::from_iter(sources.iter().map(|source| source.layer)));
+    let mut has_hard_links = false;
     let children = match used {
         Some(used) if used.inventory.is_intact && used.inventory.origin == origin => {
             move_entry(&used.path, to)?;
+            has_hard_links = used.inventory.has_hard_links;
             used.inventory.children
         }
         used if top.is_folder => Some(make_folder(copier, sources, to, used, depth)?),
         _ => {
-            copier.entry(&top.path, &fs_err::symlink_metadata(&top.path)?, to, depth)?;
+            let metadata = fs_err::symlink_metadata(&top.path)?;
+            // The layer is asked, since the copy of a file's first name has no other yet.
+            has_hard_links = metadata.nlink() > 1;
+            copier.entry(&top.path, &metadata, to, depth)?;
             None
         }
     };
@@ -101,7 +106,7 @@ fn place(
     Ok(Inventory {
         stamp: Stamp::of(&stat),
         origin,
-        has_hard_links: !top.is_folder && stat.st_nlink > 1,
+        has_hard_links,
         children,
         is_intact: false,
     })

@@ -14,7 +14,7 @@ use crate::{Need, Suite};
 const VERSIONS: [&str; 2] = ["4.1.0", "5.0.2"];
 
 /// Installs what pip's `arguments` name into a folder called `name`. Returns that folder, or why there is none.
-fn install(name: &str, arguments: &[&str]) -> Result<PathBuf, &'static str> {
+pub fn install(name: &str, arguments: &[&str]) -> Result<PathBuf, &'static str> {
     static PIP: LazyLock<Mutex<Option<PathBuf>>> = LazyLock::new(|| Mutex::new(find_pip()));
     let folder = HOME.join("swebench").join(name);
     let pip = PIP.lock().unwrap();

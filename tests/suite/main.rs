@@ -14,6 +14,7 @@ mod convert;
 mod copies;
 mod differential;
 mod docker;
+mod dockerfiles;
 mod downloads;
 mod eval;
 mod faults;
@@ -140,6 +141,7 @@ fn main() {
     analysis::register(&mut suite);
     images::register(&mut suite);
     task_sets::register(&mut suite);
+    dockerfiles::register(&mut suite);
     oci::register(&mut suite);
     workspaces::register(&mut suite);
     docker::register(&mut suite);

@@ -214,5 +214,5 @@ fn lacks_a_rootfs(builder: &Builder, plans: &[&Plan]) -> Result<bool> {
         .packages
         .iter()
         .any(|package| !builder.has_kernel_from(package.sha256));
-    Ok(lacks_a_package || !missing.downloads.is_empty())
+    Ok(lacks_a_package || !missing.downloads.is_empty() || !missing.unbuilt.is_empty())
 }

@@ -85,13 +85,22 @@ impl Build<'_> {
         }
     }
 
+    /// Opens the build context, less the store and scratch. They hold other builds, and instances' fixes.
+    fn context(&self) -> Result<Files<'_>> {
+        let store = self.builder.store;
+        let folder = fs_err::canonicalize(&self.dockerfile.request.context)?;
+        let ours = [fs_err::canonicalize(store.root())?, store.scratch_root()?.to_owned()];
+        let hidden = ours.iter().filter_map(|path| path.strip_prefix(&folder).ok());
+        Ok(self.dockerfile.context()?.without(hidden.map(Path::to_owned).collect()))
+    }
+
     /// Describes files of the stage or image `from`, or else of the build context.
     pub(super) fn files_input(&self, pattern: String, from: Option<&str>) -> Result<Input> {
         if let Some(from) = from {
             let layers = self.stage_of(from)?.layers;
             return Ok(Input::InLayers { pattern, layers });
         }
-        let context = self.dockerfile.context()?;
+        let context = self.context()?;
         let selected = context.select(&pattern)?;
         context.check_size(&selected)?;
         let digest = context.digest(&selected)?;
@@ -108,7 +117,7 @@ impl Build<'_> {
     ) -> Result<usize> {
         let (files, pattern) = match input {
             Input::Text { name, content } => return to.add_text(name.as_ref(), content, target).map(|()| 1),
-            Input::InContext { pattern, .. } => (self.dockerfile.context()?, pattern),
+            Input::InContext { pattern, .. } => (self.context()?, pattern),
             Input::InLayers { pattern, layers } => (Files::of_layers(&self.unpack(layers)?)?, pattern),
         };
         let mut single_files = 0;

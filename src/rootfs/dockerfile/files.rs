@@ -22,6 +22,8 @@ pub struct Files<'a> {
     root: Node,
     /// Only the build context has this.
     ignore: Option<&'a Ignore>,
+    /// Folders that count as ignored, whatever the rules say.
+    hidden: Vec<PathBuf>,
 }
 
 /// A file or folder that a source names, with any link to it followed.
@@ -41,6 +43,7 @@ impl<'a> Files<'a> {
         Ok(Self {
             root,
             ignore: Some(ignore),
+            hidden: Vec::new(),
         })
     }
 
@@ -48,7 +51,12 @@ impl<'a> Files<'a> {
         Ok(Self {
             root: Node::root(layers)?,
             ignore: None,
+            hidden: Vec::new(),
         })
+    }
+
+    pub fn without(self, hidden: Vec<PathBuf>) -> Self {
+        Self { hidden, ..self }
     }
 
     /// Returns what `pattern` names. As in Docker, a pattern with wildcards may match nothing.
@@ -80,7 +88,7 @@ impl<'a> Files<'a> {
     }
 
     fn find(&self, path: &Path) -> Result<Option<Selected>> {
-        let is_hidden = |path: &Path| self.ignore.is_some_and(|ignore| ignore.excludes_all_of(path));
+        let is_hidden = |path: &Path| self.excludes_all_of(path);
         if is_hidden(path) {
             return Ok(None);
         }
@@ -98,12 +106,22 @@ impl<'a> Files<'a> {
     }
 
     fn excludes(&self, path: &Path) -> bool {
-        self.ignore.is_some_and(|ignore| ignore.excludes(path))
+        self.hides(path) || self.ignore.is_some_and(|ignore| ignore.excludes(path))
+    }
+
+    fn excludes_all_of(&self, path: &Path) -> bool {
+        self.hides(path) || self.ignore.is_some_and(|ignore| ignore.excludes_all_of(path))
+    }
+
+    fn hides(&self, path: &Path) -> bool {
+        self.hidden.iter().any(|folder| path.starts_with(folder))
     }
 
     fn missing(&self, pattern: &str) -> anyhow::Error {
         let why = if self.ignore.is_none() {
             "is not in that stage or image"
+        } else if self.hides(&cleaned(Path::new(pattern))) {
+            "lies in proofbox's store or scratch, which no build may read"
         } else if self.excludes(&cleaned(Path::new(pattern))) {
             "is left out of the build context by .dockerignore"
         } else {
@@ -200,7 +218,7 @@ impl Walk<'_> {
             let path = path.join(&name);
             let from_root = self.top.join(&path);
             let is_excluded = self.files.excludes(&from_root);
-            if is_excluded && self.files.ignore.is_some_and(|it| it.excludes_all_of(&from_root)) {
+            if is_excluded && self.files.excludes_all_of(&from_root) {
                 continue;
             }
             let node = folder.child(&name).map_err(|error| unreadable(&from_root, &error))?;

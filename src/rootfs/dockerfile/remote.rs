@@ -14,7 +14,7 @@ use crate::base::error::bad_input;
 use crate::base::text::one_line;
 use crate::rootfs::builder::Builder;
 use crate::rootfs::steps::{Keys, Mode};
-use crate::sandbox::Network;
+use crate::sandbox::{Network, is_outside};
 use crate::tree;
 
 pub fn is_address(source: &str) -> bool {
@@ -78,12 +78,12 @@ fn is_elsewhere(url: &Url) -> Result<(), String> {
     is_http(url)?;
     // A name that does not resolve here may still do so at a proxy.
     for address in url.socket_addrs(|| None).unwrap_or_default() {
-        let ip = address.ip().to_canonical();
-        let is_link_local = match ip {
-            IpAddr::V4(ip) => ip.is_link_local(),
-            IpAddr::V6(ip) => ip.is_unicast_link_local(),
+        let is_allowed = match address.ip().to_canonical() {
+            IpAddr::V4(ip) => is_outside(ip),
+            // Only global addresses begin with these three bits, and only the host's own can be bound.
+            IpAddr::V6(ip) => ip.segments()[0] >> 13 == 1 && UdpSocket::bind((ip, 0)).is_err(),
         };
-        if is_link_local || ip.is_loopback() || UdpSocket::bind((ip, 0)).is_ok() {
+        if !is_allowed {
             return Err("is on this host or its link, which a build reaches only with --net host".into());
         }
     }

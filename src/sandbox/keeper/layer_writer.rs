@@ -83,8 +83,8 @@ impl<'a, W: Write> LayerWriter<'a, W> {
             let Some(target) = entry.link_target()? else {
                 return self.whiteout(path);
             };
-            let mut header = self.begin_entry(EntryType::Symlink, stat, 0)?;
-            return self.tar.append_link(&mut header, name, OsStr::from_bytes(&target));
+            let header = self.begin_entry(EntryType::Symlink, stat, 0)?;
+            return tree::append_symlink(&mut self.tar, header, name, OsStr::from_bytes(&target).as_ref());
         }
         let inode = (stat.st_dev, stat.st_ino);
         if stat.st_nlink > 1

@@ -3,7 +3,7 @@
 pub mod channel;
 pub mod connection;
 mod cpus;
-mod gateway;
+pub mod gateway;
 pub mod handle;
 pub mod job_dir;
 mod keeper_link;

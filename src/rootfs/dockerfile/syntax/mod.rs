@@ -12,3 +12,6 @@ pub use instruction::{Action, CommandLine, CopyFiles, Instruction, Run, Source, 
 pub use mode::ModeChange;
 pub use wildcard::{has_wildcard, path_regex};
 pub use words::Variables;
+
+#[cfg(test)]
+mod tests;

@@ -23,6 +23,7 @@ use anyhow::{Context, Result};
 
 use self::link::Link;
 use self::outbound::Outbound;
+pub use self::policy::is_outside;
 pub use self::ports::Port;
 use self::ports::Ports;
 use crate::base::cancel;

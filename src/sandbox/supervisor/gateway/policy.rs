@@ -74,6 +74,11 @@ impl Policy {
     }
 }
 
+/// Returns whether an outbound network that nothing narrows leads to `address`.
+pub fn is_outside(address: Ipv4Addr) -> bool {
+    !is_hidden(address) && !is_the_hosts(address)
+}
+
 pub fn is_hidden(address: Ipv4Addr) -> bool {
     address.is_broadcast()
         || HIDDEN_BLOCKS
