@@ -1,9 +1,12 @@
 //! Fetching one URL, through the user's proxies and with the system's certificates.
 
 mod proxy;
+mod resolver;
+mod urls;
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,8 +17,10 @@ use ureq::tls::{RootCerts, TlsConfig};
 use ureq::typestate::WithoutBody;
 use ureq::unversioned::resolver::DefaultResolver;
 use ureq::{RequestBuilder, ResponseExt};
-use url::{Host, Url};
+use url::Url;
 
+use self::resolver::FilteringResolver;
+pub use self::urls::{has_supported_scheme, is_loopback, is_same_origin, without_login};
 use super::text::one_line;
 use super::{cancel, notice};
 
@@ -228,6 +233,17 @@ impl Downloader {
             guard: Some(guard),
             ..self
         }
+    }
+
+    /// Connects only to addresses that `is_allowed`, and to the user's proxy.
+    pub fn only_to(self, is_allowed: fn(IpAddr) -> bool) -> Self {
+        let config = self.agent.config().clone();
+        let resolver = FilteringResolver {
+            proxy: config.proxy().map(|proxy| proxy.uri().clone()),
+            is_allowed,
+        };
+        let agent = ureq::Agent::with_parts(config, proxy::ProxyAwareConnector::default(), resolver);
+        Self { agent, ..self }
     }
 
     pub fn with_headers(self, headers: &'static [(&'static str, &'static str)]) -> Self {
@@ -533,43 +549,6 @@ pub fn is_not_found(error: &anyhow::Error) -> bool {
     matches!(status, Some(404 | 410))
 }
 
-/// Returns whether `url` begins like one that a [`Downloader`] can fetch.
-pub fn has_supported_scheme(url: &str) -> bool {
-    ["https://", "http://", "file:/"]
-        .iter()
-        .any(|scheme| url.starts_with(scheme))
-}
-
-/// Returns whether two URLs are valid and have the same scheme, host and port.
-pub fn is_same_origin(first: &str, second: &str) -> bool {
-    match (Url::parse(first), Url::parse(second)) {
-        (Ok(first), Ok(second)) => first.origin() == second.origin(),
-        _ => false,
-    }
-}
-
-/// Returns whether `url` names this machine, without a look-up.
-pub fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
-    }
-}
-
-/// Returns `url` without its user name and password, for messages that end up in logs and results.
-///
-/// It works on the text because a URL that does not parse is quoted too, and may still hold a password.
-pub fn without_login(url: &str) -> String {
-    let Some((scheme, rest)) = url.split_once("://") else {
-        return url.to_owned();
-    };
-    let authority = rest.split('/').next().unwrap_or(rest);
-    let host_start = authority.rfind('@').map_or(0, |at| at + 1);
-    format!("{scheme}://{}", &rest[host_start..])
-}
-
 /// Undoes the compression that a file's name announces.
 pub fn decompress<'a>(name: &str, bytes: &'a [u8]) -> Result<Box<dyn Read + 'a>> {
     Ok(match name.rsplit('.').next() {
@@ -579,37 +558,4 @@ pub fn decompress<'a>(name: &str, bytes: &'a [u8]) -> Result<Box<dyn Read + 'a>>
         Some("tar" | "ko") => Box::new(bytes),
         _ => bail!("{name} is compressed in a way that proofbox does not read"),
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_origin_is_a_scheme_a_host_and_a_port() {
-        let hub = "https://hub.test/a";
-        for same in ["HTTPS://Hub.Test", "https://hub.test:443/b", "https://hub.test?page=2"] {
-            assert!(is_same_origin(hub, same), "{same}");
-        }
-        for other in [
-            "http://hub.test/a",
-            "https://hub.test:444/a",
-            "https://hub.test.other.test/a",
-            "https://hub.test@other.test/a",
-            "/a",
-        ] {
-            assert!(!is_same_origin(hub, other), "{other}");
-        }
-    }
-
-    #[test]
-    fn passwords_stay_out_of_messages() {
-        for (url, shown) in [
-            ("https://me:p@ss@mirror.test/a@b", "https://mirror.test/a@b"),
-            ("https://me:p#ss@mirror.test/a", "https://mirror.test/a"),
-            ("http://mirror.test/a@b", "http://mirror.test/a@b"),
-        ] {
-            assert_eq!(without_login(url), shown);
-        }
-    }
 }

@@ -42,14 +42,11 @@ pub fn download(builder: &Builder, mode: Mode, address: &str, checksum: Option<&
     let layer = builder.step(mode, &format!("downloading {shown}"), &keys, |out| {
         let folder = builder.store.temporary_directory()?;
         let file = folder.path().join("download");
-        let guard = if builder.options.network == Network::Host {
-            is_http
-        } else {
-            is_elsewhere
+        let downloader = match builder.options.network {
+            Network::Host => Downloader::new(None).with_guard(is_http),
+            _ => Downloader::new(None).with_guard(is_elsewhere).only_to(is_of_another_host),
         };
-        Downloader::new(None)
-            .with_guard(guard)
-            .get_to_file(url.as_str(), &file, tree::MAX_BYTES)?;
+        downloader.get_to_file(url.as_str(), &file, tree::MAX_BYTES)?;
         if let Some(expected) = checksum {
             let actual = Digest::of_reader(File::open(&file)?)?;
             ensure!(
@@ -77,15 +74,17 @@ fn is_http(url: &Url) -> Result<(), String> {
 fn is_elsewhere(url: &Url) -> Result<(), String> {
     is_http(url)?;
     // A name that does not resolve here may still do so at a proxy.
-    for address in url.socket_addrs(|| None).unwrap_or_default() {
-        let is_allowed = match address.ip().to_canonical() {
-            IpAddr::V4(ip) => is_outside(ip),
-            // Only global addresses begin with these three bits, and only the host's own can be bound.
-            IpAddr::V6(ip) => ip.segments()[0] >> 13 == 1 && UdpSocket::bind((ip, 0)).is_err(),
-        };
-        if !is_allowed {
-            return Err("is on this host or its link, which a build reaches only with --net host".into());
-        }
+    let addresses = url.socket_addrs(|| None).unwrap_or_default();
+    if !addresses.iter().all(|address| is_of_another_host(address.ip())) {
+        return Err("is on this host or its link, which a build reaches only with --net host".into());
     }
     Ok(())
+}
+
+fn is_of_another_host(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(ip) => is_outside(ip),
+        // Only global addresses begin with these three bits, and only the host's own can be bound.
+        IpAddr::V6(ip) => ip.segments()[0] >> 13 == 1 && UdpSocket::bind((ip, 0)).is_err(),
+    }
 }
