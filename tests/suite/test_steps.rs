@@ -75,7 +75,10 @@ fn what_an_images_own_script_compiles_is_replayed() {
         place.write(&format!("image/{script}"), text);
     }
     place.write("image/test.patch", &project.test_patch);
-    place.write("image/Dockerfile", "FROM bookworm-gcc12\nCOPY . /home\nRUN make -C /home/jq\n");
+    place.write(
+        "image/Dockerfile",
+        "FROM bookworm-gcc12\nCOPY . /home\nRUN make -C /home/jq\n",
+    );
     place.host("cp -a repos/acme/calc image/jq");
     let name = "test-steps/jqlang_m_jq:pr-7";
     place.run(&["rootfs", "build", "image", "--name", name]).expect(0);
@@ -85,7 +88,10 @@ fn what_an_images_own_script_compiles_is_replayed() {
     row["org"] = json!("jqlang");
     row["repo"] = json!("jq");
     let stale = format!("{FIX}; sed -i 's/OFFSET 0/OFFSET 1/' include/offset.h");
-    project.arguments(&row, &[project.patch(&format!("{FIX}; echo >> README")), project.patch(&stale)]);
+    project.arguments(
+        &row,
+        &[project.patch(&format!("{FIX}; echo >> README")), project.patch(&stale)],
+    );
     let line = "--offline eval rows.jsonl -p patches.jsonl --json --images --namespace test-steps --audit 1";
     let records = place.run(&Vec::from_iter(line.split(' '))).expect(0).records();
     assert_eq!(column(&records, "outcome"), ["resolved", "tests_failed"]);

@@ -38,7 +38,7 @@ impl Ignore {
     /// Parses the file that messages call `origin`.
     pub fn parse(origin: &Path, text: &str) -> Result<Self> {
         let mut rules = Vec::new();
-        for (line, number) in text.lines().zip(1..) {
+        for (line, number) in text.lines().flat_map(|line| line.split('\r')).zip(1..) {
             let mistake = |why: &str| bad_input!("{}:{number}: {}", origin.display(), one_line(why, 200));
             let exception = line.trim().strip_prefix('!');
             let pattern = cleaned(Path::new(exception.unwrap_or(line).trim()));

@@ -44,7 +44,9 @@ pub fn download(builder: &Builder, mode: Mode, address: &str, checksum: Option<&
         let file = folder.path().join("download");
         let downloader = match builder.options.network {
             Network::Host => Downloader::new(None).with_guard(is_http),
-            _ => Downloader::new(None).with_guard(is_elsewhere).only_to(is_of_another_host),
+            _ => Downloader::new(None)
+                .with_guard(is_elsewhere)
+                .only_to(is_of_another_host),
         };
         downloader.get_to_file(url.as_str(), &file, tree::MAX_BYTES)?;
         if let Some(expected) = checksum {
