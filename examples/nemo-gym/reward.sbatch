@@ -11,7 +11,8 @@ while [ "$1" != -- ]; do
 done
 shift
 
-folder=$(mktemp -d)
+# A cluster's $TMPDIR can be longer than a socket's path may be.
+folder=$(mktemp -d -p /tmp)
 export PROOFBOX_SOCKET=$folder/proofbox.sock
 exec {address}< <(exec proofbox serve --offline --socket "$PROOFBOX_SOCKET" "${serve[@]}")
 server=$!

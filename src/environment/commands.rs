@@ -82,7 +82,7 @@ pub(super) fn try_test_patch_by_script(job: &mut Job, script: &str) -> Result<Op
 /// The recorder also gets what the test step compiles, from a dry run of it or from the recipe's `test_build`.
 pub(super) fn build_base(job: &mut Job) -> Result<()> {
     let procedure = job.procedure;
-    let has_dry_run = job.is_recording() && !procedure.steps.test_commands().is_empty();
+    let has_dry_run = job.makes_a_dry_run() && !procedure.steps.test_commands().is_empty();
     prepare_sandbox(job, if has_dry_run { Until::End } else { Until::Tests })?;
     // On an image, the test patch may apply only once the script has put the tests' files right.
     if script_that_applies_tests(job).is_none() {

@@ -75,7 +75,7 @@ impl ImageWithScripts {
                 Until::End
             },
             takes_checkpoints: job.takes_snapshots,
-            tells_observer: job.is_recording(),
+            tells_observer: job.makes_a_dry_run(),
         };
         job.write_file(path, script::instrumented(&text, reporting).as_bytes())?;
 
@@ -89,8 +89,9 @@ impl ImageWithScripts {
         job.logs.output = transcript.finish_unmarked(last_line, status, &mut job.progress);
         job.snapshots.tests_end = job.snapshot()?;
         if job.is_recording() {
+            let has_failed = job.makes_a_dry_run() && !status.success();
             let last_command = lines.get(last_line.wrapping_sub(1)).copied();
-            commands::finish_recording(job, last_command.filter(|_| !status.success()))?;
+            commands::finish_recording(job, last_command.filter(|_| has_failed))?;
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use crate::base::notice;
 use crate::dataset::diff;
 use crate::reuse::{Findings, Mode, Request, Scope, WatchOptions};
 use crate::rootfs::Built;
-use crate::sandbox::{ChangeQuery, Changes, Command, Input, Observed, Sandbox, Session, Status};
+use crate::sandbox::{ChangeQuery, Changes, Command, Input, Network, Observed, Sandbox, Session, Status};
 use crate::tree;
 
 /// People and schedulers end processes with these. A program that crashes gets others.
@@ -247,6 +247,11 @@ impl<'a> Job<'a> {
         if KILL_SIGNALS.contains(&(status.code() - 128)) {
             self.findings.processes.unexplained_kills += 1;
         }
+    }
+
+    /// With a network, a dry run's scripts could have effects outside the sandbox, which the real tests would then meet.
+    pub fn makes_a_dry_run(&self) -> bool {
+        self.is_recording() && self.sandbox.isolation().network == Network::None
     }
 
     pub fn is_recording(&self) -> bool {

@@ -125,7 +125,9 @@ pub fn build_ahead(
 ) -> Result<Option<ParallelTrace>> {
     let files = diff::touched_files(&String::from_utf8_lossy(patch));
     let changes_a_header = files.iter().any(|file| reuse::is_header(&file.to_string_lossy()));
-    let (Some(trace), true) = (&prepared.trace, changes_a_header) else {
+    // With a network, the first build could leave something behind for the second.
+    let is_sealed = resources.builder.options.network == Network::None;
+    let (Some(trace), true) = (&prepared.trace, changes_a_header && is_sealed) else {
         return Ok(None);
     };
     let _admitted = resources.admission.admit(plan)?;

@@ -158,7 +158,8 @@ fn the_time_of_compilation_is_not_replayed() {
 
 /// What watching sees of them is compared with the reference run, so it may not depend on what was replayed.
 fn project_programs_always_run_in_the_test_step() {
-    let rules = "all: late.o\n\t./tool\n";
+    // The loop makes the whole command worth recording.
+    let rules = "all: late.o\n\t./tool\n\tbash -c 'for n in {1..50000}; do :; done'\n";
     let project = Project::with(&[("generate.mk", rules), ("late.c", "int late;\n")]);
     let steps = "'make -f generate.mk; sh run-tests'\ntest_build = ['make -f generate.mk; :']";
     project

@@ -116,8 +116,9 @@ fn a_test_that_compiles_nothing_is_not_replayed() {
 /// The instance's fix changes `late.c`, and this other fix does not. Replaying the whole make would hide its script.
 fn a_script_inside_a_command_that_compiles_is_seen_for_every_patch() {
     let files = [
-        ("tests.mk", "all: late.o\n\tsh tests/test-size\n"),
-        ("tests/test-size", "test -s late.o\n"),
+        ("tests.mk", "all: late.o\n\tbash tests/test-size\n"),
+        // The loop makes the whole command worth recording.
+        ("tests/test-size", "for n in {1..50000}; do :; done; test -s late.o\n"),
         ("late.c", "int late;\n"),
     ];
     let project = project_with("make -f tests.mk && sh run-tests", &files);

@@ -99,7 +99,7 @@ fn a_file_from_windows_builds_like_a_clean_one() {
     let digest = build(&place, clean, &[]).expect(0).stdout;
     assert_eq!(output_in(&place, "built", "cat /list"), "kept\né\n");
 
-    place.write(".dockerignore", "\u{feff}ignored \r\n\r\nDockerfile\r\n.*");
+    place.write(".dockerignore", "\u{feff}ignored \r\n\r\nDockerfile\r.*");
     let windows = format!("\u{feff}\r\n{}", clean.replace('\n', "\r\n").replace("FROM", "from"));
     let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let latin1_comment = [b"# caf\xe9\n", clean.as_bytes()].concat();
