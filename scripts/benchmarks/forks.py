@@ -53,6 +53,7 @@ def fork_with_podman(workspace: Workspace, built: Path) -> Figure | Absent:
         return seconds(median(costs).wall)
     finally:
         run([*engine, "rm", "--all", "--force", "--time=0"], check=False)
+        run([*engine, "rmi", "--all", "--force"], check=False)
         run([*engine, "system", "migrate"], check=False)
 
 
