@@ -34,7 +34,8 @@ def duration(span: dict[str, Any]) -> float:
 def run_trials(command: Argv, jobs: Path, variables: dict[str, str]) -> dict[str, float]:
     """Returns the seconds of each phase. The first trial unpacks the image, and is left out."""
     options = ["--agent", "oracle", "--n-concurrent", "1", "--n-attempts", str(TRIALS + 1), "--yes", "--quiet"]
-    run([*command, *options, "--jobs-dir", jobs], env=variables)
+    # Otherwise podman-compose removes the image after each trial.
+    run([*command, *options, "--no-delete", "--jobs-dir", jobs], env=variables)
     trials = [json.loads(path.read_text()) for path in jobs.glob("*/*/result.json")]
     for trial in trials:
         if trial["exception_info"] or trial["verifier_result"]["rewards"] != {"reward": 1}:
