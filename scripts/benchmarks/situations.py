@@ -72,9 +72,8 @@ def image(report: Report, project: Project, edit: Edit) -> None:
     report.compare("a further patch on an image, CPU", on_image, "on a toolchain", seconds(further()))
 
 
-def idle_cores(report: Report, project: Project, edit: Edit) -> None:
+def two_workers(report: Report, project: Project, edit: Edit) -> None:
     project.recipe.write_text(project.recipe.read_text().replace(" -j$(nproc)", ""))
-    header = next(each for each in edits.to_headers(project.release.tree) if each.file.name == "yaml.h")
     row = project.row(edit)
 
     def wall(place: Edit, count: int, workers: int) -> float:
@@ -83,8 +82,6 @@ def idle_cores(report: Report, project: Project, edit: Edit) -> None:
             return project.grade(work, "-j", str(workers)).wall
 
     wall(edit, 1, 1)
-    ahead, serial = (seconds(wall(header, 1, workers)) for workers in (2, 1))
-    report.compare("a patch to a header with an idle core, wall", ahead, "`-j 1`", serial)
     two, one = (seconds(wall(edit, BATCH, workers)) for workers in (2, 1))
     report.compare(f"{BATCH} patches with `-j 2`, wall", two, "`-j 1`", one)
 
@@ -92,7 +89,7 @@ def idle_cores(report: Report, project: Project, edit: Edit) -> None:
 def table(report: Report, workspace: Workspace) -> None:
     with report.table(
         "Other situations",
-        f"All are measured once, on {PACKAGE} with its generated recipe. The last two have a serial make.",
+        f"All are measured once, on {PACKAGE} with its generated recipe. The last has a serial make.",
         "Each of the commits changes one function, and has one patch. Both runs include the reference runs.",
     ):
         project = Project(workspace, PACKAGE)
@@ -102,4 +99,4 @@ def table(report: Report, workspace: Workspace) -> None:
             cached_command(report, project, edit)
             with report.attempt("an image"):
                 image(report, project, edit)
-        idle_cores(report, project, edit)
+        two_workers(report, project, edit)

@@ -36,7 +36,7 @@ pub struct Job<'q, 'a> {
     pub candidate: &'a Candidate,
     /// While this is set, the job keeps other workers off its instance.
     is_preparing: Cell<bool>,
-    /// Its share of the workers that have nothing to do meanwhile.
+    /// If the job prepares its instance, this is its share of the workers that have nothing to do meanwhile.
     pub idle_workers: usize,
 }
 
@@ -106,10 +106,11 @@ impl<'a> Queue<'a> {
             };
             state.busy_workers += 1;
             let is_preparing = !self.tasks[candidate.instance].is_ready();
+            let mut idle_workers = 0;
             if is_preparing {
                 state.being_prepared.insert(candidate.instance);
+                idle_workers = self.idle_workers_for_each_preparation(&state);
             }
-            let idle_workers = self.share_of_idle_workers(&state, is_preparing);
             tracing::debug!(
                 index = candidate.index,
                 is_preparing,
@@ -126,8 +127,7 @@ impl<'a> Queue<'a> {
         None
     }
 
-    /// Preparations keep other candidates waiting, so they get all idle workers. Otherwise the last jobs share them.
-    fn share_of_idle_workers(&self, state: &State, is_preparing: bool) -> usize {
+    fn idle_workers_for_each_preparation(&self, state: &State) -> usize {
         let mut needed = state.busy_workers;
         let mut preparations = state.being_prepared.len();
         for (_, group) in state.startable().take(self.workers) {
@@ -138,12 +138,7 @@ impl<'a> Queue<'a> {
                 preparations += 1;
             }
         }
-        let idle = self.workers.saturating_sub(needed);
-        match preparations {
-            0 => idle / needed,
-            _ if is_preparing => idle / preparations,
-            _ => 0,
-        }
+        self.workers.saturating_sub(needed) / preparations
     }
 }
 

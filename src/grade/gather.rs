@@ -1,7 +1,6 @@
 //! One run in one sandbox: applies a patch, builds, tests, and gathers the evidence.
 
 use std::ffi::OsString;
-use std::path::Path;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -12,7 +11,7 @@ use super::resources::Resources;
 use crate::base::cancel;
 use crate::environment::apply::{self, Applied};
 use crate::environment::{FileChanges, Job, Procedure, TestOutlines, commands, outline_tests};
-use crate::reuse::{self, Findings, Mode};
+use crate::reuse::{Findings, Mode};
 use crate::sandbox::{Report, Sandbox};
 use crate::verdict::Evidence;
 
@@ -29,8 +28,6 @@ pub struct Request<'a> {
     /// Whether to build everything that any patch could need.
     pub forces_build: bool,
     pub observer: Option<Mode>,
-    /// The folder of the trace of a parallel build of the same patch, if one was made.
-    pub parallel_trace: Option<&'a Path>,
 }
 
 pub struct Gathered {
@@ -55,8 +52,6 @@ pub fn gather(resources: &Resources, plan: &Plan, prepared: &Prepared, request: 
     let mut spec = resources.builder.spec(prepared.layers.clone(), plan.limits)?;
     if request.observer == Some(Mode::Replay) {
         spec.mounts.extend(prepared.trace_mount());
-        let mount = |folder| reuse::mount(folder, reuse::SIMILAR_TRACE_DIRECTORY);
-        spec.mounts.extend(request.parallel_trace.map(mount));
     }
     let procedure = prepared.locate(request.procedure);
     let mut job = Job::new(

@@ -25,7 +25,7 @@ impl GradeOptions {
 /// What the scheduler has in mind for one grading.
 #[derive(Clone, Copy, Default)]
 pub struct ScheduleHints {
-    /// How many workers have nothing to do, so that a build may use their cores.
+    /// How many workers have nothing to do until the instance is prepared.
     pub idle_workers: usize,
     /// Whether to grade the candidate a second time, from scratch, and compare.
     pub is_audited: bool,

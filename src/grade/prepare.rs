@@ -2,23 +2,22 @@
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
 use super::keys::{Inputs, SimilarTraceKey, TraceKey};
 use super::nested_checkout;
 use super::plan::Plan;
-use super::recording::{ParallelTrace, Recording};
+use super::recording::Recording;
 use super::rerun::MAX_RERUNS;
 use super::resources::Resources;
 use super::set_up;
 use crate::base::digest::Digest;
 use crate::base::{cancel, notice};
-use crate::dataset::diff;
 use crate::environment::{Job, Procedure};
 use crate::reuse::{self, Mode};
-use crate::sandbox::{Limits, Mount, Network, Sandbox, Spec};
+use crate::sandbox::{Mount, Network, Sandbox, Spec};
 use crate::source;
 use crate::store::Store;
 
@@ -110,41 +109,6 @@ pub fn traces_a_build(resources: &Resources, plan: &Plan, inputs: &Inputs) -> bo
         && plan.procedure.user_on(&inputs.rootfs).is_none()
         && resources.observer(Mode::Record).is_some()
         && plan.environment.is_worth_tracing(&plan.procedure)
-}
-
-/// Builds a patch to a header in parallel, into a trace in `place`, so that a serial build need only replay its compilers.
-///
-/// Returns `None` where that is not worth while. A patch that changes no header has few files to compile.
-pub fn build_ahead(
-    resources: &Resources,
-    plan: &Plan,
-    prepared: &Prepared,
-    patch: &[u8],
-    idle_workers: usize,
-    place: &Path,
-) -> Result<Option<ParallelTrace>> {
-    let files = diff::touched_files(&String::from_utf8_lossy(patch));
-    let changes_a_header = files.iter().any(|file| reuse::is_header(&file.to_string_lossy()));
-    // With a network, the first build could leave something behind for the second.
-    let is_sealed = resources.builder.options.network == Network::None;
-    let (Some(trace), true) = (&prepared.trace, changes_a_header && is_sealed) else {
-        return Ok(None);
-    };
-    let _admitted = resources.admission.admit(plan)?;
-    // This time is not charged to the patch, so there must be little of it.
-    let limits = Limits {
-        timeout: plan.limits.timeout / 10.0,
-        ..plan.limits
-    };
-    let mut recording = Recording {
-        resources,
-        plan,
-        inputs: &prepared.inputs,
-        spec: resources.builder.spec(prepared.layers.clone(), limits)?,
-        patch,
-    };
-    recording.borrow_from(&trace.folder);
-    recording.in_parallel(idle_workers, place)
 }
 
 /// `idle_workers` have nothing to do until this instance is ready, so the build may use their cores.
@@ -266,18 +230,15 @@ impl Base<'_> {
             plan: self.plan,
             inputs: &self.prepared.inputs,
             spec: self.spec()?,
-            patch: b"",
         };
         let temporary = self.resources.store().temporary_directory()?;
         if similar.is_none() {
-            similar = recording
-                .in_parallel(idle_workers, temporary.path())?
-                .map(|trace| trace.folder);
+            similar = recording.in_parallel(idle_workers, temporary.path())?;
         }
         if let Some(folder) = &similar {
             recording.borrow_from(folder);
         }
         let keep = |trace: &mut dyn io::Read| Ok(io::copy(trace, out).map(drop)?);
-        recording.record(&self.plan.procedure, keep).map(drop)
+        recording.record(&self.plan.procedure, keep)
     }
 }

@@ -1,4 +1,4 @@
-//! Builds under the recorder: the base's, whose trace is stored, and parallel ones that only run ahead of a serial one.
+//! Builds under the recorder: the base's, whose trace is stored, and a parallel one that may run ahead of it.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -21,14 +21,6 @@ pub struct Recording<'a> {
     pub plan: &'a Plan<'a>,
     pub inputs: &'a Inputs,
     pub spec: Spec,
-    /// It is applied first, unless it is empty.
-    pub patch: &'a [u8],
-}
-
-/// The trace of a parallel build, from which a serial one can replay its compilers.
-pub struct ParallelTrace {
-    pub folder: PathBuf,
-    pub cpu_seconds: f64,
 }
 
 impl Recording<'_> {
@@ -41,7 +33,7 @@ impl Recording<'_> {
     /// Traces a serial build as a parallel one, on the cores of `idle_workers` too, into a new folder in `place`.
     ///
     /// Returns `None` if that would gain nothing, or if it goes wrong.
-    pub fn in_parallel(&self, idle_workers: usize, place: &Path) -> Result<Option<ParallelTrace>> {
+    pub fn in_parallel(&self, idle_workers: usize, place: &Path) -> Result<Option<PathBuf>> {
         let limits = &self.spec.limits;
         let compilers = (1 + idle_workers)
             .min(limits.cpus)
@@ -64,30 +56,21 @@ impl Recording<'_> {
             let trace = io::Read::take(trace, limits.disk);
             Ok(tree::unpack(trace, tree::open_root(&folder)?, &unpack)?)
         };
-        let cpu_seconds = self.record(&parallel, keep).ok();
-        Ok(cpu_seconds.map(|cpu_seconds| ParallelTrace { folder, cpu_seconds }))
+        Ok(self.record(&parallel, keep).is_ok().then_some(folder))
     }
 
-    /// Builds, hands the trace to `keep` as a tar stream, and returns the CPU time that the build took.
-    pub fn record(&self, procedure: &Procedure, keep: impl FnOnce(&mut dyn io::Read) -> Result<()>) -> Result<f64> {
+    /// Builds the base, and hands the trace to `keep` as a tar stream.
+    pub fn record(&self, procedure: &Procedure, keep: impl FnOnce(&mut dyn io::Read) -> Result<()>) -> Result<()> {
         let sandbox = Sandbox::create(&self.spec)?;
         let mut job = Job::new(sandbox, procedure, &self.inputs.rootfs, Some(Mode::Record));
-        let built = self.build(&mut job);
-        if self.patch.is_empty() && !self.spec.mounts.is_empty() {
+        let built = self.plan.environment.build_base(&mut job);
+        if !self.spec.mounts.is_empty() {
             let name = format!("{}, while preparing", self.plan.instance.id);
             self.resources.explain_reuse(&name, &job.findings);
         }
         let mut sandbox = job.sandbox;
-        match built.and_then(|()| sandbox.export(Path::new(reuse::DIRECTORY), Path::new(""), Times::Fixed, keep)) {
-            Ok(()) => Ok(sandbox.finish()?.cpu_seconds),
-            Err(error) => sandbox.finish_with(Err(error)),
-        }
-    }
-
-    fn build(&self, job: &mut Job) -> Result<()> {
-        if !self.patch.is_empty() {
-            job.run_checked("git apply --whitespace=nowarn", self.patch)?;
-        }
-        self.plan.environment.build_base(job)
+        let exported =
+            built.and_then(|()| sandbox.export(Path::new(reuse::DIRECTORY), Path::new(""), Times::Fixed, keep));
+        sandbox.finish_with(exported)
     }
 }

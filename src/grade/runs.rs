@@ -163,15 +163,7 @@ impl Runner<'_> {
             cases: None,
             ..procedure.clone()
         };
-        let mut parallel_trace = None;
-        let place = (replays && self.idle_workers > 0).then(|| self.resources.store().temporary_directory());
-        let place = place.transpose()?;
-        if let Some(place) = &place {
-            let workers = self.idle_workers;
-            parallel_trace = prepare::build_ahead(self.resources, self.plan, prepared, patch, workers, place.path())?;
-        }
         let mut request = Request {
-            parallel_trace: parallel_trace.as_ref().map(|trace| trace.folder.as_path()),
             procedure,
             patch,
             is_fix,
@@ -253,7 +245,7 @@ impl Runner<'_> {
                     commands: gathered.findings.commands,
                     compiler_runs: gathered.findings.compiler_runs,
                 },
-                cpu_seconds: gathered.report.cpu_seconds + parallel_trace.as_ref().map_or(0.0, |it| it.cpu_seconds),
+                cpu_seconds: gathered.report.cpu_seconds,
                 was_rerun,
             });
         }

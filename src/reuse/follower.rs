@@ -9,7 +9,7 @@ use super::invocation::Invocation;
 use super::misses::Misses;
 use super::replay::{self, Lookup};
 use super::request::{Mode, Request, Scope, TESTS_BEGIN};
-use super::trace::{DIRECTORY, SIMILAR_TRACE_DIRECTORY, Trace};
+use super::trace::{DIRECTORY, Trace};
 use super::watch::{Launch, Watcher};
 use crate::sandbox::observer::{Event, Pid, Tracer};
 
@@ -27,8 +27,6 @@ pub fn run(tracer: &mut Tracer, request: Request) -> io::Result<Findings> {
 struct Follower {
     /// This is `None` if nothing is to be replayed.
     trace: Option<Trace>,
-    /// The trace of a parallel build of the same patch. The patch could have written it, so it serves in no test step.
-    parallel_trace: Option<Trace>,
     scope: Scope,
     scope_in_tests: Scope,
     /// The threads whose next program may be replayed: those that only shells and build tools have led to. Any other
@@ -48,7 +46,6 @@ impl Follower {
             None
         };
         Ok(Self {
-            parallel_trace: trace.as_ref().and_then(|_| Trace::open(SIMILAR_TRACE_DIRECTORY).ok()),
             trace,
             scope: request.scope,
             scope_in_tests: request.in_tests,
@@ -113,22 +110,14 @@ impl Follower {
         let Ok(invocation) = Invocation::of(pid) else {
             return Ok(false);
         };
-        let may_use_parallel_trace = self.scope == Scope::Commands && invocation.is_compiler();
-        let parallel_trace = self.parallel_trace.as_mut().filter(|_| may_use_parallel_trace);
-        let mut why_not = None;
-        for trace in [trace].into_iter().chain(parallel_trace) {
-            match replay::look_up(trace, &invocation, self.scope, &mut self.hasher, tracer)? {
-                Lookup::Hit(hit) => {
-                    hit.replay(trace, &invocation, tracer)?;
-                    self.findings.count_hit(&hit.run);
-                    return Ok(true);
-                }
-                Lookup::Miss(why) => why_not = why_not.or(Some(why)),
-                Lookup::Unrecorded => {}
+        match replay::look_up(trace, &invocation, self.scope, &mut self.hasher, tracer)? {
+            Lookup::Hit(hit) => {
+                hit.replay(trace, &invocation, tracer)?;
+                self.findings.count_hit(&hit.run);
+                return Ok(true);
             }
-        }
-        if let Some(why) = why_not {
-            self.misses.add(&invocation, why, self.scope);
+            Lookup::Miss(why) => self.misses.add(&invocation, why, self.scope),
+            Lookup::Unrecorded => {}
         }
         if invocation.is_followed() {
             self.followed.insert(pid);

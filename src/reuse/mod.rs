@@ -28,7 +28,6 @@ use anyhow::Result;
 pub use self::command_cache::CommandCache;
 pub use self::compilations::database as compilation_database;
 pub use self::findings::Findings;
-pub use self::invocation::is_header;
 pub use self::misses::Miss;
 pub use self::request::{Mode, Request, Scope, TESTS_BEGIN};
 pub use self::trace::{DIRECTORY, SIMILAR_TRACE_DIRECTORY, mount};

@@ -16,7 +16,7 @@ use crate::sandbox::{Access, Mount, Status};
 
 /// Where the trace is, inside a sandbox.
 pub const DIRECTORY: &str = "/.proofbox";
-/// Where a second trace to replay from is: a similar build's for the recorder, or a parallel build's for a candidate.
+/// Where the trace of a similar build is while a new one is recorded, if there is one to replay from.
 pub const SIMILAR_TRACE_DIRECTORY: &str = "/run/proofbox-similar";
 const INDEX: &str = "index.json";
 const DATA: &str = "products";

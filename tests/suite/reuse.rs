@@ -15,7 +15,6 @@ pub fn register(suite: &mut Suite) {
         project_programs_always_run_in_the_test_step,
         a_watched_interpreter_runs_as_it_would_unwatched,
         a_candidate_cannot_spoil_reuse,
-        a_patch_to_a_header_is_compiled_ahead_on_an_idle_core,
         a_background_shell_does_not_hold_the_observer,
     );
 }
@@ -173,25 +172,6 @@ fn project_programs_always_run_in_the_test_step() {
     assert_eq!(result["outcome"], "resolved");
     let grading = ran.stderr.split_once("#0: replayed").unwrap().1;
     assert!(!grading.contains("-o late.o"), "{grading}");
-}
-
-/// The last patch makes the parallel build compile another header than the serial one will.
-fn a_patch_to_a_header_is_compiled_ahead_on_an_idle_core() {
-    let project = Project::new();
-    project.place.write("recipe.toml", RECIPE.replace("512M", "2G"));
-    let row = project.row(SweBenchC);
-    let two_faced = "echo 'ifeq ($(shell printenv MAKEFLAGS | grep j),)\n$(shell sed -i s/0/1/ include/offset.h)\nendif' >> Makefile";
-    for (workers, edit, outcome, compiles) in [
-        ("1", ":", "resolved", true),
-        ("2", ":", "resolved", false),
-        ("2", two_faced, "tests_failed", true),
-    ] {
-        let patch = project.patch(&format!("{FIX}; echo '/* {workers} */' >> include/offset.h; {edit}"));
-        let ran = project.eval(&row, &[patch], &["-v", "--no-reference", "--cpus", "2", "-j", workers]);
-        assert_eq!(column(&ran.records(), "outcome"), [outcome], "{ran:?}");
-        let grading = ran.stderr.split_once("#0: replayed").unwrap().1;
-        assert_eq!(grading.contains("-o calc.o calc.c"), compiles, "{grading}");
-    }
 }
 
 fn a_watched_interpreter_runs_as_it_would_unwatched() {
