@@ -1,4 +1,4 @@
-//! A benchmark's image, which brings a built checkout and all that it needs, or the like of it made here. See docs/images.md.
+//! A benchmark's image, which brings a built checkout and all that it needs, or the like of it made here. See docs/reference/images.md.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;

@@ -1,4 +1,4 @@
-//! Recipes: how one project is built and tested, by benchmark and version. The format is in docs/recipes.md.
+//! Recipes: how one project is built and tested, by benchmark and version. The format is in docs/reference/recipes.md.
 
 mod carried;
 mod parsers;

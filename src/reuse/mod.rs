@@ -1,5 +1,5 @@
 //! What the observer does inside a sandbox: it records the commands of a base build in a trace, replays them for
-//! candidates, and watches what a candidate's processes do. docs/reuse.md explains why replaying is safe.
+//! candidates, and watches what a candidate's processes do. docs/how-it-works/reuse.md explains why replaying is safe.
 //!
 //! The observer follows the build with ptrace, so no flag, variable or program of the build is changed. When reuse
 //! cannot be shown to be safe, the command runs.

@@ -1,7 +1,7 @@
 //! Blobs, layers and results by digest, and the scratch space in which layers are unpacked. Owns every path.
 //!
 //! Nothing here relies on a lock. Files are staged, flushed and then published by rename or link; whatever is
-//! missing or damaged when read is a cache miss. The layout is described in docs/store.md.
+//! missing or damaged when read is a cache miss. The layout is described in docs/reference/store.md.
 //!
 //! `handle` defines [`Store`]. The files that it is built from know nothing of it, and each of the others adds the
 //! methods for one kind of content or one task.

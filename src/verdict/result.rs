@@ -1,6 +1,6 @@
 //! A verdict, as results report it. Scripts are written against its keys: add to them, and change none.
 //!
-//! docs/results.md describes each key.
+//! docs/reference/results.md describes each key.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -113,7 +113,7 @@ fn init_moves_on_to_a_compiler_that_builds() {
 /// Runs every `sh` block of the tutorial, and looks for every line of its `text` blocks in the output.
 fn the_tutorial_runs_as_written() {
     let place = Place::new();
-    let tutorial = include_str!("../../docs/tutorial.md");
+    let tutorial = include_str!("../../docs/guides/benchmark.md");
     let blocks = tutorial
         .split("```sh\n")
         .skip(1)

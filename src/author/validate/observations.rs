@@ -201,7 +201,7 @@ impl Observations {
         Ok(lists)
     }
 
-    /// Sorts the tests that are not flaky by the table in docs/authoring.md.
+    /// Sorts the tests that are not flaky by the table in docs/reference/authoring.md.
     fn classify_tests(&self, test_patch: &str) -> (Lists, Vec<Regression<'_>>) {
         let mut lists = Lists::default();
         let mut regressions = Vec::new();

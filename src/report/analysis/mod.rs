@@ -1,4 +1,4 @@
-//! How each model did in each run, and how they compare. See docs/reports.md.
+//! How each model did in each run, and how they compare. See docs/reference/reports.md.
 
 mod breakdown;
 mod comparison;

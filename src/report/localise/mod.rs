@@ -1,4 +1,4 @@
-//! Whether a patch changes the files and functions that the gold patch changes. See docs/reports.md.
+//! Whether a patch changes the files and functions that the gold patch changes. See docs/reference/reports.md.
 
 mod declarator;
 mod hunk;
