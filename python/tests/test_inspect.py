@@ -17,7 +17,7 @@ from inspect_ai.util import SandboxEnvironmentSpec, SandboxUnavailableError, san
 from inspect_ai.util._sandbox import self_check
 from proofbox.inspect_sandbox import WorkspaceConfig, WorkspaceSandbox
 
-# These pass only with subordinate ids. docs/reference/agents.md says so.
+# These pass only with subordinate ids, since with one uid every user owns every file.
 NEED_SUBORDINATE_IDS = {"test_read_file_as_user", "test_write_file_as_user"}
 
 

@@ -1,4 +1,4 @@
-//! Runs Python code of the benchmarks' own harnesses, of a user's file or of a row. See docs/reference/benchmarks.md.
+//! Runs Python code of the benchmarks' own harnesses, of a user's file or of a row. See docs/reference/images.md.
 //!
 //! Each call gets a sandbox of its own, with no network and with limits, so none of that code has to be trusted.
 

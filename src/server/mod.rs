@@ -1,4 +1,4 @@
-//! The HTTP API of `proofbox serve`. See docs/reference/scoring.md and docs/reference/rollouts.md.
+//! The HTTP API of `proofbox serve`. See docs/reference/scoring.md and docs/reference/workspaces.md.
 //!
 //! Nothing that waits for one client may be something that another client needs. So a candidate leaves the queue when
 //! its result is made, read or not, and all that a slow client can hold is in a [`budget::Budget`].

@@ -1,4 +1,4 @@
-//! The routes below `/workspaces`. See docs/reference/rollouts.md.
+//! The routes below `/workspaces`. See docs/reference/workspaces.md.
 //!
 //! A client sees only the workspaces that this server has started, and can give them nothing of the host. Work on a
 //! workspace blocks, so each request gets a thread.
