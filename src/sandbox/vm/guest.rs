@@ -20,7 +20,7 @@ use crate::sandbox::supervisor::namespaces;
 use crate::sandbox::sys::{self, Watch};
 use crate::sandbox::{process, wire};
 
-/// Runs the guest. When it exits the kernel panics, which ends QEMU.
+/// Runs the guest. It exits only on a failure. The kernel then panics, which ends QEMU.
 pub fn main() -> ! {
     let _ = log::start();
     let _span = tracing::error_span!("guest").entered();
@@ -53,7 +53,10 @@ fn serve() -> Result<()> {
         scope.spawn(|| relay_frames(keeper, &keeper_port));
         scope.spawn(|| relay_bytes(&init_port, init));
         relay_bytes(&keeper_port, keeper);
-        process::exit(0)
+        // The host has hung up and is about to kill QEMU. An exit would print a kernel panic, which it shows as a fault.
+        loop {
+            std::thread::park();
+        }
     })
 }
 
