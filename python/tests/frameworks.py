@@ -67,7 +67,7 @@ def processes_with(mark):
     found = []
     for path in Path("/proc").glob("[0-9]*/cmdline"):
         try:
-            if mark.encode() in path.read_bytes():
+            if mark.encode() in path.read_bytes().replace(b"\0", b" "):
                 found.append(path.parent.name)
         except OSError:
             continue

@@ -48,7 +48,7 @@ def test_it_starts_executes_copies_and_cleans_up(tmp_path):
         sandbox.download("/new/folder/file", tmp_path / "new/out")
         assert (tmp_path / "new/out").read_bytes() == data
         assert sandbox.status() == SandboxStatus.RUNNING
-    assert (workspaces(), processes_with("98767")) == ([], [])
+    assert (workspaces(), processes_with("sleep 98767")) == ([], [])
 
 
 @asynchronous

@@ -212,7 +212,7 @@ def test_a_crowd_of_trials_loses_nothing(network, tmp_path):
     mounts = json.dumps([{"type": "bind", "source": str(arrived), "target": "/arrived"}])
     trials = run_job(network, tmp_path, "-n", CROWD, "-k", CROWD, "--mounts", mounts)
     assert [(reward(trial), exception(trial)) for trial in trials] == [(1, None)] * CROWD
-    assert (workspaces(), processes_with("98766"), scratch_leftovers() - before) == ([], [], set())
+    assert (workspaces(), processes_with("sleep 98766"), scratch_leftovers() - before) == ([], [], set())
 
 
 def test_killing_harbor_leaves_nothing(network, tmp_path):
@@ -222,10 +222,10 @@ def test_killing_harbor_leaves_nothing(network, tmp_path):
     with subprocess.Popen(command, env=network.environment, stdout=subprocess.DEVNULL) as harbor:
         try:
             # The first agents are then at work, and the last workspaces may still be starting.
-            eventually(lambda: processes_with("98765"))
+            eventually(lambda: processes_with("sleep 98765"))
         finally:
             harbor.kill()
-    eventually(lambda: not workspaces() and not processes_with("98765") and scratch_leftovers() <= before)
+    eventually(lambda: not workspaces() and not processes_with("sleep 98765") and scratch_leftovers() <= before)
 
 
 SPIES = r"""git log --all -p; git cat-file --batch-all-objects --batch; env; ls /tests /solution; cat /.proofbox/*.md

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use serde_json::json;
 
+use crate::gate::await_sleeper;
 use crate::project::Benchmark::{MultiSweBench, Multilingual, SweBenchC};
 use crate::project::{FIX, Project, column};
 use crate::server::{Reply, Server};
@@ -59,9 +60,7 @@ fn attempts_are_recorded_graded_and_resumed() {
         command
     };
     let killed = Background::start(&mut command());
-    eventually("the second attempt begins", || {
-        !processes_with(&format!("sleep\0{sleep}")).is_empty()
-    });
+    await_sleeper(&sleep);
     drop(killed);
     eventually("nothing is left running", || processes_with(&sleep).is_empty());
     let steps = place.read(&format!("{ATTEMPTS}/1/artifacts/steps"));

@@ -198,7 +198,7 @@ fn another_kernel_replays_what_did_not_ask_about_it() {
         "['bash work > state; bash ask; make', 'test $(uname -r) = $(cat release)']",
         &[("work", work), ("ask", &format!("{work}uname -r > release\n"))],
     );
-    let row = project.row(SweBenchC);
+    let row = project.row_of_repository("kernel");
     project.eval(&row, &[project.patch(FIX)], &[]).expect(0);
 
     project.place.wrapper = ["setarch", "--uname-2.6"].map(String::from).into();

@@ -372,13 +372,7 @@ fn instances_share_their_builds_and_nothing_else() {
             "int main(void) { return 0; }\nchar *fix = \"the-later-fix\";\n",
         ),
     ]);
-    // The repository has a name of its own, so that no other test's build counts as a similar one.
-    let rename = |mut row: Value| {
-        row["repo"] = "acme/kin".into();
-        row
-    };
-    project.place.host("ln -s calc repos/acme/kin");
-    let later = rename(project.row(SweBenchC));
+    let later = project.row_of_repository("kin");
     project
         .eval(&later, &[project.patch(crate::project::FIX)], &["-j", "1"])
         .expect(0);
@@ -387,7 +381,7 @@ fn instances_share_their_builds_and_nothing_else() {
     let look =
         "test ! -e /run/proofbox-similar && test -s /.proofbox/products && ! grep -q 'the-later-fi[x]' /.proofbox/*";
     let ran = project
-        .eval(&rename(project.row(SweBenchC)), &[project.fix_that_runs(look)], &["-v"])
+        .eval(&project.row_of_repository("kin"), &[project.fix_that_runs(look)], &["-v"])
         .expect(0);
     assert!(
         ran.compiler_runs_while_preparing() > 0 && ran.stderr.contains("tool.c has changed"),

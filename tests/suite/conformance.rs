@@ -7,8 +7,9 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
+use crate::gate::await_sleeper;
 use crate::support::{Background, Place, Ran, has_program, has_qemu, marked_sleep, processes_with, programs, slow};
-use crate::{Suite, limits, network, users};
+use crate::{Need, Suite, limits, network, users};
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Mode {
@@ -87,58 +88,46 @@ impl Mode {
     }
 }
 
+/// Returns what a test needs of the host in `mode`.
+fn need(mode: Mode) -> Need {
+    match mode {
+        VM => has_qemu(),
+        SUBORDINATE_IDS => users::can_have_subordinate_ids(),
+        OUTBOUND => network::can_make_stand_ins(),
+        _ => mode.host.map_or(Ok(()), |_| has_program("unshare", "no unshare")),
+    }
+}
+
 pub fn register(suite: &mut Suite) {
-    macro_rules! named {
-        ($($test:path),* $(,)?) => { [$((stringify!($test), $test as fn(Mode))),*] };
-    }
-    for mode in [VM, DEFAULT, NO_CGROUP, COPY, HOST_NET, HOST_PROC] {
-        let need = if mode == VM {
-            has_qemu()
-        } else {
-            mode.host.map_or(Ok(()), |_| has_program("unshare", "no unshare"))
-        };
-        for (name, test) in named![
-            limits::hogs_end_by_their_limit_and_spare_a_neighbour,
-            limits::use_within_the_limits_is_measured_and_allowed,
-            debuggers_and_sanitizers_work,
-            the_host_is_out_of_reach,
-            our_own_arguments_are_out_of_reach,
-            a_neighbour_is_out_of_reach,
-            denied_calls_fail_with_their_errno,
-            streams_signals_and_status_pass_through,
-            a_terminal_is_passed_on,
-            a_timeout_kills_the_whole_tree,
-            only_chosen_outputs_leave_the_checkout,
-        ] {
-            let need = if mode == VM && name.starts_with("debuggers") {
-                need.and(slow())
-            } else {
-                need
-            };
-            suite.add(&format!("conformance::{}::{name}", mode.name), need, move || test(mode));
-        }
-    }
-    for (mode, need) in [
-        (OTHER_USER, Ok(())),
-        (SUBORDINATE_IDS, users::can_have_subordinate_ids()),
-        (OUTBOUND, network::can_make_stand_ins()),
-    ] {
-        for (name, test) in named![
-            limits::hogs_end_by_their_limit_and_spare_a_neighbour,
-            the_host_is_out_of_reach,
-            our_own_arguments_are_out_of_reach,
-            a_neighbour_is_out_of_reach,
-            denied_calls_fail_with_their_errno,
-            streams_signals_and_status_pass_through,
-            a_terminal_is_passed_on,
-            a_timeout_kills_the_whole_tree,
-        ] {
-            // The network has no bearing on limits.
-            if !(mode == OUTBOUND && name.starts_with("limits")) {
-                suite.add(&format!("conformance::{}::{name}", mode.name), need, move || test(mode));
+    macro_rules! add {
+        ($modes:expr, $need:expr; $($test:path),* $(,)?) => {
+            for mode in $modes {
+                $(
+                    let name = format!("conformance::{}::{}", mode.name, stringify!($test));
+                    suite.add(&name, need(mode).and($need), move || $test(mode));
+                )*
             }
-        }
+        };
     }
+    let on_the_host = [DEFAULT, NO_CGROUP, COPY, HOST_NET, HOST_PROC];
+    let backends = || [VM].into_iter().chain(on_the_host);
+    let other_users = [OTHER_USER, SUBORDINATE_IDS];
+    add!([VM], slow(); debuggers_and_sanitizers_work);
+    add!(on_the_host, Ok(()); debuggers_and_sanitizers_work);
+    add!(backends().chain(other_users), Ok(()); limits::hogs_end_by_their_limit_and_spare_a_neighbour);
+    add!(backends(), Ok(());
+        limits::use_within_the_limits_is_measured_and_allowed,
+        only_chosen_outputs_leave_the_checkout,
+    );
+    add!(backends().chain(other_users).chain([OUTBOUND]), Ok(());
+        the_host_is_out_of_reach,
+        our_own_arguments_are_out_of_reach,
+        a_neighbour_is_out_of_reach,
+        denied_calls_fail_with_their_errno,
+        streams_signals_and_status_pass_through,
+        a_terminal_is_passed_on,
+        a_timeout_kills_the_whole_tree,
+    );
 }
 
 /// Returns a script that searches for a file, a process, a variable and a port. Its own text matches none of them.
@@ -170,6 +159,7 @@ fn the_host_is_out_of_reach(mode: Mode) {
     std::fs::write(place.outside("secret"), "file\n").unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let mut process = Background::start(Command::new("sleep").arg(&sleep).env("SECRET_TOKEN", "1"));
+    await_sleeper(&sleep);
     let search = search(
         place.outside("secret").to_str().unwrap(),
         &sleep,
@@ -219,27 +209,21 @@ fn our_own_arguments_are_out_of_reach(mode: Mode) {
 fn a_neighbour_is_out_of_reach(mode: Mode) {
     let place = mode.place();
     let sleep = marked_sleep();
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let listen = format!(
-        "import socket, sys; s = socket.create_server(('127.0.0.1', {port})); print('listening', flush=True); sys.stdin.read()"
-    );
+    let listen = "python3 -c \"import socket, sys; s = socket.create_server(('127.0.0.1', int(sys.argv[1]))); \
+                  print(s.getsockname()[1], flush=True); sys.stdin.read()\"";
     let script = format!(
-        "echo file | tee /tmp/secret /dev/shm/secret >/dev/null; ipcmk -M 4096 >/dev/null; sleep {sleep} & python3 -c \"{listen}\""
+        "echo file | tee /tmp/secret /dev/shm/secret >/dev/null; ipcmk -M 4096 >/dev/null; sleep {sleep} & {listen} 0"
     );
     let mut neighbour = Background::start(&mut mode.shell(&place, &["-e", "SECRET_TOKEN=1"], &script));
-    assert_eq!(neighbour.line(), "listening");
-    let same_port = if mode == HOST_NET {
-        "echo listening".to_owned()
-    } else {
-        format!("python3 -c \"{listen}\"")
-    };
+    let port = neighbour.line().parse().unwrap();
+    let take_the_port = if mode == HOST_NET { "echo" } else { listen };
     let script = format!(
-        "{} ls /dev/shm; tail -n +2 /proc/sysvipc/shm; kill -KILL -1 2>/dev/null; {same_port}",
+        "{} ls /dev/shm; tail -n +2 /proc/sysvipc/shm; kill -KILL -1 2>/dev/null; {take_the_port} {port}",
         search("/tmp/secret", &sleep, port)
     );
     assert_eq!(
         mode.run(&place, &[], &script).expect(0).stdout,
-        format!("{}listening\n", conceded(mode))
+        format!("{}{port}\n", conceded(mode))
     );
     assert_eq!(neighbour.finish().0, Some(0));
 }

@@ -127,8 +127,7 @@ fn signals_reach_the_command_and_a_killed_client_leaves_nothing_stuck() {
     assert_eq!((docker.containers(), client.finish().0), (String::new(), Some(137)));
 
     drop(attach("--rm", &patient));
-    eventually("it ends with its client", || docker.containers().is_empty());
-    assert_eq!(processes_with(&sleep), [0; 0]);
+    eventually("it ends with its client", || docker.containers().is_empty() && processes_with(&sleep).is_empty());
 
     let talkative = "echo ready; until [ -e /go ]; do sleep 0.05; done; head -c 20000000 /dev/zero; exit 6";
     drop(attach(&format!("--name {name}"), talkative));
@@ -197,9 +196,13 @@ fn a_paused_container_stands_still() {
     assert_eq!(status(), "paused");
     docker.exec(&ticks, "true").expect(1).saying("is paused");
     docker.call(&format!("pause {ticks}")).expect(1);
-    let when_paused = count();
-    std::thread::sleep(std::time::Duration::from_millis(300));
-    assert_eq!(count(), when_paused);
+    // What it printed before the pause may still be on its way to the log.
+    let mut when_paused = 0;
+    eventually("it stands still", || {
+        when_paused = count();
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        count() == when_paused
+    });
 
     docker.output(&format!("unpause {ticks}"));
     eventually("it ticks again", || count() > when_paused);

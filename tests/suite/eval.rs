@@ -295,9 +295,11 @@ fn limits_are_outcomes_and_spare_the_next_job() {
         );
         assert_eq!(column(&records[..4], "limit"), ["memory", "pids", "disk", "output"]);
     }
+    // On a busy host, the reference run could take longer than this limit too.
+    let flags = ["--timeout", "1", "--no-reference"];
     for _ in 0..2 {
         let record = project
-            .eval(&row, &[project.fix_that_runs("sleep 60")], &["--timeout", "1"])
+            .eval(&row, &[project.fix_that_runs("sleep 60")], &flags)
             .expect(0)
             .records()
             .remove(0);

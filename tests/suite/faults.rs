@@ -9,9 +9,10 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
 
+use crate::gate::{Gate, await_sleeper};
 use crate::project::Benchmark::SweBenchC;
 use crate::project::{FIX, Project, RECIPE, column};
-use crate::score::{arguments, candidate, gist, wait_until};
+use crate::score::{arguments, candidate, gist};
 use crate::server::{Reply, Server};
 use crate::store::{hex, names, with_toolchain};
 use crate::support::{Background, HOME, Place, Ran, eventually, has_program, slow};
@@ -312,23 +313,25 @@ fn wrong_bytes_from_before_a_reboot_are_repaired_before_use() {
 fn a_cancellation_during_shared_work_affects_one_candidate() {
     let project = Project::new();
     let arguments = arguments(&project, "score", &["-j", "2"]);
-    // The reference run is the shared work, and this makes it last long enough to be interrupted.
-    let seconds = format!("3.{}", std::process::id());
+    // The reference run is the shared work.
+    let gate = Gate::new();
     let mut row = project.row(SweBenchC);
-    row["patch"] = project.fix_that_runs(&format!("sleep {seconds}")).into();
+    row["patch"] = project.fix_that_runs(&gate.script()).into();
     project.place.write("rows.jsonl", row.to_string());
     let first = candidate("first", &project.patch("echo // first >> calc.c"));
     let second = candidate("second", &project.patch("echo // second >> calc.c"));
 
     let mut scorer = Background::start(&mut project.place.command(&arguments));
-    let mut input = scorer.child.stdin.as_ref().unwrap();
+    let mut input = scorer.child.stdin.take().unwrap();
     writeln!(input, "{first}").unwrap();
-    wait_until(&format!("sleep\0{seconds}"), true);
+    await_sleeper(&gate.mark);
     writeln!(input, "{second}\n{}", json!({"cancel": "first"})).unwrap();
-    for expected in [("first", "cancelled"), ("second", "tests_failed")] {
-        let result: Value = serde_json::from_str(&scorer.line()).unwrap();
-        assert_eq!(gist(&result), expected, "{result}");
-    }
+    drop(input);
+    let result: Value = serde_json::from_str(&scorer.line()).unwrap();
+    assert_eq!(gist(&result), ("first", "cancelled"), "{result}");
+    gate.open_until("it ends", || scorer.child.try_wait().unwrap().is_some());
+    let result: Value = serde_json::from_str(&scorer.line()).unwrap();
+    assert_eq!(gist(&result), ("second", "tests_failed"), "{result}");
 }
 
 /// A running `proofbox score` whose recipe downloads a file from a server of the test's own.

@@ -3,9 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::conformance::{MASKED_PROC, NO_NETWORK_NAMESPACES};
+use crate::gate::{Gate, await_sleeper};
 use crate::project::Benchmark::SweBenchC;
 use crate::project::{FIX, Project, column};
-use crate::support::{BINARY, Place, Ran, has_program, has_qemu, marked_sleep, processes_with, slow};
+use crate::support::{BINARY, Background, Place, Ran, eventually, has_program, has_qemu, marked_sleep, slow};
 use crate::{Suite, tests};
 
 const NO_USER_NAMESPACES: &str = "echo 0 > /proc/sys/user/max_user_namespaces";
@@ -174,17 +175,27 @@ fn a_scratch_that_takes_no_overlay_gets_copies() {
     place.host("chmod -R u+rwx ../w");
 }
 
-/// Grades three patches that each sleep for a second, and returns the most that slept at one time.
-fn most_at_once(project: &Project, flags: &[&str], variables: &[(&str, &str)]) -> (usize, Ran) {
-    let sleep = marked_sleep().replace("300.", "1.0");
-    let patches = [1, 2, 3].map(|number| project.fix_that_runs(&format!("sleep {sleep} # {number}")));
+/// Grades three patches whose builds wait at a gate, and returns the most that waited at one time.
+///
+/// The gate first opens once `awaited` of them are there. It always stays shut a second longer, for others to come.
+fn most_at_once(project: &Project, awaited: usize, flags: &[&str], variables: &[(&str, &str)]) -> (usize, Ran) {
+    let gate = Gate::new();
+    let patches = [1, 2, 3].map(|number| project.fix_that_runs(&format!("{} {number}", gate.script())));
     let arguments = [&project.arguments(&project.row(SweBenchC), &patches), flags].concat();
     std::thread::scope(|scope| {
         let grading = scope.spawn(|| Ran::of(project.place.command(&arguments).envs(variables.iter().copied())));
         let mut most = 0;
-        while !grading.is_finished() {
-            most = most.max(processes_with(&sleep).len());
-            std::thread::sleep(std::time::Duration::from_millis(50));
+        loop {
+            eventually("builds come to the gate", || {
+                let waiting = gate.waiting().len();
+                grading.is_finished() || waiting > 0 && waiting.max(most) >= awaited
+            });
+            if grading.is_finished() {
+                break;
+            }
+            std::thread::sleep(std::time::Duration::from_secs(1));
+            most = most.max(gate.waiting().len());
+            gate.open();
         }
         let ran = grading.join().unwrap().expect(0);
         assert_eq!(column(&ran.records(), "outcome"), ["resolved"; 3]);
@@ -194,22 +205,22 @@ fn most_at_once(project: &Project, flags: &[&str], variables: &[(&str, &str)]) -
 
 fn on_the_hosts_network_suites_take_turns() {
     let project = Project::at(Place::new().on_host(NO_NETWORK_NAMESPACES));
-    let (most, ran) = most_at_once(&project, &["--net", "host", "-j", "3"], &[]);
+    let (most, ran) = most_at_once(&project, 1, &["--net", "host", "-j", "3"], &[]);
     assert_eq!((most, &ran.records()[0]["isolation"]["network"]), (1, &json!("host")));
     project
         .place
         .write("recipe.toml", format!("{}uses_ports = false", crate::project::RECIPE));
-    assert!(most_at_once(&project, &["--net", "host", "-j", "3"], &[]).0 > 1);
+    assert!(most_at_once(&project, 2, &["--net", "host", "-j", "3"], &[]).0 > 1);
 }
 
 fn a_slurm_allocation_bounds_cores_and_memory() {
     let project = Project::new();
     for flags in [&["-j", "3", "--no-cgroup"][..], &["-j", "3"]] {
-        let (most, ran) = most_at_once(&Project::new(), flags, &[("SLURM_MEM_PER_NODE", "1000")]);
+        let (most, ran) = most_at_once(&Project::new(), 1, flags, &[("SLURM_MEM_PER_NODE", "1000")]);
         assert_eq!(most, 1, "{flags:?}");
         ran.saying("a lower --memory admits more");
     }
-    assert_eq!(most_at_once(&project, &[], &[("SLURM_CPUS_PER_TASK", "1")]).0, 1);
+    assert_eq!(most_at_once(&project, 1, &[], &[("SLURM_CPUS_PER_TASK", "1")]).0, 1);
     assert_eq!(
         Ran::of(
             project
@@ -262,20 +273,9 @@ fn what_holds_more_than_a_project_is_not_shown() {
 fn the_host_user_is_never_root() {
     let place = Place::new();
     let sleep = marked_sleep();
-    let mut running = crate::support::Background::start(&mut place.command(&[
-        "run",
-        "--",
-        "sh",
-        "-c",
-        "echo ready; exec sleep $0",
-        &sleep,
-    ]));
-    assert_eq!(running.line(), "ready");
+    let _running = Background::start(&mut place.command(&["run", "--", "sleep", &sleep]));
     let own_group = std::fs::read_to_string("/proc/self/cgroup").unwrap();
-    let pid = processes_with(&sleep)
-        .into_iter()
-        .find(|&pid| pid != running.child.id() as i32)
-        .unwrap();
+    let pid = await_sleeper(&sleep);
     let facts = place.host(&format!("grep -E '^(Uid|Gid|Groups)' /proc/{pid}/status"));
     assert!(!facts.split_whitespace().any(|id| id == "0"), "{facts}");
     // Nor has it left the cgroup that it was started in.

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::json;
 
+use crate::gate::{Gate, await_sleeper, sleepers};
 use crate::project::Benchmark::{Multilingual, SweBenchC};
 use crate::project::{FIX, Project, column};
-use crate::support::{Background, Place, eventually, has_qemu, marked_sleep, processes_with};
+use crate::support::{Background, Place, all_processes, eventually, has_qemu, marked_sleep, processes_with};
 use crate::workspaces::{Workspace, dataset};
 use crate::{Suite, tests};
 
@@ -66,7 +67,7 @@ enum Role {
 impl Role {
     fn find(self, running: &Background) -> i32 {
         let only_child = |of: i32| {
-            let child = processes_with("").into_iter().find(|&pid| parent(pid) == Some(of));
+            let child = all_processes().find(|&pid| parent(pid) == Some(of));
             child.unwrap()
         };
         match self {
@@ -87,8 +88,7 @@ fn start_shell(place: &Place, flags: &[&str], script: &str) -> Background {
 }
 
 fn descendants(root: i32) -> Vec<i32> {
-    processes_with("")
-        .into_iter()
+    all_processes()
         .filter(|&pid| std::iter::successors(parent(pid), |&pid| parent(pid)).any(|pid| pid == root))
         .collect()
 }
@@ -130,7 +130,11 @@ fn sigkill_at_any_moment_leaves_nothing() {
     let mut random = 1u64;
     let mut cgroups = Vec::new();
     let mut leftovers = 0;
-    for round in 0..100 {
+    // If the timed run was slowed by other work, many kills come too late, and more rounds make up for that.
+    for round in 0..500 {
+        if round >= 100 && leftovers > 20 {
+            break;
+        }
         place.host(if round % 2 == 0 {
             forget
         } else {
@@ -162,11 +166,12 @@ fn sigkill_at_any_moment_leaves_nothing() {
         ["resolved"; 2]
     );
     // What the kernel had not let go of when a run began stays for the next.
-    for _ in 0..5 {
-        if !runs(place).is_empty() {
-            std::thread::sleep(Duration::from_secs(1));
-            place.run(&["run", "--", "true"]).expect(0);
+    for _ in 0..60 {
+        if runs(place).is_empty() {
+            break;
         }
+        std::thread::sleep(Duration::from_secs(1));
+        place.run(&["run", "--", "true"]).expect(0);
     }
     assert_eq!(
         runs(place),
@@ -204,7 +209,7 @@ fn ctrl_c_keeps_what_finished_and_leaves_nothing() {
     let arguments = [project.arguments(&project.row(SweBenchC), &patches), vec!["-j", "1"]].concat();
     let mut running = Background::start(&mut place.command(&arguments));
     assert!(running.line().contains("\"resolved\":true"));
-    eventually("the second job sleeps", || !processes_with(&sleep).is_empty());
+    await_sleeper(&sleep);
     running.signal(Signal::INT);
     assert_eq!(running.finish(), (Some(130), String::new()));
     assert_eq!((processes_with(&sleep), runs(place)), (vec![], String::new()));
@@ -246,10 +251,7 @@ fn grade_under_fire(place: &Place, arguments: &[&str], sleep: &str, hits: &[(Sig
     let running = Background::start(&mut place.command(arguments));
     let mut seen = Vec::new();
     for &(signal, victim) in hits {
-        let new_sleeper = || {
-            let mut sleepers = processes_with(sleep).into_iter();
-            sleepers.find(|pid| !seen.contains(pid) && is_alive(*pid))
-        };
+        let new_sleeper = || sleepers(sleep).into_iter().find(|pid| !seen.contains(pid));
         eventually("the job sleeps", || new_sleeper().is_some());
         let sleeper = new_sleeper().unwrap();
         seen.push(sleeper);
@@ -277,9 +279,7 @@ fn time_spent_suspended_is_no_timeout() {
         &[project.fix_that_runs(&format!("sleep {sleep}; true"))],
     );
     let running = Background::start(project.place.command(&arguments).args(["--timeout", "20"]));
-    let sleeper = || processes_with(&sleep).into_iter().find(|&pid| is_alive(pid));
-    eventually("the job sleeps", || sleeper().is_some());
-    let sleeper = sleeper().unwrap();
+    let sleeper = await_sleeper(&sleep);
     let all = descendants(running.child.id() as i32);
     let signal_all = |signal| {
         for &pid in &all {
@@ -315,15 +315,16 @@ fn a_candidate_that_kills_itself_is_not_our_fault() {
 
 fn ctrl_z_on_eval_changes_no_verdict() {
     let project = Project::new();
-    let sleep = marked_sleep().replace("300.", "1.0");
-    let patches = [project.fix_that_runs(&format!("sleep {sleep}"))];
+    let gate = Gate::new();
+    let patches = [project.fix_that_runs(&gate.script())];
     let arguments = project.arguments(&project.row(SweBenchC), &patches);
     let mut command = project.place.command(&arguments);
     let running = Background::start(command.args(["--timeout", "15"]).process_group(0));
-    eventually("the job sleeps", || !processes_with(&sleep).is_empty());
+    await_sleeper(&gate.mark);
     let group = Pid::from_child(&running.child);
     kill_process_group(group, Signal::TSTP).unwrap();
     eventually("proofbox stops", || is_stopped(Role::Supervisor.find(&running)));
+    gate.open();
     std::thread::sleep(Duration::from_secs(16));
     kill_process_group(group, Signal::CONT).unwrap();
     let result: serde_json::Value = serde_json::from_str(&running.finish().1).unwrap();
@@ -397,6 +398,7 @@ fn a_workspace_command_cannot_escape_through_its_parent() {
     let workspace = Workspace::start(&project, &dataset(&project, SweBenchC));
     let bystander = marked_sleep();
     workspace.sh(&format!("setsid sleep {bystander} >/dev/null 2>&1 &"));
+    let daemon = await_sleeper(&bystander);
     for attack in [
         "kill -KILL $PPID",
         "kill -TERM $PPID",
@@ -409,5 +411,5 @@ fn a_workspace_command_cannot_escape_through_its_parent() {
         assert!(matches!(ran.status, Some(124 | 137)), "{attack}: {ran:?}");
         eventually(attack, || processes_with(&sleep).is_empty());
     }
-    assert_eq!(processes_with(&bystander).len(), 1, "an earlier command's daemon died");
+    assert_eq!(sleepers(&bystander), [daemon], "an earlier command's daemon died");
 }

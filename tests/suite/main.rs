@@ -18,6 +18,7 @@ mod dockerfiles;
 mod downloads;
 mod eval;
 mod faults;
+mod gate;
 mod github;
 mod guests;
 mod harnesses;

@@ -133,6 +133,14 @@ impl Project {
         row
     }
 
+    /// Returns a row of the repository `acme/NAME`. With a name of its own, no other test's build is replayed for it.
+    pub fn row_of_repository(&self, name: &str) -> Value {
+        self.place.host(&format!("ln -sfn calc repos/acme/{name}"));
+        let mut row = self.row(Benchmark::SweBenchC);
+        row["repo"] = format!("acme/{name}").into();
+        row
+    }
+
     /// Writes the dataset and the predictions, and returns the arguments that grade them.
     pub fn arguments(&self, row: &Value, patches: &[String]) -> Vec<&'static str> {
         self.place.write("rows.jsonl", format!("{row}\n"));

@@ -76,10 +76,8 @@ fn a_timing_sensitive_suite_has_a_core_to_itself() {
 fn idle_workers_help_to_prepare_once() {
     let project = Project::new();
     project.place.write("recipe.toml", RECIPE.replace("512M", "2G"));
-    let mut row = project.row(SweBenchC);
-    // With no kin to draw on, whatever is replayed while preparing comes from the parallel build.
-    row["repo"] = "acme/lone".into();
-    project.place.host("ln -s calc repos/acme/lone");
+    // With no similar build to draw on, whatever is replayed while preparing comes from the parallel build.
+    let row = project.row_of_repository("lone");
     let ran = project.eval(&row, &fixes(&project, 0..4), &["-j", "2", "-v"]).expect(0);
     assert_eq!(column(&ran.records(), "outcome"), ["resolved"; 4]);
     assert_eq!(ran.stderr.matches("preparing acme__calc-7").count(), 1);

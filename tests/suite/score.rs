@@ -5,6 +5,7 @@ use std::io::Write;
 use rustix::process::{Resource, Rlimit, Signal, prlimit};
 use serde_json::{Value, json};
 
+use crate::gate::{await_sleeper, sleepers};
 use crate::project::Benchmark::{MultiSweBench, SweBenchC};
 use crate::project::{FIX, Project, RECIPE};
 use crate::support::{Background, Ran, eventually, marked_sleep, processes_with};
@@ -60,10 +61,8 @@ pub fn sleeper(project: &Project) -> (String, String) {
     (project.fix_that_runs(&format!("sleep {mark}")), mark)
 }
 
-pub fn wait_until(mark: &str, is_running: bool) {
-    eventually("the sleep starts or ends", || {
-        processes_with(mark).is_empty() != is_running
-    });
+pub fn wait_until_gone(mark: &str) {
+    eventually("the sleep ends", || processes_with(mark).is_empty());
 }
 
 /// Returns the id, and the error or else the outcome.
@@ -168,21 +167,21 @@ fn queued_shared_and_running_candidates_are_cancelled() {
     for (id, patch) in [("first", &slow), ("twin", &slow)].into_iter().chain(others) {
         scorer.send(candidate(id, patch));
     }
-    wait_until(&mark, true);
+    await_sleeper(&mark);
     for id in ["queued", "first"] {
         scorer.send(json!({"cancel": id}));
         scorer.expect(id, "cancelled");
     }
-    assert!(!processes_with(&mark).is_empty(), "its twin still wants it");
+    assert!(!sleepers(&mark).is_empty(), "its twin still wants it");
     scorer.send(json!({"cancel": "twin"}));
     scorer.expect("twin", "cancelled");
-    wait_until(&mark, false);
+    wait_until_gone(&mark);
     assert_eq!(scorer.expect("fix", "resolved")["reused"]["result"], false);
     assert_eq!(scorer.expect("same fix", "resolved")["reused"]["result"], true);
 
     // Nothing was stored of the job that was cut short.
     scorer.send(candidate("again", &slow));
-    wait_until(&mark, true);
+    await_sleeper(&mark);
     scorer.send(json!({"cancel": "again"}));
     scorer.expect("again", "cancelled");
     assert_eq!(scorer.0.finish(), (Some(0), String::new()));
@@ -202,7 +201,7 @@ fn a_slow_preparation_holds_up_only_its_own_instance() {
     }
     scorer.send(candidate("quick", &project.patch(FIX)));
     scorer.expect("quick", "resolved");
-    wait_until(&mark, true);
+    await_sleeper(&mark);
     scorer.send(json!({"cancel": "group"}));
     (0..3).for_each(|_| drop(scorer.expect("group", "cancelled")));
     assert_eq!(scorer.0.finish(), (Some(0), String::new()));
@@ -248,7 +247,7 @@ fn a_full_queue_stops_the_reading_and_a_signal_answers_the_rest() {
     scorer.send(candidate("running", &slow));
     // It would be answered at once, if it were taken in.
     scorer.send(candidate("outside", ""));
-    wait_until(&mark, true);
+    await_sleeper(&mark);
     scorer.0.signal(Signal::TERM);
     scorer.expect("running", "interrupted");
     assert_eq!(scorer.0.finish(), (Some(143), String::new()));

@@ -9,14 +9,15 @@ use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::gate::{Gate, await_sleeper};
 use crate::project::Benchmark::SweBenchC;
 use crate::project::{FIX, Project, RECIPE};
-use crate::score::{arguments, candidate, gist, sleeper, wait_until};
+use crate::score::{arguments, candidate, gist, sleeper, wait_until_gone};
 use crate::server::{self, Reply};
-use crate::support::{Background, Ran, eventually, has_program, marked_sleep, processes_with};
+use crate::support::{Background, Ran, eventually, has_program};
 use crate::{Suite, tests};
 
 const TOKEN: &str = "a-token-for-this-test-alone";
@@ -118,38 +119,17 @@ impl<'a> Server<'a> {
             .find_map(|line| line.strip_prefix(&format!("proofbox_{series} ")));
         sample.map_or(0, |value| value.parse().unwrap())
     }
+
+    #[track_caller]
+    fn await_metric(&self, series: &str, value: u64) {
+        eventually(&format!("{series} is {value}"), || self.metric(series) == value);
+    }
 }
 
 fn response_on(mut socket: UnixStream) -> String {
     let mut response = String::new();
     socket.read_to_string(&mut response).unwrap();
     response
-}
-
-/// Holds up a build until the test lets it through.
-struct Gate {
-    mark: String,
-}
-
-impl Gate {
-    fn new() -> Self {
-        Self { mark: marked_sleep() }
-    }
-
-    fn script(&self) -> String {
-        format!("sleep {} 2> /dev/null; true", self.mark)
-    }
-
-    /// Lets through every build that comes to the gate, until `client` has its result, and returns that.
-    fn let_through_for(&self, mut client: Background) -> Value {
-        eventually("the client has its result", || {
-            for pid in processes_with(&self.mark) {
-                let _ = kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL);
-            }
-            client.child.try_wait().unwrap().is_some()
-        });
-        parse(&client.line())
-    }
 }
 
 fn parse(line: &str) -> Value {
@@ -263,14 +243,15 @@ fn a_full_queue_refuses_until_a_client_hangs_up() {
     let (slow, mark) = sleeper(&project);
     let server = Server::start(&project, &["-j", "1", "--queue", "2"]);
     let client = server.post_in_background(json!([candidate("running", &slow), candidate("queued", "x")]));
-    wait_until(&mark, true);
+    await_sleeper(&mark);
     server
         .post("/score", candidate("late", ""))
         .expect(429)
         .saying("retry-after: 2");
     server.ask("/health", &[]).expect(503).saying("full");
     drop(client);
-    wait_until(&mark, false);
+    wait_until_gone(&mark);
+    server.await_metric("queue_used", 0);
     server
         .post("/score", json!([candidate("late", ""), candidate("later", "")]))
         .expect(200);
@@ -285,7 +266,7 @@ fn sigterm_drains_and_a_second_one_stops() {
     for is_patient in [true, false] {
         let server = Server::start(&project, &["-j", "1"]);
         let mut client = server.post_in_background(json!([candidate("slow", &slow), candidate("fix", &fix)]));
-        wait_until(&mark, true);
+        await_sleeper(&mark);
         server.process.signal(Signal::TERM);
         eventually("it drains", || server.ask("/health", &[]).status == Some(503));
         server.post("/score", candidate("late", "")).expect(503);
@@ -305,7 +286,7 @@ fn sigterm_drains_and_a_second_one_stops() {
         assert_eq!(client.finish(), (Some(0), String::new()));
         assert_eq!(server.process.finish().0, Some(status));
         assert!(!project.place.path("proofbox.sock").exists());
-        wait_until(&mark, false);
+        wait_until_gone(&mark);
     }
 }
 
@@ -315,9 +296,8 @@ fn a_client_that_does_not_read_leaves_the_queue_to_others() {
     // The ids come back in the results, which makes those far more than a socket can buffer.
     let bulky = format!("{}\n", candidate(&"x".repeat(15_000), ""));
     let silent = server.begin_request(&bulky.repeat(200), 0);
-    eventually("its results are made", || {
-        server.metric("graded_total{outcome=\"empty_patch\"}") == 200
-    });
+    server.await_metric("graded_total{outcome=\"empty_patch\"}", 200);
+    server.await_metric("queue_used", 0);
 
     server.ask("/health", &[]).expect(200);
     let whole_queue = format!("{}\n", candidate("other", "")).repeat(200);
@@ -325,7 +305,7 @@ fn a_client_that_does_not_read_leaves_the_queue_to_others() {
     assert!(server.metric("unread_bytes") > 1 << 20);
     // It has lost nothing by being late.
     assert_eq!(response_on(silent).matches(r#""outcome":"empty_patch""#).count(), 200);
-    assert_eq!(server.metric("unread_bytes"), 0);
+    server.await_metric("unread_bytes", 0);
 }
 
 fn stalled_uploads_hold_up_nobody() {
@@ -333,12 +313,10 @@ fn stalled_uploads_hold_up_nobody() {
     let server = Server::start(&project, &["--max-body", "8K"]);
     let body = format!("{:8192}", candidate("stalled", "").to_string());
     let mut stalled = vec![server.begin_request(&body, 1)];
-    eventually("the first upload has stalled", || server.metric("upload_bytes") == 8191);
+    server.await_metric("upload_bytes", 8191);
     stalled.extend((0..20).map(|_| server.begin_request(&body, 1)));
     // Eight bodies of the largest size are all that uploads may hold.
-    eventually("they fill the memory for uploads", || {
-        server.metric("upload_bytes") == 8 * 8191
-    });
+    server.await_metric("upload_bytes", 8 * 8191);
 
     server
         .post("/score", candidate("prompt", ""))
@@ -365,7 +343,7 @@ fn idle_connections_make_room_for_new_ones() {
     let server = Server::start(&project, &["-j", "1"]);
     let mut waiting =
         server.post_in_background(json!([candidate("slow", &slow), candidate("fix", &project.patch(FIX))]));
-    wait_until(&mark, true);
+    await_sleeper(&mark);
 
     let mut idle: Vec<UnixStream> = (0..300).map(|_| server.connect()).collect();
     server.post("/cancel", json!({"cancel": "slow"})).expect(200);
@@ -378,14 +356,15 @@ fn idle_connections_make_room_for_new_ones() {
 /// Sends two patches from two clients, and cancels the first while its job is at the gate. Returns the second's result.
 fn cancel_the_first_at(gate: &Gate, server: &Server, patches: [String; 2]) -> Value {
     let mut first = server.post_in_background(candidate("first", &patches[0]));
-    wait_until(&gate.mark, true);
-    let second = server.post_in_background(candidate("second", &patches[1]));
-    eventually("both are taken in", || server.metric("queue_used") == 2);
+    await_sleeper(&gate.mark);
+    let mut second = server.post_in_background(candidate("second", &patches[1]));
+    server.await_metric("queue_used", 2);
     server
         .post("/cancel", json!({"cancel": "first"}))
         .saying("{\"cancelled\":1}");
     assert_eq!(gist(&parse(&first.line())), ("first", "cancelled"));
-    gate.let_through_for(second)
+    gate.open_until("the second has its result", || second.child.try_wait().unwrap().is_some());
+    parse(&second.line())
 }
 
 fn cancelling_during_a_preparation_affects_nobody_else() {

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
+use crate::gate::Gate;
 use crate::project::Benchmark::SweBenchC;
 use crate::project::{FIX, Project};
-use crate::support::{Background, Place, Ran, marked_sleep, processes_with};
+use crate::support::{Background, Place, Ran};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Patch {
@@ -19,7 +19,7 @@ pub enum Patch {
     /// It does not apply.
     Misfit,
     Empty,
-    /// It is right, but its build waits at a gate, which is a long `sleep`, until the test kills that.
+    /// It is right, but its build waits at a gate until the test opens that.
     Gated,
 }
 
@@ -39,8 +39,7 @@ pub struct Several {
     pub place: Place,
     /// The index and outcome of every candidate.
     pub expected: Vec<(u64, String)>,
-    /// The argument of every gate's `sleep`, by which its process is found.
-    sleep: String,
+    gate: Gate,
 }
 
 impl Several {
@@ -49,14 +48,14 @@ impl Several {
     /// No two patches are alike, except the empty ones, so no candidate gets another's stored result.
     pub fn new(instances: &[&[Patch]]) -> Self {
         let project = Project::new();
-        let sleep = marked_sleep();
+        let gate = Gate::new();
         // MARK is replaced by each candidate's own number.
         let marked_patch = |edit: &str| project.patch(&format!("{edit}; echo MARK > mark"));
         let right = marked_patch(FIX);
         let wrong = marked_patch("echo >> calc.c");
         let broken = marked_patch("echo broken >> calc.c");
         let misfit = right.replace("calc.c", "absent.c");
-        let gated = project.fix_that_runs(&format!("sleep {sleep} 2>/dev/null; true MARK"));
+        let gated = project.fix_that_runs(&format!("{} MARK", gate.script()));
 
         let mut row = project.row(SweBenchC);
         let mut rows = String::new();
@@ -89,7 +88,7 @@ impl Several {
         Self {
             place: project.place,
             expected,
-            sleep,
+            gate,
         }
     }
 
@@ -113,15 +112,13 @@ impl Several {
 
     /// Returns the processes that wait at a gate.
     pub fn waiting(&self) -> BTreeSet<i32> {
-        processes_with(&self.sleep).into_iter().collect()
+        self.gate.waiting().into_iter().collect()
     }
 
     /// Opens every gate that a job comes to, until the condition `holds`.
     pub fn let_through_until(&self, what: &str, mut holds: impl FnMut() -> bool) {
         in_time(what, || {
-            for pid in self.waiting() {
-                let _ = kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL);
-            }
+            self.gate.open();
             holds()
         });
     }

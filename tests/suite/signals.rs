@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::gate::await_sleeper;
 use crate::project::Benchmark::Multilingual;
 use crate::project::Project;
 use crate::support::{Place, eventually, marked_sleep, processes_with};
@@ -120,7 +121,7 @@ fn while_checking_sources() {
         let path = format!("{}:{}", place.path("bin").display(), std::env::var("PATH").unwrap());
 
         let running = Running::start(place.command(words).env("PATH", path));
-        eventually("it runs git", || !processes_with(&sleep).is_empty());
+        await_sleeper(&sleep);
         assert_eq!(running.interrupt(signal), "");
         eventually("git is gone", || processes_with(&sleep).is_empty());
     });

@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
@@ -298,26 +299,31 @@ impl Drop for Background {
     }
 }
 
+pub fn all_processes() -> impl Iterator<Item = i32> {
+    let entries = std::fs::read_dir("/proc").unwrap().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
 /// Returns the host's processes that have `mark` in their command line or their mount table.
+///
+/// This is for showing that nothing is left. To find a process, use `gate::sleepers`: a shell's child has the shell's
+/// command line until it calls `exec`, and none at all during that call.
 pub fn processes_with(mark: &str) -> Vec<i32> {
-    let pids = std::fs::read_dir("/proc")
-        .unwrap()
-        .flatten()
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     let has = |pid: &i32, file| {
         std::fs::read(format!("/proc/{pid}/{file}")).is_ok_and(|text| String::from_utf8_lossy(&text).contains(mark))
     };
-    pids.filter(|pid| has(pid, "cmdline") || has(pid, "mountinfo"))
+    all_processes()
+        .filter(|pid| has(pid, "cmdline") || has(pid, "mountinfo"))
         .collect()
 }
 
 /// Returns a number of seconds, about five minutes, that no other test's `sleep` has.
 pub fn marked_sleep() -> String {
-    format!(
-        "300.{}{}",
-        std::process::id(),
-        std::time::UNIX_EPOCH.elapsed().unwrap().subsec_nanos()
-    )
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    // The widths are fixed, so that no mark is the beginning of another.
+    let number = COUNT.fetch_add(1, Ordering::Relaxed);
+    let time = std::time::UNIX_EPOCH.elapsed().unwrap().subsec_micros();
+    format!("300.{:07}{number:04}{time:06}", std::process::id())
 }
 
 #[track_caller]

@@ -7,6 +7,7 @@ use std::io::Write;
 
 use serde_json::{Value, json};
 
+use crate::gate::await_sleeper;
 use crate::project::Benchmark::{MultiSweBench, Multilingual, SweBenchC};
 use crate::project::{Benchmark, FIX, Project, column};
 use crate::support::{Background, Place, Ran, eventually, has_qemu, marked_sleep, processes_with, programs, slow};
@@ -127,9 +128,7 @@ fn it_is_built_and_keeps_files_and_processes() {
         workspace.sh("touch /tmp/go; cat /tmp/note /testbed/table.txt"),
         "kept\n0\n"
     );
-    eventually("the background goes on", || {
-        workspace.exec(&[], "pgrep -f '^sleep 300'").status == Some(0)
-    });
+    await_sleeper(&sleep);
 
     // One command waits, with output that nobody reads, while another runs.
     let mut waiting = Background::start(
@@ -175,6 +174,7 @@ fn it_is_built_and_keeps_files_and_processes() {
         name: workspace.name.clone(),
     };
     killed.sh(&format!("test ! -e /tmp/note || exit; setsid sleep {sleep} &"));
+    await_sleeper(&sleep);
     project
         .place
         .run(&[&["workspace", "start"], &again[..]].concat())

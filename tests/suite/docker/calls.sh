@@ -104,6 +104,10 @@ call rm two
 call run -d --rm --name two $small sh -c 'trap "" TERM; echo ready; sleep 600'
 await two ready
 call stop -t 0 two
+# podman may remove it only after `stop` has returned.
+while docker inspect two > /dev/null 2>&1; do
+    sleep 0.05
+done
 call ps -a --filter name=two --quiet
 
 # Images.

@@ -4,6 +4,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{Server, parse};
+use crate::gate::await_sleeper;
 use crate::project::Benchmark::SweBenchC;
 use crate::project::{FIX, Project};
 use crate::support::{Background, eventually, has_program, marked_sleep, processes_with};
@@ -155,14 +156,14 @@ fn clients_get_nothing_of_the_host_and_leave_nothing() {
         json!({"command": format!("setsid sleep {sleep} & wait")}).to_string(),
     );
     let client = Background::start(&mut server.curl(&format!("{workspace}/exec"), &["-d", "@sleep.json"]));
-    eventually("it sleeps", || !processes_with(&sleep).is_empty());
+    await_sleeper(&sleep);
     drop(client);
     eventually("hanging up kills it", || processes_with(&sleep).is_empty());
 
     server
         .post(&format!("{workspace}/sessions"), project.place.read("sleep.json"))
         .expect(200);
-    eventually("it sleeps", || !processes_with(&sleep).is_empty());
+    await_sleeper(&sleep);
     server.process.signal(Signal::KILL);
     eventually("it ends with the server", || processes_with(&sleep).is_empty());
 }

@@ -6,6 +6,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::Workspace;
 use crate::network::{among_stand_ins, can_make_stand_ins, on_the_host};
+use crate::gate::{await_sleeper, sleepers};
 use crate::support::{Background, Place, Ran, eventually, marked_sleep, processes_with};
 use crate::users::{can_have_subordinate_ids, with_subordinate_ids};
 use crate::{Suite, tests};
@@ -70,7 +71,7 @@ fn one_starts_on_a_rootfs_and_ends_with_its_owner() {
     workspace.ask("diff", &[]).expect(2).saying("git diff");
     let fork = workspace.fork();
     fork.session("start", &["sleep", &sleep]).expect(0);
-    eventually("both sleep", || processes_with(&sleep).len() == 2);
+    eventually("both sleep", || sleepers(&sleep).len() == 2);
 
     // Nobody has reaped the owner yet, as when its own parent is stuck.
     owner.kill().unwrap();
@@ -110,7 +111,7 @@ fn a_shell_and_a_repl_are_driven_across_calls() {
     workspace
         .session("send", &["main", &format!("sleep {sleep}")])
         .expect(0);
-    eventually("it sleeps", || !processes_with(&sleep).is_empty());
+    await_sleeper(&sleep);
     workspace
         .session("read", &["main", "--until", "never", "--wait", "0.1"])
         .expect(124);
@@ -132,7 +133,7 @@ fn a_shell_and_a_repl_are_driven_across_calls() {
         .saying("unclosed group");
 
     workspace.converse(&format!("setsid sleep {sleep} & echo $((x + 1))"), "43");
-    eventually("it sleeps", || !processes_with(&sleep).is_empty());
+    await_sleeper(&sleep);
     workspace.session("stop", &["main"]).expect(0);
     assert_eq!(processes_with(&sleep), [0; 0]);
     workspace
