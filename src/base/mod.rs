@@ -3,11 +3,13 @@
 pub mod backoff;
 pub mod cancel;
 pub mod cleanup;
+pub mod compression;
 pub mod digest;
 pub mod download;
 pub mod error;
 pub mod log;
 pub mod notice;
+pub mod offline;
 pub mod parallel;
 pub mod text;
 pub mod units;

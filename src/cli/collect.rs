@@ -8,8 +8,8 @@ use serde_json::json;
 use super::flags::{at_least, check_not_among};
 use super::stdout::print;
 use crate::author::collect::{Dump, Funnel, Request, collect};
-use crate::base::download;
 use crate::base::error::bad_input;
+use crate::base::offline;
 use crate::benchmark::is_repo;
 use crate::dataset::RowWriter;
 use crate::recipe::{Recipe, TestPaths};
@@ -61,7 +61,7 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
             "{repo:?} should be written owner/name; a clone's folder goes in --repos"
         ));
     }
-    let is_offline = download::is_forbidden();
+    let is_offline = offline::is_on();
     if arguments.all_commits && !is_offline {
         return Err(bad_input!("--all-commits reads only the history; add --offline"));
     }

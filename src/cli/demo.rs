@@ -9,7 +9,7 @@ use super::flags::BuildFlags;
 use super::stdout::print;
 use super::workload::{DatasetFlags, GradingFlags};
 use super::{eval, eval_arguments};
-use crate::base::download::decompress;
+use crate::base::compression::decompress;
 use crate::base::notice;
 use crate::base::text::shell_quote;
 use crate::benchmark::Outcome;

@@ -48,7 +48,7 @@ use clap::{CommandFactory, Parser};
 use self::exit_status::{BAD_INPUT, OUR_FAULT, SOME_NOT_DONE};
 use crate::base::error::BadInput;
 use crate::base::units::parse_size;
-use crate::base::{cancel, cleanup, download, log, notice};
+use crate::base::{cancel, cleanup, log, notice, offline};
 use crate::store::Store;
 use crate::{reuse, sandbox};
 
@@ -209,7 +209,7 @@ fn run_command(arguments: Arguments) -> Result<u8> {
         _ => {}
     }
     if arguments.offline {
-        download::forbid();
+        offline::turn_on();
     }
     let store = Store::open(arguments.store, arguments.scratch)?;
     let automatic_limit = match arguments.command {

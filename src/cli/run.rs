@@ -113,6 +113,7 @@ impl Arguments {
         match self.user.users {
             // Mapping subordinate ids takes two more programs, which a command of root's need not wait for.
             Users::Auto if is_root(self.user(built)) => Users::One,
+            Users::Auto => built.default_users(),
             chosen => chosen,
         }
     }

@@ -117,6 +117,7 @@ impl DatasetFlags {
             },
             is_strict: grading.is_strict(),
             is_fuzzy: grading.fuzzy,
+            no_reference: grading.no_reference,
         })
     }
 

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use super::archive::{Archive, Locations};
 use super::release::Release;
 use super::source::Source;
-use crate::base::{cancel, download, notice};
+use crate::base::{cancel, compression, notice};
 use crate::store::Store;
 
 const LISTS: [&str; 2] = ["main/Contents-amd64.gz", "main/Contents-all.gz"];
@@ -50,7 +50,7 @@ impl Contents {
     }
 
     fn add(&mut self, name: &str, packed: &[u8]) -> Result<()> {
-        let mut reader = BufReader::with_capacity(1 << 16, download::decompress(name, packed)?);
+        let mut reader = BufReader::with_capacity(1 << 16, compression::decompress(name, packed)?);
         let mut line = Vec::new();
         while reader.read_until(b'\n', &mut line)? > 0 {
             if KEPT_FOLDERS.iter().any(|folder| line.starts_with(folder.as_bytes())) {

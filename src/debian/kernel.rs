@@ -9,8 +9,8 @@ use tar::EntryType;
 use super::deb::Deb;
 use super::index::Index;
 use super::lock::{Locked, Request};
+use crate::base::compression::decompress;
 use crate::base::digest::Digest;
-use crate::base::download::decompress;
 use crate::tree;
 
 pub const SUITE: &str = "bookworm";

@@ -212,6 +212,7 @@ fn test(job: &mut Job, command: &str) -> Result<Step> {
 /// Otherwise their output moves to the set-up log, so that only the whole suite's output is parsed.
 fn test_first(job: &mut Job, command: &str) -> Result<()> {
     let start = job.logs.output.len();
+    job.progress.ran_tests_first = true;
     let step = test(job, command)?;
     match job.progress.stopped_at {
         Some(_) => job.progress.test = Some(step),

@@ -14,7 +14,7 @@ use crate::testlog::TestStatus;
 /// More tests than this are hardly quicker by themselves, and could make too long a command.
 const MAX_TESTS_FIRST: usize = 50;
 
-/// A test runner that can be told to run only some of its tests, which do not depend on the others.
+/// A test runner that can be told to run only some of its tests.
 struct Runner {
     parser: &'static str,
     /// Matches its command, up to where the arguments that choose the tests go.

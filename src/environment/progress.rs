@@ -51,6 +51,8 @@ pub struct Progress {
     pub test_cut_short: bool,
     /// Whether the script's start marker was reported more often than the script holds it.
     pub has_forged_markers: bool,
+    /// Whether some tests were run by themselves, ahead of the whole suite.
+    pub ran_tests_first: bool,
     /// The deciding test at whose failure `--fail-fast` ended the test step.
     pub stopped_at: Option<String>,
     /// Whether the recipe's command for finer results was begun.

@@ -82,21 +82,16 @@ impl<'a> Pipeline<'a> {
         };
         let bytes = self.patch.bytes()?;
         let bytes = if self.patch.is_empty() { &[][..] } else { &bytes };
-        let reference_kills = || {
-            let reference = reference::reference(self.runner, None)?;
-            Ok(reference.map_or(0, |it| it.evidence.processes.unexplained_kills))
-        };
+        let reference = || reference::reference(self.runner, None);
         let procedure = &self.runner.plan.procedure;
         if !self.is_probe {
-            return self.runner.run(subject, procedure, bytes, self.reuse, &reference_kills);
+            return self.runner.run(subject, procedure, bytes, self.reuse, &reference);
         }
         let procedure = Procedure {
             apply_methods: probe::APPLY_METHODS,
             ..procedure.clone()
         };
-        let mut run = self
-            .runner
-            .run(subject, &procedure, bytes, self.reuse, &reference_kills)?;
+        let mut run = self.runner.run(subject, &procedure, bytes, self.reuse, &reference)?;
         // The probe stands for an exit anywhere in the code, and only one before `main` can be seen from outside.
         run.evidence.processes.exited_before_main.clear();
         Ok(run)

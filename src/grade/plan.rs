@@ -31,6 +31,7 @@ pub struct Choices {
     pub speed: SpeedOptions,
     pub is_strict: bool,
     pub is_fuzzy: bool,
+    pub no_reference: bool,
 }
 
 impl Choices {
@@ -138,7 +139,8 @@ impl<'a> Plan<'a> {
         if choices.is_fuzzy {
             procedure.apply_methods = instance.rules().fuzzy_apply_methods;
         }
-        if choices.speed.fail_fast {
+        // Only a reference run can show that some tests pass by themselves, and that the suite still does afterwards.
+        if choices.speed.fail_fast && !choices.no_reference && instance.fix().is_some() {
             procedure.test_first = settings
                 .test_first
                 .or_else(|| environment::deciding_tests_first(&procedure));

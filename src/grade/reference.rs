@@ -60,7 +60,7 @@ fn run_the_fix(runner: &Runner, fix: &Patch, first_try: Option<&Run>) -> Result<
             Reuse::Commands
         };
         runner.run(Subject::FailedReference, &runner.plan.procedure, &bytes, reuse, &|| {
-            Ok(0)
+            Ok(None)
         })
     };
     let mut run = match first_try {
@@ -91,7 +91,7 @@ pub fn base_run<'r>(runner: &'r Runner) -> Result<&'r Baseline> {
     runner.task.base_run.get_or_make(|| {
         let is_cached = !runner.resources.options.cold;
         let reuse = if is_cached { Reuse::Evidence } else { Reuse::Nothing };
-        let run = runner.run(Subject::Base, &runner.plan.procedure, b"", reuse, &|| Ok(0))?;
+        let run = runner.run(Subject::Base, &runner.plan.procedure, b"", reuse, &|| Ok(None))?;
         if is_cached {
             runner.store(&run)?;
         }

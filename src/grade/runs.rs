@@ -17,7 +17,7 @@ use crate::environment::Procedure;
 use crate::reuse::Mode;
 use crate::sandbox::{Limit, Network};
 use crate::store::again_if_vanished;
-use crate::verdict::{Evidence, Reused, Verdict};
+use crate::verdict::{Baseline, Evidence, Reused, Verdict};
 
 /// How much earlier work a run may draw on. Each level takes in the one before it.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -28,6 +28,9 @@ pub enum Reuse {
     /// Evidence is taken from the cache, if it is there.
     Evidence,
 }
+
+/// Returns the reference run, if there is one. It is made only if this is called.
+type Reference<'f, 'r> = &'f dyn Fn() -> Result<Option<&'r Baseline>>;
 
 /// A run that stands.
 #[derive(Clone)]
@@ -138,14 +141,13 @@ impl Runner<'_> {
         Ok(())
     }
 
-    /// `reference_kills` returns how many processes get killed in the reference run. It is asked only if some were here.
     pub fn run(
         &self,
         subject: Subject,
         procedure: &Procedure,
         patch: &[u8],
         reuse: Reuse,
-        reference_kills: &dyn Fn() -> Result<u64>,
+        reference: Reference,
     ) -> Result<Run> {
         if reuse == Reuse::Evidence
             && let Some(run) = self.cached(&subject)?
@@ -159,29 +161,34 @@ impl Runner<'_> {
             Subject::FailedReference => (&[][..], true),
             Subject::Base => (&[][..], false),
         };
-        let without_cases = Procedure {
-            cases: None,
-            ..procedure.clone()
-        };
-        let mut request = Request {
-            procedure,
-            patch,
-            is_fix,
-            restored,
-            forces_build: matches!(subject, Subject::Base),
-            observer: self
-                .resources
-                .observer(if replays { Mode::Replay } else { Mode::Watch }),
-        };
+        let mut procedure = procedure.clone();
+        if procedure.test_first.is_some() && !is_fix && !can_run_tests_first(reference)? {
+            procedure.test_first = None;
+        }
+        let mode = if replays { Mode::Replay } else { Mode::Watch };
+        let mut observer = self.resources.observer(mode);
 
         let mut reruns = Reruns::default();
         let mut previous = None;
         let mut observer_kept_dying = false;
         loop {
             let inodes = prepared.layer_inodes();
+            let request = Request {
+                procedure: &procedure,
+                patch,
+                is_fix,
+                restored,
+                forces_build: matches!(subject, Subject::Base),
+                observer,
+            };
             let mut gathered = gather(self.resources, self.plan, prepared, request)?;
             let mut verdict = self.judge(&mut gathered.evidence)?;
-            let mut signs = self.signs(&gathered, &verdict, is_fix, reference_kills)?;
+            // The tests that ran first may need others before them, or may have spoilt the suite's run.
+            if is_fix && gathered.evidence.progress.ran_tests_first && !verdict.is_resolved() {
+                procedure.test_first = None;
+                continue;
+            }
+            let mut signs = self.signs(&gathered, &verdict, is_fix, reference)?;
             if !signs.is_resolved {
                 prepared.repair(self.resources.store(), may_depend_on_the_rootfs(&gathered.evidence))?;
                 signs.layer_was_repaired = prepared.layer_inodes() != inodes;
@@ -206,11 +213,11 @@ impl Runner<'_> {
                 Next::GiveUp(why) => bail!(why),
                 Next::Again => continue,
                 Next::AgainWithoutCases => {
-                    request.procedure = &without_cases;
+                    procedure.cases = None;
                     continue;
                 }
                 Next::AgainWithoutReplay => {
-                    if request.observer.replace(Mode::Watch) == Some(Mode::Replay) {
+                    if observer.replace(Mode::Watch) == Some(Mode::Replay) {
                         let why = one_line(&gathered.observer_failure.unwrap_or_default(), 200);
                         notice::say(format!(
                             "{}: reuse broke off ({why}); grading from scratch",
@@ -220,7 +227,7 @@ impl Runner<'_> {
                     continue;
                 }
                 Next::AgainWithoutObserver => {
-                    request.observer = None;
+                    observer = None;
                     observer_kept_dying = true;
                     continue;
                 }
@@ -230,7 +237,7 @@ impl Runner<'_> {
                 return Err(error);
             }
             self.resources.explain_reuse(&self.name, &gathered.findings);
-            if request.observer == Some(Mode::Replay) && !gathered.evidence.ran_unwatched {
+            if observer == Some(Mode::Replay) && !gathered.evidence.ran_unwatched {
                 let mut savings = self.resources.savings.lock().unwrap();
                 savings.add(&gathered.findings, gathered.report.cpu_seconds);
             }
@@ -255,13 +262,7 @@ impl Runner<'_> {
         self.plan.instance.fix().is_some_and(|fix| fix.digest() == patch)
     }
 
-    fn signs(
-        &self,
-        gathered: &Gathered,
-        verdict: &Verdict,
-        is_fix: bool,
-        reference_kills: &dyn Fn() -> Result<u64>,
-    ) -> Result<Signs> {
+    fn signs(&self, gathered: &Gathered, verdict: &Verdict, is_fix: bool, reference: Reference) -> Result<Signs> {
         let Gathered { evidence, report, .. } = gathered;
         let is_resolved = verdict.is_resolved() && gathered.error.is_none();
         let has_extra_kills = match evidence.processes.unexplained_kills {
@@ -270,7 +271,8 @@ impl Runner<'_> {
             _ if is_resolved && evidence.processes.killed_runners.is_empty() && !evidence.ran_unwatched => false,
             // The fix is what sets the standard.
             _ if is_fix => !is_resolved,
-            kills => evidence.exceeded_limit.is_none() && kills > reference_kills()?,
+            _ if evidence.exceeded_limit.is_some() => false,
+            kills => kills > reference()?.map_or(0, |it| it.evidence.processes.unexplained_kills),
         };
         Ok(Signs {
             is_resolved,
@@ -297,6 +299,11 @@ impl Runner<'_> {
         let may_be_load = self.plan.is_timing_sensitive && verdict.outcome == Outcome::TestsFailed;
         !may_be_an_outage && !may_be_load && !evidence.ran_unwatched
     }
+}
+
+/// Tells whether the instance's own fix has resolved with some tests run first, so that others may be run that way.
+fn can_run_tests_first(reference: Reference) -> Result<bool> {
+    Ok(reference()?.is_some_and(|it| it.verdict.is_resolved() && it.evidence.progress.ran_tests_first))
 }
 
 /// Returns false if the tools ran and turned the patch down before anything was built.

@@ -94,6 +94,7 @@ impl<'a> Builder<'a> {
             }
             if !level.commands.is_empty() {
                 built.layers.push(self.command_layer(level, &built)?);
+                built.has_run_commands = true;
             }
         }
         built.layers.extend(
@@ -177,6 +178,7 @@ impl<'a> Builder<'a> {
                 built
                     .layers
                     .push(self.keys_for_commands(level, &built).find(self.store)?);
+                built.has_run_commands = true;
             }
         }
         for key in top_layer_keys(rootfs) {

@@ -11,7 +11,7 @@ use crate::base::digest::Digest;
 use crate::base::error::bad_input;
 use crate::debian::{self, BaseKind, Locked};
 use crate::oci::{self, Export, ImageMetadata, MAX_SEPARATE_LAYERS, Reference, Settings};
-use crate::sandbox::Command;
+use crate::sandbox::{Command, Users};
 use crate::store::{Kind, Store};
 use crate::tree;
 
@@ -24,6 +24,8 @@ pub struct Built {
     pub layers: Vec<Digest>,
     /// The settings of the image at the bottom, if there is one.
     settings: Option<Arc<Settings>>,
+    /// Whether a definition's own commands have made one of the layers.
+    pub(super) has_run_commands: bool,
 }
 
 impl From<&ImageMetadata> for Built {
@@ -37,6 +39,7 @@ impl Built {
         Self {
             layers,
             settings: Some(Arc::new(settings)),
+            has_run_commands: false,
         }
     }
 
@@ -74,6 +77,18 @@ impl Built {
     /// Returns the image's user, unless that is root.
     pub fn user(&self) -> Option<&str> {
         self.settings.as_ref()?.other_user()
+    }
+
+    /// Returns what `--users auto` asks for here.
+    ///
+    /// An image or a command may have given files to a user, and layers record no owners. With subordinate ids those
+    /// files would be root's, and closed to that user. With one uid they are everyone's.
+    pub fn default_users(&self) -> Users {
+        if self.is_image() || self.has_run_commands {
+            Users::One
+        } else {
+            Users::Auto
+        }
     }
 
     /// Creates a command. On an image it gets the variables that Docker would give it, and not our `LANG` or `TZ`.

@@ -1,7 +1,7 @@
 //! Keeps the locks and stores of release 0.1.0 usable. Its shipped toolchains were today's, less the package netbase.
 
 use super::built::Built;
-use crate::base::{download, notice};
+use crate::base::{notice, offline};
 use crate::debian::Locked;
 use crate::store::{Kind, Store};
 
@@ -18,7 +18,7 @@ pub fn lock_for_offline_store(store: &Store, name: &str, locked: Locked) -> Lock
         let key = Built::default().key_for_installing(locked);
         store.find_layer(Kind::Rootfs, key).is_some()
     };
-    if !download::is_forbidden() || is_built(&locked) {
+    if !offline::is_on() || is_built(&locked) {
         return locked;
     }
     let earlier = without_netbase(&locked);

@@ -10,7 +10,7 @@ use super::built::{self, Built};
 use super::description::NotBuilt;
 use super::proxies;
 use crate::base::digest::Digest;
-use crate::base::{download, notice, text};
+use crate::base::{notice, offline, text};
 use crate::sandbox::{Command, Input, Limits, Mount, Network, Sandbox, Session, Spec, Stream, Users, host};
 use crate::store::{Kind, Store};
 use crate::tree::{self, Times};
@@ -70,7 +70,7 @@ pub struct CommandStep<'a> {
 impl Builder<'_> {
     /// Returns the network of a step that wants one.
     pub fn network_for_steps(&self) -> Network {
-        if download::is_forbidden() || self.uses_vm() {
+        if offline::is_on() || self.uses_vm() {
             Network::None
         } else if self.options.network == Network::Host {
             Network::Host

@@ -11,7 +11,7 @@ use super::known_commits::KnownCommits;
 use crate::base::digest::Digest;
 use crate::base::download::{self, without_login};
 use crate::base::error::bad_input;
-use crate::base::notice;
+use crate::base::{notice, offline};
 use crate::store::Store;
 use crate::tree;
 
@@ -44,7 +44,7 @@ impl Repos {
 
     /// Fails if `commit` is not at hand and may not be downloaded.
     pub(super) fn check(&self, store: &Store, repo: &str, commit: &str) -> Result<()> {
-        if self.clones.is_some() || download::is_forbidden() {
+        if self.clones.is_some() || offline::is_on() {
             self.with_commit(store, repo, None, commit)?;
         }
         Ok(())
@@ -83,7 +83,7 @@ impl Repos {
         }
         let mirror = mirror_of(store, repo);
         let url = clone_url(repo, None);
-        if download::is_forbidden() {
+        if offline::is_on() {
             if !mirror.dir.exists() {
                 return Err(bad_input!(
                     "--offline needs a clone of {repo}; name its folder with --repos"
@@ -121,7 +121,7 @@ impl Repos {
             return Ok(mirror);
         }
         // This holds even for a forge that is a folder, since the user's git may rewrite that to any address.
-        if download::is_forbidden() {
+        if offline::is_on() {
             bail!(
                 "the store lacks {repo} at {commit}, and --offline forbids downloads; \
                  run `proofbox fetch` where there is a network, load a bundle, or give clones with --repos"

@@ -128,7 +128,7 @@ impl WorkspaceSpec {
             inherited: Vec::new(),
             options,
             mounts: Vec::new(),
-            users: Users::Auto,
+            users: built.default_users(),
             allowed: Vec::new(),
             is_cut_off: false,
             published: Vec::new(),

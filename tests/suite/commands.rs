@@ -381,7 +381,11 @@ fn instances_share_their_builds_and_nothing_else() {
     let look =
         "test ! -e /run/proofbox-similar && test -s /.proofbox/products && ! grep -q 'the-later-fi[x]' /.proofbox/*";
     let ran = project
-        .eval(&project.row_of_repository("kin"), &[project.fix_that_runs(look)], &["-v"])
+        .eval(
+            &project.row_of_repository("kin"),
+            &[project.fix_that_runs(look)],
+            &["-v"],
+        )
         .expect(0);
     assert!(
         ran.compiler_runs_while_preparing() > 0 && ran.stderr.contains("tool.c has changed"),

@@ -127,7 +127,9 @@ fn signals_reach_the_command_and_a_killed_client_leaves_nothing_stuck() {
     assert_eq!((docker.containers(), client.finish().0), (String::new(), Some(137)));
 
     drop(attach("--rm", &patient));
-    eventually("it ends with its client", || docker.containers().is_empty() && processes_with(&sleep).is_empty());
+    eventually("it ends with its client", || {
+        docker.containers().is_empty() && processes_with(&sleep).is_empty()
+    });
 
     let talkative = "echo ready; until [ -e /go ]; do sleep 0.05; done; head -c 20000000 /dev/zero; exit 6";
     drop(attach(&format!("--name {name}"), talkative));

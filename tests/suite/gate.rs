@@ -7,7 +7,8 @@ use crate::support::{all_processes, eventually, marked_sleep};
 /// Returns the processes that are `sleep MARK` by now. Unlike those that only name the mark, they stay as they are.
 pub fn sleepers(mark: &str) -> Vec<i32> {
     let command_line = format!("sleep\0{mark}\0");
-    let sleeps = |pid: &i32| std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|it| it == command_line.as_bytes());
+    let sleeps =
+        |pid: &i32| std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|it| it == command_line.as_bytes());
     all_processes().filter(sleeps).collect()
 }
 

@@ -293,13 +293,15 @@ fn predictions_read_alike_in_every_form() {
         json!({"first": one, "acme/calc:pr-2": {"model_patch": "  "}}).to_string(),
     );
     place.write("multi", format!("{}\n{}", multi(1), multi(2)));
+    let rebench = |n: usize| json!({"instance_id": format!("acme__calc-{n}"), "patch": " ".repeat(n)});
+    place.write("rebench", json!([rebench(1), rebench(2)]).to_string());
     // PowerShell's `>` writes this.
     let utf16: Vec<u8> = place.read("lines").encode_utf16().flat_map(u16::to_le_bytes).collect();
     place.write("utf16", utf16);
     place.write("model/acme__calc-1.patch", " ");
     place.write("model/acme__calc-2/acme__calc-2.patch", "  ");
     let digest = format!("sha256:{}", hex::encode(Sha256::digest("  ")));
-    for path in ["lines", "list", "object", "multi", "utf16", "model"] {
+    for path in ["lines", "list", "object", "multi", "rebench", "utf16", "model"] {
         let read = |record: &Value| {
             json!([
                 record["instance_id"],

@@ -363,7 +363,9 @@ fn cancel_the_first_at(gate: &Gate, server: &Server, patches: [String; 2]) -> Va
         .post("/cancel", json!({"cancel": "first"}))
         .saying("{\"cancelled\":1}");
     assert_eq!(gist(&parse(&first.line())), ("first", "cancelled"));
-    gate.open_until("the second has its result", || second.child.try_wait().unwrap().is_some());
+    gate.open_until("the second has its result", || {
+        second.child.try_wait().unwrap().is_some()
+    });
     parse(&second.line())
 }
 

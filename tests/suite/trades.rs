@@ -8,7 +8,8 @@ use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite, Ok(()); an_audit_samples_and_reports_a_difference, fail_fast_stops_at_a_deciding_failure,
-        fail_fast_starts_with_the_test_patch, no_lto_overrides_the_builds_own_flags);
+        fail_fast_starts_with_the_test_patch, tests_run_first_only_where_the_fix_resolves_that_way,
+        no_lto_overrides_the_builds_own_flags);
 }
 
 fn an_audit_samples_and_reports_a_difference() {
@@ -84,6 +85,41 @@ fn fail_fast_stops_at_a_deciding_failure() {
             (&plain["reused"]["result"], &plain["trades"]["fail_fast"]),
             (&json!(false), &json!(false))
         );
+    }
+}
+
+fn tests_run_first_only_where_the_fix_resolves_that_way() {
+    let project = Project::with(&[
+        ("first", "touch fixture\n"),
+        ("second", "test -e fixture && grep -q 'a + b' calc.c\n"),
+        (
+            "CTestTestfile.cmake",
+            "add_test(first sh first)\nadd_test(second sh second)\n",
+        ),
+    ]);
+    let mut row = project.row(SweBenchC);
+    row["FAIL_TO_PASS"] = json!(["second"]);
+    row["PASS_TO_PASS"] = json!(["first"]);
+    let mut without_a_fix = row.clone();
+    without_a_fix["patch"] = json!("");
+    let patches = [&format!("{FIX}; echo >> README"), "echo >> calc.c", FIX].map(|edit| project.patch(edit));
+    let recipe = "format = 1\n[defaults]\nbuild = []\ntest = 'ctest'\nparser = 'ctest'\n";
+    // The first finds `second` by itself. The other passes, and then makes the suite fail.
+    for setting in ["", "test_first = 'echo false > first'"] {
+        project.place.write("recipe.toml", format!("{recipe}{setting}"));
+        for (row, flags) in [
+            (&row, &["--fail-fast", "--no-reference"][..]),
+            (&row, &["--fail-fast"]),
+            (&without_a_fix, &["--fail-fast"]),
+        ] {
+            let ran = project.eval(row, &patches, flags);
+            let outcomes = ["resolved", "tests_failed", "resolved"];
+            assert_eq!(
+                column(&ran.records(), "outcome"),
+                outcomes,
+                "{setting} {flags:?}: {ran:?}"
+            );
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use rustix::process::{Signal, geteuid};
 
 use crate::project::{Benchmark, FIX, Project, RECIPE, column};
 use crate::support::{Background, Place, Ran, eventually, has_program, marked_sleep, processes_with};
+use crate::workspaces::Workspace;
 use crate::{Need, Suite, tests};
 
 /// Adds the user `app`, with a home and a second group, as `useradd -m` would.
@@ -22,6 +23,7 @@ pub fn register(suite: &mut Suite) {
     tests!(suite, has_program("unshare", "no unshare"); a_host_that_grants_no_ids_gives_one_uid);
     tests!(suite, can_have_subordinate_ids();
         subordinate_ids_keep_users_apart,
+        subordinate_ids_take_no_file_from_an_images_user,
         subordinate_ids_stay_out_of_the_hosts_folders,
         subordinate_ids_leave_no_files_even_after_a_kill,
     );
@@ -206,6 +208,30 @@ fn subordinate_ids_keep_users_apart() {
     }
     let ran = shell(&place, "-u 4000000000", "true");
     ran.expect(126).saying("--users one");
+}
+
+fn subordinate_ids_take_no_file_from_an_images_user() {
+    let place = with_subordinate_ids();
+    let give = "mkdir -m 700 /data; chown nobody /data";
+    let dockerfile = format!("FROM bookworm-gcc12\nRUN {give}\nCOPY --chown=nobody log /data/\n");
+    place.write("log", "");
+    place.write("Dockerfile", &dockerfile);
+    place.write("nobody.dockerfile", format!("{dockerfile}USER nobody\n"));
+    let definition = format!("format = 1\nbase = 'bookworm-gcc12'\nrun = ['{give}']\n");
+    place.write("own.toml", definition);
+
+    let script = "id -un | tee -a /data/log";
+    for flags in ["--rootfs nobody.dockerfile", "--rootfs own.toml -u nobody"] {
+        let ran = shell(&place, &format!("{flags} --result result"), script);
+        assert_eq!(ran.expect(0).stdout, "nobody\n");
+        assert_eq!(recorded(&place), "one_uid 65534 0");
+    }
+    let of_root = Workspace::start_in(&place, &["--rootfs", "Dockerfile"]);
+    assert_eq!(of_root.exec(&["--user", "nobody"], script).expect(0).stdout, "nobody\n");
+
+    // Whoever asks for subordinate ids still gets them.
+    let apart = Workspace::start_in(&place, &["--rootfs", "nobody.dockerfile", "--users", "subordinate"]);
+    apart.exec(&[], script).expect(1).saying("Permission denied");
 }
 
 fn subordinate_ids_stay_out_of_the_hosts_folders() {

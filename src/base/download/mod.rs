@@ -1,5 +1,6 @@
 //! Fetching one URL, through the user's proxies and with the system's certificates.
 
+mod failure;
 mod proxy;
 mod resolver;
 mod urls;
@@ -9,20 +10,21 @@ use std::io::{self, Read, Seek, Write};
 use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+use ureq::RequestBuilder;
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::typestate::WithoutBody;
 use ureq::unversioned::resolver::DefaultResolver;
-use ureq::{RequestBuilder, ResponseExt};
 use url::Url;
 
+use self::failure::{Failure, Response, failure_of, header, permanent, too_long, transient};
+pub use self::failure::{Refusal, Unreachable, is_not_found};
 use self::resolver::FilteringResolver;
 pub use self::urls::{has_supported_scheme, is_loopback, is_same_origin, without_login};
 use super::text::one_line;
-use super::{cancel, notice};
+use super::{cancel, notice, offline};
 
 /// How many tries in a row may fail without getting further.
 const ATTEMPTS: u32 = 3;
@@ -33,89 +35,14 @@ const MAX_REDIRECTS: u32 = 10;
 /// Hugging Face counts requests in windows of five minutes.
 const MAX_WAIT: Duration = Duration::from_secs(310);
 
-static FORBIDDEN: AtomicBool = AtomicBool::new(false);
-
-type Response = ureq::http::Response<ureq::Body>;
-
-/// Allows this process to fetch only `file` URLs from now on.
-pub fn forbid() {
-    FORBIDDEN.store(true, Ordering::SeqCst);
-}
-
-pub fn is_forbidden() -> bool {
-    FORBIDDEN.load(Ordering::SeqCst)
-}
-
-/// Fails if `--offline` forbids `url`. Call it before anything reaches the network, git included.
-pub fn check_allowed(url: &str) -> Result<()> {
-    if is_forbidden() && !url.starts_with("file:") {
+/// Fails if `--offline` forbids `url`.
+fn check_allowed(url: &str) -> Result<()> {
+    if offline::is_on() && !url.starts_with("file:") {
         let reason =
             "is not in the store, and --offline forbids downloads; run `proofbox fetch` where there is a network";
         return Err(Unreachable::new(url, reason).into());
     }
     Ok(())
-}
-
-/// A server's refusal, which asking again would not change.
-#[derive(Debug, thiserror::Error)]
-#[error("{url}: HTTP {status}")]
-pub struct Refusal {
-    url: String,
-    pub status: u16,
-    /// The `X-Error-Code` header.
-    pub code: Option<String>,
-    /// The `WWW-Authenticate` headers. They are left out if a redirect led to another server.
-    pub challenge: Option<String>,
-}
-
-/// A download that failed in any other way than by a [`Refusal`].
-#[derive(Debug, thiserror::Error)]
-#[error("{url}: {reason}")]
-pub struct Unreachable {
-    url: String,
-    reason: String,
-    /// The status with which a busy server answered last, if that was the failure. A missing file counts as 404.
-    pub status: Option<u16>,
-}
-
-impl Unreachable {
-    fn new(url: &str, reason: &str) -> Self {
-        Self {
-            url: without_login(url),
-            reason: one_line(reason, 300),
-            status: None,
-        }
-    }
-
-    fn with_status(self, status: u16) -> anyhow::Error {
-        let status = Some(status);
-        Self { status, ..self }.into()
-    }
-}
-
-/// Why one attempt failed.
-enum Failure {
-    Transient(String),
-    Busy {
-        status: u16,
-        /// How long the server asks us to wait, if it says.
-        wait: Option<Duration>,
-    },
-    MissingFile(io::Error),
-    Refused(Refusal),
-    Permanent(String),
-}
-
-fn transient(error: impl ToString) -> Failure {
-    Failure::Transient(error.to_string())
-}
-
-fn permanent(error: impl ToString) -> Failure {
-    Failure::Permanent(error.to_string())
-}
-
-fn too_long(limit: u64) -> Failure {
-    permanent(format!("longer than the {limit} bytes expected"))
 }
 
 /// A server's whole answer, whatever its status.
@@ -451,51 +378,6 @@ impl Downloader {
     }
 }
 
-/// Classifies an unsuccessful answer to a request for `url`.
-fn failure_of(response: &Response, url: &str) -> Failure {
-    let status = response.status().as_u16();
-    if matches!(status, 408 | 429 | 500..) {
-        let wait = requested_wait(response);
-        return Failure::Busy { status, wait };
-    }
-    let challenges = response.headers().get_all("www-authenticate").iter();
-    let challenges: Vec<&str> = challenges.filter_map(|value| value.to_str().ok()).collect();
-    // A server that we were redirected to must not choose where the login goes.
-    let challenge = if !challenges.is_empty() && is_same_origin(&response.get_uri().to_string(), url) {
-        Some(challenges.join(", "))
-    } else {
-        None
-    };
-    Failure::Refused(Refusal {
-        url: without_login(url),
-        status,
-        code: header(response, "x-error-code").map(str::to_owned),
-        challenge,
-    })
-}
-
-/// Reads `Retry-After`, in seconds or as a date, or else the `t=` of `RateLimit`, which Hugging Face sends.
-fn requested_wait(response: &Response) -> Option<Duration> {
-    if let Some(text) = header(response, "retry-after") {
-        if let Ok(seconds) = text.parse() {
-            return Some(Duration::from_secs(seconds));
-        }
-        if let Ok(date) = httpdate::parse_http_date(text) {
-            return Some(date.duration_since(SystemTime::now()).unwrap_or_default());
-        }
-    }
-    if response.status() != 429 {
-        return None;
-    }
-    let mut parameters = header(response, "ratelimit")?.split(';');
-    let seconds = parameters.find_map(|parameter| parameter.trim().strip_prefix("t=")?.parse().ok())?;
-    Some(Duration::from_secs(seconds))
-}
-
-fn header<'a, B>(response: &'a ureq::http::Response<B>, name: &str) -> Option<&'a str> {
-    response.headers().get(name)?.to_str().ok().map(str::trim)
-}
-
 fn read_up_to(reader: impl Read, limit: u64) -> Result<Vec<u8>, Failure> {
     let mut body = Vec::new();
     let mut reader = reader.take(limit.saturating_add(1));
@@ -538,24 +420,4 @@ impl<R: Read> Read for Cancellable<R> {
         cancel::check()?;
         self.0.read(buffer)
     }
-}
-
-/// Returns whether `error` says that the server answered, and has no such file.
-pub fn is_not_found(error: &anyhow::Error) -> bool {
-    let status = match error.downcast_ref::<Refusal>() {
-        Some(refusal) => Some(refusal.status),
-        None => error.downcast_ref::<Unreachable>().and_then(|failure| failure.status),
-    };
-    matches!(status, Some(404 | 410))
-}
-
-/// Undoes the compression that a file's name announces.
-pub fn decompress<'a>(name: &str, bytes: &'a [u8]) -> Result<Box<dyn Read + 'a>> {
-    Ok(match name.rsplit('.').next() {
-        Some("xz") => Box::new(lzma_rust2::XzReader::new(bytes, true)),
-        Some("gz") => Box::new(flate2::read::MultiGzDecoder::new(bytes)),
-        Some("zst") => Box::new(zstd::Decoder::with_buffer(bytes)?),
-        Some("tar" | "ko") => Box::new(bytes),
-        _ => bail!("{name} is compressed in a way that proofbox does not read"),
-    })
 }

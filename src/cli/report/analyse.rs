@@ -12,7 +12,7 @@ use super::source::SourceFlags;
 use crate::base::digest::Digest;
 use crate::base::error::bad_input;
 use crate::base::text::one_line;
-use crate::base::{cancel, download};
+use crate::base::{cancel, offline};
 use crate::benchmark::read_drafts;
 use crate::cli::flags::at_least;
 use crate::cli::workload::DatasetFlags;
@@ -63,7 +63,7 @@ impl Flags {
         let needs_named_dataset = !source.datasets.is_empty() && !is_regrading;
         // The store's copy of a Hugging Face dataset is the one that the run read, and this host may be offline.
         if !needs_named_dataset {
-            download::forbid();
+            offline::turn_on();
         }
         let mut rows_by_dataset = HashMap::<Digest, Rc<Rows>>::new();
         let mut notes = Vec::new();
@@ -93,7 +93,7 @@ impl Flags {
         }
         self.check_columns(&runs)?;
 
-        download::forbid();
+        offline::turn_on();
         let options = Options {
             ks: &self.k,
             columns: &self.by,

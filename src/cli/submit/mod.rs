@@ -16,7 +16,7 @@ use super::workload::Workload;
 use crate::base::digest::Digest;
 use crate::base::error::bad_input;
 use crate::base::text::file_name;
-use crate::base::{cancel, cleanup, download, notice};
+use crate::base::{cancel, cleanup, notice, offline};
 use crate::batch::MAX_SHARDS;
 use crate::batch::slurm::{self, Submission};
 use crate::grade::{Grader, Plan, Task};
@@ -167,7 +167,7 @@ fn is_a_pipe(path: &Path) -> bool {
 
 /// Fails on whatever a task would refuse, or would have to download.
 fn check_input(store: &Store, eval: &eval_arguments::Arguments, command_lines: &CommandLines) -> Result<CheckedRun> {
-    download::forbid();
+    offline::turn_on();
     let workload = Workload::load(store, &eval.dataset, &eval.grading)?;
     let candidates = eval.candidates(store, &workload)?.candidates;
     let tasks = workload.tasks()?;

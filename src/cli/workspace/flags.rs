@@ -13,7 +13,7 @@ use crate::cli::flags::{BindFlags, BuildFlags, LimitFlags, UserFlags, variables}
 use crate::cli::workload::{DatasetFlags, GradingFlags, Workload};
 use crate::grade::{Grader, Plan, Task};
 use crate::rootfs::{LockFile, PackageName, Rootfs};
-use crate::sandbox::{Allowed, Command, Mount, Network, Options, Published, Reach};
+use crate::sandbox::{Allowed, Command, Mount, Network, Options, Published, Reach, Users};
 use crate::store::{Store, again_if_vanished};
 use crate::workspace::{Handle, Labels, Name, Owner, WorkspaceSpec};
 
@@ -253,7 +253,9 @@ impl WorkspaceFlags {
     fn completed(&self, mut spec: WorkspaceSpec) -> WorkspaceSpec {
         spec.info.workdir = self.workdir.as_ref().map(|folder| spec.info.directory.join(folder));
         spec.info.user = self.user.user.clone().or(spec.info.user);
-        spec.users = self.user.users;
+        if self.user.users != Users::Auto {
+            spec.users = self.user.users;
+        }
         spec.published = self.publish.clone();
         spec
     }

@@ -16,7 +16,7 @@ use serde_json::Value;
 use super::{files, layout};
 use crate::base::digest::Digest;
 use crate::base::error::{BadInput, bad_input};
-use crate::base::{cancel, download, notice};
+use crate::base::{cancel, notice, offline};
 use crate::store::{Kind, Store};
 
 const FORMAT: u32 = 1;
@@ -51,7 +51,7 @@ pub fn fetch(store: &Store, id: &HubId, split: &str) -> Result<Vec<Fetched>> {
         .reference(Kind::Dataset, key(id, &id.revision, split))
         .filter(|known: &Snapshot| known.format == FORMAT);
     let intact = || known.as_ref().filter(|known| known.is_intact(store));
-    let is_offline = download::is_forbidden() || settings::is_offline();
+    let is_offline = offline::is_on() || settings::is_offline();
     if (is_offline || api::is_commit(&id.revision))
         && let Some(snapshot) = intact()
     {

@@ -5,8 +5,8 @@ use std::process::Command;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::Workspace;
-use crate::network::{among_stand_ins, can_make_stand_ins, on_the_host};
 use crate::gate::{await_sleeper, sleepers};
+use crate::network::{among_stand_ins, can_make_stand_ins, on_the_host};
 use crate::support::{Background, Place, Ran, eventually, marked_sleep, processes_with};
 use crate::users::{can_have_subordinate_ids, with_subordinate_ids};
 use crate::{Suite, tests};
