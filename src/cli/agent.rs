@@ -25,19 +25,22 @@ use crate::workspace::releasing_image;
 pub struct Arguments {
     #[command(flatten)]
     dataset: DatasetFlags,
-    /// How many attempts at each instance, as for pass@k
+    /// Make this many attempts at each instance, as for pass@k
     #[arg(long, short = 'k', default_value = "1", value_name = "N", value_parser = at_least::<usize>(1))]
     attempts: usize,
-    /// Stop the agent after this long, and take its changes as they are
+    /// Stop the agent after this many seconds, and take its changes as they are
     #[arg(long, default_value = "3600", value_name = "SECONDS", value_parser = parse_seconds)]
     agent_timeout: f64,
-    /// How many agents to run at once [default: --jobs]
+    /// Run this many agents at once [default: as many as --jobs]
     #[arg(long, value_name = "N", value_parser = at_least::<usize>(1))]
     agents: Option<usize>,
     /// Write the predictions, and leave them ungraded
     #[arg(long)]
     no_grade: bool,
-    /// The agent. It gets the problem statement as its input, in $PROOFBOX_STATEMENT, and in place of {statement}
+    /// Run this command as the agent, in the instance's checkout
+    ///
+    /// It gets the problem statement on standard input, in the file that $PROOFBOX_STATEMENT names, and in place of
+    /// `{statement}` in its arguments.
     #[arg(last = true, required = true, value_name = "CMD")]
     command: Vec<String>,
     #[command(flatten)]

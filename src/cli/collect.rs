@@ -18,35 +18,36 @@ use crate::source::Repos;
 use crate::store::Store;
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "With --offline only the clone's history is read, and the statement comes from --issues or from the commits' messages. \
-    Otherwise GitHub is asked, with GITHUB_TOKEN if that is set."
-)]
 pub struct Arguments {
+    /// Collect from this repository
     #[arg(value_name = "OWNER/NAME")]
     repo: String,
-    /// JSON Lines, or by its name JSON or Parquet
+    /// Write the rows to this file
+    ///
+    /// The format is JSON Lines, unless the name ends in .json or .parquet.
     #[arg(long, short, value_name = "FILE")]
     out_file: PathBuf,
-    /// A folder of <owner>/<name> clones; nothing is then cloned
+    /// Take the clone from this folder, at OWNER/NAME, and clone nothing
     #[arg(long, value_name = "DIR")]
     repos: Option<PathBuf>,
-    /// The recipe whose test_paths tell tests from the fix
+    /// Tell tests from the fix by the test_paths of this recipe
     #[arg(long, value_name = "FILE")]
     recipe: Option<PathBuf>,
-    /// Look at every branch and tag, not only the default branch
+    /// Look at every branch and tag, and not only at the default branch
     #[arg(long)]
     all_refs: bool,
-    /// With --offline, keep commits that name no pull request too
+    /// With --offline, also keep commits that name no pull request
     #[arg(long)]
     all_commits: bool,
-    /// With --offline, a JSON dump of the repository's issues, and perhaps its pull requests, to take statements from
+    /// With --offline, take problem statements from this dump of the repository's issues
+    ///
+    /// The dump is JSON, JSON Lines or Parquet, and may hold pull requests too.
     #[arg(long, value_name = "FILE")]
     issues: Option<PathBuf>,
     /// Stop after the newest N rows
     #[arg(long, value_name = "N", value_parser = at_least::<usize>(1))]
     limit: Option<usize>,
-    /// Print the funnel as JSON
+    /// Print how many changes each filter dropped as JSON, instead of the table
     #[arg(long)]
     json: bool,
     /// Say why each change was dropped

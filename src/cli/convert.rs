@@ -10,6 +10,7 @@ use clap::builder::RangedU64ValueParser;
 use super::bundle::own_files::OwnFiles;
 use super::exit_status::success_if;
 use super::flags::LimitFlags;
+use super::help::headings;
 use super::workload::{DatasetFlags, GradingFlags, Workload};
 use crate::author::harbor::{EnvironmentFlags, VerdictFlags, Writer};
 use crate::base::error::bad_input;
@@ -23,7 +24,7 @@ use crate::store::Store;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
-    /// A folder of tasks for `harbor run --env proofbox.harbor:Environment`
+    /// Write a folder of tasks for `harbor run --env proofbox.harbor:Environment`
     Harbor,
 }
 
@@ -31,27 +32,28 @@ enum Format {
 pub struct Arguments {
     #[command(flatten)]
     dataset: DatasetFlags,
-    /// What to write
+    /// Write the tasks of this framework
     #[arg(long, value_enum, ignore_case = true)]
     format: Format,
-    /// A new or empty folder
+    /// Write the tasks into this folder, which must be new or empty
     #[arg(long, short, value_name = "DIR")]
     out: PathBuf,
-    /// How long an agent may work on one task
+    /// Let an agent work on one task for this many seconds
     #[arg(long, default_value = "3600", value_name = "SECONDS", value_parser = parse_seconds)]
     agent_timeout: f64,
-    /// Reward the benchmark's own decision, which a patch can get by changing how it is tested
-    #[arg(long, help_heading = "Grading")]
+    /// Reward the benchmark's own decision, which a patch can earn by changing how it is tested
+    #[arg(long, help_heading = headings::GRADING)]
     no_strict: bool,
-    /// Skip the reference run, which grades each instance's own fix to compare its candidates with
-    #[arg(long, help_heading = "Grading")]
+    /// Skip the reference run, which grades each instance's own fix
+    #[arg(long, help_heading = headings::GRADING)]
     no_reference: bool,
-    /// For Multi-SWE-bench: where git does not apply a patch, try `patch --fuzz=5`
-    #[arg(long, help_heading = "Grading")]
+    /// For Multi-SWE-bench, try `patch --fuzz=5` where git does not apply a patch
+    #[arg(long, help_heading = headings::GRADING)]
     fuzzy: bool,
-    /// For flaky suites: run a candidate whose tests fail or time out up to N more times
-    #[arg(long, default_value_t, value_name = "N", help_heading = "Grading")]
+    /// Run a candidate whose tests fail or time out up to N more times, at most 100
+    #[arg(long, default_value_t, value_name = "N")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(..=100))]
+    #[arg(help_heading = headings::GRADING)]
     retries: usize,
     #[command(flatten)]
     limits: LimitFlags,

@@ -64,7 +64,7 @@ To grade the real SWE-bench-C:
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Where the example's files, logs and reports go
+    /// Write the example's files, logs and reports into this folder
     #[arg(long, default_value = "proofbox-demo", value_name = "DIR")]
     out: PathBuf,
     #[command(flatten)]

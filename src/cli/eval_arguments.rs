@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 
+use super::help::headings;
 use super::workload::{DatasetFlags, GradingFlags, Workload};
 use crate::base::digest::Digest;
 use crate::batch::Shard;
@@ -23,41 +24,55 @@ pub struct Arguments {
     /// Grade each row's own fix
     #[arg(long, group = "patches", required_unless_present_any = ["predictions", "check", "dry_run"])]
     pub gold: bool,
-    /// Grade these patches: objects with instance_id, model_name_or_path and model_patch, or a folder; may be repeated
+    /// Grade the patches in this file or folder
+    ///
+    /// Each prediction is an object with instance_id, model_name_or_path and model_patch. The flag may be repeated.
     #[arg(long, short, group = "patches", value_name = "FILE")]
     pub predictions: Vec<PathBuf>,
-    /// Grade each row's own fix and an empty change, and say which instances are sound on this host
+    /// Say which instances are sound on this host
+    ///
+    /// It grades each row's own fix and an empty change, and uses no stored result.
     #[arg(long, group = "patches")]
     pub check: bool,
-    /// With --check: grade each N times to find flaky instances, and see whether an early exit(0) resolves them
+    /// With --check, grade each instance N times to find the flaky ones
+    ///
+    /// It also tries whether an early exit(0) resolves the instance. N is at most 100.
     #[arg(long, value_name = "N", requires = "check", value_parser = RangedU64ValueParser::<usize>::new().range(1..=100))]
     pub repeats: Option<usize>,
-    /// Print how each instance would be graded, and do nothing
+    /// Print how each instance would be graded, and grade nothing
+    ///
+    /// It needs no patches and clones nothing. With --json it gives each instance's whole script and lists of tests.
     #[arg(long)]
     pub dry_run: bool,
-    /// Grade only the K-th of N parts, from 1; `proofbox report` merges them
+    /// Grade only shard K of N, counting from 1
+    ///
+    /// An instance's candidates stay in one shard. `proofbox report` merges the shards.
     #[arg(long, value_name = "K/N")]
     pub shard: Option<Shard>,
-    /// Grade this share of the candidates a second time, from scratch, and fail if a result differs
+    /// Grade this share of the candidates again from scratch, and fail if a result differs
+    ///
+    /// The share is a number from 0 to 1, such as 0.05. The candidates are chosen at random.
     #[arg(long, value_name = "SHARE", value_parser = parse_share, conflicts_with = "cold")]
     pub audit: Option<f64>,
-    /// Names the logs and reports
-    #[arg(long, default_value = "run", value_name = "ID", help_heading = "Output")]
+    /// Name the run's logs and reports
+    #[arg(long, default_value = "run", value_name = "ID")]
+    #[arg(help_heading = headings::OUTPUT)]
     pub run_id: String,
-    /// Where logs and reports go
-    #[arg(long, default_value = ".", value_name = "DIR", help_heading = "Output")]
+    /// Write logs and reports into this folder
+    #[arg(long, default_value = ".", value_name = "DIR")]
+    #[arg(help_heading = headings::OUTPUT)]
     pub out: PathBuf,
-    /// Where the final reports go instead
-    #[arg(long, value_name = "DIR", help_heading = "Output")]
+    /// Write the final reports into this folder instead
+    #[arg(long, value_name = "DIR", help_heading = headings::OUTPUT)]
     pub report_dir: Option<PathBuf>,
-    /// Where Multi-SWE-bench's files for each instance go [default: workdir, in --out]
-    #[arg(long, value_name = "DIR", help_heading = "Output")]
+    /// Write Multi-SWE-bench's files for each instance into this folder [default: workdir in --out]
+    #[arg(long, value_name = "DIR", help_heading = headings::OUTPUT)]
     pub workdir: Option<PathBuf>,
-    /// How logs are kept [default: files; packed past 5,000 candidates]
-    #[arg(long, value_enum, ignore_case = true, help_heading = "Output")]
+    /// Choose how logs are kept [default: files, or packed past 5,000 candidates]
+    #[arg(long, value_enum, ignore_case = true, help_heading = headings::OUTPUT)]
     pub logs: Option<LogPolicy>,
-    /// Print results as JSON as they finish, instead of the table
-    #[arg(long, help_heading = "Output")]
+    /// Print each result as a line of JSON when it is known, instead of the table
+    #[arg(long, help_heading = headings::OUTPUT)]
     pub json: bool,
     #[command(flatten)]
     pub grading: GradingFlags,

@@ -19,7 +19,7 @@ use crate::store::Store;
 pub struct Arguments {
     #[command(flatten)]
     dataset: DatasetFlags,
-    /// Say what would be downloaded, and stop
+    /// Say what would be downloaded, and download nothing
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]

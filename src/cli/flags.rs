@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 
+use super::help::headings;
 use crate::base::error::bad_input;
 use crate::base::units::{parse_seconds, parse_size};
 use crate::rootfs::Builder;
@@ -50,24 +51,30 @@ pub fn parse_memory(text: &str) -> Result<u64, String> {
 }
 
 #[derive(Clone, Copy, Default, clap::Args)]
-#[command(next_help_heading = "Limits, for each sandbox")]
+#[command(next_help_heading = headings::LIMITS)]
 pub struct LimitFlags {
-    /// Wall time [default: 1800 for eval, or the recipe's; 3600 for run; 30 days for a workspace]
+    /// End a sandbox after this many seconds [default: 1800 or the recipe's; 3600 for `run`; 30 days for a workspace]
+    ///
+    /// Multi-SWE-bench's images get 14400 seconds for grading.
     #[arg(long, short = 't', value_name = "SECONDS", value_parser = parse_seconds)]
     timeout: Option<f64>,
-    /// Memory, shared memory included [default: 4G, or the recipe's]
+    /// Limit its memory, shared memory included [default: 4G or the recipe's]
+    ///
+    /// The default is at most 80% of the host's memory. Multi-SWE-bench's images get 16G.
     #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
     memory: Option<u64>,
-    /// Processes and threads [default: 4096]
+    /// Limit how many processes and threads it has [default: 4096]
     #[arg(long, value_name = "N", value_parser = at_least::<u64>(4))]
     pids: Option<u64>,
-    /// Cores [default: all that proofbox may use; for eval, at most 8]
+    /// Limit how many cores it uses [default: all that proofbox may use; at most 8 in grading]
     #[arg(long, value_name = "N", value_parser = at_least::<usize>(1))]
     cpus: Option<usize>,
-    /// What it may write; a file counts for at least 4K [default: 16G]
+    /// Limit how much it writes [default: 16G]
+    ///
+    /// Each file counts for at least 4K. Multi-SWE-bench's images get 64G.
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     disk: Option<u64>,
-    /// What it may print [default: 64M for eval, 1G for run]
+    /// Limit how much it prints [default: 64M; 1G for `run`]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     output: Option<u64>,
 }
@@ -86,21 +93,25 @@ impl LimitFlags {
 }
 
 #[derive(Clone, Copy, Default, clap::Args)]
-#[command(next_help_heading = "Isolation")]
+#[command(next_help_heading = headings::ISOLATION)]
 pub struct IsolationFlags {
-    /// How code under test is isolated
+    /// Choose how code under test is isolated
+    ///
+    /// The VM needs no user namespaces. It refuses --bind, --publish and any --net but none.
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     backend: Backend,
-    /// What network it sees
+    /// Choose what network a sandbox has
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     net: Network,
-    /// Inside a container that masks /proc: show that container's processes to code under test
+    /// Where a surrounding container masks /proc, show its processes to code under test
+    ///
+    /// Builds are then neither reused nor watched.
     #[arg(long)]
     host_proc: bool,
     /// Copy the layers for each sandbox, even where an overlay works
     #[arg(long)]
     no_overlay: bool,
-    /// Enforce limits by watchdog, even where a cgroup can be had
+    /// Enforce limits with a watchdog, even where a cgroup is available
     #[arg(long)]
     no_cgroup: bool,
 }
@@ -123,8 +134,10 @@ impl IsolationFlags {
 pub struct BuildFlags {
     #[command(flatten)]
     isolation: IsolationFlags,
-    /// Lock the root filesystem's packages afresh, at the versions that the archive has today
-    #[arg(long, help_heading = "Packages")]
+    /// Lock the root filesystem's packages again, at the versions that Debian has today
+    ///
+    /// Use it when a locked package can no longer be downloaded. It changes the root filesystem's digest.
+    #[arg(long, help_heading = headings::ISOLATION)]
     relock: bool,
 }
 
@@ -147,19 +160,28 @@ impl BuildFlags {
 pub struct UserFlags {
     /// Run as this user of the root filesystem [default: an image's USER, or root]
     #[arg(long, short, value_name = "NAME|UID[:GROUP]")]
+    #[arg(help_heading = headings::INSIDE)]
     pub user: Option<String>,
-    /// How users are kept apart
+    /// Choose how the sandbox's users are kept apart
     #[arg(long, value_enum, default_value = "auto", ignore_case = true)]
+    #[arg(help_heading = headings::INSIDE)]
     pub users: Users,
 }
 
 #[derive(Default, clap::Args)]
 pub struct ReachFlags {
-    /// Let it reach only this host; without a port, 80 and 443; may be repeated
+    /// Let the command reach this host, and no host that is not listed
+    ///
+    /// It implies --net outbound. Without a port, it allows 80 and 443. `*.example.com`, `example.com:*` and
+    /// `203.0.113.0/24:22` work too. The flag may be repeated.
     #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
+    #[arg(help_heading = headings::NETWORK)]
     pub allow: Vec<Allowed>,
-    /// Let the host's loopback reach this TCP port inside; may be repeated
+    /// Make this TCP port of the sandbox reachable on the host's loopback
+    ///
+    /// Without HOST_PORT, a free port is chosen and printed. The flag may be repeated.
     #[arg(long, short, value_name = "[HOST_PORT:]PORT")]
+    #[arg(help_heading = headings::NETWORK)]
     pub publish: Vec<Published>,
 }
 
@@ -174,11 +196,15 @@ impl ReachFlags {
 
 #[derive(Default, clap::Args)]
 pub struct BindFlags {
-    /// Show a host file or folder, writable
-    #[arg(long, value_name = "SRC:DST")]
+    /// Show the host's file or folder SRC at DST, writable
+    ///
+    /// When root starts proofbox, the command is uid 65534 to these files. The flag may be repeated.
+    #[arg(long, value_name = "SRC:DST", help_heading = headings::INSIDE)]
     bind: Vec<String>,
-    /// Show a host file or folder, read-only
-    #[arg(long, value_name = "SRC:DST")]
+    /// Show the host's file or folder SRC at DST, read-only
+    ///
+    /// The flag may be repeated.
+    #[arg(long, value_name = "SRC:DST", help_heading = headings::INSIDE)]
     ro_bind: Vec<String>,
 }
 

@@ -22,19 +22,22 @@ const MAX_LISTED: usize = 10;
 pub struct Arguments {
     #[command(flatten)]
     run: RunFlags,
-    /// The candidate's position in the input, from 0
+    /// Choose the candidate at this position in the input, counting from 0
     #[arg(long, value_name = "N", group = "candidate")]
     index: Option<usize>,
-    /// The candidate's own `id`
+    /// Choose the candidate that has this `id` of its own
     #[arg(long, group = "candidate")]
     id: Option<String>,
-    /// The candidate's instance
+    /// Choose the candidate for this instance
     #[arg(long, short, value_name = "ID", group = "candidate")]
     instance: Option<String>,
-    /// The candidate's model_name_or_path
+    /// Choose the candidate with this model_name_or_path
     #[arg(long, value_name = "NAME", group = "candidate")]
     model: Option<String>,
-    /// Which file: test_output.txt, run_instance.log, patch.diff, eval.sh or attempt-N.txt
+    /// Print the candidate's file of this name
+    ///
+    /// The others are patch.diff, run_instance.log, eval.sh, attempt-N.txt and test_logs.txt, which holds the logs that
+    /// automake, CTest or Meson wrote.
     #[arg(long, default_value = "test_output.txt", value_name = "NAME")]
     file: String,
 }

@@ -13,6 +13,7 @@ mod eval_arguments;
 mod exit_status;
 mod fetch;
 mod flags;
+mod help;
 mod logs;
 mod manual;
 mod out_file;
@@ -46,38 +47,39 @@ use clap::builder::FalseyValueParser;
 use clap::{CommandFactory, Parser};
 
 use self::exit_status::{BAD_INPUT, OUR_FAULT, SOME_NOT_DONE};
+use self::help::headings;
 use crate::base::error::BadInput;
 use crate::base::units::parse_size;
 use crate::base::{cancel, cleanup, log, notice, offline};
 use crate::store::Store;
 use crate::{reuse, sandbox};
 
+/// Build environments, run commands and grade patches in Linux sandboxes, with no Docker, root or daemon
 #[derive(Parser)]
-#[command(version, about, max_term_width = 110)]
+#[command(version, max_term_width = 110)]
 struct Arguments {
-    /// Where packed layers and results are kept; may be shared and on NFS [default: ~/.cache/proofbox]
-    #[arg(
-        long,
-        global = true,
-        env = "PROOFBOX_STORE",
-        value_name = "DIR",
-        help_heading = "Directories"
-    )]
+    /// Keep packed layers, sources and results in this folder [default: ~/.cache/proofbox]
+    ///
+    /// The store may be shared between nodes, and may be on NFS. The default follows $XDG_CACHE_HOME.
+    #[arg(long, global = true, env = "PROOFBOX_STORE", value_name = "DIR")]
+    #[arg(help_heading = headings::GLOBAL)]
     store: Option<PathBuf>,
-    /// Where layers are unpacked and sandboxes write; a local disk [default: $SLURM_TMPDIR, $TMPDIR or /var/tmp, passing over a noexec one]
-    #[arg(
-        long,
-        global = true,
-        env = "PROOFBOX_SCRATCH",
-        value_name = "DIR",
-        help_heading = "Directories"
-    )]
+    /// Unpack layers and let sandboxes write in this folder [default: $SLURM_TMPDIR, $TMPDIR or /var/tmp]
+    ///
+    /// Scratch should be on a local disk. The default passes over a folder that is mounted noexec.
+    #[arg(long, global = true, env = "PROOFBOX_SCRATCH", value_name = "DIR")]
+    #[arg(help_heading = headings::GLOBAL)]
     scratch: Option<PathBuf>,
-    /// Keep the store within this size, by removing what was used longest ago and can be made again
-    #[arg(long, global = true, env = "PROOFBOX_STORE_LIMIT", value_name = "SIZE", value_parser = parse_size, help_heading = "Directories")]
+    /// Keep the store within this size, such as 200G
+    ///
+    /// A command that adds to the store removes what was used longest ago and can be made again. It does so every five
+    /// minutes and at its end.
+    #[arg(long, global = true, env = "PROOFBOX_STORE_LIMIT", value_name = "SIZE", value_parser = parse_size)]
+    #[arg(help_heading = headings::GLOBAL)]
     store_limit: Option<u64>,
-    /// Download nothing; what the store lacks is an error
-    #[arg(long, global = true, env = "PROOFBOX_OFFLINE", value_parser = FalseyValueParser::new(), help_heading = "Network")]
+    /// Download nothing, and fail if the store lacks something
+    #[arg(long, global = true, env = "PROOFBOX_OFFLINE", value_parser = FalseyValueParser::new())]
+    #[arg(help_heading = headings::GLOBAL)]
     offline: bool,
     #[command(subcommand)]
     command: Command,
@@ -89,56 +91,87 @@ enum Command {
     Demo(demo::Arguments),
     /// Say what this host allows, and what to ask an administrator for
     Doctor(doctor::Arguments),
-    /// Grade a dataset's own patches, or a model's
+    /// Grade a model's patches, or a dataset's own
+    ///
+    /// Progress goes to standard error, and the closing table to standard output. After an interruption, the same
+    /// command resumes the run. The official harnesses' flags, such as --dataset_name and --max_workers, work too.
     Eval(Box<eval_arguments::Arguments>),
-    /// Grade candidates from standard input, and print their results as they finish
+    /// Grade candidates from standard input as they arrive
+    ///
+    /// Each line of input is a prediction in JSON. Each result is printed as a line of JSON as soon as it is known.
     Score(score::Arguments),
-    /// Grade candidates that come over HTTP, on a Unix socket or loopback
+    /// Grade candidates and run workspaces over HTTP
+    ///
+    /// The server stays in the foreground. It listens on a Unix socket or on loopback, and prints its address once it
+    /// does.
     Serve(serve::Arguments),
-    /// Grade on a Slurm cluster: eval as a job array, then a job that merges its shards
+    /// Grade on a Slurm cluster, as a job array
+    ///
+    /// Each task of the array runs `eval` on one shard, with --offline and every flag of `eval` that you give. A second
+    /// job merges the shards. Run `proofbox fetch` first.
     Submit(Box<submit::Arguments>),
-    /// Merge a run's shards, analyse and compare runs, or decide again from logs
+    /// Analyse and compare runs, merge shards, or regrade from logs
     Report(report::Arguments),
-    /// Print one candidate's log, packed or not
+    /// Print one candidate's log or patch
+    ///
+    /// Choose the candidate by --instance, --model, --index or --id. Packed logs are read too.
     Logs(logs::Arguments),
-    /// Run a command in a sandbox, on a copy-on-write view of the current directory
+    /// Run one command in a sandbox
+    ///
+    /// The current directory appears at /work, copy-on-write, and only what --copy-out names comes back. There is no
+    /// network unless you ask for one.
     Run(run::Arguments),
-    /// Open a shell, or run a command, in an instance that is already built
+    /// Open a shell in a built instance or a root filesystem
+    ///
+    /// The sandbox is a workspace that ends with the shell.
     Shell(Box<workspace::shell::Arguments>),
-    /// Keep an instance alive between commands, for a person or an agent
+    /// Keep a sandbox alive between commands, for a person or an agent
     #[command(subcommand)]
     Workspace(workspace::Command),
-    /// Serve Docker's command line without a daemon; so does this program when it is called `docker`
+    /// Run Docker's commands without a daemon
+    ///
+    /// proofbox does the same when it is called through a link named `docker`.
     Docker(docker::Arguments),
     /// Run a command-line agent on each instance, and grade its patches
+    ///
+    /// Each attempt has a workspace of its own. After an interruption, the same command resumes the run.
     Agent(Box<agent::Arguments>),
-    /// Download all that a dataset needs, and build nothing
+    /// Download all that a dataset needs, for grading with --offline
     Fetch(fetch::Arguments),
-    /// Build each instance of a dataset once, so that its candidates start at once
+    /// Build each instance ahead, so that its candidates start at once
+    ///
+    /// It also makes each instance's reference run. Run it on a node like those that will grade, with the same limits.
     Prepare(prepare::Arguments),
-    /// Carry a dataset's whole environment to another machine in one file
+    /// Carry a dataset's environment to another machine in one file
     #[command(subcommand)]
     Bundle(bundle::Command),
-    /// Find a repository's merged fixes that came with tests, and write them as rows
+    /// Find a repository's fixes that came with tests, and write rows
+    ///
+    /// It asks GitHub for the pull requests, with GITHUB_TOKEN if that is set. With --offline it reads only the clone's
+    /// history, and takes each problem statement from --issues or from the commits' messages.
     Collect(collect::Arguments),
-    /// Run each row's tests with and without its fix, derive its lists of tests, and keep the sound rows
+    /// Derive each row's lists of tests, and keep the sound rows
+    ///
+    /// The tests run on the base commit, then with the test patch, and then with the fix too.
     Validate(validate::Arguments),
     /// Write a dataset as the tasks of another framework
     Convert(Box<convert::Arguments>),
-    /// Write a prompt for each row, with the files that its fix edits or those that BM25 finds
+    /// Write a prompt for each row, for a model without an agent
+    ///
+    /// Each row is written as it came, with the further columns text, text_files and text_tokens.
     Prompts(prompts::Arguments),
-    /// Write a project's recipe, try one, or preview its test names
+    /// Write or try a recipe, which says how to build and test a project
     #[command(subcommand)]
     Recipe(recipe::Command),
-    /// Build, lock, list and verify root filesystems
+    /// Build, import, export and list root filesystems
     #[command(subcommand)]
     Rootfs(rootfs::Command),
-    /// Measure, collect and verify the store
+    /// Measure, clean and verify the store
     #[command(subcommand)]
     Store(store::Command),
     /// Print a shell's completion script
     Completions(manual::Completions),
-    /// Write the man pages into a folder
+    /// Write the man pages, or print this help as one Markdown page
     Manual(manual::Manual),
 }
 
@@ -161,7 +194,16 @@ impl Command {
 fn start_up() -> Result<Arguments> {
     log::start()?;
     let words = upstream::translate(docker::own_arguments(), Arguments::command)?;
-    Ok(Arguments::parse_from(words))
+    Arguments::try_parse_from(&words).or_else(|error| {
+        // A request for help is an error to clap. Laying the help out only now keeps every other start quick.
+        let with_help = program().try_get_matches_from(&words);
+        with_help.err().unwrap_or(error).exit()
+    })
+}
+
+/// Returns the definition of the command line, with its help laid out.
+fn program() -> clap::Command {
+    help::lay_out(Arguments::command())
 }
 
 pub fn main() -> ExitCode {
@@ -205,7 +247,7 @@ fn run_command(arguments: Arguments) -> Result<u8> {
     // Packagers run these two, with no home directory to make a store in.
     match &arguments.command {
         Command::Completions(arguments) => return manual::completions(Arguments::command(), arguments),
-        Command::Manual(arguments) => return manual::pages(Arguments::command(), arguments),
+        Command::Manual(arguments) => return manual::pages(program(), arguments),
         _ => {}
     }
     if arguments.offline {

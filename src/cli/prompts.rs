@@ -38,16 +38,20 @@ const UNUSED_FLAGS: [&str; 7] = [
 pub struct Arguments {
     #[command(flatten)]
     dataset: DatasetFlags,
-    /// Which files of the base commit a prompt shows
+    /// Choose which files of the base commit a prompt shows
     #[arg(long, value_enum, ignore_case = true)]
     source: Source,
-    /// Leave out the files that would take a prompt past N tokens of cl100k_base [default: 13000 for bm25, none for oracle]
+    /// Leave out files that would take a prompt past N tokens [default: 13000 for bm25; no limit for oracle]
+    ///
+    /// Tokens are counted with cl100k_base. Neither a file nor the problem statement is ever cut.
     #[arg(long, value_name = "N", value_parser = at_least::<usize>(1))]
     max_tokens: Option<usize>,
-    /// JSON Lines, or by its name JSON or Parquet
+    /// Write the rows with their prompts to this file
+    ///
+    /// The format is JSON Lines, unless the name ends in .json or .parquet.
     #[arg(long, short, value_name = "FILE")]
     out_file: PathBuf,
-    /// Print the figures as JSON
+    /// Print the closing figures as JSON
     #[arg(long)]
     json: bool,
 }

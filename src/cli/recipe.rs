@@ -32,24 +32,26 @@ const TAIL_LINES: usize = 20;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Find how a project is built and tested, and write its recipe
+    ///
+    /// It builds and tests one commit until a guess works. The recipe's lock is written beside it.
     Init(Init),
-    /// Build and test one commit with a recipe
+    /// Build and test one commit with a recipe, and list the tests
     Check(Check),
-    /// Preview the test names in a log, and warn of duplicates
+    /// List the tests that a parser finds in a log, and warn of duplicate names
     Parse(Parse),
-    /// Print the JSON Schema of recipes
+    /// Print the JSON Schema of recipes, for an editor
     Schema,
 }
 
 #[derive(clap::Args)]
 struct TrialFlags {
-    /// A folder of <owner>/<name> clones; nothing is then cloned
+    /// Take the clone from this folder, at OWNER/NAME, and clone nothing
     #[arg(long, value_name = "DIR")]
     repos: Option<PathBuf>,
-    /// The commit to build; uncommitted changes are left out
+    /// Build this commit, without any uncommitted changes
     #[arg(long, default_value = "HEAD", value_name = "REVISION")]
     commit: String,
-    /// Save all that the build and the tests print
+    /// Save all that the build and the tests print in this file
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
     /// Print the result as JSON
@@ -63,9 +65,10 @@ struct TrialFlags {
 
 #[derive(clap::Args)]
 pub struct Init {
-    /// A clone, a folder of sources, or OWNER/NAME
+    /// Examine this clone, folder of sources or OWNER/NAME
     #[arg(default_value = ".")]
     project: String,
+    /// Write the recipe to this file
     #[arg(long, short, default_value = "recipe.toml", value_name = "FILE")]
     out_file: PathBuf,
     /// Replace the file if it exists
@@ -77,11 +80,13 @@ pub struct Init {
 
 #[derive(clap::Args)]
 pub struct Check {
+    /// Try this recipe
     #[arg(default_value = "recipe.toml")]
     recipe: PathBuf,
-    /// A clone, a folder of sources, or OWNER/NAME [default: with --repos the recipe's repository, else this folder]
+    /// Build this clone, folder of sources or OWNER/NAME [default: the current directory; with --repos, the recipe's
+    /// repository]
     project: Option<String>,
-    /// Whose variant of the recipe to try
+    /// Try the recipe's variant for this benchmark
     #[arg(long, value_enum, default_value = "swe-bench-c", ignore_case = true)]
     dialect: Dialect,
     #[command(flatten)]
@@ -90,9 +95,11 @@ pub struct Check {
 
 #[derive(clap::Args)]
 pub struct Parse {
-    /// What a test command printed; - for standard input
+    /// Read a test command's output from this file, or from standard input for -
+    ///
+    /// It may hold up to 256M.
     log: PathBuf,
-    /// [default: the one that finds the most]
+    /// Use this parser [default: the one that finds the most tests]
     #[arg(long, value_name = "NAME", conflicts_with = "recipe")]
     parser: Option<String>,
     /// Use this recipe's parser

@@ -31,7 +31,7 @@ use crate::store::Store;
 pub struct Arguments {
     #[command(flatten)]
     source: SourceFlags,
-    /// Print the results as JSON, instead of the tables
+    /// Print each result as a line of JSON, instead of the tables
     #[arg(long)]
     json: bool,
     #[command(flatten)]

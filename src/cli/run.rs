@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::exit_status::OUR_FAULT;
 use super::flags::{BindFlags, BuildFlags, LimitFlags, ReachFlags, UserFlags, variables};
+use super::help::headings;
 use super::result_file::ResultFile;
 use super::terminal::Console;
 use crate::base::error::bad_input;
@@ -30,19 +31,28 @@ const DEFAULT_OUTPUT_LIMIT: u64 = 1 << 30;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A shipped root filesystem, a definition's path, a Dockerfile or its folder, a stored image, or docker://IMAGE
+    /// Run on this root filesystem
+    ///
+    /// Name a shipped one, a definition's file, a Dockerfile or its folder, a stored image, or `docker://IMAGE`.
     #[arg(long, default_value = rootfs::DEFAULT, value_name = "NAME|FILE")]
     rootfs: String,
-    /// Add this Debian package to the root filesystem; may be repeated
+    /// Add this Debian package to the root filesystem
+    ///
+    /// Its lock is kept in the store. The flag may be repeated.
     #[arg(long, value_name = "NAME", value_parser = |name: &str| PackageName::try_from(name.to_owned()))]
     package: Vec<PackageName>,
-    /// The directory to show at /work, where writes stay in the sandbox [default: the current one]
+    /// Show this folder at /work, copy-on-write [default: the current directory]
+    ///
+    /// The folders / and /tmp, your home and those above it are shown only if you name them.
     #[arg(long, value_name = "DIR")]
     checkout: Option<PathBuf>,
-    /// Show no directory at /work
+    /// Show no folder at /work
     #[arg(long, conflicts_with = "checkout")]
     no_checkout: bool,
-    /// Copy this file, folder or glob, named from /work, back into the checkout afterwards; may be repeated
+    /// Afterwards, copy this file or folder from /work back into the checkout
+    ///
+    /// A quoted glob such as `'**/*.xml'` works too. The copy is made whatever the command's status, unless a limit was
+    /// broken. The flag may be repeated.
     #[arg(long, value_name = "PATH", conflicts_with = "no_checkout")]
     copy_out: Vec<PathBuf>,
     #[command(flatten)]
@@ -51,19 +61,25 @@ pub struct Arguments {
     user: UserFlags,
     #[command(flatten)]
     reach: ReachFlags,
-    /// Set a variable, or with no value pass on the host's; no other goes in
+    /// Set this variable, or without a value pass on the host's
+    ///
+    /// Otherwise the command has only an image's variables, PATH, HOME, LANG, TZ and, on a terminal, TERM. The flag may
+    /// be repeated.
     #[arg(long, short, value_name = "NAME[=VALUE]")]
+    #[arg(help_heading = headings::INSIDE)]
     env: Vec<OsString>,
-    /// Where the command starts [default: /work; with --no-checkout, an image's working directory]
-    #[arg(long, short, value_name = "DIR")]
+    /// Start the command in this directory [default: /work; with --no-checkout, an image's working directory]
+    #[arg(long, short, value_name = "DIR", help_heading = headings::INSIDE)]
     workdir: Option<PathBuf>,
-    /// Replay what has not changed since the last run that succeeded, tests too; for a checkout that you trust
+    /// Replay the commands whose inputs are as in the last run that succeeded
+    ///
+    /// That includes tests. Use it only for a checkout that you trust, since the command can write its own cache.
     #[arg(long)]
     cache: bool,
-    /// Write as JSON how it ended, what it used and what was in force
+    /// Write the outcome, the resources used and the isolation in force to this file, as JSON
     #[arg(long, value_name = "FILE")]
     result: Option<PathBuf>,
-    /// The command and its arguments
+    /// Run this command with these arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
     #[command(flatten)]

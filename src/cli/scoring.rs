@@ -7,6 +7,7 @@ use anyhow::Result;
 use signal_hook::consts::SIGTERM;
 
 use super::flags::at_least;
+use super::help::headings;
 use super::report::Context;
 use super::workload::{DatasetFlags, GradingFlags, Workload};
 use crate::base::digest::Digest;
@@ -22,26 +23,28 @@ use crate::store::Store;
 pub struct ScoringFlags {
     #[command(flatten)]
     dataset: DatasetFlags,
-    /// How many candidates may be owed a result at once
+    /// Let at most this many candidates wait for their results
+    ///
+    /// Together they may hold at most 256M. While the queue is full, `score` reads no further and `serve` answers 429.
     #[arg(long, default_value_t = 1024, value_name = "N", value_parser = at_least::<usize>(1))]
     queue: usize,
-    /// The longest candidate, as JSON
+    /// Refuse a candidate whose line of JSON is longer than this
     #[arg(long, default_value = "16M", value_name = "SIZE", value_parser = parse_size)]
     max_line: u64,
-    /// Give this much of the end of the failing step's log in each result, up to 256K; a line may ask otherwise
-    #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Output")]
+    /// Put this much of the end of the failing step's log in each result, at most 256K
+    ///
+    /// A candidate's own `log_tail` overrides it.
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(help_heading = headings::OUTPUT)]
     log_tail: Option<u64>,
-    /// Keep a journal of the results here, for `proofbox report`; a restart adds to it
-    #[arg(long, value_name = "DIR", help_heading = "Output")]
+    /// Keep a journal of the results in this folder, for `proofbox report`
+    ///
+    /// A restart with the same rows and grading flags adds to the same run.
+    #[arg(long, value_name = "DIR", help_heading = headings::OUTPUT)]
     out: Option<PathBuf>,
-    /// Names the journal
-    #[arg(
-        long,
-        default_value = "run",
-        value_name = "ID",
-        requires = "out",
-        help_heading = "Output"
-    )]
+    /// Name the run in the journal
+    #[arg(long, default_value = "run", value_name = "ID", requires = "out")]
+    #[arg(help_heading = headings::OUTPUT)]
     run_id: String,
     #[command(flatten)]
     pub grading: GradingFlags,

@@ -21,19 +21,23 @@ const TOKEN_VARIABLE: &str = "PROOFBOX_TOKEN";
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The Unix socket to listen on, which only you may open
+    /// Listen on this Unix socket, which only you may open
     #[arg(long, default_value = "proofbox.sock", value_name = "PATH")]
     socket: PathBuf,
-    /// Listen on this loopback port instead; 0 takes a free one. Needs a token
+    /// Listen on this loopback port instead, or on a free one for 0
+    ///
+    /// Clients must then send a token. Nothing is encrypted.
     #[arg(long, value_name = "[ADDRESS:]PORT", value_parser = parse_loopback, conflicts_with = "socket")]
     listen: Option<SocketAddr>,
-    /// Holds the token that clients must send [default: the variable PROOFBOX_TOKEN]
+    /// Read the token that clients must send from this file [default: the value of $PROOFBOX_TOKEN]
+    ///
+    /// A token has at least 16 characters.
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
-    /// The largest request
+    /// Refuse a request that is larger than this
     #[arg(long, default_value = "64M", value_name = "SIZE", value_parser = parse_size)]
     max_body: u64,
-    /// How many workspaces clients may have at once
+    /// Let clients have at most this many workspaces at once
     #[arg(long, default_value_t = 64, value_name = "N", value_parser = at_least::<usize>(0))]
     workspaces: usize,
     #[command(flatten)]

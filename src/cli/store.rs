@@ -16,15 +16,18 @@ const FORMAT: u32 = 1;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show what the store and this node's scratch hold
+    /// Show how many bytes and files the store and this node's scratch hold
     Du {
-        /// Print one JSON object
+        /// Print the figures as one JSON object
         #[arg(long)]
         json: bool,
     },
-    /// Remove what is old or over --store-limit, merge small files, and clear this node's scratch; safe during runs
+    /// Remove what is old or over --store-limit, and clear this node's scratch
+    ///
+    /// It also merges small files, and is safe while runs go on. It exits with 1 if the store cannot be brought within
+    /// the limit.
     Gc(GcFlags),
-    /// Read everything against its digest, and remove what is damaged
+    /// Check everything in the store against its digest, and remove what is damaged
     Verify,
 }
 
@@ -33,13 +36,17 @@ pub struct GcFlags {
     /// Remove what has not been used for this many days
     #[arg(long, value_name = "N", default_value_t = 30)]
     days: u16,
-    /// Remove all that is not in use, however new
+    /// Remove all that is not in use, whatever its age in days
+    ///
+    /// --grace still holds, and downloads stay unless you give --fetched.
     #[arg(long, conflicts_with = "days")]
     all: bool,
-    /// Also remove what only a network or a bundle can bring back: packages, datasets, mirrors, bundles' layers
+    /// Also remove what only a network or a bundle can bring back
+    ///
+    /// That means packages, datasets, git mirrors, imported images and bundles' layers.
     #[arg(long)]
     fetched: bool,
-    /// Keep whatever was used this recently
+    /// Keep whatever was used within this many seconds
     #[arg(long, value_name = "SECONDS", default_value_t = GRACE.as_secs())]
     grace: u64,
 }

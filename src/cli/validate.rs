@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::exit_status::SOME_NOT_DONE;
 use super::flags::{BuildFlags, LimitFlags, at_least, check_not_among};
+use super::help::{headings, reworded};
 use super::progress::Progress;
 use super::stdout::print;
 use super::workload::{DatasetFlags, GradingFlags, report_ungradable};
@@ -25,32 +26,37 @@ use crate::verdict::Verdict;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Unit {
+    /// List the tests that the recipe's parser finds
     Test,
-    /// The recipe's finer cases too
+    /// List the recipe's finer cases too, which only proofbox can grade
     Case,
 }
 
 #[derive(clap::Args)]
 #[command(mut_arg("dialect", |flag| {
-    flag.visible_alias("format").help("The format to write, whose rules the runs follow [default: the first row's]")
+    reworded(flag, "Write this benchmark's format, and follow its rules [default: the first row's]").visible_alias("format")
 }))]
 pub struct Arguments {
     #[command(flatten)]
     dataset: DatasetFlags,
-    /// JSON Lines, or by its name JSON or Parquet; for swe-bench-5, any other name gets task folders
+    /// Write the sound rows to this file
+    ///
+    /// The format is JSON Lines, unless the name ends in .json or .parquet. For swe-bench-5, a name with none of these
+    /// formats' endings gets a folder of tasks.
     #[arg(long, short, value_name = "FILE")]
     out_file: PathBuf,
-    /// How many times to run each of base, base with tests, and base with tests and fix
+    /// Repeat each of the three test runs N times to find flaky tests, at most 100
     #[arg(long, default_value_t = 5, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=100))]
     repeats: usize,
-    /// What the lists name [default: case if the recipe's cases are `listed`, else test]
+    /// Choose what the lists of tests name [default: case if the recipe's cases are `listed`, or else test]
     #[arg(long, value_enum, ignore_case = true)]
     unit: Option<Unit>,
-    /// Where logs and the journal go
+    /// Write the logs and the journal into this folder
     #[arg(long, default_value = ".", value_name = "DIR")]
+    #[arg(help_heading = headings::OUTPUT)]
     out: PathBuf,
-    /// Print what became of each row as JSON Lines, instead of the table
-    #[arg(long)]
+    /// Print what became of each row as a line of JSON, instead of the table
+    #[arg(long, help_heading = headings::OUTPUT)]
     json: bool,
     #[command(flatten)]
     running: RunningFlags,
@@ -59,10 +65,10 @@ pub struct Arguments {
 // These are the flags of grading that make sense for a validation. clap would show a doc comment as help.
 #[derive(clap::Args)]
 struct RunningFlags {
-    /// How many jobs to run at once [default: one a core]
+    /// Run this many jobs at once [default: one for each core]
     #[arg(long, short, value_name = "N", value_parser = at_least::<usize>(1))]
     jobs: Option<usize>,
-    /// Reuse nothing: build from scratch for every run
+    /// Build from scratch for every run, and reuse nothing
     #[arg(long)]
     cold: bool,
     #[command(flatten)]

@@ -7,6 +7,7 @@ use clap::builder::RangedU64ValueParser;
 use serde::{Deserialize, Serialize};
 
 use super::flags::{BuildFlags, LimitFlags, at_least};
+use super::help::headings;
 use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::benchmark::{self, Dataset, Dialect, ImageNaming, Instance, LogParsers, Query, Selection};
@@ -22,44 +23,69 @@ use crate::store::Store;
 #[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DatasetFlags {
-    /// Rows of a benchmark that --dialect lists: JSON, JSON Lines, Parquet, a folder or a Hugging Face id
+    /// Read the rows from this file, folder or Hugging Face dataset
+    ///
+    /// A file is JSON, JSON Lines or Parquet. A Hugging Face dataset is written `OWNER/NAME[@REVISION]`.
     #[arg(required = true, value_name = "DATASET")]
     pub datasets: Vec<PathBuf>,
-    /// The split of a folder or a Hugging Face dataset [default: test]
-    #[arg(long, short, value_name = "NAME")]
+    /// Read this split of a folder or a Hugging Face dataset [default: test]
+    #[arg(long, short, value_name = "NAME", help_heading = headings::DATASET)]
     pub split: Option<String>,
-    /// Whose rules to grade by [default: told from each row]
-    #[arg(long, value_enum, ignore_case = true)]
+    /// Follow the rules of this benchmark [default: detected from each row]
+    #[arg(long, value_enum, ignore_case = true, help_heading = headings::DATASET)]
     pub dialect: Option<Dialect>,
-    /// Only this instance; may be repeated
+    /// Take only this instance
+    ///
+    /// `jqlang__jq-3238` and `jqlang/jq:pr-3238` name the same one. The flag may be repeated.
     #[arg(long = "instance", short, value_name = "ID")]
+    #[arg(help_heading = headings::DATASET, display_order = 0)]
     pub instances: Vec<String>,
-    /// Only instances that match TEXT as in Multi-SWE-bench: either it or the id holds the other; may be repeated
-    #[arg(long, value_name = "TEXT")]
+    /// Take only the instances whose id contains TEXT, or is contained in it
+    ///
+    /// The flag may be repeated.
+    #[arg(long, value_name = "TEXT", help_heading = headings::DATASET)]
     pub specifics: Vec<String>,
-    /// No instances that match TEXT in that way; may be repeated
-    #[arg(long, value_name = "TEXT")]
+    /// Leave out the instances whose id contains TEXT, or is contained in it
+    ///
+    /// The flag may be repeated.
+    #[arg(long, value_name = "TEXT", help_heading = headings::DATASET)]
     pub skips: Vec<String>,
-    /// A folder of <owner>/<name> clones, submodules included; nothing is then cloned
+    /// Take the clones from this folder, at OWNER/NAME, and clone nothing
+    ///
+    /// The clones may be bare. Submodules must be there too.
     #[arg(long, value_name = "DIR")]
+    #[arg(help_heading = headings::DATASET, display_order = 0)]
     pub repos: Option<PathBuf>,
-    /// A shipped root filesystem, a definition's path or an imported image, instead of each recipe's own
-    #[arg(long, value_name = "NAME|FILE")]
+    /// Use this root filesystem instead of each recipe's own
+    ///
+    /// Name a shipped one, a definition's file, a Dockerfile or its folder, or a stored image.
+    #[arg(long, value_name = "NAME|FILE", help_heading = headings::ENVIRONMENT)]
     pub rootfs: Option<String>,
-    /// A recipe to prefer to the shipped ones; validated rows carry their own
-    #[arg(long, value_name = "FILE")]
+    /// Prefer this recipe to the shipped ones
+    ///
+    /// Rows written by `proofbox validate` carry their own.
+    #[arg(long, value_name = "FILE", help_heading = headings::ENVIRONMENT)]
     pub recipe: Option<PathBuf>,
-    /// A Python file to read the logs with: its function that a row's log_parser names, or else its parse_log(log)
-    #[arg(long, value_name = "FILE")]
+    /// Parse test logs with this Python file
+    ///
+    /// The function that a row's log_parser names is called, or else `parse_log(log)`.
+    #[arg(long, value_name = "FILE", help_heading = headings::ENVIRONMENT)]
     pub log_parsers: Option<PathBuf>,
-    /// Grade each row on the benchmark's own image [default: most rows that have no recipe and are not of C or C++]
-    #[arg(long, conflicts_with = "rootfs")]
+    /// Use the benchmark's own image for every row
+    ///
+    /// Without it, images serve most rows that have no recipe and are not in C or C++.
+    #[arg(long, conflicts_with = "rootfs", help_heading = headings::ENVIRONMENT)]
     pub images: bool,
-    /// Where the images are instead: an owner, REGISTRY/OWNER, or `none` for imported ones that were built locally
-    #[arg(long, value_name = "NAME")]
+    /// Look for the images under this OWNER or REGISTRY/OWNER
+    ///
+    /// It replaces all before the last / of an image's name. With `none`, images have the names that the official
+    /// harness gives to local builds, and must have been imported.
+    #[arg(long, value_name = "NAME", help_heading = headings::ENVIRONMENT)]
     pub namespace: Option<String>,
-    /// The tag of SWE-bench's images instead of the row's, or of latest
-    #[arg(long, value_name = "TAG")]
+    /// Use this tag of the images [default: the row's, or latest]
+    ///
+    /// Multi-SWE-bench's images keep their tags.
+    #[arg(long, value_name = "TAG", help_heading = headings::ENVIRONMENT)]
     pub image_tag: Option<String>,
 }
 
@@ -157,33 +183,47 @@ fn load_own_recipe<'i>(path: &Path, instances: impl Iterator<Item = &'i Instance
 }
 
 #[derive(Default, clap::Args)]
-#[command(next_help_heading = "Grading")]
+#[command(next_help_heading = headings::GRADING)]
 pub struct GradingFlags {
-    /// How many jobs to run at once [default: one a core]
+    /// Run this many jobs at once [default: one for each core]
+    ///
+    /// The default counts the cores that the affinity mask, the cgroup and the Slurm allocation allow.
     #[arg(long, short, value_name = "N", value_parser = at_least::<usize>(1))]
     pub jobs: Option<usize>,
-    /// Reuse nothing: build every candidate from scratch
+    /// Build every candidate from scratch, and neither reuse nor store builds and results
     #[arg(long)]
     pub cold: bool,
-    /// Give no credit to a patch that passes by changing how it is tested [default]
+    /// Give no credit to a patch that passes by changing how it is tested
+    ///
+    /// This is the default.
     #[arg(long, overrides_with = "no_strict")]
     pub strict: bool,
-    /// Give the benchmark's own decision, which a patch can get by changing how it is tested
+    /// Give the benchmark's own decision, which a patch can earn by changing how it is tested
     #[arg(long, overrides_with = "strict")]
     pub no_strict: bool,
-    /// Skip the reference run, which grades each instance's own fix to compare its candidates with
+    /// Skip the reference run, which grades each instance's own fix
+    ///
+    /// A broken instance is then charged to its candidates, and the strict rules cannot compare with that run.
     #[arg(long)]
     pub no_reference: bool,
-    /// For Multi-SWE-bench: where git does not apply a patch, try `patch --fuzz=5`, as the other benchmarks do
+    /// For Multi-SWE-bench, try `patch --fuzz=5` where git does not apply a patch
     #[arg(long)]
     pub fuzzy: bool,
-    /// For flaky suites: run a candidate whose tests fail or time out up to N more times
+    /// Run a candidate whose tests fail or time out up to N more times, at most 100
+    ///
+    /// This is for flaky suites, and can only raise a score. The last attempt is the result.
     #[arg(long, default_value_t, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(..=100))]
     pub retries: usize,
-    /// Stop the tests once a deciding one has failed
+    /// Stop the tests once a deciding test has failed
+    ///
+    /// The rest are reported as not_run, and the recipe's test_first runs before the whole suite. A test that would
+    /// fail and then pass under the same name counts as failed. It has no effect with a parser in Python.
     #[arg(long)]
     pub fail_fast: bool,
-    /// Build without link-time optimisation
+    /// Build without link-time optimisation, so that more of a build can be reused
+    ///
+    /// Wrappers add -fno-lto and -fno-whole-program to gcc and g++, so a bug that shows only with LTO is missed. It has
+    /// no effect on an image, or on a compiler that is called by its full path.
     #[arg(long)]
     pub no_lto: bool,
     /// Say why each command of a build was not replayed

@@ -22,12 +22,13 @@ pub const REPORT_FILE: &str = "report.json";
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LogPolicy {
-    /// A folder for each candidate, as the benchmarks have it
+    /// Write a folder for each candidate, as the benchmarks do
     Files,
-    /// All in one file
+    /// Compress all logs into one file, which `proofbox logs` reads
     Packed,
-    /// Packed, and only those of candidates that are not resolved
+    /// Pack only the logs of candidates that are not resolved
     Unresolved,
+    /// Keep only the journal and the final reports
     None,
 }
 

@@ -74,22 +74,22 @@ pub struct Options {
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Backend {
-    /// Linux namespaces on the host's kernel
+    /// Use Linux namespaces on the host's kernel
     #[default]
     Namespaces,
-    /// A QEMU microVM with a kernel of its own
+    /// Start a QEMU microVM with a kernel of its own for each sandbox
     Vm,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Network {
-    /// A private loopback and nothing else
+    /// It has a private loopback and nothing else
     #[default]
     None,
-    /// TCP and DNS to other hosts; the host's own addresses and link-local ones stay hidden
+    /// It reaches other hosts by TCP, but not the host's own addresses or link-local ones
     Outbound,
-    /// The host's network, its loopback included
+    /// It shares the host's network, loopback included
     Host,
 }
 

@@ -10,11 +10,11 @@ pub enum Users {
     #[default]
     #[value(skip)]
     Fixed,
-    /// Subordinate ids if the host grants them and no host folder is writable, and otherwise one uid
+    /// Use subordinate ids where they are granted and no --bind is given, except for a `run` as root
     Auto,
-    /// Every user is your own uid on the host, and owns every file
+    /// Make every user your own uid on the host, so that each owns every file
     One,
-    /// Each user has a subordinate id of its own; fails if the host grants none
+    /// Give each user a subordinate id of its own, and fail if the host grants none
     Subordinate,
 }
 

@@ -30,9 +30,9 @@ const MAX_HITS: usize = 20;
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Source {
-    /// The files that the row's own fix edits
+    /// Show the files that the row's own fix edits
     Oracle,
-    /// The source files that best match the statement
+    /// Show the source files that best match the problem statement
     Bm25,
 }
 

@@ -24,7 +24,7 @@ use crate::{harness, recipe};
 pub struct Arguments {
     #[command(flatten)]
     dataset: DatasetFlags,
-    /// The file to write, or - for standard output
+    /// Write the bundle to this file, or to standard output for -
     #[arg(long, short, value_name = "FILE")]
     out: PathBuf,
     #[command(flatten)]

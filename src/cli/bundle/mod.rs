@@ -13,11 +13,14 @@ use crate::store::Store;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Write a dataset's rows, recipes, root filesystems, sources and stored builds into one file
+    /// Write all that a dataset needs into one file, and print its digest
+    ///
+    /// A bundle holds the rows, recipes, root filesystems and sources. Run `proofbox prepare` first to include the
+    /// builds and reference runs too.
     Create(Box<create::Arguments>),
     /// Verify a bundle, add it to the store, and print the command that grades it
     Load {
-        /// The bundle, or - for standard input
+        /// Read the bundle from this file, or from standard input for -
         file: PathBuf,
     },
 }

@@ -20,13 +20,13 @@ use crate::store::Store;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// How containers are isolated
+    /// Choose how containers are isolated
     #[arg(long, env = "PROOFBOX_DOCKER_BACKEND", value_enum, default_value_t)]
     backend: Backend,
-    /// Inside a container that masks /proc: show that container's processes to code under test
+    /// Where a surrounding container masks /proc, show its processes to code under test
     #[arg(long, env = "PROOFBOX_DOCKER_HOST_PROC", value_parser = clap::builder::FalseyValueParser::new())]
     host_proc: bool,
-    /// Docker's command line; `proofbox docker help` lists the commands
+    /// Give Docker's command line here; `proofbox docker help` lists its commands
     #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "ARGS")]
     words: Vec<OsString>,
 }

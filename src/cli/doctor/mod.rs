@@ -18,7 +18,7 @@ const FORMAT: u32 = 1;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Print one JSON object instead
+    /// Print the findings as one JSON object
     #[arg(long)]
     json: bool,
 }

@@ -6,40 +6,47 @@ use anyhow::Result;
 
 use crate::base::error::bad_input;
 use crate::benchmark::Dialect;
+use crate::cli::help::headings;
 use crate::cli::workload::{DatasetFlags, GradingFlags, Workload};
 use crate::rootfs::Builder;
 use crate::sandbox::Options;
 use crate::store::Store;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Regrading")]
+#[command(next_help_heading = headings::REGRADING)]
 #[group(id = "regrading")]
 pub struct Flags {
-    /// Decide again from the saved logs, and rewrite the reports; the journal stays as it is
+    /// Decide again from the saved logs, and rewrite the reports
+    ///
+    /// No test runs again, and the journal stays as it is.
     #[arg(long)]
     pub regrade: bool,
-    /// Whose rules to decide by
+    /// Decide by the rules of this benchmark
     #[arg(long, value_enum, ignore_case = true, requires = "regrade")]
     dialect: Option<Dialect>,
-    /// Only this instance; may be repeated
+    /// Regrade only this instance
+    ///
+    /// The flag may be repeated.
     #[arg(long = "instance", short, value_name = "ID", requires = "regrade")]
     instances: Vec<String>,
-    /// A recipe to prefer to the shipped ones
+    /// Prefer this recipe to the shipped ones
     #[arg(long, value_name = "FILE", requires = "regrade")]
     recipe: Option<PathBuf>,
-    /// A Python file whose functions read the logs instead
+    /// Parse the logs with the functions of this Python file
     #[arg(long, value_name = "FILE", requires = "regrade")]
     log_parsers: Option<PathBuf>,
-    /// For a parser in Python: show it the surrounding container's /proc, where a fresh one may not be mounted
+    /// Where a surrounding container masks /proc, show its processes to a parser in Python
     #[arg(long, requires = "regrade")]
     host_proc: bool,
-    /// Decide by the strict rules, as far as the logs tell [default, unless the run had --no-strict]
+    /// Decide by the strict rules, as far as the logs tell
+    ///
+    /// This is the default, unless the run had --no-strict.
     #[arg(long, requires = "regrade", overrides_with = "no_strict")]
     strict: bool,
     /// Give the benchmark's own decision
     #[arg(long, requires = "regrade", overrides_with = "strict")]
     no_strict: bool,
-    /// Read Multi-SWE-bench's own files, from this folder
+    /// Read the files that Multi-SWE-bench's own harness left in this folder
     #[arg(long, value_name = "DIR", requires_all = ["datasets", "regrade"])]
     pub workdir: Option<PathBuf>,
 }

@@ -15,6 +15,7 @@ use crate::base::text::one_line;
 use crate::base::{cancel, offline};
 use crate::benchmark::read_drafts;
 use crate::cli::flags::at_least;
+use crate::cli::help::headings;
 use crate::cli::workload::DatasetFlags;
 use crate::report::Tally;
 use crate::report::analysis::{Analysis, Options, Row, Rows, Run, Sample};
@@ -22,19 +23,23 @@ use crate::source::Repos;
 use crate::store::Store;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Analysis")]
+#[command(next_help_heading = headings::ANALYSIS)]
 #[group(id = "analysing")]
 pub struct Flags {
-    /// Give pass@k for these k [default: 1, 2, 5, 10, 100 and 1000, as far as the candidates go]
+    /// Give pass@k for these values of k [default: 1, 2, 5, 10, 100 and 1000, as far as the candidates go]
     #[arg(short, value_name = "K,...", value_delimiter = ',', value_parser = at_least::<usize>(1))]
     k: Vec<usize>,
-    /// Break the rate down by this column of the rows too; may be repeated
+    /// Also break the resolved rate down by this column of the rows
+    ///
+    /// The flag may be repeated.
     #[arg(long, value_name = "COLUMN")]
     by: Vec<String>,
-    /// Compare every other run or model with this one [default: each pair; past five, with the first]
+    /// Compare every other run or model with this one
+    ///
+    /// Without it, every pair is compared. Past five runs or models, each is compared with the first.
     #[arg(long, value_name = "NAME")]
     baseline: Option<String>,
-    /// A folder of <owner>/<name> clones, in which to find the functions that patches change [default: the run's own]
+    /// Find the functions that patches change in this folder's clones, at OWNER/NAME [default: the run's own]
     #[arg(long, value_name = "DIR")]
     repos: Option<PathBuf>,
 }

@@ -9,30 +9,33 @@ use anyhow::Result;
 use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::base::text::replace_file;
+use crate::cli::help::headings;
 use crate::cli::stdout::print;
 use crate::report::analysis::Analysis;
 use crate::report::render::Format;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Files (- is standard output)")]
+#[command(next_help_heading = headings::FILES)]
 #[group(id = "outputs")]
 pub struct Flags {
-    /// One self-contained page: charts, and each result's diff beside gold, failed tests and log
+    /// Write one self-contained page, with charts and each result's diff, failed tests and log
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
-    /// The tables, as Markdown
+    /// Write the tables as Markdown
     #[arg(long, value_name = "FILE")]
     markdown: Option<PathBuf>,
-    /// Every figure, and each candidate's stages, as JSON
+    /// Write every figure, and each candidate's stages, as JSON
     #[arg(long, value_name = "FILE")]
     analysis: Option<PathBuf>,
-    /// A line for each candidate, as CSV
+    /// Write a line of CSV for each candidate, with its labels, stages, sizes and cost
     #[arg(long, value_name = "FILE")]
     csv: Option<PathBuf>,
-    /// A line for each figure, as CSV
+    /// Write a line of CSV for each figure, with its interval
     #[arg(long, value_name = "FILE")]
     figures: Option<PathBuf>,
-    /// A test case for each candidate, as JUnit XML
+    /// Write JUnit XML, with a test case for each candidate
+    ///
+    /// An unresolved candidate is a failure, and a fault of proofbox or the host is an error.
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
 }

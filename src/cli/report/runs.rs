@@ -16,10 +16,14 @@ use crate::report::Layout;
 
 #[derive(clap::Args)]
 pub struct RunFlags {
-    /// The --out of a run, or of each of its shards; for `report`, also of other runs to compare
+    /// Read the run from this folder, which was its --out
+    ///
+    /// Name each shard's folder if they differ. `report` also takes the folders of other runs, and compares them.
     #[arg(default_value = ".", value_name = "OUT_DIR")]
     pub outs: Vec<PathBuf>,
-    /// Which run; for `report`, it may be repeated to compare several [default: the only one there]
+    /// Choose the run with this id [default: the only one there]
+    ///
+    /// For `report`, the flag may be repeated to compare several runs.
     #[arg(long = "run-id", value_name = "ID")]
     pub run_ids: Vec<String>,
 }

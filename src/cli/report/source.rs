@@ -10,16 +10,18 @@ use crate::cli::workload::DatasetFlags;
 pub struct SourceFlags {
     #[command(flatten)]
     pub run: RunFlags,
-    /// Of several runs with one id, the one with this fingerprint [default: the one started last]
+    /// Of several runs with one id, choose the one with this fingerprint [default: the one started last]
     #[arg(long, value_name = "DIGEST")]
     pub input: Option<Digest>,
-    /// The run's rows, if they have moved or been corrected; may be repeated [default: the run's own]
+    /// Read the rows from here, if they have moved or been corrected [default: the run's own]
+    ///
+    /// The flag may be repeated.
     #[arg(long = "dataset", short, value_name = "DATASET")]
     pub datasets: Vec<PathBuf>,
-    /// Of a folder or a Hugging Face dataset
+    /// Read this split of a folder or a Hugging Face dataset
     #[arg(long, short, value_name = "NAME")]
     split: Option<String>,
-    /// Where the final reports go [default: where the run was to put them]
+    /// Write the final reports into this folder [default: where the run was to put them]
     #[arg(long, value_name = "DIR")]
     pub report_dir: Option<PathBuf>,
 }

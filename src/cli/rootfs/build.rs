@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use crate::base::error::bad_input;
 use crate::cli::flags::BuildFlags;
+use crate::cli::help::headings;
 use crate::rootfs::{self, Built, DockerfileRequest, Reference, Rootfs};
 use crate::store::{Store, again_if_vanished};
 
@@ -14,10 +15,12 @@ const JSON_FORMAT: u32 = 1;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A Dockerfile or its folder, a definition's path, a shipped root filesystem, or an image
+    /// Build this Dockerfile or its folder, definition, shipped root filesystem or image
     #[arg(value_name = "NAME|FILE|DIR", default_value = rootfs::DEFAULT)]
     source: String,
-    /// Store it as an image, which --rootfs, FROM and a row's `image` can then name
+    /// Store the result as an image of this name, which `store gc` keeps
+    ///
+    /// --rootfs, a Dockerfile's FROM and a row's `image` can then name it.
     #[arg(long)]
     name: Option<String>,
     /// Show only the steps that are run, and their output only if they fail
@@ -30,18 +33,20 @@ pub struct Arguments {
 }
 
 #[derive(Default, PartialEq, clap::Args)]
-#[command(next_help_heading = "For a Dockerfile")]
+#[command(next_help_heading = headings::DOCKERFILE)]
 struct DockerfileFlags {
-    /// Give an ARG a value, or with no value the host's variable; may be repeated
+    /// Give an ARG this value, or without one the value of the host's variable
+    ///
+    /// The flag may be repeated.
     #[arg(long, value_name = "NAME[=VALUE]")]
     build_arg: Vec<String>,
     /// Build this stage [default: the last]
     #[arg(long, value_name = "STAGE")]
     target: Option<String>,
-    /// The folder that COPY reads [default: the Dockerfile's]
+    /// Let COPY read from this folder [default: the Dockerfile's]
     #[arg(long, value_name = "DIR")]
     context: Option<PathBuf>,
-    /// Run every step again, in place of its cached result
+    /// Run every step again, even if its result is cached
     #[arg(long)]
     no_cache: bool,
 }

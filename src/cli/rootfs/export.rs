@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 
 use crate::base::error::bad_input;
+use crate::cli::help::reworded;
 use crate::cli::out_file::OutFile;
 use crate::cli::workload::{DatasetFlags, GradingFlags, Workload};
 use crate::grade::Grader;
@@ -13,13 +14,17 @@ use crate::rootfs::{Builder, Reference, Rootfs};
 use crate::store::{Store, again_if_vanished};
 
 #[derive(clap::Args)]
-#[command(mut_arg("datasets", |it| it.value_name("NAME|DATASET").help("A root filesystem; or with -i, a dataset")))]
-#[command(mut_arg("instances", |it| it.help("Export this instance: its base commit, built without its test patch")))]
+#[command(
+    mut_arg("datasets", |it| {
+        reworded(it, "Export this root filesystem, or with -i an instance of this dataset").value_name("NAME|DATASET")
+    }),
+    mut_arg("instances", |it| reworded(it, "Export this instance's base commit, built without its test patch"))
+)]
 pub struct Arguments {
-    /// The OCI archive to write, or - for standard output
+    /// Write the OCI archive to this file, or to standard output for -
     #[arg(long, short, value_name = "FILE")]
     out_file: PathBuf,
-    /// What Docker or podman will call it [default: localhost/ and its own name]
+    /// Give the image this name in Docker or podman [default: its own name, after localhost/]
     #[arg(long)]
     name: Option<String>,
     #[command(flatten)]

@@ -17,15 +17,17 @@ use crate::store::{Store, again_if_vanished};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Build a Dockerfile or another root filesystem unless it is in the store, and print its digest
+    /// Build a root filesystem unless the store has it, and print its digest
     Build(Box<build::Arguments>),
-    /// Build one likewise, and print its layers, variables, directory, user and command as JSON
+    /// Print a root filesystem's layers, variables, directory, user and command as JSON
+    ///
+    /// It is built first, unless the store has it.
     Show(Box<build::Arguments>),
-    /// Lock a definition's packages at the versions that the archive has today
+    /// Lock a definition's packages at the versions that Debian has today
     Lock {
         #[command(flatten)]
         which: Which,
-        /// Lock the packages that this recipe adds to the root filesystem, instead of the root filesystem's own
+        /// Lock the packages that this recipe adds, instead of the root filesystem's own
         #[arg(long, value_name = "FILE")]
         recipe: Option<PathBuf>,
         /// For maintainers: lock the VM's kernel into this file instead
@@ -34,23 +36,31 @@ pub enum Command {
     },
     /// Store a container image as a root filesystem, and print its digest
     Import {
-        /// docker://IMAGE, oci:FOLDER[:TAG], oci-archive:FILE[:TAG], docker-archive:FILE[:IMAGE], dir:FOLDER, tarball:FILE,
-        /// or just a path
+        /// Import the image from this registry, archive or folder
+        ///
+        /// Give a plain path, or one of `docker://IMAGE`, `oci:FOLDER[:TAG]`, `oci-archive:FILE[:TAG]`,
+        /// `docker-archive:FILE[:IMAGE]`, `dir:FOLDER` and `tarball:FILE`.
         source: String,
-        /// What --rootfs, a definition's `base` or a row's `image` will call it [default: a registry's own name for it]
+        /// Store the image under this name [default: its name in the registry]
+        ///
+        /// --rootfs, a definition's `base` and a row's `image` can then name it.
         #[arg(long)]
         name: Option<String>,
     },
-    /// Write a root filesystem, or an instance's built base, as an OCI image, and print its manifest's digest
+    /// Write a root filesystem or a built instance as an OCI image
+    ///
+    /// It prints the digest of the image's manifest.
     Export(Box<export::Arguments>),
-    /// Forget an image; `store gc` then frees the layers that no other has
+    /// Forget an image, so that `store gc` can free its layers
     Remove {
-        /// As `rootfs list` shows it
+        /// Forget the image of this name, as `rootfs list` shows it
         name: String,
     },
-    /// List the shipped root filesystems and the store's images, with the digests of those that are built
+    /// List the shipped root filesystems and the stored images
+    ///
+    /// Those that are built are shown with their digests.
     List,
-    /// Check a built root filesystem's layers against their digests, and print its own
+    /// Check a built root filesystem's layers against their digests, and print its digest
     Verify {
         #[command(flatten)]
         which: Which,
@@ -59,7 +69,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Which {
-    /// A shipped root filesystem, a definition's path, a Dockerfile, or an image
+    /// Use this shipped root filesystem, definition, Dockerfile or image
     #[arg(value_name = "NAME|FILE", default_value = rootfs::DEFAULT)]
     name: String,
 }

@@ -19,6 +19,7 @@ use crate::base::text::file_name;
 use crate::base::{cancel, cleanup, notice, offline};
 use crate::batch::MAX_SHARDS;
 use crate::batch::slurm::{self, Submission};
+use crate::cli::help::{headings, reworded};
 use crate::grade::{Grader, Plan, Task};
 use crate::report::Layout;
 use crate::rootfs::{Builder, ImageMetadata};
@@ -33,8 +34,8 @@ const REFUSED: [(&str, &str); 2] = [
 #[derive(clap::Args)]
 #[group(skip)]
 #[command(
-    mut_arg("json", |json| json.help("Print the numbers of the two jobs as JSON")),
-    mut_arg("dry_run", |dry_run| dry_run.help("Print the calls of sbatch and their scripts, and submit nothing")),
+    mut_arg("json", |json| reworded(json, "Print the numbers of the two jobs, and the cluster's name, as JSON")),
+    mut_arg("dry_run", |dry_run| reworded(dry_run, "Print the calls of sbatch and their scripts, and submit nothing")),
     mut_arg("shard", |shard| shard.hide(true)),
     mut_arg("relock", |relock| relock.hide(true)),
     mut_group("patches", |patches| patches.required(true))
@@ -47,24 +48,32 @@ pub struct Arguments {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Slurm")]
+#[command(next_help_heading = headings::SLURM)]
 struct SlurmFlags {
-    /// How many parts to divide the run into, each a task of the array; at most one an instance
+    /// Divide the run into this many shards, each a task of the array
+    ///
+    /// A number above that of the instances is lowered to it.
     #[arg(long, value_name = "N", value_parser = at_least::<usize>(1))]
     shards: usize,
     /// Submit only these shards, such as those that a merge found unfinished
     #[arg(long, value_name = "K,...", value_delimiter = ',', value_parser = at_least::<usize>(1))]
     only: Vec<usize>,
-    /// How many tasks may run at once [default: all]
+    /// Run at most this many tasks at once [default: all]
     #[arg(long, value_name = "N", value_parser = at_least::<usize>(1))]
     at_once: Option<usize>,
-    /// A task that nears its time limit requeues itself, unless it has been restarted this often
+    /// Let a task that nears its time limit requeue itself, until it has been restarted N times
+    ///
+    /// Restarts for any other reason count too.
     #[arg(long, value_name = "N", default_value_t = 10)]
     requeues: u32,
-    /// An option of sbatch for the merge alone, such as --merge-option=--time=10; may be repeated
+    /// Give this option of sbatch to the merge job alone, as in --merge-option=--time=10
+    ///
+    /// The flag may be repeated.
     #[arg(long, value_name = "OPTION", allow_hyphen_values = true)]
     merge_option: Vec<OsString>,
-    /// Options of sbatch for both jobs, such as --time=4:00:00 --cpus-per-task=16 --mem=80G
+    /// Give these options of sbatch to both jobs
+    ///
+    /// The merge job still asks for only one core. --array, --wait, --wrap, --quiet and --test-only are refused.
     #[arg(last = true, value_name = "SBATCH_OPTION")]
     sbatch: Vec<OsString>,
 }

@@ -13,7 +13,11 @@ const MAX_LISTED: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// Copy this file or folder, written NAME:PATH if it is in a workspace
+    ///
+    /// FOLDER/. stands for a folder's contents.
     source: String,
+    /// Copy it to this path, written NAME:PATH if it is in a workspace
     target: String,
 }
 

@@ -11,11 +11,12 @@ use crate::workspace::{self, Name, Registry};
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// Use the workspace of this name
     name: Name,
-    /// Print a prediction, for `eval` or `score`
+    /// Print the patch as a prediction, for `eval` or `score`
     #[arg(long)]
     json: bool,
-    /// The prediction's model_name_or_path
+    /// Give the prediction this model_name_or_path
     #[arg(long, default_value = "workspace", value_name = "NAME", requires = "json")]
     model: String,
 }

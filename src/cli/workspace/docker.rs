@@ -20,10 +20,12 @@ use crate::workspace::releasing_image;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The script to write; put it on PATH as `docker`, or name it in MSWEA_DOCKER_EXECUTABLE
+    /// Write the script to this file
+    ///
+    /// Put it on PATH as `docker`, or name it in MSWEA_DOCKER_EXECUTABLE for mini-swe-agent.
     #[arg(long, short, value_name = "FILE")]
     out_file: PathBuf,
-    /// How many instances to build at once [default: one for every four cores]
+    /// Build this many instances at once [default: one for every four cores]
     #[arg(long, short, value_name = "N", value_parser = at_least::<usize>(1))]
     jobs: Option<usize>,
     #[command(flatten)]

@@ -19,10 +19,11 @@ use crate::workspace::{Completion, Exec, Handle, Name, Registry, default_shell, 
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// Use the workspace of this name
     name: Name,
     #[command(flatten)]
     flags: ExecFlags,
-    /// The command and its arguments; with --session, a line of bash [default: bash, or else sh]
+    /// Run this command, or with --session this line of bash [default: bash, or else sh]
     #[arg(trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
 }
@@ -31,16 +32,16 @@ pub struct Arguments {
 pub struct ExecFlags {
     #[command(flatten)]
     pub common: CommandFlags,
-    /// What it may print [default: the workspace's --output]
+    /// Kill the command if it prints more than this [default: the workspace's --output]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub output: Option<u64>,
-    /// Run it in the shell of this name, which keeps its directory, variables and functions
+    /// Run the line in the shell of this name, which keeps its directory, variables and functions
     #[arg(long, short, value_name = "SESSION", requires = "command")]
     pub session: Option<Name>,
-    /// Give it no input, and leave ours unread
+    /// Give the command no input, and leave standard input unread
     #[arg(long, short)]
     pub no_input: bool,
-    /// Write how it ended to this file, as JSON
+    /// Write how the command ended to this file, as JSON
     #[arg(long, value_name = "FILE")]
     pub result: Option<PathBuf>,
 }

@@ -19,7 +19,7 @@ use crate::{source, tree};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A new or empty folder
+    /// Write the checkout into this folder, which must be new or empty
     #[arg(long, value_name = "DIR")]
     tree: PathBuf,
     #[command(flatten)]

@@ -10,6 +10,7 @@ use crate::base::digest::Digest;
 use crate::base::error::bad_input;
 use crate::base::units::parse_seconds;
 use crate::cli::flags::{BindFlags, BuildFlags, LimitFlags, UserFlags, variables};
+use crate::cli::help::headings;
 use crate::cli::workload::{DatasetFlags, GradingFlags, Workload};
 use crate::grade::{Grader, Plan, Task};
 use crate::rootfs::{LockFile, PackageName, Rootfs};
@@ -19,8 +20,11 @@ use crate::workspace::{Handle, Labels, Name, Owner, WorkspaceSpec};
 
 #[derive(Default, clap::Args)]
 pub struct EnvFlags {
-    /// Set a variable, or with no value pass on the host's
+    /// Set this variable, or without a value pass on the host's
+    ///
+    /// The flag may be repeated.
     #[arg(long, short, value_name = "NAME[=VALUE]")]
+    #[arg(help_heading = headings::INSIDE)]
     env: Vec<OsString>,
     // The Python API gives values this way, since every user of the host can read a command line.
     #[arg(long, env = "PROOFBOX_ENV_JSON", hide = true, value_parser = parse_variables)]
@@ -48,14 +52,15 @@ fn parse_variables(json: &str) -> serde_json::Result<BTreeMap<String, String>> {
 // The flags of one command in a workspace.
 #[derive(Default, clap::Args)]
 pub struct CommandFlags {
-    /// Kill the command, and all that it started, after this long
+    /// Kill the command, and all that it started, after this many seconds
     #[arg(long, short, value_name = "SECONDS", value_parser = parse_seconds)]
     pub timeout: Option<f64>,
-    /// Where it starts [default: the workspace's directory]
-    #[arg(long, short, value_name = "DIR")]
+    /// Start the command in this directory [default: the workspace's]
+    #[arg(long, short, value_name = "DIR", help_heading = headings::INSIDE)]
     pub workdir: Option<PathBuf>,
-    /// Run it as this user [default: the workspace's]
+    /// Run the command as this user [default: the workspace's]
     #[arg(long, short, value_name = "NAME|UID[:GROUP]")]
+    #[arg(help_heading = headings::INSIDE)]
     pub user: Option<String>,
     #[command(flatten)]
     pub env: EnvFlags,
@@ -74,13 +79,15 @@ impl CommandFlags {
 // The flags of a workspace that lives in a process of its own.
 #[derive(clap::Args)]
 pub struct KeepingFlags {
-    /// What to call it [default: a random name]
+    /// Give the new workspace this name [default: a random one]
     #[arg(long)]
     pub name: Option<Name>,
-    /// A note of your own, which `list --json` shows; may be repeated
+    /// Attach a note of your own, which `workspace list --json` shows
+    ///
+    /// The flag may be repeated.
     #[arg(long, value_name = "KEY=VALUE")]
     label: Vec<String>,
-    /// End it when this process ends
+    /// End the workspace when this process ends
     #[arg(long, value_name = "PID")]
     owner: Option<u32>,
 }
@@ -105,10 +112,13 @@ impl KeepingFlags {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "What goes into a workspace; nothing else does")]
 pub struct AccessFlags {
-    /// Let it reach this host, through an HTTP proxy unless --net is outbound; without a port, 80 and 443; may be repeated
+    /// Let the workspace reach this host, and no host that is not listed
+    ///
+    /// The way out is an HTTP proxy, unless --net is outbound. Without a port, it allows 80 and 443. `*.example.com`
+    /// and addresses work too. The flag may be repeated.
     #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
+    #[arg(help_heading = headings::NETWORK)]
     allow: Vec<Allowed>,
     #[command(flatten)]
     env: EnvFlags,
@@ -175,16 +185,23 @@ pub fn dataset_or_rootfs(argument: clap::Arg) -> clap::Arg {
 
 #[derive(clap::Args)]
 pub struct WorkspaceFlags {
-    /// Where commands start; it is made if it is missing [default: the checkout, or the root filesystem's own]
-    #[arg(long, short, value_name = "DIR")]
+    /// Start commands in this directory, which is made if it is missing [default: the checkout, or the root
+    /// filesystem's own]
+    #[arg(long, short, value_name = "DIR", help_heading = headings::INSIDE)]
     workdir: Option<PathBuf>,
     #[command(flatten)]
     user: UserFlags,
-    /// Add this Debian package, such as gdb or an editor; may be repeated
+    /// Add this Debian package, such as gdb or an editor
+    ///
+    /// The flag may be repeated.
     #[arg(long, value_name = "NAME", value_parser = |name: &str| PackageName::try_from(name.to_owned()))]
+    #[arg(help_heading = headings::INSIDE)]
     package: Vec<PackageName>,
-    /// Let the host's loopback reach this TCP port inside; `list --json` shows the ports; may be repeated
+    /// Make this TCP port of the workspace reachable on the host's loopback
+    ///
+    /// Without HOST_PORT, a free port is chosen, which `workspace list --json` shows. The flag may be repeated.
     #[arg(long, short, value_name = "[HOST_PORT:]PORT")]
+    #[arg(help_heading = headings::NETWORK)]
     publish: Vec<Published>,
     #[command(flatten)]
     pub dataset: DatasetFlags,

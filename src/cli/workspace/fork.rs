@@ -12,12 +12,12 @@ use crate::workspace::{ForkRequest, Name, Registry};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The workspace to fork
+    /// Fork the workspace of this name
     #[arg(value_name = "NAME")]
     parent: Name,
     #[command(flatten)]
     keeping: KeepingFlags,
-    /// End the fork once it has not been used for this long [default: as its parent]
+    /// End the fork once it has not been used for this many seconds [default: its parent's]
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     expire: Option<f64>,
 }

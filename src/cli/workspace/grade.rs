@@ -19,7 +19,7 @@ const TREE_INSIDE: &str = "/.proofbox/tree";
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The folder that was exported
+    /// Grade the changes in this folder, which `workspace export` wrote
     #[arg(long, value_name = "DIR")]
     tree: PathBuf,
     #[command(flatten)]

@@ -11,10 +11,10 @@ use crate::workspace::{Description, Name, Registry, json};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Only these, if they are running
+    /// List only these workspaces, if they are running
     #[arg(value_name = "NAME")]
     names: Vec<Name>,
-    /// One object a line
+    /// Print a line of JSON for each workspace, with its labels, ports and isolation
     #[arg(long)]
     json: bool,
 }

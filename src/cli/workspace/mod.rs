@@ -26,16 +26,22 @@ use crate::workspace::{Name, Registry, host};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Start a workspace on a root filesystem or on one instance, already built, and print its name
+    /// Start a workspace, and print its name
+    ///
+    /// It starts on one instance of a dataset, already built, or with --rootfs alone on any root filesystem.
     Start(Box<start::Arguments>),
     /// Run a command in a workspace
+    ///
+    /// Input, the terminal and signals are passed on, and the exit status is as for `proofbox run`.
     Exec(exec::Arguments),
-    /// Copy a file or folder in or out; write the workspace's side as NAME:PATH
+    /// Copy a file or folder into or out of a workspace
     Cp(copy::Arguments),
-    /// Drive a shell or another command that runs on between calls
+    /// Drive a shell or another command that keeps running between calls
     #[command(subcommand)]
     Session(session::Command),
-    /// Start a workspace with the files of another and none of its processes, and print its name
+    /// Start a copy of a workspace, and print its name
+    ///
+    /// The fork has its parent's files and settings, and none of its processes.
     Fork(fork::Arguments),
     /// Store a workspace's files as a root filesystem, and print its digest
     Snapshot(snapshot::Arguments),
@@ -51,7 +57,9 @@ pub enum Command {
     Export(Box<export::Arguments>),
     /// Grade the changes in an exported folder
     Grade(Box<grade::Arguments>),
-    /// Build each instance, and write a `docker` in which the names of their images stand for them
+    /// Write a `docker` script that starts instances in place of their images
+    ///
+    /// It builds each instance first.
     Docker(Box<docker::Arguments>),
     /// The process of a workspace. Its name is there for `ps`.
     #[command(hide = true)]

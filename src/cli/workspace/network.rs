@@ -8,14 +8,17 @@ use crate::workspace::{Name, Registry};
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("reach").required(true))]
 pub struct Arguments {
+    /// Use the workspace of this name
     name: Name,
-    /// Let it reach only these hosts; without a port, 80 and 443; may be repeated
+    /// Let it reach this host, and no host that is not listed
+    ///
+    /// Without a port, it allows 80 and 443. The flag may be repeated.
     #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',', group = "reach")]
     allow: Vec<Allowed>,
-    /// Let it reach all that --net outbound does
+    /// Let it reach every host that --net outbound allows
     #[arg(long, group = "reach")]
     all: bool,
-    /// Let it reach nothing
+    /// Let it reach no host
     #[arg(long, group = "reach")]
     none: bool,
 }

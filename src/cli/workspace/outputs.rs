@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::cli::exit_status::success_if;
+use crate::cli::help::headings;
 use crate::cli::workload::{DatasetFlags, GradingFlags};
 use crate::cli::{eval, eval_arguments};
 use crate::store::Store;
@@ -20,18 +21,18 @@ pub fn prediction_line(instance_id: &str, model: &str, patch: &str, cost: Option
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Output")]
+#[command(next_help_heading = headings::OUTPUT)]
 pub struct OutputFlags {
-    /// The predictions' model_name_or_path [default: the agent's program, or the folder's name]
+    /// Give the predictions this model_name_or_path [default: the name of the agent's program, or of the folder]
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
-    /// Names the logs and reports
+    /// Name the run's logs and reports
     #[arg(long, default_value = "run", value_name = "ID")]
     pub run_id: String,
-    /// Where logs and reports go
+    /// Write logs and reports into this folder
     #[arg(long, default_value = ".", value_name = "DIR")]
     pub out: PathBuf,
-    /// Print the results as JSON, instead of the table
+    /// Print each result as a line of JSON when it is known, instead of the table
     #[arg(long)]
     json: bool,
 }

@@ -24,41 +24,52 @@ use crate::workspace::{
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Start a shell or another command on a terminal, and print the session's name
+    ///
+    /// A workspace has at most 64 sessions.
     Start(StartArguments),
-    /// Type a line, or without one send standard input as it is
+    /// Type a line into a session, or send it standard input
     Send {
         #[command(flatten)]
         session: Session,
+        /// Type this line and press Enter
+        ///
+        /// Without it, standard input is sent as it is.
         #[arg(allow_hyphen_values = true)]
         line: Option<OsString>,
     },
-    /// Print what is new of a session's output
+    /// Print what a session has printed since the last read
+    ///
+    /// The last 16M of each session's output is kept.
     Read(ReadArguments),
-    /// Press Ctrl-C
+    /// Press Ctrl-C in a session, or send SIGINT if it has no terminal
     Interrupt(Session),
-    /// Send a signal to the session's own process group
+    /// Send a signal to a session's process group
     Signal {
         #[command(flatten)]
         session: Session,
+        /// Send the signal with this number, from 1 to 31
         #[arg(value_parser = clap::value_parser!(i32).range(1..=31))]
         number: i32,
     },
-    /// Change the size of the terminal
+    /// Change the size of a session's terminal
     Resize {
         #[command(flatten)]
         session: Session,
+        /// Make the terminal this many rows high
         rows: u16,
+        /// Make the terminal this many columns wide
         columns: u16,
     },
-    /// End the session's input, as Ctrl-D does
+    /// End a session's input, as Ctrl-D does
     Close(Session),
     /// Kill a session and all that it started, and forget its output
     Stop(Session),
-    /// List a workspace's sessions
+    /// List a workspace's sessions, and how each has ended
     List {
+        /// Use the workspace of this name
         #[arg(value_name = "NAME")]
         workspace: Name,
-        /// One object a line
+        /// Print a line of JSON for each session
         #[arg(long)]
         json: bool,
     },
@@ -66,30 +77,33 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Session {
+    /// Use the workspace of this name
     #[arg(value_name = "NAME")]
     workspace: Name,
+    /// Use the session of this name
     session: Name,
 }
 
 #[derive(clap::Args)]
 pub struct StartArguments {
+    /// Use the workspace of this name
     #[arg(value_name = "NAME")]
     workspace: Name,
-    /// What to call it [default: a random name]
+    /// Give the session this name [default: a random one]
     #[arg(long, value_name = "SESSION")]
     name: Option<Name>,
-    /// Give it pipes, so that its two streams stay apart
+    /// Give the command pipes, so that its standard output and standard error stay apart
     #[arg(long, conflicts_with_all = ["rows", "columns"])]
     no_terminal: bool,
-    /// The terminal's height
+    /// Make the terminal this many rows high
     #[arg(long, default_value_t = 24, value_name = "N")]
     rows: u16,
-    /// The terminal's width
+    /// Make the terminal this many columns wide
     #[arg(long, default_value_t = 80, value_name = "N")]
     columns: u16,
     #[command(flatten)]
     flags: CommandFlags,
-    /// The command and its arguments [default: bash, or else sh]
+    /// Run this command with these arguments [default: bash, or else sh]
     #[arg(trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
 }
@@ -98,16 +112,19 @@ pub struct StartArguments {
 pub struct ReadArguments {
     #[command(flatten)]
     session: Session,
-    /// Wait this long for output, unless the session ends first [default: not at all; 30 with --until]
+    /// Wait up to this many seconds for output [default: 0; 30 with --until]
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     wait: Option<f64>,
-    /// Wait for output that matches; exit with 124 if none comes in time, and with 1 if the session ends without it
+    /// Wait for output that matches this regular expression
+    ///
+    /// The exit status is 124 if no match comes in time, and 1 if the session ends without one. A terminal echoes its
+    /// input, so choose an expression that your own line does not match.
     #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
     until: Option<String>,
-    /// Read from this byte of its output on, and leave what is new as it is
+    /// Read from this byte of the output, and do not count it as read
     #[arg(long, value_name = "OFFSET")]
     from: Option<u64>,
-    /// Write as JSON how far this has read, and how the session ended if it has
+    /// Write how far this call has read, and how the session ended, to this file as JSON
     #[arg(long, value_name = "FILE")]
     result: Option<PathBuf>,
 }

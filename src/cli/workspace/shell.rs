@@ -24,8 +24,8 @@ pub struct Arguments {
     out_file: Option<PathBuf>,
     #[command(flatten)]
     workspace: WorkspaceFlags,
-    /// The command and its arguments [default: bash]
-    #[arg(last = true, value_name = "CMD", help_heading = "Arguments")]
+    /// Run this command instead of a shell
+    #[arg(last = true, value_name = "CMD")]
     command: Vec<OsString>,
 }
 

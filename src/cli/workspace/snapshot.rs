@@ -9,9 +9,10 @@ use crate::workspace::{Name, Registry};
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// Use the workspace of this name
     #[arg(value_name = "NAME")]
     workspace: Name,
-    /// What to call the root filesystem; it replaces any other of that name
+    /// Store the root filesystem under this name, in place of any other that has it
     #[arg(long, value_name = "ROOTFS")]
     name: String,
 }

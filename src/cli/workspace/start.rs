@@ -15,7 +15,9 @@ use crate::workspace::{Registry, StartRequest, host};
 pub struct Arguments {
     #[command(flatten)]
     keeping: KeepingFlags,
-    /// End it once it has not been used for this long; an instance's changes are kept for a week
+    /// End the workspace once it has not been used for this many seconds
+    ///
+    /// `workspace diff` still gives an instance's changes for a week after that.
     #[arg(long, default_value = "7200", value_name = "SECONDS", value_parser = parse_seconds)]
     expire: f64,
     #[command(flatten)]

@@ -7,9 +7,10 @@ use crate::workspace::{Name, Registry};
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// End the workspaces of these names
     #[arg(required_unless_present = "all", value_name = "NAME")]
     names: Vec<Name>,
-    /// All of yours on this node
+    /// End all your workspaces on this node
     #[arg(long, conflicts_with = "names")]
     all: bool,
 }

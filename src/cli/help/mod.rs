@@ -1,0 +1,114 @@
+//! Lays out `--help`: commands in groups, flags under ordered headings, and examples.
+//!
+//! The texts themselves are the doc comments of the commands and flags. The first paragraph is one sentence, which `-h`
+//! shows, and may end in `[default: ...]`. `--help` and the manual show the further paragraphs too.
+
+pub mod headings;
+mod markdown;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use clap::{Arg, Command};
+
+pub use self::markdown::markdown;
+
+/// The commands by their use. A test fails if one is missing.
+const GROUPS: [(&str, &[&str]); 7] = [
+    ("Get started", &["demo", "doctor"]),
+    ("Grade patches", &["eval", "score", "serve", "submit"]),
+    ("Read results", &["report", "logs"]),
+    (
+        "Run commands and agents",
+        &["run", "shell", "workspace", "agent", "docker"],
+    ),
+    (
+        "Manage environments",
+        &["fetch", "prepare", "bundle", "rootfs", "store"],
+    ),
+    (
+        "Make datasets",
+        &["recipe", "collect", "validate", "convert", "prompts"],
+    ),
+    ("Set up your shell", &["completions", "manual"]),
+];
+
+/// The examples of each command, by its whole name, such as `proofbox store gc`.
+static EXAMPLES: LazyLock<BTreeMap<String, String>> =
+    LazyLock::new(|| toml::from_str(include_str!("examples.toml")).expect("a test reads the examples"));
+
+/// Returns `program` with the help of every command laid out. It parses the same command lines as before.
+pub fn lay_out(program: Command) -> Command {
+    let template = first_page(&program);
+    lay_out_command(program, "proofbox").help_template(template)
+}
+
+/// Replaces the whole help of a shared flag, for a command in which it means something else.
+pub fn reworded(flag: Arg, help: &'static str) -> Arg {
+    flag.help(help).long_help(None)
+}
+
+fn lay_out_command(command: Command, name: &str) -> Command {
+    let command = with_examples(with_headings_in_order(command), name);
+    command.mut_subcommands(|subcommand| {
+        let name = format!("{name} {}", subcommand.get_name());
+        lay_out_command(subcommand, &name)
+    })
+}
+
+fn with_headings_in_order(command: Command) -> Command {
+    // clap puts a positional argument that follows a group of flags under that group's heading.
+    let command = command.mut_args(|argument| {
+        if argument.is_positional() {
+            argument.help_heading(None)
+        } else {
+            argument
+        }
+    });
+    let mut flags: Vec<Arg> = command.get_arguments().cloned().collect();
+    flags.retain(|flag| !flag.is_positional());
+    flags.sort_by_key(headings::rank);
+    // clap shows headings in the order of their first flags, and `mut_arg` moves a flag to the end.
+    flags
+        .iter()
+        .fold(command, |command, flag| command.mut_arg(flag.get_id(), |flag| flag))
+}
+
+fn with_examples(command: Command, name: &str) -> Command {
+    let Some(examples) = EXAMPLES.get(name) else {
+        return command;
+    };
+    let header = *command.get_styles().get_header();
+    let indented: Vec<String> = examples.lines().map(|line| format!("  {line}")).collect();
+    command.after_help(format!("{header}Examples:{header:#}\n{}", indented.join("\n")))
+}
+
+/// Returns the template of `proofbox --help`, since clap itself cannot group commands.
+fn first_page(program: &Command) -> String {
+    let header = program.get_styles().get_header();
+    let literal = program.get_styles().get_literal();
+    let names = program.get_subcommands().map(Command::get_name);
+    let width = names.map(str::len).max().unwrap_or_default();
+    let mut page = String::from("{about}\n\n{usage-heading} {usage}\n");
+    for (title, commands) in groups(program) {
+        page += &format!("\n{header}{title}:{header:#}\n");
+        for command in commands {
+            let name = command.get_name();
+            page += &format!("  {literal}{name:width$}{literal:#}  {}\n", summary(command));
+        }
+    }
+    page + &format!("\n{header}{}:{header:#}\n{{options}}{{after-help}}", headings::GLOBAL)
+}
+
+fn groups(program: &Command) -> impl Iterator<Item = (&str, Vec<&Command>)> {
+    let find = |name| program.find_subcommand(name).expect("a test checks the groups");
+    GROUPS
+        .into_iter()
+        .map(move |(title, names)| (title, names.iter().map(find).collect()))
+}
+
+fn summary(command: &Command) -> String {
+    command.get_about().map(ToString::to_string).unwrap_or_default()
+}
