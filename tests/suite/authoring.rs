@@ -1,4 +1,4 @@
-//! `recipe init`, `check` and `parse`, with real build systems and test frameworks; and the tutorial.
+//! `recipe init`, `check` and `parse`, with real build systems and test frameworks.
 
 mod frameworks;
 mod prompts;
@@ -6,7 +6,7 @@ mod validated_rows;
 
 use serde_json::{Value, json};
 
-use crate::support::{BINARY, Place, Ran};
+use crate::support::{Place, Ran};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
@@ -17,7 +17,6 @@ pub fn register(suite: &mut Suite) {
         each_adapter_reads_its_real_framework,
         init_finds_the_package_of_a_missing_header,
         init_moves_on_to_a_compiler_that_builds,
-        the_tutorial_runs_as_written,
         parse_warns_of_duplicates,
     );
 }
@@ -108,32 +107,6 @@ fn init_moves_on_to_a_compiler_that_builds() {
     ] {
         assert!(recipe.lines().any(|own| own == line), "{recipe}");
     }
-}
-
-/// Runs every `sh` block of the tutorial, and looks for every line of its `text` blocks in the output.
-fn the_tutorial_runs_as_written() {
-    let place = Place::new();
-    let tutorial = include_str!("../../docs/guides/benchmark.md");
-    let blocks = tutorial
-        .split("```sh\n")
-        .skip(1)
-        .map(|block| block.split("```").next().unwrap());
-    let store = place.store.display();
-    let scratch = place.scratch.display();
-    let script = format!(
-        "export PROOFBOX_STORE='{store}' PROOFBOX_SCRATCH='{scratch}'; checkout='{CHECKOUT}'\nproofbox() {{ '{}' \"$@\"; }}\n{}",
-        BINARY.display(),
-        blocks.collect::<String>()
-    );
-    let printed = place.host(&script);
-    let shown = tutorial
-        .split("```text\n")
-        .skip(1)
-        .flat_map(|block| block.split("```").next().unwrap().lines());
-    for line in shown {
-        assert!(printed.contains(line), "{line:?} is not in:\n{printed}");
-    }
-    assert!(printed.ends_with("2 of 2 resolved\n"), "{printed}");
 }
 
 fn parse_warns_of_duplicates() {

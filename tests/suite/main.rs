@@ -21,6 +21,7 @@ mod faults;
 mod gate;
 mod github;
 mod guests;
+mod guides;
 mod harnesses;
 mod hosts;
 mod hub;
@@ -136,6 +137,7 @@ fn main() {
     conformance::register(&mut suite);
     slurm::register(&mut suite);
     resume::register(&mut suite);
+    guides::register(&mut suite);
     authoring::register(&mut suite);
     agents::register(&mut suite);
     convert::register(&mut suite);

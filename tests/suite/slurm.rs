@@ -9,19 +9,23 @@ use serde_json::Value;
 use crate::several::Patch::{Broken, Empty, Gated, Right, Wrong};
 use crate::several::{Several, in_time, outcomes};
 use crate::support::{Background, HOME, Place, Ran};
-use crate::{Need, Suite, tests};
+use crate::{Need, Suite, guides, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite, has_slurm();
         a_requeued_array_reports_as_one_machine_does,
         a_run_out_of_requeues_is_named_and_can_be_submitted_again,
         a_refusal_leaves_no_job,
+        the_guide_runs_as_written,
     );
     frameworks::register(suite);
     tests!(suite, Ok(()); faults_are_found_on_the_login_node, a_dry_run_prints_what_the_nodes_would_run);
 }
 
 const PATH: &str = "/usr/bin:/bin:/usr/sbin:/sbin";
+
+/// Adds flags to a guide's dataset, since the tests' project is not on GitHub and has no shipped recipe.
+const LOCAL_DATASET: (&str, &str) = ("rows.jsonl", "rows.jsonl --repos repos --recipe recipe.toml");
 
 /// Means something to a shell, to sbatch's directives and to its file name patterns.
 const AWKWARD: &str = "it's \"$HOME\" `id` %j %%\r\n#SBATCH --hold é";
@@ -155,6 +159,22 @@ impl Drop for Cluster {
 fn jobs(submitted: Ran) -> (String, String) {
     let jobs: Value = serde_json::from_str(&submitted.expect(0).stdout).unwrap();
     (jobs["array"].to_string(), jobs["merge"].to_string())
+}
+
+fn the_guide_runs_as_written() {
+    let mut several = Several::new(&[&[Right, Wrong][..]; 4]);
+    let _cluster = Cluster::start(&mut several.place);
+    // The guide grades on the login node too, and the shared scratch has the toolchain unpacked.
+    several.place.scratch = HOME.join("scratch");
+    let replacements = [
+        LOCAL_DATASET,
+        ("predictions.jsonl", "patches.jsonl"),
+        // Other tests use this store, so it gets no limit.
+        ("/project/lab/proofbox PROOFBOX_STORE_LIMIT=20G", "$PROOFBOX_STORE"),
+        ("--cpus-per-task=16 --mem=80G", "--cpus-per-task=1"),
+        ("sleep 60", "sleep 1"),
+    ];
+    guides::follow(&several.place, &["slurm"], "", &replacements);
 }
 
 fn a_requeued_array_reports_as_one_machine_does() {

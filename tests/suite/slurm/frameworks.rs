@@ -1,19 +1,19 @@
-//! The Slurm examples of Harbor and NeMo Gym, with the real packages.
+//! The guide to frameworks, and NeMo Gym's Slurm example, with the real packages.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::{Cluster, PATH, has_slurm};
+use super::{Cluster, LOCAL_DATASET, PATH, has_slurm};
 use crate::project::{Benchmark, FIX, Project};
-use crate::support::{BINARY, Place, Ran};
-use crate::{Need, Suite};
+use crate::support::{BINARY, HOME, Place, Ran};
+use crate::{Need, Suite, guides};
 
 const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
 
 pub fn register(suite: &mut Suite) {
-    suite.add_skippable("slurm::frameworks::harbor_runs_a_converted_dataset", harbor);
+    suite.add_skippable("slurm::frameworks::harbor_runs_as_the_guide_says", harbor);
     suite.add_skippable("slurm::frameworks::nemo_gym_is_rewarded_by_serve", nemo_gym);
 }
 
@@ -60,15 +60,17 @@ fn fetch(project: &Project) -> [&'static str; 5] {
 fn harbor() -> Need {
     let programs = programs_of("PROOFBOX_TEST_HARBOR", "PROOFBOX_TEST_HARBOR is not set")?;
     let mut project = Project::new();
-    let dataset = fetch(&project);
-    let convert = [&["convert", "--format", "harbor", "-o", "tasks"], &dataset[..]].concat();
-    project.place.run(&convert).expect(0);
-    let cluster = Cluster::start(&mut project.place);
-    let place = &project.place;
-    let options = ["--path", "tasks", "--agent", "oracle", "--n-attempts", "2"];
-    let log = submit(&cluster, place, &programs, "harbor/harbor.sbatch", &options);
-    let rewards = place.host("cat jobs/slurm-*/*/verifier/reward.txt jobs/slurm-*/*/exception.txt || :");
-    assert_eq!(rewards, "1\n1\n", "{log}");
+    let row = project.row(Benchmark::MultiSweBench);
+    project.place.write("rows.jsonl", row.to_string());
+    let _cluster = Cluster::start(&mut project.place);
+    project.place.scratch = HOME.join("scratch");
+    let set_up = format!(
+        "export PATH=$PATH:'{}' HARBOR_TELEMETRY=0 LITELLM_LOCAL_MODEL_COST_MAP=True\n\
+         cp \"$checkout/examples/harbor/harbor.sbatch\" .",
+        programs.display()
+    );
+    let replacements = [LOCAL_DATASET, ("--cpus-per-task=16", "--cpus-per-task=2")];
+    guides::follow(&project.place, &["frameworks"], &set_up, &replacements);
     Ok(())
 }
 
