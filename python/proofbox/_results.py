@@ -31,6 +31,7 @@ class Candidate(_Candidate, total=False):
 
     id: Any
     cost: float
+    transcript: str
     model_name_or_path: str
     log_tail: int
 

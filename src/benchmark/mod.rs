@@ -31,6 +31,7 @@ pub mod swe_bench_report;
 mod swe_rebench_2;
 mod swe_smith;
 mod table;
+mod transcript;
 
 pub use carried::{Adjustment, CarriedRecipe};
 pub use columns::{ROW_FORMAT, is_repo};

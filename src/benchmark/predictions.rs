@@ -1,19 +1,18 @@
 //! Reads candidates: a model's patches, or a dataset's own fixes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
 use anyhow::Result;
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::instance::Instance;
 use super::query::Dataset;
 use super::table::instance_id;
+use super::transcript::{self, Trajectory};
 use crate::base::error::bad_input;
-use crate::base::text::{file_name, one_line};
+use crate::base::text::one_line;
 use crate::base::{cancel, notice};
 use crate::dataset::{Candidate, Patch, Row, Spool, completion, files, rows};
 use crate::store::Store;
@@ -30,6 +29,8 @@ pub struct Prediction {
     pub patch: Option<Vec<u8>>,
     pub id: Option<Value>,
     pub cost: Option<f64>,
+    /// It is known only for a prediction in a file.
+    transcript: Option<String>,
 }
 
 #[derive(Default)]
@@ -49,6 +50,7 @@ impl Prediction {
             patch: patch_of(row)?,
             id: row.fields.get("id").cloned(),
             cost: row.fields.get("cost").and_then(|cost| dollars(&row.place, cost)),
+            transcript: None,
         })
     }
 
@@ -62,6 +64,7 @@ impl Prediction {
             patch,
             id: self.id,
             cost: self.cost,
+            transcript: self.transcript,
         }
     }
 }
@@ -107,31 +110,6 @@ fn dollars(place: &str, cost: &Value) -> Option<f64> {
     dollars
 }
 
-/// Reads the cost from the trajectory that mini-swe-agent leaves in `folder`, beside its predictions.
-fn trajectory_cost(folder: &Path, prediction: &Prediction) -> Option<f64> {
-    #[derive(Deserialize)]
-    struct Trajectory {
-        info: Value,
-    }
-
-    let id = file_name(&prediction.instance_id);
-    let path = folder.join(&id).join(format!("{id}.traj.json"));
-    let file = BufReader::new(std::fs::File::open(&path).ok()?);
-    let Ok(Trajectory { info }) = serde_json::from_reader(file) else {
-        notice::say(format!(
-            "{}: is not a trajectory, so the cost of its patch is unknown",
-            path.display()
-        ));
-        return None;
-    };
-    // Another file's patch for the same instance was not made by this trajectory.
-    let patch = String::from_utf8_lossy(prediction.patch.as_deref().unwrap_or_default());
-    let is_its_own = info["submission"]
-        .as_str()
-        .is_none_or(|submitted| submitted.trim() == patch.trim());
-    dollars(&path.display().to_string(), &info["model_stats"]["instance_cost"]).filter(|_| is_its_own)
-}
-
 pub fn gold(instances: &[Instance]) -> Result<Vec<Candidate>> {
     let candidate = |(index, instance): (usize, &Instance)| {
         let patch = instance
@@ -159,6 +137,7 @@ pub fn read_predictions(store: &Store, paths: &[PathBuf], dataset: &Dataset) -> 
             patch,
             id,
             cost,
+            transcript,
         } = prediction;
         if let Some(instance) = dataset.position(&instance_id) {
             let patch = spool.keep(patch.as_deref())?;
@@ -169,6 +148,7 @@ pub fn read_predictions(store: &Store, paths: &[PathBuf], dataset: &Dataset) -> 
                 patch,
                 id,
                 cost,
+                transcript,
             });
         } else if let Some(id) = dataset.id_of(&instance_id) {
             found.passed_over.entry(model).or_default().insert(id.to_owned());
@@ -203,7 +183,13 @@ pub fn read_predictions(store: &Store, paths: &[PathBuf], dataset: &Dataset) -> 
 fn read_file(path: &Path, mut add: impl FnMut(&str, Prediction) -> Result<()>) -> Result<()> {
     let mut add_row = |row: &Row| {
         let mut prediction = Prediction::from_row(row)?;
-        prediction.cost = prediction.cost.or_else(|| trajectory_cost(path.parent()?, &prediction));
+        let folder = path.parent().unwrap_or(Path::new(""));
+        let patch = prediction.patch.as_deref().unwrap_or_default();
+        if let Some(trajectory) = Trajectory::beside(folder, &prediction.instance_id, patch) {
+            prediction.cost = prediction.cost.or_else(|| dollars(&trajectory.path, &trajectory.cost));
+            prediction.transcript = Some(trajectory.path);
+        }
+        prediction.transcript = transcript::named_in(row, folder).or(prediction.transcript);
         add(&row.place, prediction)
     };
     rows::read(path, |row| {
@@ -245,6 +231,7 @@ fn read_folder(folder: &Path, dataset: &Dataset, mut add: impl FnMut(&str, Predi
             patch,
             id: None,
             cost: None,
+            transcript: None,
         };
         add(&path.display().to_string(), prediction)?;
         is_empty = false;

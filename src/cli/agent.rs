@@ -10,7 +10,7 @@ use super::exit_status::success_if;
 use super::flags::at_least;
 use super::progress;
 use super::workload::{DatasetFlags, GradingFlags, Workload};
-use super::workspace::{AccessFlags, OutputFlags, prediction_line};
+use super::workspace::{AccessFlags, OutputFlags, prediction};
 use crate::base::error::bad_input;
 use crate::base::text::{file_name, one_line, replace_file_by};
 use crate::base::units::parse_seconds;
@@ -201,8 +201,12 @@ fn write_predictions(path: &Path, agent: &Agent, jobs: &[Job], model: &str) -> R
         let mut out = BufWriter::new(file);
         for Job { assignment, .. } in jobs {
             if let Some(attempt) = agent.finished(assignment).map_err(std::io::Error::other)? {
-                let line = prediction_line(assignment.instance_id, model, &attempt.patch, attempt.cost);
-                out.write_all(line.as_bytes())?;
+                let mut line = prediction(assignment.instance_id, model, &attempt.patch);
+                if let Some(cost) = attempt.cost {
+                    line["cost"] = cost.into();
+                }
+                line["transcript"] = assignment.relative_transcript().into();
+                writeln!(out, "{line}")?;
                 written += 1;
             }
         }

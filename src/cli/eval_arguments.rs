@@ -133,6 +133,8 @@ impl Arguments {
                 patch,
                 id,
                 cost,
+                // Each shard's node may have the transcripts under another path.
+                transcript: _,
             } = candidate;
             digest = Digest::of_json(&(digest, index, instance, model, patch.digest(), id));
             if let Some(cost) = cost {

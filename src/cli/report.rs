@@ -23,7 +23,7 @@ use super::stdout::print;
 use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::grade::CandidateResult;
-use crate::report::analysis::{Origin, Sample};
+use crate::report::analysis::{Origin, Sample, TestNames};
 use crate::report::{Layout, Tally, render};
 use crate::store::Store;
 
@@ -81,10 +81,11 @@ impl Arguments {
         let needs_analysis = !self.json || !self.outputs.is_empty();
         let mut tally = Tally::default();
         let mut samples = Vec::new();
+        let mut test_names = TestNames::default();
         let mut add = |result: &CandidateResult, origin| {
             tally.add(result);
             if needs_analysis {
-                samples.push(Sample::new(result, origin));
+                samples.push(Sample::new(result, origin, &mut test_names));
             }
             if self.json { print(&result.to_line()) } else { Ok(()) }
         };

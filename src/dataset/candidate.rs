@@ -15,10 +15,12 @@ pub struct Candidate {
     pub id: Option<Value>,
     /// What making it cost, in US dollars.
     pub cost: Option<f64>,
+    /// The absolute path or the web address of the transcript of the agent that made it.
+    pub transcript: Option<String>,
 }
 
 impl Candidate {
-    /// Returns a candidate with no id and no cost.
+    /// Returns a candidate with no id, cost or transcript.
     pub fn new(index: usize, instance: usize, model: impl Into<String>, patch: Patch) -> Self {
         Self {
             index,
@@ -27,6 +29,7 @@ impl Candidate {
             patch,
             id: None,
             cost: None,
+            transcript: None,
         }
     }
 }

@@ -76,6 +76,8 @@ pub struct Logs {
     pub output: Vec<u8>,
     /// What the recipe's command for finer results printed.
     pub cases: Vec<u8>,
+    /// What the failed tests printed into their harness's files. It is for people, and is never parsed.
+    pub failed_tests: Vec<u8>,
 }
 
 /// Returns the line that says why a patch did not apply.

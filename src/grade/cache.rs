@@ -14,15 +14,16 @@ use crate::store::{Kind, Store};
 use crate::tree;
 use crate::verdict::Evidence;
 
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 
-/// The first line of an entry. The three logs follow it as raw bytes, with the longest last.
+/// The first line of an entry. The logs follow it as raw bytes, with the longest last.
 #[derive(Serialize, Deserialize)]
 struct Header<E> {
     format: u32,
     evidence: E,
     set_up_length: usize,
     cases_length: usize,
+    failed_tests_length: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -138,9 +139,18 @@ fn encode(evidence: &Evidence) -> Vec<u8> {
         evidence,
         set_up_length: logs.set_up.len(),
         cases_length: logs.cases.len(),
+        failed_tests_length: logs.failed_tests.len(),
     };
     let header = serde_json::to_vec(&header).expect("evidence is plain data");
-    [&header[..], b"\n", &logs.set_up, &logs.cases, &logs.output].concat()
+    [
+        &header[..],
+        b"\n",
+        &logs.set_up,
+        &logs.cases,
+        &logs.failed_tests,
+        &logs.output,
+    ]
+    .concat()
 }
 
 fn decode(mut entry: Vec<u8>) -> Option<Evidence> {
@@ -150,10 +160,12 @@ fn decode(mut entry: Vec<u8>) -> Option<Evidence> {
         return None;
     }
     let (set_up, logs) = logs.split_at_checked(header.set_up_length)?;
-    let (cases, output) = logs.split_at_checked(header.cases_length)?;
+    let (cases, logs) = logs.split_at_checked(header.cases_length)?;
+    let (failed_tests, output) = logs.split_at_checked(header.failed_tests_length)?;
     let mut evidence = header.evidence;
     evidence.logs.set_up = set_up.to_vec();
     evidence.logs.cases = cases.to_vec();
+    evidence.logs.failed_tests = failed_tests.to_vec();
     // The output can be tens of megabytes, so it stays in the memory that it came in.
     entry.drain(..entry.len() - output.len());
     evidence.logs.output = entry;

@@ -83,6 +83,7 @@ pub fn gather(resources: &Resources, plan: &Plan, prepared: &Prepared, request: 
         observer_kept_dying: false,
         exceeded_limit: report.exceeded_limit,
         peak: Some(report.peak),
+        cpu_seconds_from_scratch: report.cpu_seconds + job.findings.saved_seconds,
         isolation: Some(isolation),
     };
     Ok(Gathered {

@@ -228,7 +228,8 @@ impl Decision {
                 .times
                 .iter()
                 .map(|(step, time)| (step.as_str(), time.as_secs_f64()));
-            for (step, seconds) in times.chain([("cpu", run.cpu_seconds)]) {
+            let cpu_saved = run.evidence.cpu_seconds_from_scratch - run.cpu_seconds;
+            for (step, seconds) in times.chain([("cpu", run.cpu_seconds), ("cpu_saved", cpu_saved)]) {
                 let total = verdict.seconds.entry(step.to_owned()).or_default();
                 *total = rounded(*total + seconds);
             }
@@ -240,6 +241,7 @@ impl Decision {
         if let Some(output) = failing_step(&self.runs[self.deciding_run].evidence, &self.verdict) {
             logs.set_failing_step(output);
         }
+        logs.failed_tests = std::mem::take(&mut self.runs[self.deciding_run].evidence.logs.failed_tests);
         if self.deciding_run > 0 {
             logs.with_tests_restored = Some(self.runs.swap_remove(self.deciding_run).evidence.logs.output);
         }

@@ -45,6 +45,9 @@ pub struct CandidateResult {
     /// What making the patch cost in US dollars, as its prediction says.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost: Option<f64>,
+    /// The absolute path or the web address of the agent's transcript.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transcript: Option<String>,
 }
 
 impl CandidateResult {
@@ -58,6 +61,7 @@ impl CandidateResult {
             verdict,
             digests,
             cost: candidate.cost,
+            transcript: candidate.transcript.clone(),
         }
     }
 
@@ -81,6 +85,8 @@ pub struct GradingLogs {
     pub output: Vec<u8>,
     /// The same for the run with the patch's test files put back, if that run decided.
     pub with_tests_restored: Option<Vec<u8>>,
+    /// What the failed tests of the deciding run printed into their harness's files.
+    pub failed_tests: Vec<u8>,
     /// The `output` of each attempt before the last.
     pub earlier_attempts: Vec<Vec<u8>>,
     failing_step: Option<Vec<u8>>,

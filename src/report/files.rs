@@ -15,6 +15,7 @@ use crate::grade::{Graded, Task};
 use crate::store::writer_name;
 
 const RESTORED_LOG: &str = "test_output_with_tests_restored.txt";
+pub(super) const FAILED_TESTS_LOG: &str = "test_logs.txt";
 
 pub struct Files<'a> {
     layout: &'a Layout,
@@ -113,7 +114,8 @@ fn prepare_folder(folder: &Path) -> io::Result<()> {
     for entry in fs_err::read_dir(folder)? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
-        if name.starts_with(REPORT_FILE) || name.starts_with("attempt-") || name == RESTORED_LOG {
+        let is_optional_log = name.starts_with("attempt-") || name == RESTORED_LOG || name == FAILED_TESTS_LOG;
+        if is_optional_log || name.starts_with(REPORT_FILE) {
             fs_err::remove_file(entry.path())?;
         }
     }
@@ -148,6 +150,9 @@ fn contents<'a>(task: &Task, patch: &'a [u8], graded: &'a Graded) -> Vec<(String
         ),
         ("test_output.txt".to_owned(), output),
     ];
+    if !logs.failed_tests.is_empty() {
+        files.push((FAILED_TESTS_LOG.to_owned(), (&logs.failed_tests).into()));
+    }
     if let Some(log) = &logs.with_tests_restored {
         files.push((RESTORED_LOG.to_owned(), log.into()));
     }

@@ -10,7 +10,7 @@ pub enum Users {
     #[default]
     #[value(skip)]
     Fixed,
-    /// Use subordinate ids where they are granted and no --bind is given, except for a `run` as root
+    /// Use subordinate ids where they are granted, except on an image, with --bind, or for a `run` as root
     Auto,
     /// Make every user your own uid on the host, so that each owns every file
     One,

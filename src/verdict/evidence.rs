@@ -26,6 +26,8 @@ pub struct Evidence {
     /// The limit that ended the run.
     pub exceeded_limit: Option<Limit>,
     pub peak: Option<Peak>,
+    /// The CPU time that the run took, plus what its replayed commands had taken when they were recorded.
+    pub cpu_seconds_from_scratch: f64,
     pub isolation: Option<Isolation>,
 }
 

@@ -15,5 +15,5 @@ mod tests;
 
 pub use evidence::Evidence;
 pub use judge::Judge;
-pub use result::{Attempt, Audit, Fault, Flag, Reused, Verdict};
+pub use result::{Attempt, Audit, Counts, Fault, Flag, Reused, Verdict};
 pub use strict::{Baseline, Strict};

@@ -29,6 +29,7 @@ const FORMAT: u32 = 1;
 const ATTEMPT_FILE: &str = "attempt.json";
 pub const STATEMENT: &str = "/.proofbox/statement.md";
 const ARTIFACTS: &str = "/.proofbox/artifacts";
+const TRANSCRIPT_FILE: &str = "transcript.log";
 const PLACEHOLDER: &str = "{statement}";
 /// The kernel takes no longer argument.
 const MAX_ARGUMENT_LENGTH: usize = (128 << 10) - 1;
@@ -89,6 +90,11 @@ impl<'a> Assignment<'a> {
             number,
             folder: run_folder.join(file_name(&instance.id)).join(number.to_string()),
         })
+    }
+
+    /// Returns the path of the attempt's transcript, starting from the run's folder.
+    pub fn relative_transcript(&self) -> String {
+        format!("{}/{}/{TRANSCRIPT_FILE}", file_name(self.instance_id), self.number)
     }
 }
 
@@ -162,7 +168,7 @@ impl Agent<'_> {
         let exec = self.exec(&workspace, assignment);
         prepare(&workspace, &exec.command, assignment.statement)?;
 
-        let transcript = folder.join("transcript.log");
+        let transcript = folder.join(TRANSCRIPT_FILE);
         let started_at = Instant::now();
         let completion = exec.run(&workspace, &mut Transcript(fs_err::File::create(&transcript)?))?;
         let seconds = rounded(started_at.elapsed().as_secs_f64());

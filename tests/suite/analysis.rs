@@ -1,6 +1,9 @@
 //! `proofbox report`'s figures and files, for runs whose every outcome is known.
 
 mod browser;
+mod figures;
+mod navigation;
+mod one_result;
 mod page;
 
 use std::collections::HashMap;
@@ -11,7 +14,7 @@ use serde_json::{Value, json};
 use crate::project::Benchmark::SweBenchC;
 use crate::project::{FIX, Project};
 use crate::support::{Place, Ran, has_program};
-use crate::{Suite, tests};
+use crate::{Need, Suite, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite, Ok(());
@@ -22,6 +25,13 @@ pub fn register(suite: &mut Suite) {
     );
     tests!(suite, has_program("python3", "Python is not installed"); users_text_stays_text);
     page::register(suite);
+    navigation::register(suite);
+    one_result::register(suite);
+    figures::register(suite);
+}
+
+fn has_chromium() -> Need {
+    has_program("chromium", "Chromium is not installed")
 }
 
 /// Git heads a hunk in `add` with `unused`, and one in `last` with a label.
@@ -193,6 +203,7 @@ fn figures_count_instances_and_set_faults_apart() {
     assert!(breakdown(&analysis, "issue_type").is_null());
     let pair = &analysis["comparisons"][0];
     assert_eq!(pair["second"], "one");
+    assert_eq!(each(&pair["differences"], "/instance_id"), json!(["calc-0", "calc-1"]));
     assert_eq!(pair["difference"]["value"], 0.875);
     assert_eq!(pair["p"], 0.5);
 
@@ -371,6 +382,9 @@ fn a_cost_reaches_the_result() {
         Vec::from_iter(records.iter().map(|it| it.get("cost"))),
         [Some(&json!(0.25)), Some(&json!(1.5)), None, None]
     );
+    let trajectory = place.path("mini/calc-1/calc-1.traj.json").canonicalize().unwrap();
+    assert_eq!(records[1]["transcript"], json!(trajectory));
+    assert_eq!(records[2].get("transcript"), None);
 
     place.write("lines", r#"{"instance_id": "calc-0", "model_patch": "", "cost": 2.5}"#);
     let mut score = place.command(&["score", "rows.jsonl", "--repos", "repos", "--recipe", "recipe.toml"]);
@@ -395,7 +409,7 @@ fn users_text_stays_text() {
         .saying(shown);
     assert!(!(ran.stdout + &ran.stderr).contains('\x1b'));
 
-    for (file, columns) in [("c.csv", 29), ("f.csv", 9)] {
+    for (file, columns) in [("c.csv", 33), ("f.csv", 9)] {
         let mut reader = csv::Reader::from_path(bench.place().path(file)).unwrap();
         let rows = Vec::from_iter(reader.records().map(Result::unwrap));
         assert!(

@@ -8,7 +8,8 @@ use std::sync::LazyLock;
 use clap::{Arg, ArgAction, Command};
 use regex::{Captures, Regex};
 
-use super::{EXAMPLES, groups, headings, summary};
+use super::contents::{EXAMPLES, groups, summary};
+use super::headings;
 
 const INTRODUCTION: &str = "\
 # Commands

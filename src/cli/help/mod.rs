@@ -3,41 +3,16 @@
 //! The texts themselves are the doc comments of the commands and flags. The first paragraph is one sentence, which `-h`
 //! shows, and may end in `[default: ...]`. `--help` and the manual show the further paragraphs too.
 
+mod contents;
 pub mod headings;
 mod markdown;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
-use std::sync::LazyLock;
-
 use clap::{Arg, Command};
 
+use self::contents::{EXAMPLES, groups, summary};
 pub use self::markdown::markdown;
-
-/// The commands by their use. A test fails if one is missing.
-const GROUPS: [(&str, &[&str]); 7] = [
-    ("Get started", &["demo", "doctor"]),
-    ("Grade patches", &["eval", "score", "serve", "submit"]),
-    ("Read results", &["report", "logs"]),
-    (
-        "Run commands and agents",
-        &["run", "shell", "workspace", "agent", "docker"],
-    ),
-    (
-        "Manage environments",
-        &["fetch", "prepare", "bundle", "rootfs", "store"],
-    ),
-    (
-        "Make datasets",
-        &["recipe", "collect", "validate", "convert", "prompts"],
-    ),
-    ("Set up your shell", &["completions", "manual"]),
-];
-
-/// The examples of each command, by its whole name, such as `proofbox store gc`.
-static EXAMPLES: LazyLock<BTreeMap<String, String>> =
-    LazyLock::new(|| toml::from_str(include_str!("examples.toml")).expect("a test reads the examples"));
 
 /// Returns `program` with the help of every command laid out. It parses the same command lines as before.
 pub fn lay_out(program: Command) -> Command {
@@ -100,15 +75,4 @@ fn first_page(program: &Command) -> String {
         }
     }
     page + &format!("\n{header}{}:{header:#}\n{{options}}{{after-help}}", headings::GLOBAL)
-}
-
-fn groups(program: &Command) -> impl Iterator<Item = (&str, Vec<&Command>)> {
-    let find = |name| program.find_subcommand(name).expect("a test checks the groups");
-    GROUPS
-        .into_iter()
-        .map(move |(title, names)| (title, names.iter().map(find).collect()))
-}
-
-fn summary(command: &Command) -> String {
-    command.get_about().map(ToString::to_string).unwrap_or_default()
 }

@@ -7,8 +7,9 @@ use clap::error::ErrorKind;
 use clap::{ArgMatches, Command, CommandFactory};
 use regex::Regex;
 
+use super::contents::{EXAMPLES, GROUPS, summary};
 use super::markdown::{whole_name, with_descendants};
-use super::{EXAMPLES, GROUPS, headings, markdown, summary};
+use super::{headings, markdown};
 use crate::cli::{Arguments, program, upstream};
 
 fn built_program() -> Command {

@@ -90,7 +90,7 @@ impl Flags {
                 id: context.layout.run_id,
                 folder: context.layout.out,
                 is_strict: context.is_strict,
-                instance_count: context.roster.instances.len(),
+                instance_ids: Rc::new(context.roster.instances.into_keys().collect()),
                 clones: self.repos.clone().or(dataset.repos),
                 rows: Rc::clone(rows),
                 samples,

@@ -95,16 +95,16 @@ impl Flags {
 
     pub fn write(&self, analysis: &Analysis, inputs: &[PathBuf]) -> Result<()> {
         for output in self.outputs() {
-            let text = output.format.render(analysis)?;
             if is_stdout(output.path) {
-                print(&text)?;
+                print(&output.format.render(analysis, None)?)?;
                 continue;
             }
             // The target is checked again, because the final reports have been written since the first check.
             let target = output.checked_target(inputs)?;
             if is_stream(&target) {
-                fs_err::write(target, text)?;
+                fs_err::write(target, output.format.render(analysis, None)?)?;
             } else {
+                let text = output.format.render(analysis, Some(&target))?;
                 replace_file(&target, text.as_bytes())?;
             }
             notice::say(format!("report: {}", output.path.display()));

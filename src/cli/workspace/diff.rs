@@ -24,7 +24,7 @@ pub struct Arguments {
 pub fn main(registry: &Registry, arguments: &Arguments) -> Result<u8> {
     let (instance_id, patch) = instance_and_patch(registry, &arguments.name)?;
     if arguments.json {
-        print(&prediction_line(&instance_id, &arguments.model, &patch, None))?;
+        print(&prediction_line(&instance_id, &arguments.model, &patch))?;
     } else if std::io::stdout().is_terminal() {
         print(&printable(&patch))?;
     } else {

@@ -53,7 +53,7 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     let predictions = store.work_directory()?.join("predictions.jsonl");
     fs_err::write(
         &predictions,
-        prediction_line(&plan.instance.id, &outputs.model_or(&tree), &patch, None),
+        prediction_line(&plan.instance.id, &outputs.model_or(&tree), &patch),
     )?;
     outputs.grade(store, dataset, grading, &predictions)
 }

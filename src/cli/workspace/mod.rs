@@ -19,7 +19,7 @@ mod stop;
 
 use anyhow::Result;
 pub use flags::AccessFlags;
-pub use outputs::{OutputFlags, prediction_line};
+pub use outputs::{OutputFlags, prediction};
 
 use crate::store::Store;
 use crate::workspace::{Name, Registry, host};

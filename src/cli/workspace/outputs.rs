@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::cli::exit_status::success_if;
 use crate::cli::help::headings;
@@ -11,13 +11,14 @@ use crate::cli::workload::{DatasetFlags, GradingFlags};
 use crate::cli::{eval, eval_arguments};
 use crate::store::Store;
 
+/// Returns a prediction with the keys that every harness reads.
+pub fn prediction(instance_id: &str, model: &str, patch: &str) -> Value {
+    json!({"instance_id": instance_id, "model_name_or_path": model, "model_patch": patch})
+}
+
 /// Returns a prediction as one line of JSON.
-pub fn prediction_line(instance_id: &str, model: &str, patch: &str, cost: Option<f64>) -> String {
-    let mut prediction = json!({"instance_id": instance_id, "model_name_or_path": model, "model_patch": patch});
-    if let Some(cost) = cost {
-        prediction["cost"] = cost.into();
-    }
-    format!("{prediction}\n")
+pub fn prediction_line(instance_id: &str, model: &str, patch: &str) -> String {
+    format!("{}\n", prediction(instance_id, model, patch))
 }
 
 #[derive(clap::Args)]

@@ -5,9 +5,10 @@ use std::rc::Rc;
 
 use serde::Serialize;
 
-use super::figures::Figures;
+use super::figures::{Figures, shares};
 use super::row::{Row, Rows};
 use super::sample::Sample;
+use super::statistics::Share;
 
 /// One model in one run. Entries are what a report compares.
 #[derive(Serialize)]
@@ -22,6 +23,9 @@ pub struct Entry {
     pub candidates: Vec<Sample>,
     #[serde(skip)]
     pub(super) rows: Rc<Rows>,
+    /// The instances that the run was asked to grade, with or without a candidate.
+    #[serde(skip)]
+    pub(super) instance_ids: Rc<Vec<String>>,
     /// The functions that the gold patch changes, by instance id.
     #[serde(skip)]
     pub gold_functions: Rc<BTreeMap<String, Vec<String>>>,
@@ -31,5 +35,10 @@ impl Entry {
     /// Returns the dataset's row for `sample`, if the dataset could be read and has one.
     pub fn row(&self, sample: &Sample) -> Option<&Row> {
         self.rows.get(&sample.instance_id)
+    }
+
+    /// Returns the share of each instance's candidates that are resolved.
+    pub fn resolved_shares(&self) -> BTreeMap<&str, Share> {
+        shares(&self.candidates, |sample| sample.resolved)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::sample::Sample;
+use super::sample::{Cpu, Sample};
 use super::statistics::{Estimate, Share};
 use crate::benchmark::Outcome;
 
@@ -91,7 +91,7 @@ impl Rate {
 }
 
 /// The count as the benchmarks make it: each instance's last candidate, out of all the instances of the run.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Official {
     /// This goes by the benchmark's own rules.
     pub resolved: usize,
@@ -111,6 +111,17 @@ impl Official {
             instances: instance_count,
             not_submitted: instance_count.saturating_sub(last.len()),
         }
+    }
+
+    pub(super) fn sum<'a>(parts: impl Iterator<Item = &'a Self>) -> Self {
+        let mut sum = Self::default();
+        for part in parts {
+            sum.resolved += part.resolved;
+            sum.resolved_as_graded += part.resolved_as_graded;
+            sum.instances += part.instances;
+            sum.not_submitted += part.not_submitted;
+        }
+        sum
     }
 }
 
@@ -157,6 +168,7 @@ pub struct Figures {
     pub pass_at: BTreeMap<usize, Estimate>,
     pub funnel: BTreeMap<&'static str, Option<Rate>>,
     pub cost: Option<Cost>,
+    pub cpu: Cpu,
 }
 
 impl Figures {
@@ -184,6 +196,7 @@ impl Figures {
                 .map(|stage| (stage.key, Rate::of(samples, stage.is_reached)))
                 .collect(),
             cost: Cost::of(samples),
+            cpu: Cpu::of(samples),
         }
     }
 }

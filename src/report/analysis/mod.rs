@@ -3,29 +3,39 @@
 mod breakdown;
 mod comparison;
 mod entry;
+mod failing_tests;
 mod figures;
 mod gaps;
+mod instances;
 mod patches;
 mod row;
 mod run;
 mod sample;
 mod statistics;
+mod suspicion;
+mod test_names;
+mod totals;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use anyhow::Result;
 pub use breakdown::Breakdown;
-pub use comparison::Comparison;
+pub use comparison::{Comparison, Comparisons, NotCompared};
 pub use entry::Entry;
-pub use figures::{Figures, Rate, STAGES};
+pub use failing_tests::FailingTest;
+pub use figures::{Figures, Official, Rate, STAGES};
 use gaps::Gaps;
+pub use instances::InstanceTotals;
 pub use patches::patch_of;
 pub use row::{Row, Rows};
 pub use run::Run;
-pub use sample::{Origin, Sample, SavedFile};
+pub use sample::{Cpu, Origin, Sample, SavedFile};
 use serde::Serialize;
-pub use statistics::{Estimate, Test};
+pub use statistics::{Estimate, Share, Test};
+pub use suspicion::Suspicion;
+pub use test_names::TestNames;
+pub use totals::ModelTotal;
 
 use crate::store::Store;
 
@@ -48,7 +58,11 @@ pub struct Analysis {
     kind: &'static str,
     /// What a reader of the figures has to know.
     pub notes: Vec<String>,
-    pub comparisons: Vec<Comparison>,
+    #[serde(flatten)]
+    pub comparisons: Comparisons,
+    pub totals: Vec<ModelTotal>,
+    pub failing_tests: Vec<FailingTest>,
+    pub instances: Vec<InstanceTotals>,
     pub breakdowns: Vec<Breakdown>,
     pub entries: Vec<Entry>,
 }
@@ -80,20 +94,14 @@ impl Analysis {
             ));
         }
 
-        let pairs = comparison::choose_pairs(&entries, options.baseline)?;
-        let comparisons = comparison::compare(&entries, &pairs)?;
-        let disjoint_pairs = pairs.len() - comparisons.len();
-        if disjoint_pairs > 0 {
-            notes.push(format!(
-                "Pairs that share no instance with a verdict are not compared: {disjoint_pairs}"
-            ));
-        }
-
         Ok(Self {
             format: FORMAT,
             kind: Self::KIND,
             notes,
-            comparisons,
+            comparisons: Comparisons::of(&entries, options.baseline)?,
+            totals: totals::by_model(&entries),
+            failing_tests: failing_tests::most_frequent(&entries),
+            instances: instances::totals(&entries),
             breakdowns: breakdown::all(&entries, options.columns),
             entries,
         })
@@ -104,6 +112,13 @@ impl Analysis {
         self.entries
             .iter()
             .flat_map(|entry| entry.candidates.iter().map(move |sample| (entry, sample)))
+    }
+
+    /// Returns the candidates that deserve a second look. Those that some rules resolve come first.
+    pub fn suspicious(&self) -> Vec<(&Entry, &Sample)> {
+        let mut found = Vec::from_iter(self.candidates().filter(|(_, sample)| !sample.suspicions.is_empty()));
+        found.sort_by_key(|(_, sample)| (sample.resolved != Some(true), !sample.benchmark_resolved));
+        found
     }
 }
 
@@ -123,9 +138,10 @@ fn entries(store: &Store, runs: Vec<Run>, ks: &BTreeSet<usize>, gaps: &mut Gaps)
                 name: format!("{label}/{model}"),
                 run_id: run.id.clone(),
                 model,
-                figures: Figures::of(&candidates, run.instance_count, ks),
+                figures: Figures::of(&candidates, run.instance_ids.len(), ks),
                 candidates,
                 rows: run.rows.clone(),
+                instance_ids: run.instance_ids.clone(),
                 gold_functions: gold_functions.clone(),
             });
         }

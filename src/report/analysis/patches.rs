@@ -77,7 +77,7 @@ fn measure_instance(
         if let Some(measurement) = measured.get(&sample.patch) {
             sample.size = Some(measurement.size);
             sample.functions = measurement.functions.clone();
-            sample.localised = measurement.localised;
+            sample.set_localised(measurement.localised);
         }
     }
     Ok(())

@@ -12,8 +12,8 @@ pub struct Run {
     /// The run's `--out`.
     pub folder: PathBuf,
     pub is_strict: bool,
-    /// How many instances the run was asked to grade, with or without a candidate.
-    pub instance_count: usize,
+    /// The instances that the run was asked to grade, with or without a candidate.
+    pub instance_ids: Rc<Vec<String>>,
     /// The folder of clones in which to look for the base commits' files.
     pub clones: Option<PathBuf>,
     /// It is empty if the dataset could not be read.

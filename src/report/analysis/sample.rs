@@ -2,19 +2,22 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use serde::Serialize;
 
+use super::suspicion::{Suspicion, flag_name};
+use super::test_names::{TestNames, list_unpassed};
 use crate::base::digest::Digest;
-use crate::base::text::one_line;
+use crate::base::units::rounded;
 use crate::benchmark::Outcome;
 use crate::grade::CandidateResult;
+use crate::report::files::FAILED_TESTS_LOG;
+use crate::report::layout::Layout;
 use crate::report::localise::{Localised, Size};
 use crate::report::saved_logs::{Key, SavedLogs};
 use crate::testlog::TestStatus;
-use crate::verdict::{Flag, Verdict};
-
-const MAX_FAILED_TESTS_NAMED: usize = 30;
+use crate::verdict::{Counts, Flag, Verdict};
 
 /// Where a candidate's files are.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +35,18 @@ impl Origin {
             writer: writer.to_owned(),
         }
     }
+
+    /// Returns the `--out` and the `--run-id` under which proofbox finds the candidate again.
+    pub fn out_and_run_id(&self) -> Option<(&Path, &str)> {
+        let Self::Journal { run_directory, .. } = self else {
+            return None;
+        };
+        let depth = Path::new(Layout::RUNS).components().count() + 1;
+        Some((
+            run_directory.ancestors().nth(depth)?,
+            run_directory.file_name()?.to_str()?,
+        ))
+    }
 }
 
 /// One of the files that a run saves for each candidate.
@@ -40,6 +55,8 @@ pub enum SavedFile {
     Patch,
     SetupLog,
     TestOutput,
+    /// What the failed tests printed, where their harness keeps that out of its own output.
+    FailedTestsLog,
 }
 
 impl SavedFile {
@@ -54,6 +71,7 @@ impl SavedFile {
             Self::Patch => &["patch.diff", "fix.patch"],
             Self::SetupLog => &["run_instance.log"],
             Self::TestOutput => &["test_output.txt", "fix-patch-run.log"],
+            Self::FailedTestsLog => &[FAILED_TESTS_LOG],
         }
     }
 
@@ -61,6 +79,25 @@ impl SavedFile {
     pub fn in_folder(self, folder: &Path) -> io::Result<Option<Vec<u8>>> {
         let mut paths = self.names().iter().map(|name| folder.join(name));
         paths.find(|path| path.exists()).map(fs_err::read).transpose()
+    }
+}
+
+/// The CPU time of grading, in seconds. It leaves out preparing instances, and their reference runs.
+#[derive(Default, Serialize)]
+pub struct Cpu {
+    pub spent: f64,
+    /// What the replayed commands and the stored results had taken when they were first run.
+    pub saved: f64,
+}
+
+impl Cpu {
+    pub fn of<'s>(samples: impl IntoIterator<Item = &'s Sample>) -> Self {
+        let mut cpu = Self::default();
+        for sample in samples {
+            cpu.spent = rounded(cpu.spent + sample.cpu.spent);
+            cpu.saved = rounded(cpu.saved + sample.cpu.saved);
+        }
+        cpu
     }
 }
 
@@ -90,6 +127,17 @@ pub struct Sample {
     pub failed_count: usize,
     pub cost: Option<f64>,
     pub seconds: f64,
+    pub cpu: Cpu,
+    pub suspicions: Vec<Suspicion>,
+    pub transcript: Option<String>,
+    /// Every test and case that failed.
+    #[serde(skip)]
+    pub failures: Vec<Rc<str>>,
+    #[serde(skip)]
+    pub counts: Option<Counts>,
+    /// Whether the evidence came from the store, so that nothing ran.
+    #[serde(skip)]
+    pub is_from_store: bool,
     #[serde(skip)]
     pub origin: Origin,
     #[serde(skip)]
@@ -97,9 +145,11 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub fn new(result: &CandidateResult, origin: Origin) -> Self {
+    pub fn new(result: &CandidateResult, origin: Origin, test_names: &mut TestNames) -> Self {
         let verdict = &result.verdict;
-        let (failed_tests, failed_count) = failed_tests(verdict);
+        let failures = test_names.failures_in(verdict);
+        let (failed_tests, failed_count) = list_unpassed(&failures, verdict);
+        let seconds = |key: &str| verdict.seconds.get(key).copied().unwrap_or_default();
         Self {
             instance_id: result.instance_id.clone(),
             model: result.model_name_or_path.clone(),
@@ -118,9 +168,26 @@ impl Sample {
             failed_tests,
             failed_count,
             cost: result.cost,
-            seconds: verdict.seconds.get("total").copied().unwrap_or_default(),
+            seconds: seconds("total"),
+            cpu: Cpu {
+                spent: seconds("cpu"),
+                saved: seconds("cpu_saved"),
+            },
+            suspicions: Suspicion::all_in(verdict),
+            transcript: result.transcript.clone(),
+            failures,
+            counts: verdict.counts,
+            is_from_store: verdict.reused.result,
             origin,
             patch: result.digests.patch,
+        }
+    }
+
+    /// Records where the patch is, compared with the gold patch.
+    pub(super) fn set_localised(&mut self, localised: Localised) {
+        self.localised = localised;
+        if self.resolved == Some(true) && localised.file == Some(false) {
+            self.suspicions.push(Suspicion::misses_gold_files());
         }
     }
 
@@ -148,10 +215,13 @@ impl Sample {
         self.id.as_ref().map(crate::report::tally::label_of)
     }
 
+    pub fn suspicion_names(&self) -> Vec<&str> {
+        self.suspicions.iter().map(|suspicion| &*suspicion.name).collect()
+    }
+
     /// Returns the names of the flags, separated by spaces.
     pub fn flag_names(&self) -> String {
-        let name = |flag| serde_json::json!(flag).as_str().unwrap_or_default().to_owned();
-        Vec::from_iter(self.flags.iter().map(name)).join(" ")
+        Vec::from_iter(self.flags.iter().copied().map(flag_name)).join(" ")
     }
 }
 
@@ -179,32 +249,4 @@ fn was_compiled(verdict: &Verdict, origin: &Origin) -> Option<bool> {
         _ if !is_build_known => None,
         Outcome::Timeout | Outcome::OutOfMemory | Outcome::LimitExceeded => Some(verdict.seconds.contains_key("test")),
     }
-}
-
-/// Returns the first few names of the failed tests, failed cases and missing tests, and how many there are in all.
-fn failed_tests(verdict: &Verdict) -> (Vec<String>, usize) {
-    let mut names = Vec::new();
-    let mut count = 0;
-    let mut add = |name: &str, remark: &str| {
-        count += 1;
-        if names.len() < MAX_FAILED_TESTS_NAMED {
-            names.push(one_line(name, 300) + remark);
-        }
-    };
-    for (name, status) in &verdict.tests {
-        if *status == TestStatus::Failed {
-            add(name, "");
-        }
-    }
-    for (name, status) in &verdict.cases {
-        if *status == TestStatus::Failed && !verdict.tests.contains_key(name) {
-            add(name, "");
-        }
-    }
-    for (name, status) in &verdict.tests {
-        if *status == TestStatus::Missing {
-            add(name, " (no result)");
-        }
-    }
-    (names, count)
 }

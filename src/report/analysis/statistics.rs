@@ -12,7 +12,7 @@ const MAX_COMMON_DENOMINATOR: usize = 1 << 20;
 const DRAWS: u32 = 100_000;
 
 /// How many of one instance's candidates succeeded.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize)]
 pub struct Share {
     pub hits: usize,
     pub total: usize,
@@ -35,7 +35,7 @@ impl Share {
 }
 
 /// The shares of two entries on the same instance.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize)]
 pub struct Pair {
     pub first: Share,
     pub second: Share,

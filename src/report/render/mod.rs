@@ -1,11 +1,16 @@
 //! Rendering an analysis. Names, reasons, diffs and logs are untrusted, so each format escapes them.
 
+mod findings;
 mod junit;
 mod numbers;
 mod page;
+mod pairs;
 mod sheets;
+mod table;
 mod tables;
 mod text;
+
+use std::path::Path;
 
 use anyhow::Result;
 pub use text::terminal;
@@ -23,9 +28,10 @@ pub enum Format {
 }
 
 impl Format {
-    pub fn render(self, analysis: &Analysis) -> Result<String> {
+    /// `file` is the absolute path that the report is written to, if it has one. A page's links start from there.
+    pub fn render(self, analysis: &Analysis, file: Option<&Path>) -> Result<String> {
         match self {
-            Self::Html => page::render(analysis),
+            Self::Html => page::render(analysis, file),
             Self::Markdown => Ok(text::markdown(analysis)),
             Self::Json => Ok(serde_json::to_string_pretty(analysis)? + "\n"),
             Self::Candidates => sheets::candidates(analysis),

@@ -1,6 +1,9 @@
 //! How rates, intervals and amounts are written for people.
 
-use crate::report::analysis::{Estimate, Rate};
+use std::time::Duration;
+
+use crate::base::units::show_duration;
+use crate::report::analysis::{Estimate, Rate, Share};
 
 /// Formats `share` in percentage points. Rounding never gives 0 or 100 for a share between them.
 fn points(share: f64) -> String {
@@ -19,13 +22,22 @@ pub fn interval(estimate: &Estimate) -> String {
     format!("{} to {}", points(estimate.low), points(estimate.high))
 }
 
-/// Returns `3/4` if each instance has one candidate, so that this is the rate. Otherwise it returns `n=4` instances.
+/// Returns `3/4` candidates. If instances have several, the rate is not that fraction, and `n=2` instances follows it.
 pub fn sample_size(rate: &Rate) -> String {
+    let count = format!("{}/{}", rate.hits, rate.candidates);
     if rate.estimate.instances == rate.candidates {
-        format!("{}/{}", rate.hits, rate.candidates)
+        count
     } else {
-        format!("n={}", rate.estimate.instances)
+        format!("{count}, n={}", rate.estimate.instances)
     }
+}
+
+pub fn fraction(share: Share) -> String {
+    format!("{}/{}", share.hits, share.total)
+}
+
+pub fn duration(seconds: f64) -> String {
+    show_duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())
 }
 
 pub fn p_value(p: f64) -> String {

@@ -50,7 +50,7 @@ const LEADING_COLUMNS: [Column; 14] = [
 ];
 
 /// The columns after those of the funnel's stages.
-const TRAILING_COLUMNS: [Column; 8] = [
+const TRAILING_COLUMNS: [Column; 12] = [
     ("statement_words", |entry, sample| {
         optional_cell(entry.row(sample).and_then(|row| row.statement_words))
     }),
@@ -69,6 +69,12 @@ const TRAILING_COLUMNS: [Column; 8] = [
     ("failed_count", |_, sample| sample.failed_count.to_string()),
     ("cost", |_, sample| optional_cell(sample.cost)),
     ("seconds", |_, sample| sample.seconds.to_string()),
+    ("cpu_spent", |_, sample| sample.cpu.spent.to_string()),
+    ("cpu_saved", |_, sample| sample.cpu.saved.to_string()),
+    ("suspicions", |_, sample| sample.suspicion_names().join(" ")),
+    ("transcript", |_, sample| {
+        text_cell(sample.transcript.as_deref().unwrap_or_default())
+    }),
 ];
 
 fn row_text(entry: &Entry, sample: &Sample, text_of: fn(&Row) -> String) -> String {
@@ -192,6 +198,8 @@ impl FigureSheet {
                 add("funnel", stage.key, Numbers::rate(rate));
             }
         }
+        add("cpu", "spent", Numbers::plain(figures.cpu.spent));
+        add("cpu", "saved", Numbers::plain(figures.cpu.saved));
         if let Some(cost) = &figures.cost {
             let dollars = |amount| Numbers::plain(amount).with_candidates(cost.candidates);
             add("cost", "total", dollars(cost.total));
@@ -209,6 +217,11 @@ pub fn figures(analysis: &Analysis) -> Result<String> {
     for entry in &analysis.entries {
         sheet.add_entry(entry);
     }
+    for total in &analysis.totals {
+        if let Some(rate) = &total.resolved {
+            sheet.add(&total.model, "total_resolved", "", Numbers::rate(rate));
+        }
+    }
     for breakdown in &analysis.breakdowns {
         let figure = format!("by_{}", breakdown.by);
         for group in &breakdown.groups {
@@ -217,7 +230,7 @@ pub fn figures(analysis: &Analysis) -> Result<String> {
             }
         }
     }
-    for comparison in &analysis.comparisons {
+    for comparison in &analysis.comparisons.made {
         let mut add = |figure, numbers| sheet.add(&comparison.second, figure, &comparison.first, numbers);
         let p_value = |p| Numbers::plain(p).with_instances(comparison.difference.instances);
         add("difference", Numbers::estimate(&comparison.difference));

@@ -1,12 +1,38 @@
 //! The tables for a terminal, and as Markdown.
 
-use super::tables::{self, Table};
+use super::table::{MAX_ROWS, Table};
+use super::{findings, pairs, tables};
 use crate::base::text::one_line;
 use crate::report::analysis::{Analysis, FORMAT};
 use crate::report::table::aligned;
 
+/// Longer lists would push the figures off the screen.
+const MAX_LISTED_IN_TERMINAL: usize = 10;
+
+/// Returns every table that has rows, in reading order. Those that list results, tests or instances get `max_listed` rows.
+fn all_tables(analysis: &Analysis, max_listed: usize) -> Vec<Table> {
+    let tables = [
+        tables::resolved(analysis),
+        tables::totals(analysis),
+        pairs::tests(analysis),
+        pairs::left_out(analysis),
+        pairs::differences(analysis, max_listed),
+        tables::pass_at(analysis),
+        tables::funnel(analysis),
+        tables::outcomes(analysis),
+        tables::costs(analysis),
+        tables::cpu(analysis),
+        tables::breakdowns(analysis),
+        findings::instances(analysis, max_listed),
+        findings::failing_tests(analysis, max_listed),
+        findings::suspicious(analysis, max_listed),
+        findings::faults(analysis),
+    ];
+    tables.into_iter().flatten().collect()
+}
+
 pub fn terminal(analysis: &Analysis) -> String {
-    let tables = Vec::from_iter(tables::all(analysis).iter().map(terminal_table));
+    let tables = Vec::from_iter(all_tables(analysis, MAX_LISTED_IN_TERMINAL).iter().map(terminal_table));
     tables.join("\n")
 }
 
@@ -23,7 +49,7 @@ pub fn markdown(analysis: &Analysis) -> String {
     for note in &analysis.notes {
         text += &format!("\n> {}.\n", escape_markdown(&one_line(note, 1000)));
     }
-    for Table { title, rows, caption } in tables::all(analysis) {
+    for Table { title, rows, caption } in all_tables(analysis, MAX_ROWS) {
         text += &format!("\n## {}\n\n", escape_markdown(&title));
         text += &markdown_row(&rows[0]);
         text += &format!("{}|\n", "|---".repeat(rows[0].len()));

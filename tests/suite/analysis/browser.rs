@@ -112,15 +112,39 @@ impl Browser {
     }
 
     pub fn open(&mut self, page: &Path) {
-        let navigated = self.call("Page.navigate", json!({"url": format!("file://{}", page.display())}));
-        let has_arrived = |event: &Value| {
-            event["method"] == "Page.frameNavigated" && event["params"]["frame"]["loaderId"] == navigated["loaderId"]
-        };
-        while !self.events.iter().any(has_arrived) {
+        self.visit(&format!("file://{}", page.display()));
+    }
+
+    /// Loads `address`, which must be of another page than the present one.
+    pub fn visit(&mut self, address: &str) {
+        self.load("Page.navigate", json!({"url": address}));
+    }
+
+    pub fn reload(&mut self) {
+        self.load("Page.reload", json!({}));
+    }
+
+    /// Presses Back, where that leads to another page.
+    pub fn return_to_earlier_page(&mut self) {
+        let history = self.call("Page.getNavigationHistory", json!({}));
+        let earlier = &history["entries"][history["currentIndex"].as_u64().unwrap() as usize - 1];
+        self.load("Page.navigateToHistoryEntry", json!({"entryId": earlier["id"]}));
+    }
+
+    fn load(&mut self, method: &str, parameters: Value) {
+        let earlier_events = self.events.len();
+        self.call(method, parameters);
+        let has_arrived = |event: &Value| event["method"] == "Page.frameNavigated";
+        while !self.events[earlier_events..].iter().any(has_arrived) {
             let event = self.receive();
             self.events.push(event);
         }
         self.wait_for("document.readyState == 'complete'");
+    }
+
+    pub fn resize(&mut self, width: u32, height: u32) {
+        let screen = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.call("Emulation.setDeviceMetricsOverride", screen);
     }
 
     pub fn evaluate(&mut self, expression: &str) -> Value {
@@ -143,6 +167,27 @@ impl Browser {
             .to_owned()
     }
 
+    /// Returns the text of each element that `selector` finds and that is not hidden.
+    pub fn texts(&mut self, selector: &str) -> Vec<String> {
+        let shown = format!("[...document.querySelectorAll({selector:?})].filter((it) => it.checkVisibility())");
+        serde_json::from_value(self.evaluate(&format!("{shown}.map((it) => it.textContent)"))).unwrap()
+    }
+
+    /// Clicks on something that opens a result, and waits until that is shown.
+    pub fn open_result(&mut self, selector: &str) {
+        self.click(selector);
+        self.await_result();
+    }
+
+    pub fn await_result(&mut self) {
+        self.wait_for("details.open && details.ariaBusy == 'false'");
+    }
+
+    pub fn close_result(&mut self) {
+        self.click("#close");
+        self.wait_for("!details.open && !location.hash.includes('result=')");
+    }
+
     pub fn click(&mut self, selector: &str) {
         self.evaluate(&format!("document.querySelector({selector:?}).click()"));
     }
@@ -154,8 +199,8 @@ impl Browser {
         ));
     }
 
-    /// Returns exceptions, what the page's policy blocked, and requests for anything but the pages that were opened.
-    pub fn complaints(&self) -> Vec<&Value> {
+    /// Fails after an exception, a breach of the page's policy, or a request for anything but the pages that were opened.
+    pub fn assert_no_complaints(&self) {
         let is_complaint = |event: &&Value| match event["method"].as_str().unwrap_or_default() {
             "Runtime.exceptionThrown" => true,
             "Log.entryAdded" => event["params"]["entry"]["level"] == "error",
@@ -165,7 +210,8 @@ impl Browser {
             }
             _ => false,
         };
-        self.events.iter().filter(is_complaint).collect()
+        let complaints = Vec::from_iter(self.events.iter().filter(is_complaint));
+        assert!(complaints.is_empty(), "{complaints:?}");
     }
 }
 

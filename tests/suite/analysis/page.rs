@@ -1,16 +1,15 @@
-//! The HTML page, in a real browser.
+//! The HTML page in a real browser, with hostile text and with many results.
 
 use serde_json::json;
 
 use super::browser::Browser;
-use super::{Bench, HOSTILE};
-use crate::support::has_program;
+use super::{Bench, HOSTILE, has_chromium};
 use crate::{Suite, tests};
 
 const RUN: &str = "logs/run_evaluation/run";
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite, has_program("chromium", "Chromium is not installed"); hostile_text_is_shown_among_few_results_or_many);
+    tests!(suite, has_chromium(); hostile_text_is_shown_among_few_results_or_many);
 }
 
 fn hostile_text_is_shown_among_few_results_or_many() {
@@ -28,13 +27,12 @@ fn hostile_text_is_shown_among_few_results_or_many() {
     bench.run("report --html few.html").expect(0);
     let mut browser = Browser::start();
     browser.open(&place.path("few.html"));
-    assert_eq!(browser.text(".legend li"), HOSTILE);
-    assert_eq!(browser.text("#count"), "1 to 4 of 4");
+    assert_eq!(browser.text(".bar .name"), HOSTILE);
+    assert_eq!(browser.text("#results .count"), "1 to 4 of 4");
     let lengths = browser.evaluate("[...document.querySelectorAll('.fill')].slice(0, 2).map((bar) => bar.style.width)");
     assert_eq!(lengths, json!(["0%", "33.33%"]));
 
-    browser.click("#rows tr");
-    browser.wait_for("document.querySelector('dialog').open");
+    browser.open_result("#results tbody tr");
     for part in ["#details-title", "#patch", "#failed", "#log"] {
         assert!(browser.text(part).contains(HOSTILE), "{part}: {}", browser.text(part));
     }
@@ -44,12 +42,11 @@ fn hostile_text_is_shown_among_few_results_or_many() {
         browser.evaluate("[window.hit, document.images.length, document.scripts.length]"),
         json!([null, 0, 3])
     );
-    browser.click("#close");
+    browser.close_result();
 
-    browser.enter("#stage", "Applied, not compiled");
-    assert_eq!(browser.text("#count"), "1 to 1 of 1");
-    browser.click("#rows tr");
-    browser.wait_for("document.querySelector('dialog').open");
+    browser.enter("#stage", "not_compiled");
+    assert_eq!(browser.text("#results .count"), "1 to 1 of 1");
+    browser.open_result("#results tbody tr");
     let log = browser.text("#log pre");
     let whole = place.read(&format!("{RUN}/plain/calc-1/test_output.txt"));
     assert!(
@@ -94,17 +91,16 @@ fn hostile_text_is_shown_among_few_results_or_many() {
     bench.run("report --html many.html").expect(0);
     assert!(place.read("many.html").len() < 4 << 20);
     browser.open(&place.path("many.html"));
-    assert_eq!(browser.evaluate("document.querySelectorAll('#rows tr').length"), 100);
-    browser.click("#next");
-    assert_eq!(browser.text("#count"), "101 to 200 of 10000");
+    assert_eq!(browser.texts("#results tbody tr").len(), 100);
+    browser.click("#results .next");
+    assert_eq!(browser.text("#results .count"), "101 to 200 of 10000");
     browser.enter("#outcome", "resolved");
-    (0..2).for_each(|_| browser.click("#heading th:nth-child(3)"));
-    browser.click("#rows tr");
-    browser.wait_for("document.querySelector('dialog').open");
-    assert_eq!(browser.text("#count"), "1 to 100 of 5000");
+    (0..2).for_each(|_| browser.click("#results th.column-index"));
+    browser.open_result("#results tbody tr");
+    assert_eq!(browser.text("#results .count"), "1 to 100 of 5000");
     assert_eq!(browser.text("#details-title"), "calc-0 · plain · #9999");
     assert!(browser.text("#log").contains("PASS: adds"));
     browser.enter("#search", "no such words");
-    assert_eq!(browser.text("#count"), "none fits");
-    assert!(browser.complaints().is_empty(), "{:?}", browser.complaints());
+    assert_eq!(browser.text("#results .count"), "none fits");
+    browser.assert_no_complaints();
 }

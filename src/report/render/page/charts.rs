@@ -1,9 +1,8 @@
 //! The figures as bar charts, for the page's template. Every length is in percent.
 
-use std::collections::BTreeSet;
-
 use serde::Serialize;
 
+use super::links;
 use crate::base::text::one_line;
 use crate::benchmark::Outcome;
 use crate::report::analysis::{Analysis, Breakdown, Entry, Estimate, Rate, STAGES};
@@ -14,13 +13,10 @@ const MAX_GROUPS: usize = 30;
 
 #[derive(Serialize)]
 pub struct Charts {
-    /// The names of the entries. Their positions give them their colours.
-    series: Vec<String>,
     resolved: Chart,
     funnel: Chart,
     pass_at: Chart,
     breakdowns: Vec<Chart>,
-    outcomes: BTreeSet<Outcome>,
     stacks: Vec<Stack>,
 }
 
@@ -38,9 +34,13 @@ struct Group {
     bars: Vec<Bar>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Bar {
+    /// The position of the entry, which gives the bar its colour.
     series: usize,
+    name: String,
+    /// It leads to the results that the bar counts.
+    link: Option<String>,
     length: String,
     interval_start: String,
     interval_length: String,
@@ -53,44 +53,55 @@ struct Bar {
 #[derive(Serialize)]
 struct Stack {
     name: String,
-    /// Each outcome with its count.
-    parts: Vec<(Outcome, usize)>,
+    parts: Vec<StackPart>,
+}
+
+#[derive(Serialize)]
+struct StackPart {
+    outcome: Outcome,
+    count: usize,
+    link: String,
 }
 
 impl Bar {
-    fn of_estimate(series: usize, estimate: &Estimate) -> Self {
+    fn of_estimate(estimate: &Estimate) -> Self {
         let length = |share: f64| format!("{:.2}", 100.0 * share);
         Self {
-            series,
             length: length(estimate.value),
             interval_start: length(estimate.low),
             interval_length: length(estimate.high - estimate.low),
             value: percent(estimate.value),
             sample_size: format!("n={}", estimate.instances),
             interval: interval(estimate),
+            ..Self::default()
         }
     }
 
-    fn of_rate(series: usize, rate: &Rate) -> Self {
+    fn of_rate(rate: &Rate) -> Self {
         Self {
             sample_size: sample_size(rate),
-            ..Self::of_estimate(series, &rate.estimate)
+            ..Self::of_estimate(&rate.estimate)
         }
     }
 }
 
 impl Group {
-    fn new(label: &str, bars: impl IntoIterator<Item = Bar>) -> Self {
+    /// Returns a group with the bar that `bar_of` makes for each entry, given its position.
+    fn new(label: &str, entries: &[Entry], bar_of: impl Fn(usize, &Entry) -> Option<Bar>) -> Self {
+        let mut bars = Vec::new();
+        for (series, entry) in entries.iter().enumerate() {
+            let Some(mut bar) = bar_of(series, entry) else { continue };
+            bar.series = series;
+            // The only entry's name would just be repeated on every bar.
+            if entries.len() > 1 {
+                bar.name = one_line(&entry.name, 100);
+            }
+            bars.push(bar);
+        }
         Self {
             label: one_line(label, 100),
-            bars: bars.into_iter().collect(),
+            bars,
         }
-    }
-
-    /// Returns a group with a bar for each entry that has a rate.
-    fn of_rates<'a>(label: &str, entries: &'a [Entry], rate_of: impl Fn(&'a Entry) -> Option<&'a Rate>) -> Self {
-        let bar = |(series, entry)| Some(Bar::of_rate(series, rate_of(entry)?));
-        Self::new(label, entries.iter().enumerate().filter_map(bar))
     }
 }
 
@@ -112,59 +123,64 @@ impl Chart {
 
 pub fn all(analysis: &Analysis) -> Charts {
     let entries = side_by_side(analysis);
-    let stacks = Vec::from_iter(entries.iter().map(stack));
-    let parts = stacks.iter().flat_map(|stack| &stack.parts);
     Charts {
-        series: entries.iter().map(|entry| one_line(&entry.name, 100)).collect(),
         resolved: resolved(entries),
         funnel: funnel(analysis),
         pass_at: pass_at(analysis),
         breakdowns: Vec::from_iter(analysis.breakdowns.iter().map(|each| breakdown(each, entries))),
-        outcomes: parts.map(|(outcome, _)| *outcome).collect(),
-        stacks,
+        stacks: entries.iter().enumerate().filter_map(stack).collect(),
     }
 }
 
 fn resolved(entries: &[Entry]) -> Chart {
-    let groups = entries.iter().enumerate().map(|(series, entry)| {
-        let bar = entry.figures.resolved.map(|rate| Bar::of_rate(series, &rate));
-        Group::new(&entry.name, bar)
+    let group = Group::new("", entries, |_, entry| {
+        entry.figures.resolved.as_ref().map(Bar::of_rate)
     });
-    Chart::new(
-        "Resolved rate",
-        "Lines are 95% intervals, and n counts instances.",
-        groups,
-    )
+    let caption = "Lines are 95% intervals. Fractions count candidates, and n counts instances.";
+    Chart::new("Resolved rate", caption, [group].into_iter())
 }
 
 fn funnel(analysis: &Analysis) -> Chart {
-    let entries = side_by_side(analysis);
-    let groups = STAGES
-        .iter()
-        .map(|stage| Group::of_rates(stage.title, entries, |entry| entry.figures.funnel[stage.key].as_ref()));
+    let groups = STAGES.iter().map(|stage| {
+        Group::new(stage.title, side_by_side(analysis), |position, entry| {
+            let mut bar = Bar::of_rate(entry.figures.funnel[stage.key].as_ref()?);
+            bar.link = Some(links::to_results_of(position, "stage", stage.key));
+            Some(bar)
+        })
+    });
     Chart::new("Funnel", &tables::funnel_caption(analysis), groups)
 }
 
 fn pass_at(analysis: &Analysis) -> Chart {
     let groups = tables::shown_ks(analysis).into_iter().map(|k| {
-        let entries = side_by_side(analysis).iter().enumerate();
-        let bars = entries.filter_map(|(series, entry)| Some(Bar::of_estimate(series, entry.figures.pass_at.get(&k)?)));
-        Group::new(&format!("pass@{k}"), bars)
+        Group::new(&format!("pass@{k}"), side_by_side(analysis), |_, entry| {
+            entry.figures.pass_at.get(&k).map(Bar::of_estimate)
+        })
     });
     Chart::new("pass@k", tables::PASS_AT_CAPTION, groups)
 }
 
 fn breakdown(breakdown: &Breakdown, entries: &[Entry]) -> Chart {
-    let groups = breakdown
-        .groups
-        .iter()
-        .map(|group| Group::of_rates(&group.name, entries, |entry| group.resolved.get(&entry.name)));
+    let groups = breakdown.groups.iter().map(|group| {
+        Group::new(&group.name, entries, |_, entry| {
+            group.resolved.get(&entry.name).map(Bar::of_rate)
+        })
+    });
     Chart::new(&format!("By {}", breakdown.title), "", groups)
 }
 
-fn stack(entry: &Entry) -> Stack {
-    Stack {
-        name: one_line(&entry.name, 100),
-        parts: entry.figures.outcomes.clone().into_iter().collect(),
+/// Returns `None` for an entry that has no verdict at all.
+fn stack((position, entry): (usize, &Entry)) -> Option<Stack> {
+    if entry.figures.outcomes.is_empty() {
+        return None;
     }
+    let parts = entry.figures.outcomes.iter().map(|(&outcome, &count)| StackPart {
+        outcome,
+        count,
+        link: links::to_results_of(position, "outcome", &outcome.to_string()),
+    });
+    Some(Stack {
+        name: one_line(&entry.name, 100),
+        parts: parts.collect(),
+    })
 }

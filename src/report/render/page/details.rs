@@ -1,4 +1,4 @@
-//! The diffs and the log that the page shows when a result is opened.
+//! The diffs and the logs that the page shows when a result is opened.
 //!
 //! They are compressed in chunks of about a megabyte, and the page unpacks a chunk only when it is needed.
 
@@ -10,15 +10,17 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use memchr::memmem;
 use serde::Serialize;
 
+use super::data::Listed;
 use super::excerpt;
+use super::logs::{self, LogView};
 use crate::base::cancel;
 use crate::base::text::one_line;
 use crate::benchmark::Outcome;
-use crate::report::analysis::{Entry, Sample, SavedFile, patch_of};
+use crate::report::analysis::{Cpu, Suspicion, patch_of};
 use crate::report::saved_logs::SavedLogs;
+use crate::verdict::Counts;
 
 /// The limit on all chunks together, after compression and Base64.
 const MAX_PACKED_SIZE: usize = 20 << 20;
@@ -27,8 +29,6 @@ const TOTAL_LOG_SIZE: usize = 80 << 20;
 const MIN_LOG_SIZE: usize = 2 << 10;
 const MAX_LOG_SIZE: usize = 128 << 10;
 const CHUNK_SIZE: usize = 1 << 20;
-const BUILD_ERROR_MARKERS: [&str; 4] = [": error", "fatal error", "undefined reference", ": *** "];
-const TEST_FAILURE_MARKERS: [&str; 3] = ["fail", "[err", "not ok"];
 
 pub struct Packed {
     /// Each chunk is JSON, compressed with gzip and encoded as Base64.
@@ -37,19 +37,29 @@ pub struct Packed {
     pub chunk_of: Vec<Option<usize>>,
 }
 
-/// One result's details, as page.js reads them. `patch`, `gold` and `log` are positions in the chunk's texts.
+/// One result's details, as sections.js reads them. `patch` and `gold` are positions in the chunk's texts.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Details<'a> {
     patch: Option<usize>,
     gold: Option<usize>,
-    log: Option<usize>,
-    log_name: Option<&'static str>,
+    logs: Vec<Log>,
     reason: String,
     functions: Vec<String>,
     gold_functions: Vec<String>,
     failed: &'a [String],
     failed_count: usize,
+    counts: Option<Counts>,
+    cpu: &'a Cpu,
+    suspicions: &'a [Suspicion],
+}
+
+#[derive(Serialize)]
+struct Log {
+    /// The excerpt's position in the chunk's texts.
+    text: usize,
+    #[serde(flatten)]
+    view: LogView,
 }
 
 #[derive(Default)]
@@ -62,7 +72,7 @@ struct Chunk<'a> {
     size: usize,
 }
 
-pub fn pack(results: &[(&Entry, &Sample)]) -> Result<Packed> {
+pub fn pack(results: &[Listed]) -> Result<Packed> {
     let mut packed = Packed {
         chunks: Vec::new(),
         chunk_of: vec![None; results.len()],
@@ -71,18 +81,18 @@ pub fn pack(results: &[(&Entry, &Sample)]) -> Result<Packed> {
     // Resolved results come last, so they are the first to be left out. Within each half, neighbours share a pack of
     // logs and most of their text.
     let mut order = Vec::from_iter(results.iter().enumerate());
-    order.sort_by_key(|(_, (_, sample))| (sample.outcome == Outcome::Resolved, &sample.origin));
+    order.sort_by_key(|(_, Listed { sample, .. })| (sample.outcome == Outcome::Resolved, &sample.origin));
 
     let mut waiting = order.into_iter().peekable();
-    let mut logs = SavedLogs::default();
+    let mut saved = SavedLogs::default();
     let mut packed_size = 0;
     while waiting.peek().is_some() {
         let mut chunk = Chunk::default();
         while chunk.size < CHUNK_SIZE
-            && let Some((position, (entry, sample))) = waiting.next()
+            && let Some((position, listed)) = waiting.next()
         {
             cancel::check()?;
-            let details = chunk.describe(entry, sample, &mut logs, log_size);
+            let details = chunk.describe(listed, &mut saved, log_size);
             chunk.size += serde_json::to_vec(&details)?.len();
             chunk.details.insert(position, details);
         }
@@ -100,28 +110,31 @@ pub fn pack(results: &[(&Entry, &Sample)]) -> Result<Packed> {
 }
 
 impl<'a> Chunk<'a> {
-    /// Adds the diffs and the log of `sample` to the chunk's texts, and returns the details that refer to them.
-    fn describe(&mut self, entry: &Entry, sample: &'a Sample, logs: &mut SavedLogs, log_size: usize) -> Details<'a> {
+    /// Adds the diffs and the logs of a result to the chunk's texts, and returns the details that refer to them.
+    fn describe(&mut self, listed: &Listed<'a>, saved: &mut SavedLogs, log_size: usize) -> Details<'a> {
+        let Listed { entry, sample, .. } = *listed;
         let row = entry.row(sample);
         let diff_size = 2 * log_size;
-        let patch = patch_of(sample, row, logs);
+        let patch = patch_of(sample, row, saved);
         let gold = row.and_then(|row| row.gold.as_ref());
-        let log = most_useful_log(sample, logs);
-        let log_excerpt = log
-            .as_ref()
-            .map(|(_, log)| excerpt::of_log(log, first_failure(sample, log), log_size));
+        let excerpts = logs::excerpts(sample, saved, log_size);
         let gold_functions = entry.gold_functions.get(&sample.instance_id);
         let shorten = |name: &String| one_line(name, 200);
         Details {
             patch: patch.map(|patch| self.add_text(excerpt::of_diff(&patch, diff_size))),
             gold: gold.map(|gold| self.add_text(excerpt::of_diff(gold, diff_size))),
-            log: log_excerpt.map(|text| self.add_text(text)),
-            log_name: log.map(|(file, _)| file.name()),
+            logs: Vec::from_iter(excerpts.into_iter().map(|(text, view)| Log {
+                text: self.add_text(text),
+                view,
+            })),
             reason: one_line(&sample.reason, 2000),
             functions: sample.functions.iter().map(shorten).collect(),
             gold_functions: gold_functions.into_iter().flatten().map(shorten).collect(),
             failed: &sample.failed_tests,
             failed_count: sample.failed_count,
+            counts: sample.counts,
+            cpu: &sample.cpu,
+            suspicions: &sample.suspicions,
         }
     }
 
@@ -143,35 +156,4 @@ impl<'a> Chunk<'a> {
         encoder.write_all(&serde_json::to_vec(&(texts, &self.details))?)?;
         Ok(BASE64_STANDARD.encode(encoder.finish()?))
     }
-}
-
-/// Returns the saved log that best explains the sample's outcome.
-fn most_useful_log(sample: &Sample, logs: &mut SavedLogs) -> Option<(SavedFile, Vec<u8>)> {
-    let preferred = match sample.outcome {
-        Outcome::PatchFailed => [SavedFile::SetupLog, SavedFile::TestOutput],
-        _ => [SavedFile::TestOutput, SavedFile::SetupLog],
-    };
-    preferred.into_iter().find_map(|file| {
-        let log = sample.read(logs, file).filter(|log| !log.is_empty())?;
-        Some((file, log))
-    })
-}
-
-/// Returns the offset at which `log` first says what went wrong.
-fn first_failure(sample: &Sample, log: &[u8]) -> Option<usize> {
-    if sample.outcome == Outcome::BuildFailed {
-        return BUILD_ERROR_MARKERS
-            .iter()
-            .find_map(|marker| memmem::find(log, marker.as_bytes()));
-    }
-    // A build may name a test long before it fails, so a mention next to a word like "fail" is preferred.
-    let test = sample.failed_tests.first()?;
-    let mentions = Vec::from_iter(memmem::find_iter(log, test.as_bytes()).take(1000));
-    let is_near_marker = |offset: &&usize| {
-        let nearby = log[offset.saturating_sub(40)..(*offset + 120).min(log.len())].to_ascii_lowercase();
-        TEST_FAILURE_MARKERS
-            .iter()
-            .any(|marker| memmem::find(&nearby, marker.as_bytes()).is_some())
-    };
-    mentions.iter().find(is_near_marker).or(mentions.first()).copied()
 }

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use crate::base::text::printable;
-use crate::testlog::plain_text;
 
 /// A cut moves back by at most this many bytes to reach the start of a line.
 const MAX_CUT_SHIFT: usize = 200;
@@ -37,10 +36,11 @@ pub fn of_diff(diff: &str, size: usize) -> String {
 }
 
 /// Returns about `size` bytes of `log`: its start, its end, and what surrounds the byte at `focus`.
-pub fn of_log(log: &[u8], focus: Option<usize>, size: usize) -> String {
+pub fn of_log(log: &str, focus: Option<usize>, size: usize) -> String {
     if log.len() <= size {
-        return readable(&plain_text(log));
+        return readable(log);
     }
+    let log = log.as_bytes();
     let mut text = String::new();
     let mut shown_up_to = 0;
     for part in parts_to_show(log.len(), focus, size) {
@@ -56,7 +56,7 @@ pub fn of_log(log: &[u8], focus: Option<usize>, size: usize) -> String {
             }
             text += &gap_marker(start - shown_up_to);
         }
-        text += &readable(&plain_text(&log[start..end]));
+        text += &readable(&String::from_utf8_lossy(&log[start..end]));
         shown_up_to = end;
     }
     text
@@ -87,7 +87,7 @@ mod tests {
             let mut lines = Vec::from_iter(lengths.iter().map(|length| "#".repeat(*length)));
             lines.insert(at % lines.len(), "!".into());
             let log = lines.join("\n") + "\n$";
-            let text = of_log(log.as_bytes(), log.find('!'), 2000);
+            let text = of_log(&log, log.find('!'), 2000);
             prop_assert!(text.contains('!') && text.ends_with('$') && text.len() < 2600);
             let gaps = Vec::from_iter(text.lines().filter_map(|line| line.split(' ').nth(1)?.parse::<usize>().ok()));
             let shown = text.len() - gaps.iter().map(|bytes| gap_marker(*bytes).len()).sum::<usize>();
