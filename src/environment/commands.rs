@@ -88,16 +88,17 @@ pub(super) fn build_base(job: &mut Job) -> Result<()> {
     if script_that_applies_tests(job).is_none() {
         ensure!(apply_test_patch(job)?.is_none(), "the test patch does not apply");
     }
-    let mut is_cut_short = has_dry_run;
+    // A script does not tell whether its dry run has failed, so it may have.
+    let mut dry_run_may_have_failed = has_dry_run;
     match &procedure.steps {
         Steps::Script(script) => run_script(job, script)?,
         Steps::Commands { build: commands, test } => {
             build(job, commands, Scope::Commands)?;
             build(job, &procedure.test_build, Scope::TestBuild)?;
-            is_cut_short = has_dry_run && procedure.test_build.is_empty() && !dry_run(job, test)?.success();
+            dry_run_may_have_failed = has_dry_run && procedure.test_build.is_empty() && !dry_run(job, test)?.success();
         }
     }
-    finish_recording(job, is_cut_short.then(|| procedure.steps.test_commands()))
+    finish_recording(job, dry_run_may_have_failed.then(|| procedure.steps.test_commands()))
 }
 
 /// Fails if the observer has. `failed_tests` is a test step whose dry run may have ended at a failing test.

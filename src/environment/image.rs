@@ -79,6 +79,16 @@ impl Image {
     }
 }
 
+/// Tells whether a pip that the steps start must really build, for `patch` to take effect.
+fn needs_install(steps: &Steps, patch: &[u8]) -> bool {
+    match steps {
+        // The answer sets a variable. If that differed between the base and a patch, only compilers could be replayed.
+        Steps::Script(script) if steps.runs_a_build_tool() && !script.lines().any(pip::is_install) => true,
+        Steps::Script(script) => pip::is_needed(script, &String::from_utf8_lossy(patch)),
+        Steps::Commands { .. } => true,
+    }
+}
+
 impl Environment for Image {
     fn properties(&self) -> Properties {
         Properties {
@@ -123,11 +133,7 @@ impl Environment for Image {
     }
 
     fn set_up(&self, job: &mut Job, patch: &[u8], forces_build: bool) -> Result<()> {
-        let needs_install = match &job.procedure.steps {
-            Steps::Script(script) => forces_build || pip::is_needed(script, &String::from_utf8_lossy(patch)),
-            Steps::Commands { .. } => true,
-        };
-        self.configure_scripts(job, needs_install);
+        self.configure_scripts(job, forces_build || needs_install(&job.procedure.steps, patch));
         self.note_tracked_files(job)?;
         commands::prepare_sandbox(job, Until::End)
     }
@@ -157,7 +163,7 @@ impl Environment for Image {
     }
 
     fn build_base(&self, job: &mut Job) -> Result<()> {
-        self.configure_scripts(job, false);
+        self.configure_scripts(job, needs_install(&job.procedure.steps, b""));
         commands::build_base(job)
     }
 

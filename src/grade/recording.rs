@@ -11,7 +11,7 @@ use super::resources::Resources;
 use crate::environment::{Job, Procedure};
 use crate::reuse::{self, Mode};
 use crate::sandbox::{Backend, Sandbox, Spec, host};
-use crate::tree::{self, Times, Unpack};
+use crate::tree::{self, Unpack};
 
 /// A parallel build gets at most one compiler for each this many bytes of its memory limit.
 const MEMORY_FOR_A_COMPILER: u64 = 512 << 20;
@@ -69,8 +69,7 @@ impl Recording<'_> {
             self.resources.explain_reuse(&name, &job.findings);
         }
         let mut sandbox = job.sandbox;
-        let exported =
-            built.and_then(|()| sandbox.export(Path::new(reuse::DIRECTORY), Path::new(""), Times::Fixed, keep));
+        let exported = built.and_then(|()| reuse::export(&mut sandbox, keep));
         sandbox.finish_with(exported)
     }
 }

@@ -8,12 +8,11 @@ use anyhow::Result;
 
 use super::findings::Findings;
 use super::request::{Mode, Request, Scope};
-use super::trace::{DIRECTORY, SIMILAR_TRACE_DIRECTORY, mount};
+use super::trace::{SIMILAR_TRACE_DIRECTORY, export, mount};
 use crate::base::digest::Digest;
 use crate::base::notice;
 use crate::sandbox::{Exit, Mount, Observe, Observed, Sandbox};
 use crate::store::{Kind, Store};
-use crate::tree::Times;
 
 pub struct CommandCache<'a> {
     store: &'a Store,
@@ -75,10 +74,9 @@ impl<'a> CommandCache<'a> {
     }
 
     fn save(&self, sandbox: &mut Sandbox) -> Result<()> {
-        let layer = self.store.add_layer(|out| {
-            let copy = |trace: &mut dyn io::Read| Ok(io::copy(trace, out).map(drop)?);
-            sandbox.export(Path::new(DIRECTORY), Path::new(""), Times::Fixed, copy)
-        })?;
+        let layer = self
+            .store
+            .add_layer(|out| export(sandbox, |trace| Ok(io::copy(trace, out).map(drop)?)))?;
         self.store.suggest_layer(Kind::SimilarBuild, self.key, layer);
         Ok(())
     }

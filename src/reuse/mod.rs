@@ -30,7 +30,7 @@ pub use self::compilations::database as compilation_database;
 pub use self::findings::Findings;
 pub use self::misses::Miss;
 pub use self::request::{Mode, Request, Scope, TESTS_BEGIN};
-pub use self::trace::{DIRECTORY, SIMILAR_TRACE_DIRECTORY, mount};
+pub use self::trace::{DIRECTORY, SIMILAR_TRACE_DIRECTORY, export, mount};
 pub use self::watch::{Output, Processes, Runs, WatchOptions, is_build_script};
 use crate::sandbox::observer::Tracer;
 

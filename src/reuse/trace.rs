@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::file_state::{Age, Entry};
 use super::request::Scope;
 use crate::base::digest::Digest;
-use crate::sandbox::{Access, Mount, Status};
+use crate::sandbox::{Access, Mount, Sandbox, Status};
+use crate::tree::Times;
 
 /// Where the trace is, inside a sandbox.
 pub const DIRECTORY: &str = "/.proofbox";
@@ -28,6 +29,11 @@ pub fn mount(folder: &Path, target: &str) -> Mount {
         target: target.into(),
         access: Access::Layer,
     }
+}
+
+/// Hands the trace that `sandbox` has recorded to `keep`, as a tar stream.
+pub fn export(sandbox: &mut Sandbox, keep: impl FnOnce(&mut dyn io::Read) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    sandbox.export(Path::new(DIRECTORY), Path::new(""), Times::Fixed, keep)
 }
 
 /// Both maps go by the key of an invocation.

@@ -211,12 +211,13 @@ fn what_a_script_rebuilds_on_an_image_is_replayed() {
     let mut row = it.row();
     let script = row["eval_script"].as_str().unwrap();
     row["eval_script"] = script.replace("python -m pip install -e .", "make").into();
-    let patches = [it.project.patch(FIX), it.fix_and("echo 1 > ext.c")];
+    let unread_source = it.fix_and("echo >> setup.py; echo 1 > other.c");
+    let patches = [it.project.patch(FIX), it.fix_and("echo 1 > ext.c"), unread_source];
     let records = it.eval(&row, &patches, "--audit 1").expect(0).records();
-    assert_eq!(column(&records, "outcome"), ["resolved"; 2]);
-    assert_eq!(column(&records, "audit"), ["agrees"; 2]);
+    assert_eq!(column(&records, "outcome"), ["resolved"; 3]);
+    assert_eq!(column(&records, "audit"), ["agrees"; 3]);
     let replayed = |index: usize| records[index]["reused"]["commands"].as_u64().unwrap();
-    assert!(replayed(0) > replayed(1), "{records:?}");
+    assert!(replayed(0) > replayed(1) && replayed(2) > replayed(1), "{records:?}");
 }
 
 fn a_python_row_is_graded_on_its_image_as_it_stands() {

@@ -27,7 +27,9 @@ use crate::sandbox::Status;
 use crate::sandbox::observer::{Event, Pid, Tracer};
 
 /// A command that takes fewer CPU seconds is as quickly run as replayed. Compilers are recorded whatever they cost.
-const WORTH_RECORDING: f64 = 0.015;
+///
+/// It is below the time that CMake takes to start, since CMake's Makefiles call it several times for each target.
+const WORTH_RECORDING: f64 = 0.006;
 
 /// Adds a command's runs to the trace, and returns what was replayed from a similar trace meanwhile.
 pub fn run(tracer: &mut Tracer, request: &Request) -> io::Result<Findings> {
@@ -145,7 +147,7 @@ impl Recorder {
         if is_probe && let Some(parent) = parent {
             history.add(parent, Action::RanNonCompiler);
         }
-        if self.stands_in_for_a_test(span, &invocation, tracer)? {
+        if self.handle_possible_test(span, &invocation, tracer)? {
             return Ok(());
         }
         let history = &self.tracker.history;
@@ -170,7 +172,7 @@ impl Recorder {
     }
 
     /// Keeps a program that may be a test out of the test step's trace. Returns whether a dry run has skipped it.
-    fn stands_in_for_a_test(&mut self, span: SpanId, invocation: &Invocation, tracer: &mut Tracer) -> io::Result<bool> {
+    fn handle_possible_test(&mut self, span: SpanId, invocation: &Invocation, tracer: &mut Tracer) -> io::Result<bool> {
         let pid = invocation.pid;
         if invocation.arguments.last().is_some_and(|last| last == TESTS_BEGIN) && self.dry_run.is_none() {
             self.scope = self.scope_in_tests;
