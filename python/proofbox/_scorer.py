@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
@@ -196,6 +197,9 @@ class Scorer:
             pending = self._pending.pop(result["index"])
             self._changed.notify_all()
         result["index"] -= 1
+        if "error" in result:
+            # The caller wrote no lines, and this number counts our own too.
+            result["reason"] = re.sub(r"^line \d+: ", "", result["reason"])
         if pending.id is not _NO_ID:
             result["id"] = pending.id
         if pending.future.set_running_or_notify_cancel():

@@ -31,7 +31,8 @@ def test_every_way_of_cancelling_frees_the_worker(project):
         with pytest.raises(asyncio.TimeoutError):
             asyncio.run(impatient())
         results = scorer.score([candidate(SLOW), candidate("", instance_id="other")])
-        assert next(results)["error"] == "unknown_instance"
+        refusal = next(results)
+        assert (refusal["error"], refusal["reason"].split()[0]) == ("unknown_instance", "other")
         results.close()
         result = scorer.submit(candidate(FIX)).result(120)
         assert (result["resolved"], result["index"], "id" in result) == (True, 5, False)

@@ -46,6 +46,12 @@ pub fn show_duration(duration: Duration) -> String {
     }
 }
 
+/// Returns "1 package" or "2 packages". The noun's plural must end in a plain "s".
+pub fn counted(count: impl TryInto<u8> + std::fmt::Display + Copy, noun: &str) -> String {
+    let ending = if matches!(count.try_into(), Ok(1)) { "" } else { "s" };
+    format!("{count} {noun}{ending}")
+}
+
 /// Rounds seconds to the millisecond, since further digits in a result are noise.
 pub fn rounded(seconds: f64) -> f64 {
     (seconds * 1000.0).round() / 1000.0

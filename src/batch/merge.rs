@@ -179,6 +179,9 @@ fn one_for_each_shard(writers: Vec<Writer>, run: Assignment) -> Result<Vec<Write
     if !lacking.is_empty() {
         let count = lacking.len();
         let list = one_line(&lacking.join(", "), 2000);
+        if of == 1 {
+            bail!("the run is unfinished; give its command again, which resumes it");
+        }
         bail!("{count} of {of} shards have no whole result: {list}. Give their eval commands again, or submit --only");
     }
     Ok(chosen)

@@ -87,7 +87,7 @@ fn patch_of(row: &Row) -> Result<Option<Vec<u8>>> {
     let mut keys = patch_keys.iter().chain(&["full_output"]);
     if !keys.any(|key| row.fields.contains_key(*key)) {
         return Err(row.error(format_args!(
-            "a prediction needs the keys instance_id, model_name_or_path and model_patch; this one has: {}",
+            "a prediction needs the keys instance_id and model_patch; this one has: {}",
             row.keys()
         )));
     }

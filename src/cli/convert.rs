@@ -117,7 +117,7 @@ fn check_needs_no_dockerfile(plan: &Plan) -> Result<()> {
 
 /// Writes the locks that are missing, since each task would otherwise lock its own copy on another day.
 fn lock_packages(store: &Store, plans: &[&Plan]) -> Result<()> {
-    let builder = Builder::new(store, Default::default(), false);
+    let builder = Builder::new(store, Default::default());
     let without_images = plans.iter().filter(|plan| plan.own_image().is_none());
     builder.missing(without_images.map(|plan| &plan.rootfs)).map(drop)
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::exit_status::{SOME_NOT_DONE, success_if};
 use super::stdout::print;
 use super::workload::{DatasetFlags, GradingFlags, Workload};
-use crate::base::units::show_size;
+use crate::base::units::{counted, show_size};
 use crate::base::{cancel, notice, parallel};
 use crate::grade::{Grader, Plan};
 use crate::harness;
@@ -103,7 +103,7 @@ fn fetch_sources(store: &Store, repos: &Repos, commits: Commits, uses_mirrors: b
 /// Returns a line for each kind of thing that would be downloaded.
 fn forecast(store: &Store, repos: &Repos, missing: &Missing, commits: &Commits) -> String {
     let size = show_size(missing.packages.iter().map(|package| package.size).sum());
-    let mut text = format!("to download: {} packages ({size})\n", missing.packages.len());
+    let mut text = format!("to download: {} ({size})\n", counted(missing.packages.len(), "package"));
     if !missing.images.is_empty() {
         // The sizes are in the manifests, but each request for one counts against Docker Hub's rate limit.
         text += &format!("to download: {} images (size unknown)\n", missing.images.len());

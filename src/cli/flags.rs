@@ -10,7 +10,7 @@ use clap::builder::RangedU64ValueParser;
 use super::help::headings;
 use crate::base::error::bad_input;
 use crate::base::units::{parse_seconds, parse_size};
-use crate::rootfs::Builder;
+use crate::rootfs::{Builder, Locking};
 use crate::sandbox::{
     Access, Allowed, Backend, ChosenLimits, Mount, Network, Options, Published, Reach, Users, check_vm,
 };
@@ -139,6 +139,11 @@ pub struct BuildFlags {
     /// Use it when a locked package can no longer be downloaded. It changes the root filesystem's digest.
     #[arg(long, help_heading = headings::ISOLATION)]
     relock: bool,
+    /// Fail if a lock is missing or out of date, instead of making it
+    ///
+    /// Use it in CI, so that a lock that nobody committed cannot let other package versions in.
+    #[arg(long, conflicts_with = "relock", help_heading = headings::ISOLATION)]
+    locked: bool,
 }
 
 impl BuildFlags {
@@ -152,7 +157,12 @@ impl BuildFlags {
         if options.backend == Backend::Vm {
             check_vm(&options, mounts)?;
         }
-        Ok(Builder::new(store, options, self.relock))
+        let locking = match (self.relock, self.locked) {
+            (true, _) => Locking::Always,
+            (_, true) => Locking::Never,
+            _ => Locking::IfMissing,
+        };
+        Ok(Builder::new(store, options).with_locking(locking))
     }
 }
 

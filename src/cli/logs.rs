@@ -104,7 +104,7 @@ fn find_one(arguments: &Arguments) -> Result<Found> {
     }
     if count == 0 {
         return Err(bad_input!(
-            "no result fits; check --index, --id, --instance and --model"
+            "no result fits; check --index, --id, --instance and --model, and that the run has got that far"
         ));
     }
     if count == 1 {

@@ -12,7 +12,7 @@ use super::deb::Deb;
 use super::lock::Locked;
 use super::package::Package;
 use crate::base::digest::Digest;
-use crate::base::units::show_size;
+use crate::base::units::{counted, show_size};
 use crate::base::{notice, parallel, text};
 use crate::sandbox::{Command, Input, Sandbox, Spec, host};
 use crate::store::Store;
@@ -94,9 +94,9 @@ impl Installation<'_> {
         let mut missing: Vec<&Package> = self.locked.packages.iter().collect();
         missing.retain(|package| !self.store.has_blob(package.sha256));
         if !missing.is_empty() {
-            let count = missing.len();
+            let packages = counted(missing.len(), "package");
             let size = show_size(missing.iter().map(|package| package.size).sum());
-            notice::say(format!("downloading {count} packages ({size}) for {}", self.name));
+            notice::say(format!("downloading {packages} ({size}) for {}", self.name));
             parallel::try_map(&missing, DOWNLOADS_AT_ONCE, |package| self.fetch(package).map(drop))?;
         }
         Ok(())

@@ -190,7 +190,7 @@ impl<'a> Resolver<'a> {
             .or(candidates.first());
         let best = best.with_context(|| match need.dependent {
             Some(package) => format!("{package} needs {clause}, which the release's chosen components lack"),
-            None => format!("the release has no package {clause}; check its name for this suite, and its component"),
+            None => format!("the release has no package {clause}; check its spelling with `apt-cache search`, or add the source that has it"),
         })?;
         Ok(Some(best))
     }

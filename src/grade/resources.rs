@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use super::admission::Admission;
 use super::cache::Cache;
 use super::options::GradeOptions;
-use super::savings::{self, Savings};
+use super::savings::Savings;
 use crate::base::notice;
 use crate::harness::Harness;
 use crate::reuse::{Findings, Mode};
@@ -46,14 +46,9 @@ impl<'a> Resources<'a> {
         if !self.options.verbose {
             return;
         }
-        let Findings {
-            commands,
-            compiler_runs,
-            ..
-        } = findings;
-        let mut text = format!("{name}: replayed {commands} commands and {compiler_runs} compiler runs");
+        let mut text = format!("{name}: replayed {}", findings.describe_replayed());
         for miss in &findings.misses {
-            text += &format!("\n  {}", savings::describe(miss));
+            text += &format!("\n  {}", miss.describe());
         }
         notice::say(text);
     }

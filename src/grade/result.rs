@@ -106,7 +106,11 @@ pub struct Graded {
 impl Graded {
     /// Returns the end of what the failing step printed, in at most `most_bytes`. Returns `None` if no step failed.
     pub fn log_tail(&self, most_bytes: usize) -> Option<String> {
-        let text = String::from_utf8_lossy(tail(self.logs.failing_step.as_ref()?, most_bytes));
+        // A harness such as automake's prints only the names of failed tests, so their own output gets up to half.
+        let of_tests = tail(&self.logs.failed_tests, most_bytes / 2);
+        let of_step = tail(self.logs.failing_step.as_ref()?, most_bytes - of_tests.len());
+        let bytes = [of_step, of_tests].concat();
+        let text = String::from_utf8_lossy(&bytes);
         // Replacing bytes that are not UTF-8 can make the text longer.
         let start = (text.len().saturating_sub(most_bytes)..).find(|&at| text.is_char_boundary(at))?;
         Some(text[start..].to_owned())

@@ -1,6 +1,5 @@
 //! What replaying has saved over a whole run, and what stood in its way.
 
-use crate::base::text::one_line;
 use crate::reuse::{Findings, Miss};
 
 /// Nobody wonders why a run that took less CPU time than this was not quicker.
@@ -39,18 +38,11 @@ impl Savings {
         }
         let percent = 100.0 * self.saved / (self.saved + self.spent);
         let cause = match &self.costliest {
-            Some(miss) if self.missed > self.spent / 2.0 => format!("the costliest command {}", describe(miss)),
+            Some(miss) if self.missed > self.spent / 2.0 => format!("the costliest command {}", miss.describe()),
             _ => "most of the rest went to tests and other work that always runs".to_owned(),
         };
         Some(format!("reuse saved only about {percent:.0}% of the CPU time; {cause}"))
     }
-}
-
-/// Returns "ran `make` in /testbed for 1.25 s", and the reason.
-pub fn describe(miss: &Miss) -> String {
-    let command = one_line(&miss.command, 300);
-    let why = one_line(&miss.why, 300);
-    format!("ran {command} for {:.2} s: {why}", miss.cpu_seconds)
 }
 
 #[cfg(test)]

@@ -225,7 +225,7 @@ mod tests {
     fn every_shipped_package_set_is_locked_on_every_shipped_rootfs() {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(Some(dir.path().into()), None).unwrap();
-        let builder = Builder::new(&store, Default::default(), false);
+        let builder = Builder::new(&store, Default::default());
         for recipe in Recipe::shipped().unwrap() {
             for base in rootfs::shipped_names().map(|name| Rootfs::load(name, Path::new("")).unwrap()) {
                 for rootfs in recipe.additions_to(&base).unwrap() {

@@ -60,10 +60,7 @@ impl<'a> CommandCache<'a> {
             ));
             return false;
         }
-        notice::say(format!(
-            "the cache replayed {} commands and {} compiler runs, which once took {:.1} s",
-            findings.commands, findings.compiler_runs, findings.saved_seconds
-        ));
+        notice::say(summary(&findings));
         // A test that failed by chance must not be replayed as failing.
         if exit.status.success()
             && let Err(error) = self.save(sandbox)
@@ -80,4 +77,21 @@ impl<'a> CommandCache<'a> {
         self.store.suggest_layer(Kind::SimilarBuild, self.key, layer);
         Ok(())
     }
+}
+
+/// Says what was replayed, and why the costliest of the other commands was not.
+fn summary(findings: &Findings) -> String {
+    let mut text = if findings.commands + findings.compiler_runs == 0 {
+        "the cache had nothing to replay".to_owned()
+    } else {
+        let replayed = findings.describe_replayed();
+        format!(
+            "the cache saved {:.1} s by replaying {replayed}",
+            findings.saved_seconds
+        )
+    };
+    if let Some(miss) = findings.misses.first() {
+        text += &format!("; at the greatest cost, it {}", miss.describe());
+    }
+    text
 }

@@ -7,6 +7,7 @@ use super::misses::{self, Miss};
 use super::request::Scope;
 use super::trace::Run;
 use super::watch::Processes;
+use crate::base::units::counted;
 
 /// What was replayed, what was not, and what watching saw.
 #[derive(Clone, Default, Debug, Serialize, Deserialize)]
@@ -38,6 +39,12 @@ impl Findings {
         self.compilations.extend(more.compilations);
         self.processes.add(more.processes);
         self.tracing_program = more.tracing_program.or(self.tracing_program.take());
+    }
+
+    /// Returns words such as "3 commands and 1 compiler run".
+    pub fn describe_replayed(&self) -> String {
+        let commands = counted(self.commands, "command");
+        format!("{commands} and {}", counted(self.compiler_runs, "compiler run"))
     }
 
     pub(super) fn count_hit(&mut self, run: &Run) {

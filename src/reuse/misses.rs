@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::invocation::Invocation;
 use super::request::Scope;
+use crate::base::text::one_line;
 use crate::sandbox::observer::{Event, Pid};
 
 /// A candidate decides how many commands run, so only this many are timed, and only the costliest are reported.
@@ -21,6 +22,15 @@ pub struct Miss {
     pub cpu_seconds: f64,
     /// It is part of the test step and is no compiler, so its time may be that of the tests.
     pub may_run_tests: bool,
+}
+
+impl Miss {
+    /// Returns "ran `make` in /testbed for 1.25 s", and the reason.
+    pub fn describe(&self) -> String {
+        let command = one_line(&self.command, 300);
+        let why = one_line(&self.why, 300);
+        format!("ran {command} for {:.2} s: {why}", self.cpu_seconds)
+    }
 }
 
 #[derive(Default)]

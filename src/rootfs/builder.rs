@@ -10,7 +10,7 @@ use super::built::Built;
 use super::compiler::Compiler;
 use super::description::{Bottom, NotBuilt, Rootfs};
 use super::kernel;
-use super::locking::{LockedLevel, Locker};
+use super::locking::{LockedLevel, Locker, Locking};
 use crate::base::digest::Digest;
 use crate::base::error::bad_input;
 use crate::base::parallel::Once;
@@ -35,17 +35,21 @@ pub struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    /// Creates a builder. With `relock`, it replaces existing locks by what the archive holds today.
-    pub fn new(store: &'a Store, options: Options, relock: bool) -> Self {
+    pub fn new(store: &'a Store, options: Options) -> Self {
         Self {
             store,
             archive: Archive::default(),
             options,
             is_verbose: false,
-            locker: Locker::new(store, relock),
+            locker: Locker::new(store),
             dockerfiles: Mutex::default(),
             machine: Once::default(),
         }
+    }
+
+    pub fn with_locking(mut self, locking: Locking) -> Self {
+        self.locker.locking = locking;
+        self
     }
 
     /// Describes a sandbox of `layers`, isolated as the user chose.

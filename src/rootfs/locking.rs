@@ -8,6 +8,7 @@ use super::built::Built;
 use super::description::Rootfs;
 use super::migration;
 use crate::base::digest::Digest;
+use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::base::parallel::OnceMap;
 use crate::debian::{self, Archive, Index, InstalledPackage, LockFile, Locked, Request, Source, installed};
@@ -21,22 +22,31 @@ pub struct LockedLevel<'r> {
     pub locked: Locked,
 }
 
+/// When locks are made.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Locking {
+    IfMissing,
+    /// Existing locks are replaced by what the archive holds today.
+    Always,
+    /// A missing lock is an error.
+    Never,
+}
+
 pub struct Locker<'a> {
     store: &'a Store,
     archive: Archive,
-    /// Whether existing locks are replaced by what the archive holds today.
-    relock: bool,
+    pub locking: Locking,
     indexes: OnceMap<Vec<Source>, Arc<Index>>,
-    /// The locks that this process has made, so that `relock` makes each only once.
+    /// The locks that this process has made, so that each is made only once.
     fresh_locks: OnceMap<Digest, Locked>,
 }
 
 impl<'a> Locker<'a> {
-    pub fn new(store: &'a Store, relock: bool) -> Self {
+    pub fn new(store: &'a Store) -> Self {
         Self {
             store,
             archive: Archive::default(),
-            relock,
+            locking: Locking::IfMissing,
             indexes: OnceMap::default(),
             fresh_locks: OnceMap::default(),
         }
@@ -90,7 +100,7 @@ impl<'a> Locker<'a> {
 
     /// Returns the existing lock for `request`, unless all locks are to be replaced.
     pub fn find(&self, lock_file: &LockFile, request: &Request) -> Result<Option<Locked>> {
-        if self.relock {
+        if self.locking == Locking::Always {
             return Ok(None);
         }
         lock_file.find(request, self.store)
@@ -98,6 +108,18 @@ impl<'a> Locker<'a> {
 
     /// Locks `level` at today's versions, on top of the levels `below`, and saves the lock.
     pub fn lock_afresh(&self, level: &Rootfs, image: &Built, below: &[LockedLevel]) -> Result<Locked> {
+        if self.locking == Locking::Never {
+            let LockFile::Path(path) = &level.lock_file else {
+                return Err(bad_input!(
+                    "{} has no lock, which --locked needs; list its packages in a definition, and lock that",
+                    level.name
+                ));
+            };
+            return Err(bad_input!(
+                "{} is missing or out of date, and --locked forbids writing it; run `proofbox rootfs lock`, and commit the file",
+                path.display()
+            ));
+        }
         if let Some(name) = level.image() {
             // It may have been evicted, and its list of packages is needed.
             oci::pull_if_missing(self.store, name)?;

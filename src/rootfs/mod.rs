@@ -29,6 +29,7 @@ pub use description::Rootfs;
 pub use dockerfile::DockerfileRequest;
 pub use downloads::{Downloads, WrittenDownload};
 pub use fetch::Missing;
+pub use locking::Locking;
 pub use shipped::{DEFAULT, shipped_names};
 pub use steps::{CommandStep, SCRIPT_PATH};
 

@@ -181,7 +181,7 @@ impl WorkspaceSpec {
         let layers = self.stored_layers().into_iter().map(|layer| store.unpacked(layer));
         let mut layers = layers.collect::<Result<Vec<_>>>()?;
         layers.extend(self.inherited.iter().map(|layer| layer.path.clone()));
-        let mut spec = Builder::new(store, self.options, false).spec(layers, self.info.limits)?;
+        let mut spec = Builder::new(store, self.options).spec(layers, self.info.limits)?;
         spec.users = self.users;
         spec.reach = self.reach();
         if let Some(checkout) = self.checkout {

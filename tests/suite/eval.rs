@@ -432,7 +432,7 @@ fn bad_input_is_refused_before_any_work() {
         (
             "patches.jsonl",
             "\n{\"instance_id\": \"acme__calc-7\", \"model\": \"m\", \"prediction\": \"\"}".into(),
-            "patches.jsonl:2: a prediction needs the keys instance_id, model_name_or_path and model_patch",
+            "patches.jsonl:2: a prediction needs the keys instance_id and model_patch",
         ),
         (
             "patches.jsonl",

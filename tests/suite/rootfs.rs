@@ -138,11 +138,19 @@ fn read_own_lock(place: &Place) -> Lock {
 fn packages_come_from_the_first_source_that_has_them_whole() {
     let shared = Place::new();
     shared.write("own.toml", WITH_ONIGURUMA);
+    let locked = || shared.run(&["run", "--rootfs", "own.toml", "--locked", "--", "true"]);
+    locked().expect(2).saying("own.lock is missing or out of date");
     let digest = shared
         .run(&["rootfs", "build", "own.toml"])
         .expect(0)
         .saying("wrote own.lock")
         .stdout;
+    locked().expect(0);
+    let lock = shared.read("own.lock");
+    shared.write("own.toml", WITH_ONIGURUMA.replace("['", "['ed', '"));
+    locked().expect(2).saying("own.lock is missing or out of date");
+    assert_eq!(shared.read("own.lock"), lock);
+    shared.write("own.toml", WITH_ONIGURUMA);
     let Lock { date, packages } = read_own_lock(&shared);
     let layer = format!(
         "{}.tar.zst",

@@ -30,14 +30,14 @@ fn make(place: &Place, setting: &str) -> Ran {
 
 fn only_what_changed_runs_again() {
     let place = project(Place::new());
-    let first = make(&place, "A=1").expect(0).saying("0 commands and 0 compiler runs");
+    let first = make(&place, "A=1").expect(0).saying("nothing to replay");
     let second = make(&place, "A=1").expect(0).saying("and 3 compiler runs");
     assert_eq!(first.stdout, second.stdout);
     place.write("one.h", "#define STATUS 7\n");
     make(&place, "A=1")
         .expect(2)
         .saying("Error 7")
-        .saying("and 1 compiler runs");
+        .saying("and 1 compiler run; at the greatest cost, it ran `");
     place.write("one.h", "#define STATUS 0\n");
     make(&place, "A=1").expect(0).saying("and 3 compiler runs");
     assert!(!place.path("program").exists());
@@ -47,7 +47,7 @@ fn a_failing_run_is_not_replayed() {
     let place = project(Place::new());
     place.write("one.h", "#define STATUS 7\n");
     for _ in 0..2 {
-        make(&place, "A=1").expect(2).saying("0 commands and 0 compiler runs");
+        make(&place, "A=1").expect(2).saying("nothing to replay");
     }
 }
 

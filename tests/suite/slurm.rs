@@ -249,7 +249,11 @@ fn a_run_out_of_requeues_is_named_and_can_be_submitted_again() {
         "{}",
         printed("shards")
     );
-    assert!(printed("merge").contains("1/1 is unfinished"), "{}", printed("merge"));
+    assert!(
+        printed("merge").contains("the run is unfinished"),
+        "{}",
+        printed("merge")
+    );
 
     let (_, merge) = jobs(several.run("submit", &[&flags[..], &["--only", "1"]].concat()));
     several.let_through_until("every job ends", || cluster.is_idle());

@@ -24,7 +24,7 @@ pub fn main(store: &Store, file: &Path) -> Result<u8> {
     let input = BufReader::with_capacity(BUFFER_SIZE, open(file)?);
     let loaded: Loaded<Description> = store.load_bundle(&file.to_string_lossy(), input)?;
     let description = &loaded.description;
-    let builder = Builder::new(store, Options::default(), false);
+    let builder = Builder::new(store, Options::default());
     // Images come first, since flags and definitions may name them.
     for image in description.root_filesystems.values().flat_map(|frozen| &frozen.image) {
         builder.adopt_image(image)?;

@@ -33,7 +33,7 @@ impl<'a> Engine<'a> {
             store,
             registry,
             options,
-            builder: Builder::new(store, for_building, false),
+            builder: Builder::new(store, for_building),
             dataset,
         }
     }

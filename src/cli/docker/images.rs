@@ -58,7 +58,7 @@ pub fn build(engine: &Engine, flags: &Build) -> Result<u8> {
     if flags.network.as_deref() == Some("host") {
         options.network = Network::Host;
     }
-    let builder = Builder::new(engine.store, options, false);
+    let builder = Builder::new(engine.store, options);
     let built = build::build(&builder, flags, arguments.collect(), io::stdin().lock())?;
     let id = Image::save(engine.store, &built, &names)?[0].id;
     if let Some(path) = &flags.iidfile {

@@ -84,7 +84,7 @@ impl Flags {
             host_proc: self.host_proc,
             ..Options::default()
         };
-        Builder::new(store, options, false)
+        Builder::new(store, options)
     }
 
     pub(super) fn load(&self, store: &Store, dataset: &DatasetFlags, was_strict: bool) -> Result<Workload> {

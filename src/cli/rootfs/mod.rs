@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail};
 use super::stdout::print;
 use crate::base::error::bad_input;
 use crate::base::notice;
+use crate::base::units::counted;
 use crate::recipe::Recipe;
 use crate::rootfs::{self, Builder, Built, ImageMetadata, ImageSource, LockFile, Reference, Rootfs};
 use crate::sandbox::Options;
@@ -81,7 +82,7 @@ impl Which {
 }
 
 pub fn main(store: &Store, command: Command) -> Result<u8> {
-    let builder = Builder::new(store, Options::default(), false);
+    let builder = Builder::new(store, Options::default());
     match command {
         Command::Build(arguments) => print_digest(&arguments.build(store)?)?,
         Command::Show(arguments) => print(&format!("{}\n", build::as_json(&arguments.build(store)?)))?,
@@ -107,8 +108,8 @@ fn lock(builder: &Builder, which: &Which, recipe: Option<&Path>) -> Result<()> {
         None => vec![rootfs],
     };
     for rootfs in &wanted {
-        let packages = builder.lock(rootfs)?;
-        notice::say(format!("locked {packages} packages for {}", rootfs.name));
+        let packages = counted(builder.lock(rootfs)?, "package");
+        notice::say(format!("locked {packages} for {}", rootfs.name));
     }
     Ok(())
 }

@@ -57,7 +57,7 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
 
 /// Copies the checkout without its `.git`, whose hooks an editor would run on the host.
 fn copy_from_image(store: &Store, repos: &Repos, plan: &Plan, copy: &Path) -> Result<()> {
-    let builder = Builder::new(store, Default::default(), false);
+    let builder = Builder::new(store, Default::default());
     let grader = Grader::new(&builder, repos, Default::default());
     let workspace = Workspace::open(store, &WorkspaceSpec::new(&grader, plan, builder.options, None)?)?;
     transfer::copy_out(

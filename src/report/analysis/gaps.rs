@@ -43,7 +43,7 @@ impl Gaps {
             };
             let count = self.missing_patches;
             notes.push(format!(
-                "Patches that the logs do not hold: {count} (see eval's --logs). {effect}"
+                "Patches that the logs do not hold: {count}; eval keeps them as its --logs says, and score and serve keep none. {effect}"
             ));
         }
         if let Some(instances) = first_and_count(&self.instances_without_rows) {

@@ -1,5 +1,7 @@
 //! What the HTML page shows of an open result.
 
+use std::fs::File;
+
 use serde_json::json;
 
 use super::browser::Browser;
@@ -40,6 +42,22 @@ fn an_open_result_shows_what_went_wrong_and_nothing_else() {
         .run(&[&arguments[..], &["--out", "my out", "--run-id", "x"]].concat())
         .expect(0);
     place.run(&["report", "my out", "--html", "page.html"]).expect(0);
+    let mut score = place.command(&[
+        "score",
+        "rows.jsonl",
+        "--repos",
+        "repos",
+        "--recipe",
+        "recipe.toml",
+        "--log-tail=300",
+    ]);
+    let scored = Ran::of(score.stdin(File::open(place.path("patches.jsonl")).unwrap())).expect(0);
+    let tail = scored.records()[1]["log_tail"].to_string();
+    assert!(
+        tail.contains("FAIL: cases") && tail.contains("*** Expected 2"),
+        "{tail}"
+    );
+
     let mut browser = Browser::start();
     browser.open(&place.path("page.html"));
     assert!(!browser.text("#results tbody").contains('`'));
