@@ -11,6 +11,8 @@ CORPUS = [
     *(f"{name}/bookworm" for name in ("libyaml", "jansson", "libconfuse", "cjson", "cmocka", "http-parser")),
     *(f"{name}/trixie" for name in ("libcbor", "libinih", "libmpdclient", "libcyaml")),
 ]
+# It may be compressed with gzip, bzip2 or xz. The pattern leaves out a signature's `.asc`.
+UPSTREAM_ARCHIVE = "*.orig.tar.*[z2]"
 
 
 class Failure(Exception):
@@ -54,7 +56,7 @@ class Sources:
     def unpack(self, source: str, into: Path) -> str:
         """Unpacks the release as its makers published it, less what Debian left out. Returns its version."""
         folder = self._folder / source
-        if not any(folder.glob("*.orig.tar.?z")):
+        if not any(folder.glob(UPSTREAM_ARCHIVE)):
             if not self._is_updated:
                 self._update()
             folder.mkdir(parents=True, exist_ok=True)
@@ -62,9 +64,9 @@ class Sources:
                 run(*self._apt, "source", "--only-source", "--download-only", "--tar-only", source, cwd=folder)
             except Failure:
                 # Debian's own patches come in a second archive, which is not needed.
-                if not any(folder.glob("*.orig.tar.?z")):
+                if not any(folder.glob(UPSTREAM_ARCHIVE)):
                     raise
-        archive = next(folder.glob("*.orig.tar.?z"))
+        archive = next(folder.glob(UPSTREAM_ARCHIVE))
         into.mkdir(parents=True)
         run("tar", "-xf", archive, "-C", into, "--strip-components=1", "--no-same-owner")
         return re.split(r"_|\+|\.orig", archive.name)[1]

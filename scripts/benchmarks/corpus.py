@@ -22,7 +22,7 @@ FUNCTION_EDITS = 2
 # The share of real patches that is taken to change a header.
 HEADER_SHARE = 0.2
 COLUMNS = (
-    *("project", "a further patch", "the dearest", "the first", "`--cold`", "official", "ccache", "floor"),
+    *("project", "a further patch", "the worst", "the first", "`--cold`", "official", "ccache", "floor"),
     *("`--cold` over ours", "ccache over ours", "ours over floor"),
 )
 # Seconds of CPU time, in the order of the columns.

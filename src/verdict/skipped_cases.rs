@@ -78,7 +78,7 @@ fn compare(test: &str, printed: &Outline, expected: &Outline) -> Option<SkippedC
 
 fn shortfall(printed: &Outline, expected: &Outline) -> String {
     format!(
-        "the output has {} different lines, and {} with the instance's own fix",
+        "it prints {} kinds of line, against {} with the instance's own fix",
         printed.size(),
         expected.size()
     )

@@ -216,7 +216,7 @@ fn figures_count_instances_and_set_faults_apart() {
     for words in [
         "many 12.5% 0.7 to 73.6 2 1/6 1 2 0/5",
         "pass@3 75.0%",
-        "Faults of ours model instance",
+        "or proofbox model instance",
     ] {
         assert!(table.contains(words), "{words} is not in {}", ran.stdout);
     }

@@ -49,7 +49,7 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
     }
     fs_err::rename(copy, &target)?;
     notice::say(format!(
-        "{} is in {shown}; `proofbox workspace grade` grades its changes",
+        "{} is in {shown}; to grade its changes, give the same arguments to `proofbox workspace grade`",
         plan.instance.id
     ));
     Ok(0)

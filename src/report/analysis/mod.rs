@@ -80,7 +80,7 @@ impl Analysis {
             options.ks.iter().copied().collect()
         };
         if runs.iter().any(|run| run.is_strict != runs[0].is_strict) {
-            notes.push("Some of these runs were graded with --strict, and some without".into());
+            notes.push("Some of these runs were graded with --no-strict, and some without".into());
         }
 
         let mut gaps = Gaps::default();

@@ -19,7 +19,7 @@ pub fn suspicious(analysis: &Analysis, max_rows: usize) -> Option<Table> {
         ]
     };
     let rows = analysis.suspicious().into_iter().map(row);
-    let caption = "None of these is wrong for being here. Read them before you quote the rate.";
+    let caption = "Read these before you quote the rate. Some may be sound patches.";
     Table::with_limit(max_rows, "Suspicious results", heading, rows, caption)
 }
 
@@ -74,5 +74,5 @@ pub fn faults(analysis: &Analysis) -> Option<Table> {
         .into_iter()
         .map(|([name, id, reason], count)| cells([name, id, &count.to_string(), reason]));
     let caption = "These have no verdict and are in no rate. Grade them again.";
-    Table::new("Faults of ours", heading, rows, caption)
+    Table::new("Faults of the host, the instance or proofbox", heading, rows, caption)
 }

@@ -49,7 +49,7 @@ pub fn resolved(analysis: &Analysis) -> Option<Table> {
         "95% interval",
         "instances",
         "candidates",
-        "our faults",
+        "infra_error",
         "not submitted",
         "official",
     ]);
@@ -67,7 +67,8 @@ pub fn resolved(analysis: &Analysis) -> Option<Table> {
             official_cell(official),
         ]
     };
-    let caption = "A rate is a mean over instances with a verdict. Official: each one's last candidate by the benchmark's rules, out of all rows.";
+    let caption = "A rate is a mean over instances with a verdict. An instance with no candidate is not submitted.\n\
+                   Official counts each instance's last candidate by the benchmark's own rules, out of all instances.";
     Table::new("Resolved", heading, analysis.entries.iter().map(row), caption)
 }
 
@@ -108,8 +109,8 @@ pub fn pass_at(analysis: &Analysis) -> Option<Table> {
 }
 
 pub fn funnel_caption(analysis: &Analysis) -> String {
-    let caption = "A percentage is a mean over instances, and the count is of candidates; they differ where n instances \
-                   have several.\nNo stage needs the one before: a patch can pass without touching gold's places.";
+    let caption = "A percentage is a mean over instances, and a fraction counts candidates.\n\
+                   A patch is localised if it touches what the gold patch does. No stage needs the one before.";
     match analysis.entries.len() {
         ..=MAX_COLUMNS => caption.into(),
         all => format!("{caption} Only {MAX_COLUMNS} of {all} models stand side by side; all are in --analysis."),
