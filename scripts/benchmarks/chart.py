@@ -7,13 +7,13 @@ from html import escape
 
 WIDTH = 760
 LABEL_WIDTH = 230
-PLOT_WIDTH = 490
+PLOT_WIDTH = 470
 TOP = 74
 ROW_HEIGHT = 20
 # The scale is logarithmic, so that equal ratios are equal distances.
-TICKS = (1, 2, 5, 10, 20, 50)
+TICKS = (1, 2, 5, 10, 20, 50, 100)
 LOWEST = 0.8
-HIGHEST = 70
+HIGHEST = 100
 STYLE = """
 text { font: 12px sans-serif; fill: #1f2328 }
 .title, .group { font-weight: bold }
