@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::io::Write;
 use std::sync::Mutex;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -16,6 +18,8 @@ use crate::grade::CandidateResult;
 const MAX_LINES: usize = 5000;
 /// How often such a run prints a line.
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
+/// Where there is no bar, a line says that the run is alive after this long without a result.
+const MAX_SILENCE: Duration = Duration::from_secs(60);
 
 static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
@@ -43,6 +47,8 @@ pub struct Progress {
     instances: usize,
     instances_seen: HashSet<String>,
     spent: Spent,
+    /// Takes the number of results so far to the thread that breaks long silences.
+    counts: Sender<usize>,
 }
 
 impl Progress {
@@ -51,7 +57,10 @@ impl Progress {
         let style = ProgressStyle::with_template("{spinner} {pos}/{len} graded {bar:30} {elapsed} {msg}")
             .expect("the template is valid");
         let bar = ProgressBar::new(total as u64).with_style(style);
-        if !bar.is_hidden() {
+        let (counts, received) = mpsc::channel();
+        if bar.is_hidden() {
+            thread::spawn(move || break_silences(&received, MAX_SILENCE, say));
+        } else {
             bar.enable_steady_tick(Duration::from_millis(200));
         }
         *BAR.lock().unwrap() = Some(bar);
@@ -64,6 +73,7 @@ impl Progress {
             instances,
             instances_seen: HashSet::new(),
             spent: Spent::default(),
+            counts,
         }
     }
 
@@ -113,6 +123,8 @@ impl Progress {
     fn count(&mut self, result: &CandidateResult) {
         let verdict = &result.verdict;
         self.done += 1;
+        // Nothing listens where there is a bar.
+        let _ = self.counts.send(self.done);
         self.spent.elapsed = self.began.elapsed();
         if verdict.isolation.is_some() && !verdict.reused.result {
             self.spent.gradings += 1;
@@ -126,5 +138,39 @@ impl Drop for Progress {
         if let Some(bar) = BAR.lock().unwrap().take() {
             bar.finish_and_clear();
         }
+    }
+}
+
+/// Says a line whenever no count arrives for `max_silence`. Returns when the sender is dropped.
+fn break_silences(counts: &Receiver<usize>, max_silence: Duration, say: impl Fn(&str)) {
+    let began = Instant::now();
+    let mut done = 0;
+    loop {
+        match counts.recv_timeout(max_silence) {
+            Ok(count) => done = count,
+            Err(RecvTimeoutError::Disconnected) => return,
+            Err(RecvTimeoutError::Timeout) => {
+                let elapsed = show_duration(began.elapsed());
+                say(&format!("still building and testing: {done} graded in {elapsed}"));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_silence_is_broken_with_the_latest_count() {
+        let (counts, received) = mpsc::channel();
+        let (lines, said) = mpsc::channel();
+        counts.send(3).unwrap();
+        let say = move |line: &str| lines.send(line.to_owned()).unwrap();
+        let speaker = thread::spawn(move || break_silences(&received, Duration::from_millis(1), say));
+        let line = said.recv().unwrap();
+        drop(counts);
+        speaker.join().unwrap();
+        assert!(line.contains(": 3 graded in "), "{line}");
     }
 }
