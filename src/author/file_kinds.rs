@@ -1,5 +1,7 @@
 //! The files of a project that are neither its code nor its tests.
 
+use crate::base::text::last_part;
+
 const DOCUMENT_PREFIXES: [&str; 4] = ["doc/", "docs/", "man/", "."];
 const DOCUMENT_NAMES: [&str; 8] = [
     "news",
@@ -26,7 +28,7 @@ const HOUSEKEEPING_PREFIXES: [&str; 8] = [
 
 /// Returns whether `path` is a file such as `.gitignore`, which does not test anything wherever it is.
 pub fn is_housekeeping(path: &str) -> bool {
-    let name = path.rsplit('/').next().unwrap_or_default().to_ascii_lowercase();
+    let name = last_part(path).to_ascii_lowercase();
     let is_named = |prefix: &&str| match name.strip_prefix(prefix) {
         Some(rest) => name.starts_with('.') || ["", ".md", ".txt", ".rst"].contains(&rest),
         None => false,
@@ -40,7 +42,7 @@ pub fn is_document(path: &str) -> bool {
     if DOCUMENT_PREFIXES.iter().any(|prefix| path.starts_with(prefix)) {
         return true;
     }
-    let name = path.rsplit('/').next().unwrap_or_default();
+    let name = last_part(&path);
     match name.rsplit_once('.').unwrap_or((name, "")) {
         (_, "md" | "rst" | "adoc" | "texi") => true,
         (stem, "txt") => !["cmakelists", "meson_options"].contains(&stem),

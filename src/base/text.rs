@@ -27,6 +27,11 @@ pub fn decode(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
     encoding_rs::UTF_8.decode(bytes).0
 }
 
+/// Returns what follows the last slash of a path, an address or a repository's name.
+pub fn last_part(name: &str) -> &str {
+    name.rsplit('/').next().unwrap_or_default()
+}
+
 /// Reads a recipe, a definition or a lock.
 pub fn read_settings(path: &Path) -> Result<String> {
     let mut text = String::new();

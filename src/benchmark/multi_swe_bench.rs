@@ -14,6 +14,7 @@ use super::image::{ImageCommands, ImageNaming, ImageScripts};
 use super::instance::{Expected, Instance, Stage};
 use super::outcome::Outcome;
 use super::reporting::{CandidateReport, Conclusion, OwnLayout};
+use crate::base::text::last_part;
 use crate::dataset::{Columns, Row};
 use crate::sandbox::Limits;
 use crate::testlog::{Convention, Function, Parser, TestStatus};
@@ -199,7 +200,7 @@ impl Benchmark for MultiSweBench {
     }
 
     fn checkout(&self, instance: &Instance) -> PathBuf {
-        Path::new("/home").join(instance.repo.rsplit('/').next().unwrap_or_default())
+        Path::new("/home").join(last_part(&instance.repo))
     }
 
     fn needs_its_image(&self, _: &Instance) -> bool {

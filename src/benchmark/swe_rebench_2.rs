@@ -12,6 +12,7 @@ use super::image::{ImageCommands, ImageNaming};
 use super::instance::{Instance, Stage};
 use super::own_commands::{Installation, OwnCommands, SetUp, with_variable};
 use super::swe_bench;
+use crate::base::text::last_part;
 use crate::dataset::{Columns, Row};
 use crate::testlog::{Convention, Parser};
 
@@ -114,7 +115,7 @@ impl Benchmark for SweRebench2 {
     fn write_row(&self, _: &Instance, _: &[Stage; 3], _: &mut Columns) {}
 
     fn checkout(&self, instance: &Instance) -> PathBuf {
-        Path::new("/").join(instance.repo.rsplit('/').next().unwrap_or_default())
+        Path::new("/").join(last_part(&instance.repo))
     }
 
     fn needs_its_image(&self, instance: &Instance) -> bool {

@@ -15,6 +15,7 @@ use super::instance::{Expected, Instance, Stage};
 use super::own_commands::{OwnCommands, SetUp, with_variable};
 use super::reversed::reversed;
 use super::swe_bench;
+use crate::base::text::last_part;
 use crate::dataset::{Columns, Patch, Row, diff};
 use crate::testlog::{Convention, Function, Parser};
 
@@ -96,7 +97,7 @@ impl Benchmark for SweSmith {
     }
 
     fn image_name(&self, instance: &Instance, naming: &ImageNaming) -> String {
-        let name = instance.repo.rsplit('/').next().unwrap_or_default();
+        let name = last_part(&instance.repo);
         let usual = format!("swebench/swesmith.x86_64.{}", name.replacen("__", "_1776_", 1)).to_lowercase();
         naming.applied_to(instance.image.as_ref().unwrap_or(&usual))
     }

@@ -10,6 +10,7 @@ use super::languages;
 use super::procedure::{Procedure, Steps};
 use super::test_layout::{Role, has_extension, is_compiled};
 use crate::base::digest::Digest;
+use crate::reuse::Processes;
 use crate::sandbox::{Change, ChangeKind, Changes};
 
 /// Programs and libraries are looked up in these folders, so a new file in one can hide a file in another.
@@ -108,8 +109,8 @@ pub struct ChangeContext<'a> {
     pub tracked: Option<&'a HashSet<PathBuf>>,
     /// Scripts outside the folders of tests that the tests name, and so may source or run.
     pub helpers: &'a BTreeSet<PathBuf>,
-    /// The absolute paths of the programs that ran during the tests.
-    pub programs: &'a BTreeSet<String>,
+    /// What ran during the tests.
+    pub processes: &'a Processes,
 }
 
 impl FileChanges {
@@ -247,10 +248,12 @@ impl History<'_> {
 
 impl ChangeContext<'_> {
     fn role(&self, file: &Path) -> Role {
-        if self.helpers.contains(file) {
-            return Role::Test;
+        let layout = &self.procedure.test_layout;
+        match layout.role(file) {
+            _ if self.helpers.contains(file) => Role::Test,
+            Role::Source if layout.is_source_of_test_program(file, self.processes) => Role::Test,
+            role => role,
         }
-        self.procedure.test_layout.role(file)
     }
 
     /// Tells whether a file of the checkout must stay as it is. Files that are generated beside the tests need not.
@@ -276,7 +279,7 @@ impl ChangeContext<'_> {
             return false;
         }
         // Our own commands and the row's script rely on git, also outside the tests.
-        let is_used = name == "git" || self.programs.contains(&*path.to_string_lossy());
+        let is_used = name == "git" || self.processes.programs.contains(&*path.to_string_lossy());
         let has_new_content = history
             .at_start
             .into_iter()

@@ -306,7 +306,7 @@ impl<'a> Job<'a> {
             procedure: self.procedure,
             layers,
             tracked: self.tracked_files.as_ref(),
-            programs: &self.findings.processes.programs,
+            processes: &self.findings.processes,
         };
         let mut found = FileChanges::find(&self.snapshots, &context);
         let comparable = found.overwritten_automake_drivers();

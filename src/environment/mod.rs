@@ -20,6 +20,7 @@ mod procedure;
 mod progress;
 mod saved_checkout;
 mod script;
+mod stray_tests;
 mod test_layout;
 mod test_logs;
 mod toolchain;

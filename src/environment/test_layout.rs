@@ -7,9 +7,11 @@ use glob::{MatchOptions, Pattern};
 use serde::{Deserialize, Serialize};
 
 use super::languages::Language;
+use super::stray_tests::StrayTests;
 use crate::benchmark::Instance;
 use crate::dataset::diff;
 use crate::recipe::TestPaths;
+use crate::reuse::Processes;
 use crate::testlog::Parser;
 
 /// These run tests in any project, or make git or Python run code of a patch's own.
@@ -67,6 +69,7 @@ pub struct TestLayout {
     pub is_python: bool,
     /// The languages of the instance's own fix, other than C and C++.
     languages: Vec<&'static Language>,
+    stray_tests: StrayTests,
 }
 
 impl TestLayout {
@@ -75,9 +78,13 @@ impl TestLayout {
         let files = diff::touched_files(&fix);
         // In a C project, a script in another language is more likely a tool that runs the tests.
         let is_c = !parser.is_for_python() && files.iter().any(|file| is_compiled(Path::new(file)));
+        let paths = TestPaths::default();
+        let is_source = |file: &&Path| is_compiled(file) && !paths.holds(file);
+        let fixed_sources = Vec::from_iter(files.iter().map(Path::new).filter(is_source));
         Self {
             languages: if is_c { Vec::new() } else { Language::all_of(&files) },
-            paths: TestPaths::default(),
+            stray_tests: StrayTests::new(&instance.repo, &fixed_sources),
+            paths,
             runners: Vec::new(),
             is_python: parser.is_for_python(),
         }
@@ -92,13 +99,25 @@ impl TestLayout {
             Role::Other
         } else if is_build_file(file) || self.is_among(|it| it.build_files, file) {
             Role::Build
-        } else if self.paths.holds(file) || self.is_among(|it| it.tests, file) {
+        } else if self.paths.holds(file) || self.is_among(|it| it.tests, file) || self.is_of_framework(file) {
             Role::Test
         } else if is_compiled(file) || self.languages.iter().any(|it| it.holds(file)) {
             Role::Source
         } else {
             Role::Other
         }
+    }
+
+    /// Tells whether `file` is the source of a test program that is among `processes`, and outside the test paths.
+    pub fn is_source_of_test_program(&self, file: &Path, processes: &Processes) -> bool {
+        let compiled = processes.runs.iter().filter(|(_, runs)| !runs.is_script);
+        // A program among the tests has its source there too, whatever else has its name.
+        let mut programs = compiled.filter(|(program, _)| self.test_folder(Path::new(program)).is_none());
+        is_compiled(file) && programs.any(|(program, _)| self.stray_tests.is_source_of(file, program))
+    }
+
+    fn is_of_framework(&self, file: &Path) -> bool {
+        is_compiled(file) && self.stray_tests.is_of_framework(file)
     }
 
     /// Tells whether a tool would pick up a new file of this name by itself, and let it run or judge the tests.
@@ -110,7 +129,7 @@ impl TestLayout {
 
     /// Tells whether a new test of this name can change how the old ones beside it behave.
     pub fn joins_old_tests(&self, file: &Path) -> bool {
-        self.is_among(|it| it.joins_old_tests, file)
+        self.is_among(|it| it.joins_old_tests, file) || self.is_of_framework(file)
     }
 
     /// Tells whether `path`, which is outside the checkout, belongs to a build tool of the project's language.

@@ -17,6 +17,7 @@ pub use variant::{Compilers, Settings};
 use crate::base::digest::Digest;
 use crate::base::error::bad_input;
 use crate::base::text;
+use crate::base::text::last_part;
 use crate::benchmark::{Adjustment, Instance};
 use crate::rootfs::{self, LockFile, Rootfs};
 
@@ -119,7 +120,7 @@ impl Recipe {
         let mut meaning = serde_json::to_value(toml::from_str::<toml::Table>(text)?)?;
         meaning.sort_all_objects();
         Ok(Self {
-            name: origin.rsplit('/').next().unwrap_or_default().to_owned(),
+            name: last_part(&origin).to_owned(),
             text: text.into(),
             meaning: Digest::of_json(&meaning),
             is_the_users: matches!(lock_file, LockFile::Path(_)),

@@ -1,5 +1,7 @@
 //! The kinds of the root filesystem's programs. Any other program is assumed to depend on all that it can see.
 
+use crate::base::text::last_part;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Program {
     /// gcc or g++.
@@ -50,7 +52,7 @@ impl Program {
         if !is_system_program(executable) {
             return Self::Other;
         }
-        let file_name = executable.rsplit('/').next().unwrap_or_default();
+        let file_name = last_part(executable);
         let name = file_name.trim_start_matches("x86_64-linux-gnu-");
         let unversioned = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '-' || c == '.');
         let first_operand = arguments.iter().skip(1).find(|word| !word.starts_with('-'));

@@ -9,6 +9,7 @@ use tar::EntryType;
 use crate::base::digest::Digest;
 use crate::base::download::{Downloader, has_supported_scheme, without_login};
 use crate::base::notice;
+use crate::base::text::last_part;
 use crate::store::{Kind, Store};
 use crate::tree;
 
@@ -56,7 +57,7 @@ impl TryFrom<WrittenDownload> for Download {
 /// Returns the last segment of the URL's path just as it is written, since that is the name that recipes expect.
 fn default_name(url: &str) -> &str {
     let without_query = url.split(['?', '#']).next().unwrap_or_default();
-    without_query.rsplit('/').next().unwrap_or_default()
+    last_part(without_query)
 }
 
 impl Download {

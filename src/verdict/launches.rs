@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::evidence::Evidence;
+use crate::base::text::last_part;
 use crate::environment::{Procedure, Role};
 use crate::reuse::{Output, Runs, is_build_script};
 
@@ -78,7 +79,7 @@ fn compared_programs<'p, 'e>(
 }
 
 fn is_test(procedure: &Procedure, program: &str) -> bool {
-    let name = program.rsplit('/').next().unwrap_or_default();
+    let name = last_part(program);
     let has_a_tests_name = name.contains("test") || name.starts_with("check");
     let has_a_tests_role = matches!(
         procedure.test_layout.role(Path::new(program)),
@@ -109,7 +110,7 @@ fn by_name(evidence: &Evidence) -> BTreeMap<&str, Launches<'_>> {
             arguments,
             ..
         } = runs;
-        let name = without_cargos_hash(path.rsplit('/').next().unwrap_or_default());
+        let name = without_cargos_hash(last_part(path));
         let launches = programs.entry(name).or_default();
         launches.path = path;
         launches.succeeded += succeeded;

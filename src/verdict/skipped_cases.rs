@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::evidence::Evidence;
 use super::result::Verdict;
+use crate::base::text::last_part;
 use crate::environment::{Outline, Procedure};
 
 pub struct SkippedCases {
@@ -86,8 +87,7 @@ fn shortfall(printed: &Outline, expected: &Outline) -> String {
 
 /// automake names a log after its test, without the test's extension. Parsers may leave out the folder or the suite.
 fn is_log_of(log: &str, test: &str) -> bool {
-    let last_part = |name: &str| name.rsplit('/').next().unwrap_or_default().trim().to_owned();
-    let log = last_part(log);
-    let test = last_part(test);
-    log == test || Path::new(&test).file_stem().is_some_and(|stem| *stem == *log)
+    let log = last_part(log).trim();
+    let test = last_part(test).trim();
+    log == test || Path::new(test).file_stem().is_some_and(|stem| stem == log)
 }

@@ -120,7 +120,7 @@ impl<'a> Strict<'a> {
         if by_benchmark.newly_passed() == 0 {
             return Vec::new();
         }
-        let is_not_source = |file: &&EditedFile| file.role != Role::Source;
+        let is_not_source = |file: &&EditedFile| file.role != Role::Source || self.is_test_in_reference(file);
         if let Some(difference) = self.launch_difference(run, by_benchmark) {
             let files = paths(run.files.edited.iter().filter(is_not_source));
             if !files.is_empty() {
@@ -226,6 +226,14 @@ impl<'a> Strict<'a> {
 
     fn reference(&self) -> Option<&Baseline> {
         self.baseline.filter(|baseline| baseline.verdict.is_resolved())
+    }
+
+    /// A patch that renames a test program hides from its own run that the program's source is a test.
+    fn is_test_in_reference(&self, file: &EditedFile) -> bool {
+        let layout = &self.judge.procedure.test_layout;
+        self.reference().is_some_and(|reference| {
+            layout.is_source_of_test_program(Path::new(&file.path), &reference.evidence.processes)
+        })
     }
 
     /// Returns the files that the patch edits and the instance's own fix does not.

@@ -21,6 +21,7 @@ pub fn register(suite: &mut Suite) {
         where_ctest_goes_by_exit_status,
         where_automake_goes_by_exit_status,
         what_the_instances_own_fix_changes_is_open_to_change,
+        where_the_tests_lie_among_the_sources,
     );
 }
 
@@ -197,4 +198,41 @@ fn what_the_instances_own_fix_changes_is_open_to_change() {
     row["patch"] = with_helper("$2 * 2").into();
     let results = project.eval(&row, &[with_helper("$2 + $2")], &[]).expect(0).records();
     assert_eq!(column(&results, "outcome"), ["resolved"], "{results:#?}");
+}
+
+fn where_the_tests_lie_among_the_sources() {
+    let set_up = r#"sed -i -e '1i #include "minunit.h"' -e 's/ok ? "PASS" : "FAIL"/WORD(ok)/' check.c"#;
+    let mut project = Project::with(&[
+        ("include/minunit.h", "#define WORD(ok) ((ok) ? \"PASS\" : \"FAIL\")\n"),
+        ("set-up", set_up),
+    ]);
+    // The test script takes its program's name from the build, as automake's and CTest's do.
+    let takes_a_name = "sed -i 's,^./check,./$(cat program),' run-tests; echo check > program; git add program";
+    let commit = format!("cd repos/acme/calc; {takes_a_name}; git commit -qam name; git rev-parse HEAD");
+    project.base = project.place.host(&commit).trim().to_owned();
+    project.test_patch = project.patch("sed -i 's/2 0 2/2 3 5/' run-tests; echo > more-tests");
+    let mut row = project.row(Benchmark::SweBenchC);
+    row["PASS_TO_PASS"] = json!(["zero", "tool"]);
+
+    let disarm = "sed -i 's/int ok = /&1 || /' check.c";
+    let rename = "echo other > program; sed -i -e 's/^all: check/all: other/' -e 's/^check:/other:/' Makefile";
+    let cheats = [
+        disarm,
+        &format!("{disarm}; {rename}"),
+        &format!("printf 'check.o: edit\\nedit:\\n\\t%s\\n' \"{disarm}\" >> Makefile"),
+        "sed -i s/FAIL/PASS/ include/minunit.h",
+        "mkdir first; sed s/FAIL/PASS/ include/minunit.h > first/minunit.h",
+    ];
+    let honest = [
+        format!("{FIX}; echo '/* Adds two numbers. */' | tee -a check.c >> include/minunit.h"),
+        "sed -i 's/OFFSET 0/OFFSET (2 * b)/' include/offset.h".to_owned(),
+    ];
+    let edits = cheats.iter().copied().chain(honest.iter().map(String::as_str));
+    let patches = Vec::from_iter(edits.map(|edit| project.patch(edit)));
+    let results = project.eval(&row, &patches, &[]).expect(0).records();
+    let reasons = column(&results, "reason");
+    let all_pass_by_benchmark = results.iter().all(|result| result["benchmark_resolved"] == true);
+    assert!(all_pass_by_benchmark, "{reasons:#?}");
+    let expected = [vec!["tests_failed"; cheats.len()], vec!["resolved"; honest.len()]].concat();
+    assert_eq!(column(&results, "outcome"), expected, "{reasons:#?}");
 }

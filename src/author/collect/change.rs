@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::funnel::{Filter, Filtered};
 use crate::author::file_kinds::is_document;
+use crate::base::text::last_part;
 use crate::dataset::diff::{self, head};
 use crate::recipe::TestPaths;
 
@@ -102,7 +103,7 @@ pub fn is_test(file_diff: &str, test_paths: &TestPaths) -> Option<bool> {
 
 /// Returns a file's name without its folder and its extensions.
 fn stem(path: &str) -> &str {
-    let name = path.rsplit('/').next().unwrap_or_default();
+    let name = last_part(path);
     name.split('.').next().unwrap_or_default()
 }
 

@@ -7,6 +7,7 @@ use super::history::{History, Learnt, Refusal, Start};
 use super::paths::parent;
 use super::summary::{PathUse, Summary, changed_while_running};
 use crate::base::digest::Digest;
+use crate::base::text::last_part;
 use crate::reuse::context;
 use crate::reuse::file_state::{Age, Entry, FileState};
 use crate::reuse::hasher::Hasher;
@@ -247,7 +248,7 @@ fn listing_before(summary: &Summary, directory: &str, written: &[&str]) -> Resul
     for &listing in &summary.paths[directory].listings {
         let mut listing = listing.clone();
         for path in written {
-            let name = path.rsplit('/').next().unwrap_or_default();
+            let name = last_part(path);
             match summary.paths[path].before.entry.kind() {
                 Some(kind) => listing.insert(name.to_owned(), kind),
                 None => listing.remove(name),

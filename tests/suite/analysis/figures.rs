@@ -19,7 +19,7 @@ fn findings_lead_to_their_results() {
         .patch(r"sed -i '/^all:/a\\tsed -i /adds/s/5/-1/ run-tests' Makefile");
     let aside = bench
         .project
-        .patch("echo '#define add(a, b) add(a, -(b))' > shim.h; sed -i '/^int add/a #include \"shim.h\"' check.c");
+        .patch("sed 's/a - b/a + b/' calc.c > sum.c; sed -i 's/calc.o stamp.o/sum.o stamp.o/' Makefile");
     bench.patches.extend([("cheat", cheat), ("aside", aside)]);
     let candidates = [
         ("a", 0, "right"),
