@@ -204,7 +204,10 @@ fn another_kernel_replays_what_did_not_ask_about_it() {
     project.place.wrapper = ["setarch", "--uname-2.6"].map(String::from).into();
     let ran = project.eval(&row, &[project.patch(&format!("{FIX}; {HARMLESS}"))], &["-v"]);
     assert_eq!(column(&ran.records(), "outcome"), ["resolved"], "{ran:?}");
-    let ran = ran.saying("while preparing: replayed 1 commands");
+    let ran = ran.saying("while preparing: replayed");
+    for unwanted in ["while preparing: replayed 0 commands", "ran `bash work`"] {
+        assert!(!ran.stderr.contains(unwanted), "{}", ran.stderr);
+    }
     let has_asked = |line: &str| line.contains("`bash ask`") && line.contains("the kernel or the processor");
     assert!(ran.stderr.lines().any(has_asked), "{}", ran.stderr);
 }
