@@ -5,7 +5,7 @@ import json
 import shlex
 import shutil
 import tarfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +53,7 @@ class Subjects:
 
     def of_c(self) -> Subject:
         """jq is built in the image, and its script builds only what a patch has changed."""
-        instance = Instance(self._workspace, usual_case(self._workspace, "jqlang/jq"))
+        instance = Instance(self._workspace, replace(usual_case(self._workspace, "jqlang/jq"), script=None))
         published, source = instance.row(), instance.case.source
         lists = {"FAIL_TO_PASS": instance.must_pass, "PASS_TO_PASS": list(published["p2p_tests"])}
         row = {"repo": "jqlang/jq", "test_patch": instance.test_patch, "log_parser": "parse_log_jq"} | lists
