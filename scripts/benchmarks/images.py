@@ -82,9 +82,8 @@ def disk(folder: Path) -> Figure:
 def reports(out: Path) -> dict[str, Any]:
     found = {str(path.relative_to(out)): json.loads(path.read_text()) for path in out.glob("logs/**/report.json")}
     final = json.loads((out / "bench.run.json").read_text())
-    # These say what Docker still has, and nothing of the patches.
-    for key in ("unremoved_images", "unstopped_instances", "unstopped_containers"):
-        del final[key]
+    # It lists the images that Docker still has.
+    del final["unremoved_images"]
     return found | {"the final report": final}
 
 
@@ -121,7 +120,7 @@ def table(report: Report, workspace: Workspace, python: Path | None) -> None:
     with report.table(
         "On images: CPU time (wall time), and disk",
         "Each instance has a patch that resolves it, one that does not and one that does not apply. They are graded "
-        "once, by one worker. Every `report.json` is compared, and the final report but for what Docker has left.",
+        "once, by one worker. Every `report.json` is compared, and all of the final report but `unremoved_images`.",
         "The images are made with podman, and share a layer of Debian, which is counted with MarkupSafe. jq's holds a "
         "built tree. MarkupSafe 3.0.1's patch is the change that 3.0.2 made to its C extension.",
         "The peer is `swebench` 5 on podman with runc and no network. Its time includes podman's service, and its wall "
