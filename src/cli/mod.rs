@@ -4,6 +4,7 @@ mod agent;
 mod bundle;
 mod collect;
 mod convert;
+mod deferred;
 mod demo;
 mod docker;
 mod doctor;
@@ -46,6 +47,7 @@ use anyhow::Result;
 use clap::builder::FalseyValueParser;
 use clap::{CommandFactory, Parser};
 
+use self::deferred::Deferred;
 use self::exit_status::{BAD_INPUT, OUR_FAULT, SOME_NOT_DONE};
 use self::help::headings;
 use crate::base::error::BadInput;
@@ -88,30 +90,30 @@ struct Arguments {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Grade four patches for a real bug in jq, with nothing to set up
-    Demo(demo::Arguments),
+    Demo(Deferred<demo::Arguments>),
     /// Say what this host allows, and what to ask an administrator for
     Doctor(doctor::Arguments),
     /// Grade a model's patches, or a dataset's own
     ///
     /// Progress goes to standard error, and the closing table to standard output. After an interruption, the same
     /// command resumes the run. The official harnesses' flags, such as --dataset_name and --max_workers, work too.
-    Eval(Box<eval_arguments::Arguments>),
+    Eval(Deferred<eval_arguments::Arguments>),
     /// Grade candidates from standard input as they arrive
     ///
     /// Each line of input is a prediction in JSON. Each result is printed as a line of JSON as soon as it is known.
-    Score(score::Arguments),
+    Score(Deferred<score::Arguments>),
     /// Grade candidates and run workspaces over HTTP
     ///
     /// The server stays in the foreground. It listens on a Unix socket or on loopback, and prints its address once it
     /// does.
-    Serve(serve::Arguments),
+    Serve(Deferred<serve::Arguments>),
     /// Grade on a Slurm cluster, as a job array
     ///
     /// Each task of the array runs `eval` on one shard, with --offline and every flag of `eval` that you give. A second
     /// job merges the shards. Run `proofbox fetch` first.
-    Submit(Box<submit::Arguments>),
+    Submit(Deferred<submit::Arguments>),
     /// Analyse and compare runs, merge shards, or regrade from logs
-    Report(report::Arguments),
+    Report(Deferred<report::Arguments>),
     /// Print one candidate's log or patch
     ///
     /// Choose the candidate by --instance, --model, --index or --id. Packed logs are read too.
@@ -120,11 +122,11 @@ enum Command {
     ///
     /// The current directory appears at /work, copy-on-write, and only what --copy-out names comes back. There is no
     /// network unless you ask for one.
-    Run(run::Arguments),
+    Run(Deferred<run::Arguments>),
     /// Open a shell in a built instance or a root filesystem
     ///
     /// The sandbox is a workspace that ends with the shell.
-    Shell(Box<workspace::shell::Arguments>),
+    Shell(Deferred<workspace::shell::Arguments>),
     /// Keep a sandbox alive between commands, for a person or an agent
     #[command(subcommand)]
     Workspace(workspace::Command),
@@ -135,13 +137,13 @@ enum Command {
     /// Run a command-line agent on each instance, and grade its patches
     ///
     /// Each attempt has a workspace of its own. After an interruption, the same command resumes the run.
-    Agent(Box<agent::Arguments>),
+    Agent(Deferred<agent::Arguments>),
     /// Download all that a dataset needs, for grading with --offline
-    Fetch(fetch::Arguments),
+    Fetch(Deferred<fetch::Arguments>),
     /// Build each instance ahead, so that its candidates start at once
     ///
     /// It also makes each instance's reference run. Run it on a node like those that will grade, with the same limits.
-    Prepare(prepare::Arguments),
+    Prepare(Deferred<prepare::Arguments>),
     /// Carry a dataset's environment to another machine in one file
     #[command(subcommand)]
     Bundle(bundle::Command),
@@ -149,17 +151,17 @@ enum Command {
     ///
     /// It asks GitHub for the pull requests, with GITHUB_TOKEN if that is set. With --offline it reads only the clone's
     /// history, and takes each problem statement from --issues or from the commits' messages.
-    Collect(collect::Arguments),
+    Collect(Deferred<collect::Arguments>),
     /// Derive each row's lists of tests, and keep the sound rows
     ///
     /// The tests run on the base commit, then with the test patch, and then with the fix too.
-    Validate(validate::Arguments),
+    Validate(Deferred<validate::Arguments>),
     /// Write a dataset as the tasks of another framework
-    Convert(Box<convert::Arguments>),
+    Convert(Deferred<convert::Arguments>),
     /// Write a prompt for each row, for a model without an agent
     ///
     /// Each row is written as it came, with the further columns text, text_files and text_tokens.
-    Prompts(prompts::Arguments),
+    Prompts(Deferred<prompts::Arguments>),
     /// Write or try a recipe, which says how to build and test a project
     #[command(subcommand)]
     Recipe(recipe::Command),
@@ -270,26 +272,26 @@ fn run_command(arguments: Arguments) -> Result<u8> {
 
 fn dispatch(store: &Store, command: Command, store_limit: Option<u64>) -> Result<u8> {
     match command {
-        Command::Demo(arguments) => demo::main(store, arguments),
+        Command::Demo(arguments) => demo::main(store, arguments.into_inner()),
         Command::Doctor(arguments) => doctor::main(store, arguments),
-        Command::Score(arguments) => score::main(store, arguments),
-        Command::Serve(arguments) => serve::main(store, arguments),
-        Command::Eval(arguments) => eval::main(store, *arguments),
-        Command::Submit(arguments) => submit::main(store, Arguments::command(), *arguments),
-        Command::Report(arguments) => report::main(store, arguments),
+        Command::Score(arguments) => score::main(store, arguments.into_inner()),
+        Command::Serve(arguments) => serve::main(store, arguments.into_inner()),
+        Command::Eval(arguments) => eval::main(store, arguments.into_inner()),
+        Command::Submit(arguments) => submit::main(store, Arguments::command(), arguments.into_inner()),
+        Command::Report(arguments) => report::main(store, arguments.into_inner()),
         Command::Logs(arguments) => logs::main(arguments),
-        Command::Run(arguments) => run::main(store, arguments),
-        Command::Shell(arguments) => workspace::shell::main(store, *arguments),
+        Command::Run(arguments) => run::main(store, arguments.into_inner()),
+        Command::Shell(arguments) => workspace::shell::main(store, arguments.into_inner()),
         Command::Workspace(command) => workspace::main(store, command),
         Command::Docker(arguments) => docker::main(store, &arguments),
-        Command::Agent(arguments) => agent::main(store, *arguments),
-        Command::Fetch(arguments) => fetch::main(store, arguments),
-        Command::Prepare(arguments) => prepare::main(store, arguments),
+        Command::Agent(arguments) => agent::main(store, arguments.into_inner()),
+        Command::Fetch(arguments) => fetch::main(store, arguments.into_inner()),
+        Command::Prepare(arguments) => prepare::main(store, arguments.into_inner()),
         Command::Bundle(command) => bundle::main(store, command),
-        Command::Collect(arguments) => collect::main(store, arguments),
-        Command::Validate(arguments) => validate::main(store, arguments),
+        Command::Collect(arguments) => collect::main(store, arguments.into_inner()),
+        Command::Validate(arguments) => validate::main(store, arguments.into_inner()),
         Command::Convert(arguments) => convert::main(store, &arguments),
-        Command::Prompts(arguments) => prompts::main(store, arguments),
+        Command::Prompts(arguments) => prompts::main(store, arguments.into_inner()),
         Command::Recipe(command) => recipe::main(store, command),
         Command::Rootfs(command) => rootfs::main(store, command),
         Command::Store(command) => store::main(store, command, store_limit),

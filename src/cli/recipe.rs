@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::json;
 
+use super::deferred::Deferred;
 use super::exit_status::SOME_NOT_DONE;
 use super::flags::{BuildFlags, LimitFlags};
 use super::stdout::print;
@@ -34,9 +35,9 @@ pub enum Command {
     /// Find how a project is built and tested, and write its recipe
     ///
     /// It builds and tests one commit until a guess works. The recipe's lock is written beside it.
-    Init(Init),
+    Init(Deferred<Init>),
     /// Build and test one commit with a recipe, and list the tests
-    Check(Check),
+    Check(Deferred<Check>),
     /// List the tests that a parser finds in a log, and warn of duplicate names
     Parse(Parse),
     /// Print the JSON Schema of recipes, for an editor
@@ -112,8 +113,8 @@ pub struct Parse {
 
 pub fn main(store: &Store, command: Command) -> Result<u8> {
     match command {
-        Command::Init(arguments) => init(store, arguments),
-        Command::Check(arguments) => check(store, arguments),
+        Command::Init(arguments) => init(store, arguments.into_inner()),
+        Command::Check(arguments) => check(store, arguments.into_inner()),
         Command::Parse(arguments) => parse(arguments),
         Command::Schema => print(&recipe::json_schema()).map(|()| 0),
     }

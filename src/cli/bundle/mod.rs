@@ -9,6 +9,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::deferred::Deferred;
 use crate::store::Store;
 
 #[derive(clap::Subcommand)]
@@ -17,7 +18,7 @@ pub enum Command {
     ///
     /// A bundle holds the rows, recipes, root filesystems and sources. Run `proofbox prepare` first to include the
     /// builds and reference runs too.
-    Create(Box<create::Arguments>),
+    Create(Deferred<create::Arguments>),
     /// Verify a bundle, add it to the store, and print the command that grades it
     Load {
         /// Read the bundle from this file, or from standard input for -

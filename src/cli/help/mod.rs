@@ -33,7 +33,8 @@ fn lay_out_command(command: Command, name: &str) -> Command {
     })
 }
 
-fn with_headings_in_order(command: Command) -> Command {
+/// Puts the flags of `command` in the order of their headings.
+pub fn with_headings_in_order(command: Command) -> Command {
     // clap puts a positional argument that follows a group of flags under that group's heading.
     let command = command.mut_args(|argument| {
         if argument.is_positional() {

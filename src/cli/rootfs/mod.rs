@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
+use super::deferred::Deferred;
 use super::stdout::print;
 use crate::base::error::bad_input;
 use crate::base::notice;
@@ -19,11 +20,11 @@ use crate::store::{Store, again_if_vanished};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Build a root filesystem unless the store has it, and print its digest
-    Build(Box<build::Arguments>),
+    Build(Deferred<build::Arguments>),
     /// Print a root filesystem's layers, variables, directory, user and command as JSON
     ///
     /// It is built first, unless the store has it.
-    Show(Box<build::Arguments>),
+    Show(Deferred<build::Arguments>),
     /// Lock a definition's packages at the versions that Debian has today
     Lock {
         #[command(flatten)]
@@ -51,7 +52,7 @@ pub enum Command {
     /// Write a root filesystem or a built instance as an OCI image
     ///
     /// It prints the digest of the image's manifest.
-    Export(Box<export::Arguments>),
+    Export(Deferred<export::Arguments>),
     /// Forget an image, so that `store gc` can free its layers
     Remove {
         /// Forget the image of this name, as `rootfs list` shows it

@@ -9,6 +9,9 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::Result;
+use clap::Args;
+
+use super::eval_arguments;
 
 /// Returns the command line `words` in proofbox's own spelling. One that has no other spelling is returned as it is.
 ///
@@ -22,7 +25,7 @@ pub fn translate(words: Vec<OsString>, program: impl FnOnce() -> clap::Command) 
     if words.get(position).is_none_or(|command| command != "eval") {
         return Ok(words);
     }
-    let eval = program.find_subcommand("eval").expect("eval is one of the commands");
+    let eval = eval_arguments::Arguments::augment_args(clap::Command::new("eval"));
     let is_ours = |name: &str| {
         let mut arguments = program.get_arguments().chain(eval.get_arguments());
         arguments.any(|argument| argument.get_long() == Some(name))

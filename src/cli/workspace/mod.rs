@@ -21,6 +21,7 @@ use anyhow::Result;
 pub use flags::AccessFlags;
 pub use outputs::{OutputFlags, prediction};
 
+use super::deferred::Deferred;
 use crate::store::Store;
 use crate::workspace::{Name, Registry, host};
 
@@ -29,7 +30,7 @@ pub enum Command {
     /// Start a workspace, and print its name
     ///
     /// It starts on one instance of a dataset, already built, or with --rootfs alone on any root filesystem.
-    Start(Box<start::Arguments>),
+    Start(Deferred<start::Arguments>),
     /// Run a command in a workspace
     ///
     /// Input, the terminal and signals are passed on, and the exit status is as for `proofbox run`.
@@ -54,13 +55,13 @@ pub enum Command {
     /// List your workspaces on this node
     List(list::Arguments),
     /// Write an instance's checkout into a folder, for an editor
-    Export(Box<export::Arguments>),
+    Export(Deferred<export::Arguments>),
     /// Grade the changes in an exported folder
-    Grade(Box<grade::Arguments>),
+    Grade(Deferred<grade::Arguments>),
     /// Write a `docker` script that starts instances in place of their images
     ///
     /// It builds each instance first.
-    Docker(Box<docker::Arguments>),
+    Docker(Deferred<docker::Arguments>),
     /// The process of a workspace. Its name is there for `ps`.
     #[command(hide = true)]
     Host { name: Name },
@@ -80,7 +81,7 @@ impl Command {
 pub fn main(store: &Store, command: Command) -> Result<u8> {
     let registry = Registry::open(store)?;
     match command {
-        Command::Start(arguments) => start::main(store, &registry, *arguments),
+        Command::Start(arguments) => start::main(store, &registry, arguments.into_inner()),
         Command::Exec(arguments) => exec::main(&registry, arguments),
         Command::Cp(arguments) => copy::main(&registry, &arguments),
         Command::Session(command) => session::main(&registry, command),
@@ -91,7 +92,7 @@ pub fn main(store: &Store, command: Command) -> Result<u8> {
         Command::Stop(arguments) => stop::main(&registry, arguments),
         Command::List(arguments) => list::main(&registry, &arguments),
         Command::Export(arguments) => export::main(store, &arguments),
-        Command::Grade(arguments) => grade::main(store, *arguments),
+        Command::Grade(arguments) => grade::main(store, arguments.into_inner()),
         Command::Docker(arguments) => docker::main(store, &arguments),
         Command::Host { .. } => host::main(store).map(|()| 0),
     }
