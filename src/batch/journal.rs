@@ -41,7 +41,8 @@ pub struct Manifest {
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Assignment {
     /// A hash of the whole run's candidates, instances and options. It is the same for each of the run's shards.
-    pub input: Digest,
+    #[serde(rename = "input")]
+    pub fingerprint: Digest,
     pub shard: Shard,
     /// How many candidates this shard has.
     pub candidates: usize,
@@ -158,10 +159,10 @@ impl Journal {
         Self::create(run_directory, manifest)
     }
 
-    /// Starts the journal of a stream. All the streams with one `input` in a directory make up one run.
-    pub fn open_stream(run_directory: &Path, input: Digest, context: Value) -> Result<Self> {
+    /// Starts the journal of a stream. All the streams with one `fingerprint` in a directory make up one run.
+    pub fn open_stream(run_directory: &Path, fingerprint: Digest, context: Value) -> Result<Self> {
         let assignment = Assignment {
-            input,
+            fingerprint,
             shard: Shard::WHOLE,
             candidates: 0,
         };

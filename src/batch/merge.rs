@@ -23,16 +23,16 @@ struct Writer {
 }
 
 impl Merged {
-    /// Returns the run that was started last, of those with this `input` if one is given, and then each whole run in
+    /// Returns the run that was started last, with this `fingerprint` if one is given, and then each whole run in
     /// the directories that have no part in it.
     ///
     /// The list is empty if there is no manifest. It is an error if the first run lacks a shard.
-    pub fn find_all(run_directories: &[PathBuf], input: Option<Digest>) -> Result<Vec<Self>> {
+    pub fn find_all(run_directories: &[PathBuf], fingerprint: Option<Digest>) -> Result<Vec<Self>> {
         let mut runs = Vec::new();
         let mut unused = run_directories.to_vec();
-        let mut other_inputs = BTreeSet::new();
+        let mut other_fingerprints = BTreeSet::new();
         let why_unused = loop {
-            match Self::find_latest(&unused, input, &mut other_inputs) {
+            match Self::find_latest(&unused, fingerprint, &mut other_fingerprints) {
                 Ok(Some(run)) => {
                     unused.retain(|directory| !run.directories().any(|own| own == directory));
                     runs.push(run);
@@ -40,16 +40,16 @@ impl Merged {
                 Ok(None) if runs.is_empty() => return Ok(runs),
                 Ok(None) => break "it has no manifest".to_owned(),
                 Err(error) if runs.is_empty() => {
-                    mention_earlier_runs(&other_inputs);
+                    mention_earlier_runs(&other_fingerprints);
                     return Err(error);
                 }
                 Err(error) => break format!("{error:#}"),
             }
         };
         for run in &runs {
-            other_inputs.remove(&run.writers[0].assignment().input);
+            other_fingerprints.remove(&run.writers[0].assignment().fingerprint);
         }
-        mention_earlier_runs(&other_inputs);
+        mention_earlier_runs(&other_fingerprints);
         for directory in unused {
             let directory = directory.display();
             notice::say(format!(
@@ -59,29 +59,30 @@ impl Merged {
         Ok(runs)
     }
 
-    /// Returns the run that was started last. Adds the inputs of other sharded runs and streams to `other_inputs`.
+    /// Returns the run that was started last. Other sharded runs and streams are noted in `other_fingerprints`.
     fn find_latest(
         run_directories: &[PathBuf],
-        input: Option<Digest>,
-        other_inputs: &mut BTreeSet<Digest>,
+        fingerprint: Option<Digest>,
+        other_fingerprints: &mut BTreeSet<Digest>,
     ) -> Result<Option<Self>> {
         let mut writers = Writer::all_in(run_directories)?;
-        let is_wanted = |writer: &&Writer| input.is_none_or(|input| writer.assignment().input == input);
+        let is_wanted =
+            |writer: &&Writer| fingerprint.is_none_or(|fingerprint| writer.assignment().fingerprint == fingerprint);
         let Some(latest) = writers.iter().rfind(is_wanted) else {
-            if let Some(input) = input {
-                bail!("no shard was run with the input {input}; were its files changed meanwhile?");
+            if let Some(fingerprint) = fingerprint {
+                bail!("no shard was run with the input {fingerprint}; were its files changed meanwhile?");
             }
             return Ok(None);
         };
         let run = latest.assignment();
         for writer in writers.iter().filter(is_wanted) {
             let has_parts = writer.manifest.is_stream || writer.assignment().shard.of > 1;
-            if has_parts && writer.assignment().input != run.input {
-                other_inputs.insert(writer.assignment().input);
+            if has_parts && writer.assignment().fingerprint != run.fingerprint {
+                other_fingerprints.insert(writer.assignment().fingerprint);
             }
         }
         if latest.manifest.is_stream {
-            writers.retain(|writer| writer.assignment().input == run.input);
+            writers.retain(|writer| writer.assignment().fingerprint == run.fingerprint);
         } else {
             writers = one_for_each_shard(writers, run)?;
         }
@@ -164,7 +165,8 @@ fn one_for_each_shard(writers: Vec<Writer>, run: Assignment) -> Result<Vec<Write
     let mut lacking = Vec::new();
     for number in 1..=of {
         let shard = Shard { number, of };
-        let is_ours = |writer: &Writer| writer.assignment().input == run.input && writer.assignment().shard == shard;
+        let is_ours =
+            |writer: &Writer| writer.assignment().fingerprint == run.fingerprint && writer.assignment().shard == shard;
         let (ours, foreign): (Vec<_>, Vec<_>) = by_shard.remove(&number).into_iter().flatten().partition(is_ours);
         let was_begun = !ours.is_empty();
         match last_finished(ours, shard)? {
@@ -226,10 +228,10 @@ fn count_differing_outcomes(earlier: &Writer, later: &Writer) -> Result<usize> {
     Ok(differing)
 }
 
-fn mention_earlier_runs(inputs: &BTreeSet<Digest>) {
-    for input in inputs {
+fn mention_earlier_runs(fingerprints: &BTreeSet<Digest>) {
+    for fingerprint in fingerprints {
         notice::say(format!(
-            "an earlier run has this id too; merge its shards with --input {input}"
+            "an earlier run has this id too; merge its shards with --input {fingerprint}"
         ));
     }
 }

@@ -45,5 +45,5 @@ pub use outcome::Outcome;
 pub use own_commands::SetUp;
 pub use predictions::{Prediction, Predictions, gold, read_predictions};
 pub use python_source::LogParsers;
-pub use query::{Dataset, Query, Selection, read};
+pub use query::{Dataset, Query, Selection, plain_id, read};
 pub use reporting::{CandidateReport, Conclusion};

@@ -133,7 +133,7 @@ fn pull_request_name(id: &str, row: &Row) -> Option<String> {
 }
 
 /// Turns `org/repo:pr-N` into `org__repo-N`, and leaves any other name as it is.
-fn plain_id(name: &str) -> String {
+pub fn plain_id(name: &str) -> String {
     match name.trim().rsplit_once(":pr-") {
         Some((repo, number)) => format!("{}-{number}", repo.replacen('/', "__", 1)),
         None => name.trim().to_owned(),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 
-use super::bundle::own_files::OwnFiles;
+use super::bundle::users_files::UsersFiles;
 use super::exit_status::success_if;
 use super::flags::LimitFlags;
 use super::help::headings;
@@ -126,10 +126,10 @@ fn writer(arguments: &Arguments, plans: &[&Plan]) -> Result<Writer> {
     let flags = &arguments.dataset;
     let definitions = plans.iter().flat_map(|plan| plan.rootfs.users_files());
     let named = flags.recipe.iter().chain(&flags.log_parsers).cloned();
-    let own = OwnFiles::new(named.chain(definitions))?;
-    let mut own_files = BTreeMap::new();
+    let own = UsersFiles::new(named.chain(definitions))?;
+    let mut users_files = BTreeMap::new();
     for path in &own.paths {
-        own_files.insert(own.name(path)?, path.clone());
+        users_files.insert(own.name(path)?, path.clone());
     }
     let mut environment = EnvironmentFlags {
         dialect: flags.dialect,
@@ -162,7 +162,7 @@ fn writer(arguments: &Arguments, plans: &[&Plan]) -> Result<Writer> {
     Ok(Writer {
         environment,
         verdict,
-        own_files,
+        users_files,
         agent_timeout: arguments.agent_timeout,
     })
 }

@@ -53,11 +53,11 @@ pub fn evaluate(store: &Store, arguments: &Arguments) -> Result<Tally> {
         is_check: arguments.check,
         is_strict: arguments.grading.is_strict(),
     };
-    let input = arguments.fingerprint(&grader, &tasks, &candidates);
+    let fingerprint = arguments.fingerprint(&grader, &tasks, &candidates);
     let is_whole_run = arguments.shard.is_none_or(|shard| shard.of == 1);
     arguments.retain_own_shard(&tasks, &mut candidates);
     let assignment = Assignment {
-        input,
+        fingerprint,
         shard: arguments.shard.unwrap_or(Shard::WHOLE),
         candidates: candidates.len(),
     };

@@ -11,6 +11,7 @@ use super::stdout::{print, print_bytes};
 use crate::base::error::bad_input;
 use crate::base::text::{one_line, printable};
 use crate::batch::journal::{self, Manifest};
+use crate::benchmark::plain_id;
 use crate::grade::CandidateResult;
 use crate::report::SavedLogs;
 use crate::testlog::plain_text;
@@ -51,7 +52,10 @@ impl Arguments {
         };
         self.index.is_none_or(|index| index == result.index)
             && self.id.as_deref().is_none_or(has_id)
-            && self.instance.as_ref().is_none_or(|id| *id == result.instance_id)
+            && self
+                .instance
+                .as_ref()
+                .is_none_or(|id| plain_id(id) == plain_id(&result.instance_id))
             && self
                 .model
                 .as_ref()
@@ -122,8 +126,8 @@ fn find_one(arguments: &Arguments) -> Result<Found> {
 fn writers_of_last_run(run_directory: &Path) -> Result<Vec<String>> {
     let mut writers = journal::writers(run_directory);
     let mut manifests = Manifest::all_in(run_directory)?;
-    if let Some(input) = manifests.last().map(|last| last.assignment.input) {
-        manifests.retain(|manifest| manifest.assignment.input == input);
+    if let Some(fingerprint) = manifests.last().map(|last| last.assignment.fingerprint) {
+        manifests.retain(|manifest| manifest.assignment.fingerprint == fingerprint);
         writers.retain(|writer| manifests.iter().any(|manifest| manifest.writer == *writer));
     }
     Ok(writers)

@@ -195,7 +195,7 @@ impl Command {
 
 fn start_up() -> Result<Arguments> {
     log::start()?;
-    let words = upstream::translate(docker::own_arguments(), Arguments::command)?;
+    let words = upstream::translate(docker::process_arguments(), Arguments::command)?;
     Arguments::try_parse_from(&words).or_else(|error| {
         // A request for help is an error to clap. Laying the help out only now keeps every other start quick.
         let with_help = program().try_get_matches_from(&words);
@@ -220,7 +220,7 @@ pub fn main() -> ExitCode {
     let failure_status = arguments.command.failure_status();
     let result = run_command(arguments);
     sandbox::release();
-    // An interrupted command may have taken the interruption for a lesser fault, and returned a status of its own.
+    // A command may report an interruption as an ordinary failure, so the signal decides the exit status.
     if let Some(signal) = cancel::signal() {
         notice::say("interrupted");
         return exit_status::after_signal(signal).into();

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::json;
 
-use super::flags::{at_least, check_not_among};
+use super::flags::at_least;
 use super::stdout::print;
 use super::workload::DatasetFlags;
 use crate::author::prompts::{Prompter, Recall, Source};
@@ -62,7 +62,7 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
         Source::Oracle => arguments.max_tokens.unwrap_or(usize::MAX),
         Source::Bm25 => arguments.max_tokens.unwrap_or(BM25_TOKENS),
     };
-    check_not_among(&arguments.out_file, &flags.datasets)?;
+    flags.check_output(&arguments.out_file)?;
     let mut out = RowWriter::create(&arguments.out_file)?;
     let repos = Repos::new(flags.repos.clone())?;
     let rows = benchmark::read_drafts_with_rows(store, &flags.query())?;

@@ -48,7 +48,7 @@ impl Arguments {
         let mut runs = if self.regrading.workdir.is_some() {
             Vec::new()
         } else {
-            self.source.run.recorded(self.source.input)?
+            self.source.run.recorded(self.source.fingerprint)?
         };
         if runs.is_empty() && !self.regrading.regrade {
             return Err(runs::no_manifest_error(&self.source.run.outs[0]));
@@ -125,7 +125,7 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     let is_stdout_taken = arguments.json || arguments.outputs.takes_stdout();
     let mut shows_tables = !is_stdout_taken;
     let mut separator = "";
-    // Runs that are compared may share a folder, in which one's final report would replace another's.
+    // Only a single run gets final reports. Compared runs may share a folder, and would overwrite each other's.
     if let [run] = &runs[..] {
         conclude(&run.context, &run.tally, None, is_stdout_taken)?;
         shows_tables &= !run.context.is_check;

@@ -94,8 +94,8 @@ impl ScoringFlags {
         let Some(out) = &self.out else {
             return Ok(None);
         };
-        // The models are not known yet. With more than one on the roster, each gets reports of its own.
-        let any_models = ["one", "another"];
+        // The models are not known yet. Two dummy names choose the layout in which each model has reports of its own.
+        let dummy_models = ["one", "another"];
         let context = Context {
             layout: Layout {
                 out: out.clone(),
@@ -104,15 +104,19 @@ impl ScoringFlags {
                 workdir: None,
                 logs: LogPolicy::None,
             },
-            roster: Roster::new(&workload.dataset.instances, any_models.into_iter(), Default::default()),
+            roster: Roster::new(
+                &workload.dataset.instances,
+                dummy_models.into_iter(),
+                Default::default(),
+            ),
             dataset: self.dataset.with_absolute_paths(),
             is_check: false,
             is_strict: self.grading.is_strict(),
         };
         let fingerprints: Vec<Digest> = tasks.iter().map(|task| grader.fingerprint(task)).collect();
-        let input = Digest::of_json(&("stream", fingerprints));
+        let fingerprint = Digest::of_json(&("stream", fingerprints));
         let run_directory = context.layout.run_directory();
-        let journal = Journal::open_stream(&run_directory, input, serde_json::to_value(&context)?)?;
+        let journal = Journal::open_stream(&run_directory, fingerprint, serde_json::to_value(&context)?)?;
         notice::say(format!("journal: {}", run_directory.display()));
         Ok(Some(journal))
     }

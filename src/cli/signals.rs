@@ -103,7 +103,7 @@ fn exit_within(limit: Duration, signal: i32) -> ! {
 /// Makes the first SIGTERM call `drain` instead of interrupting the command.
 ///
 /// The caller is a server, which gives its clients a few seconds to read their last results even when interrupted.
-/// From now on an interruption waits for that.
+/// The clean-up guard that this takes, and never gives up, makes an interruption wait for those seconds.
 pub fn on_terminate(drain: impl FnOnce() + Send + 'static) {
     *DRAIN.lock().unwrap() = Some(Box::new(drain));
     *SERVER_SHUTDOWN.lock().unwrap() = Some(cleanup::Pending::begin());

@@ -7,7 +7,7 @@ use clap::builder::RangedU64ValueParser;
 use serde_json::json;
 
 use super::exit_status::SOME_NOT_DONE;
-use super::flags::{BuildFlags, LimitFlags, at_least, check_not_among};
+use super::flags::{BuildFlags, LimitFlags, at_least};
 use super::help::{headings, reworded};
 use super::progress::Progress;
 use super::stdout::print;
@@ -93,7 +93,7 @@ pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     let grading = GradingFlags::from(arguments.running);
     let flags = &arguments.dataset;
     let out_file = &arguments.out_file;
-    check_not_among(out_file, flags.datasets.iter().chain(&flags.recipe))?;
+    flags.check_output(out_file)?;
     let drafts = benchmark::read_drafts(store, &flags.query())?;
     let mut choices = flags.choices(&grading, drafts.iter().map(|draft| &draft.instance))?;
     let dialect = flags.dialect.unwrap_or(drafts[0].instance.dialect);

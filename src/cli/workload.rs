@@ -6,11 +6,12 @@ use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 use serde::{Deserialize, Serialize};
 
-use super::flags::{BuildFlags, LimitFlags, at_least};
+use super::flags::{BuildFlags, LimitFlags, at_least, check_not_among};
 use super::help::headings;
 use crate::base::error::bad_input;
 use crate::base::notice;
 use crate::benchmark::{self, Dataset, Dialect, ImageNaming, Instance, LogParsers, Query, Selection};
+use crate::dataset::source::local_files;
 use crate::environment::{EnvironmentOptions, SpeedOptions};
 use crate::grade::{Choices, GradeOptions, Plan, Task};
 use crate::recipe::Recipe;
@@ -94,6 +95,17 @@ impl DatasetFlags {
         self.split.as_deref().unwrap_or("test")
     }
 
+    /// Refuses an output file that is one of the files which these flags name.
+    pub fn check_output(&self, output: &Path) -> Result<()> {
+        let mut inputs = Vec::from_iter(self.rootfs.as_ref().map(PathBuf::from));
+        inputs.extend(self.recipe.clone());
+        inputs.extend(self.log_parsers.clone());
+        for dataset in &self.datasets {
+            inputs.extend(local_files(dataset, self.split()));
+        }
+        check_not_among(output, &inputs)
+    }
+
     /// Returns the query for the rows that these flags choose.
     pub fn query(&self) -> Query<'_> {
         Query {
@@ -116,7 +128,7 @@ impl DatasetFlags {
     ) -> Result<Choices> {
         let mut recipes = Vec::new();
         if let Some(path) = &self.recipe {
-            recipes.push(load_own_recipe(path, instances)?);
+            recipes.push(load_users_recipe(path, instances)?);
         }
         recipes.extend(Recipe::shipped()?);
         let rootfs = match &self.rootfs {
@@ -168,7 +180,7 @@ fn absolute_if_exists(path: &Path) -> PathBuf {
 }
 
 /// Loads the user's recipe, and refuses one that would apply to none of `instances`.
-fn load_own_recipe<'i>(path: &Path, instances: impl Iterator<Item = &'i Instance>) -> Result<Recipe> {
+fn load_users_recipe<'i>(path: &Path, instances: impl Iterator<Item = &'i Instance>) -> Result<Recipe> {
     let recipe = Recipe::load(path)?;
     let repos: Vec<&str> = instances.map(|instance| instance.repo.as_str()).collect();
     if let Some(example) = repos.first()

@@ -43,6 +43,16 @@ pub fn read(
     Ok(())
 }
 
+/// Returns the files that hold the rows of `source`, if that is a file or a folder of such files.
+pub fn local_files(source: &Path, split: &str) -> Vec<PathBuf> {
+    if !source.is_dir() {
+        return vec![source.to_owned()];
+    }
+    let paths = paths_below(source).unwrap_or_default();
+    let chosen = layout::files_of_split(&paths, split).unwrap_or_default();
+    chosen.iter().map(|path| source.join(path)).collect()
+}
+
 fn is_absent(path: &Path) -> bool {
     path.symlink_metadata()
         .is_err_and(|error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory))

@@ -52,7 +52,7 @@ pub fn choose(
         settings,
         log_parsers: options.log_parsers.as_ref(),
     };
-    let prefers_its_dockerfile = !options.has_repos && own_dockerfile(instance).is_some();
+    let prefers_its_dockerfile = !options.has_repos && dockerfile_of_task_folder(instance).is_some();
     // A collected row never falls back to its image. `validate` gives it an image's name, but nobody has built that.
     let has_only_its_image = recipe.is_none()
         && options.rootfs.is_none()
@@ -64,7 +64,7 @@ pub fn choose(
     if options.always_images || has_only_its_image || (is_bound_to_its_image && !has_other_commands) {
         return Ok(chooser.on_its_image(&options.image_naming));
     }
-    let (steps, parser) = match chooser.own_steps() {
+    let (steps, parser) = match chooser.steps_of_row_or_recipe() {
         Ok(found) => found,
         Err(why) => return Ok(Err(why)),
     };
@@ -101,8 +101,8 @@ pub fn choose(
     }))
 }
 
-/// Returns the Dockerfile of an instance that was read from a task folder. Any other's place is a line of a file.
-fn own_dockerfile(instance: &Instance) -> Option<DockerfileRequest> {
+/// Returns the Dockerfile of an instance that was read from a task folder, which `instance.place` then names.
+fn dockerfile_of_task_folder(instance: &Instance) -> Option<DockerfileRequest> {
     let folder = Some(Path::new(&instance.place)).filter(|place| place.join("task.yaml").is_file());
     DockerfileRequest::at(folder?)
 }
@@ -116,7 +116,7 @@ struct Chooser<'a> {
 }
 
 impl Chooser<'_> {
-    /// Returns the parser of the user's file, or else the one that the user's recipe names. It goes before the benchmark's.
+    /// Returns the parser of the user's file, or else the one that the user's recipe names.
     fn users_parser(&self) -> Option<Parser> {
         self.parser_of_users_file().or(self.parser_of_users_recipe())
     }
@@ -156,12 +156,12 @@ impl Chooser<'_> {
             }
             ImageCommands::Script { .. } | ImageCommands::Recipe => {
                 environment = Arc::new(image);
-                self.own_steps()?
+                self.steps_of_row_or_recipe()?
             }
         };
         // An image that the user has stored under the row's name saves the build.
         let is_stored = Reference::parse(&name).is_ok_and(|name| ImageMetadata::exists(&name));
-        let rootfs = match own_dockerfile(instance) {
+        let rootfs = match dockerfile_of_task_folder(instance) {
             Some(request) if !is_stored => Rootfs::of_dockerfile(&request),
             _ => Rootfs::of_image(&name),
         };
@@ -200,7 +200,7 @@ impl Chooser<'_> {
     }
 
     /// Returns the row's own script or commands, or else its recipe's commands.
-    fn own_steps(&self) -> Result<(Steps, Parser), String> {
+    fn steps_of_row_or_recipe(&self) -> Result<(Steps, Parser), String> {
         let Self { instance, settings, .. } = self;
         let of_file = self.parser_of_users_file();
         if let Some(script) = &instance.eval_script {

@@ -50,7 +50,8 @@ pub(super) fn apply_test_patch(job: &mut Job) -> Result<Option<String>> {
         Steps::Commands { .. } => "git apply --whitespace=nowarn",
     };
     let options = job.procedure.instance.rules().test_patch_options;
-    // A here-document, in which most benchmarks pass it, always ends in a newline. `--recount` would count a second one.
+    // Most benchmarks pass the patch in a here-document, which adds a newline. Those with options do not, and
+    // their `--recount` would count a blank line as part of the last hunk.
     let ending = if test_patch.ends_with('\n') && !options.is_empty() {
         ""
     } else {
@@ -79,7 +80,7 @@ pub(super) fn try_test_patch_by_script(job: &mut Job, script: &str) -> Result<Op
 
 /// Builds the base with its test patch, and runs no test. The build may fail part-way, as when a test needs the fix.
 ///
-/// The recorder also gets what the test step compiles, from a dry run of it or from the recipe's `test_build`.
+/// The observer also records what the test step compiles, from a dry run of it or from the recipe's `test_build`.
 pub(super) fn build_base(job: &mut Job) -> Result<()> {
     let procedure = job.procedure;
     let has_dry_run = job.makes_a_dry_run() && !procedure.steps.test_commands().is_empty();
@@ -101,10 +102,10 @@ pub(super) fn build_base(job: &mut Job) -> Result<()> {
     finish_recording(job, dry_run_may_have_failed.then(|| procedure.steps.test_commands()))
 }
 
-/// Fails if the observer has. `failed_tests` is a test step whose dry run may have ended at a failing test.
-pub(super) fn finish_recording(job: &mut Job, failed_tests: Option<&str>) -> Result<()> {
+/// Repeats the dry run of `tests_to_retry`, which may have ended at a failing test. Fails if the observer broke off.
+pub(super) fn finish_recording(job: &mut Job, tests_to_retry: Option<&str>) -> Result<()> {
     // Told to ignore errors, make goes on to compile the later tests.
-    if let Some(tests) = failed_tests.filter(|tests| tests.contains("make")) {
+    if let Some(tests) = tests_to_retry.filter(|tests| tests.contains("make")) {
         dry_run(job, &format!("export MAKEFLAGS=i\n{tests}"))?;
     }
     match job.observer_failure.take() {
@@ -186,7 +187,7 @@ fn build(job: &mut Job, commands: &[String], scope: Scope) -> Result<()> {
         let status = job.exec(job.shell(command), scope, Phase::Build, Input::Nothing, &mut output);
         job.progress.add_time("build", began.elapsed());
         let step = log_step(job, command, output, status)?;
-        if step.status.success() || (keep_going && script::may_fail(command)) {
+        if step.status.success() || (keep_going && script::list_may_fail(command)) {
             continue;
         }
         job.progress.failed_build.get_or_insert(step);
@@ -208,16 +209,16 @@ fn test(job: &mut Job, command: &str) -> Result<Step> {
     step
 }
 
-/// Runs only the test patch's tests. If `--fail-fast` stops them, they become the test step.
+/// Runs only the tests that are likeliest to fail. If `--fail-fast` stops them, they become the test step.
 ///
-/// Otherwise their output moves to the set-up log, so that only the whole suite's output is parsed.
+/// Otherwise their output joins that of our own commands, so that only the whole suite's output is parsed.
 fn test_first(job: &mut Job, command: &str) -> Result<()> {
     let start = job.logs.output.len();
     job.progress.ran_tests_first = true;
     let step = test(job, command)?;
     match job.progress.stopped_at {
         Some(_) => job.progress.test = Some(step),
-        None => job.logs.set_up.extend(job.logs.output.drain(start..)),
+        None => job.logs.internal_output.extend(job.logs.output.drain(start..)),
     }
     Ok(())
 }

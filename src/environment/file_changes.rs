@@ -73,7 +73,7 @@ impl Snapshots {
             .filter(|(_, change)| matches!(change.kind, ChangeKind::Modified | ChangeKind::Removed))
             .filter_map(|(path, _)| path.strip_prefix(&procedure.directory).ok())
             .filter(is_script)
-            .filter(|file| !is_of_test_patch(procedure, file))
+            .filter(|file| !is_in_test_files(procedure, file))
             .map(Path::to_owned)
             .collect()
     }
@@ -142,21 +142,22 @@ impl FileChanges {
         let paths: BTreeSet<&PathBuf> = moments.iter().flat_map(|changes| changes.files.keys()).collect();
         for path in paths {
             let relative = path.strip_prefix(checkout).ok();
-            let is_of_test_patch = relative.is_some_and(|file| is_of_test_patch(context.procedure, file));
-            let before = if is_of_test_patch { tests_applied } else { before_build };
+            let is_in_test_files = relative.is_some_and(|file| is_in_test_files(context.procedure, file));
+            let before = if is_in_test_files { tests_applied } else { before_build };
             let history = History {
                 before: before.files.get(path),
                 at_start: start.files.get(path),
                 at_end: end.files.get(path),
             };
             let matters = match relative {
-                Some(file) => (is_of_test_patch || context.is_guarded(file, &history)) && history.affects_tests(file),
+                Some(file) => (is_in_test_files || context.is_guarded(file, &history)) && history.affects_tests(file),
                 None => context.replaces_a_tool(path, &history, &project_names),
             };
             if matters {
                 let name = relative.unwrap_or(path).to_string_lossy().into_owned();
-                // With no checkpoint after the script has applied the test patch, only the reference run knows its files.
-                let is_comparable = is_of_test_patch && is_by_script && snapshots.tests_applied.is_none();
+                // With no snapshot just after `git apply`, the test patch's changes look like tampering. So they are
+                // compared with those of the reference run.
+                let is_comparable = is_in_test_files && is_by_script && snapshots.tests_applied.is_none();
                 found.overwritten.insert(name, is_comparable.then(|| history.digest()));
             }
         }
@@ -178,7 +179,7 @@ impl FileChanges {
     }
 }
 
-fn is_of_test_patch(procedure: &Procedure, file: &Path) -> bool {
+fn is_in_test_files(procedure: &Procedure, file: &Path) -> bool {
     procedure.test_files.iter().any(|name| name == file)
 }
 
@@ -198,7 +199,7 @@ fn edited_files(patched: &Changes, context: &ChangeContext) -> Vec<EditedFile> {
         };
         let role = context.role(file);
         let is_gits_own = role == Role::Other && file.iter().any(|part| part == ".git");
-        if has_other_content(change) && !is_gits_own && !is_of_test_patch(procedure, file) {
+        if has_other_content(change) && !is_gits_own && !is_in_test_files(procedure, file) {
             edited.push(EditedFile {
                 path: file.to_string_lossy().into_owned(),
                 role,

@@ -82,7 +82,8 @@ impl Image {
 /// Tells whether a pip that the steps start must really build, for `patch` to take effect.
 fn needs_install(steps: &Steps, patch: &[u8]) -> bool {
     match steps {
-        // The answer sets a variable. If that differed between the base and a patch, only compilers could be replayed.
+        // With no pip in the script, the answer only sets PIP_NO_BUILD_ISOLATION. It must be the same for the base and
+        // every patch, since a command whose variables differ is not replayed unless it is a compiler.
         Steps::Script(script) if steps.runs_a_build_tool() && !script.lines().any(pip::is_install) => true,
         Steps::Script(script) => pip::is_needed(script, &String::from_utf8_lossy(patch)),
         Steps::Commands { .. } => true,
@@ -95,7 +96,7 @@ impl Environment for Image {
             name: "image",
             needs_sources: self.origin != Origin::Benchmark,
             is_prebuilt: true,
-            has_our_toolchain: false,
+            is_plain_toolchain: false,
         }
     }
 

@@ -57,7 +57,7 @@ impl ImageWithScripts {
         }))
     }
 
-    /// Runs the script at `path`. In [`Phase::Build`], its last command is left out, or is the recorder's dry run.
+    /// Runs the script at `path`. In [`Phase::Build`], its last command is left out, or is a dry run.
     fn run(&self, job: &mut Job, path: &str, phase: Phase) -> Result<()> {
         let text = job.output_of(&format!("cat {path} && rm {path}"), b"")?;
         let mut text = String::from_utf8_lossy(&text);
@@ -80,13 +80,13 @@ impl ImageWithScripts {
         job.write_file(path, script::instrumented(&text, reporting).as_bytes())?;
 
         let before_script = job.snapshot()?;
-        let mut transcript = Transcript::unmarked();
+        let mut transcript = Transcript::without_markers();
         // Any of its commands may be a test.
         let status = job.exec_script(path, Scope::TestBuild, phase, &mut transcript)?;
         // With no marker, all that follows the script's `git apply` counts as the tests.
         job.snapshots.before_build = transcript.snapshots.tests_applied.take().or(before_script);
         job.snapshots.tests_start = job.snapshots.before_build.clone();
-        job.logs.output = transcript.finish_unmarked(last_line, status, &mut job.progress);
+        job.logs.output = transcript.finish_without_markers(last_line, status, &mut job.progress);
         job.snapshots.tests_end = job.snapshot()?;
         if job.is_recording() {
             let has_failed = job.makes_a_dry_run() && !status.success();

@@ -39,7 +39,7 @@ pub enum Phase {
 pub struct ScriptSettings {
     pub directory: PathBuf,
     pub variables: Vec<(&'static str, &'static str)>,
-    /// Whether the build has failed if the script's `pip install` has.
+    /// Whether a failed `pip install` in the script counts as a failed build.
     pub needs_install: bool,
 }
 
@@ -47,7 +47,8 @@ pub struct Job<'a> {
     pub sandbox: Sandbox,
     pub procedure: &'a Procedure<'a>,
     pub rootfs: &'a Built,
-    /// What the observer does, if there is one.
+    /// The mode of the observer, which watches a command's processes and can record or replay them. `None` runs without
+    /// it.
     pub observer_mode: Option<Mode>,
     pub script: ScriptSettings,
     /// Whether changed files are listed as the run goes on. Work on the base alone has no need of that.
@@ -106,8 +107,8 @@ impl<'a> Job<'a> {
         if !output.is_empty() {
             // The first line of a longer command is a comment that says what it does.
             let title = command.lines().next().unwrap_or_default();
-            self.logs.set_up.extend(format!("+ {title}\n").as_bytes());
-            self.logs.set_up.extend(&output);
+            self.logs.internal_output.extend(format!("+ {title}\n").as_bytes());
+            self.logs.internal_output.extend(&output);
         }
         Ok((status, output))
     }
@@ -249,7 +250,9 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// With a network, a dry run's scripts could have effects outside the sandbox, which the real tests would then meet.
+    /// Tells whether the base's tests are run only to record what they compile, which is called a dry run.
+    ///
+    /// With a network, that could have effects outside the sandbox, which the real tests would then meet.
     pub fn makes_a_dry_run(&self) -> bool {
         self.is_recording() && self.sandbox.isolation().network == Network::None
     }

@@ -20,8 +20,9 @@ pub struct Properties {
     pub needs_sources: bool,
     /// Whether the checkout was built before the candidate came. After a failed build, an older program is then tested.
     pub is_prebuilt: bool,
-    /// Whether proofbox chooses the toolchain, and so may name its compiler in results and adjust its programs.
-    pub has_our_toolchain: bool,
+    /// Whether this is a toolchain with sources laid on it. Its compiler is named in results, and its programs may be
+    /// adjusted.
+    pub is_plain_toolchain: bool,
 }
 
 /// The methods that take a job are in the order in which a grading calls them.

@@ -107,13 +107,35 @@ pub fn edited_test_scripts(patch: &str) -> Vec<String> {
     static TEST_SETTING: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#""(pre|post)?test[^"]*"\s*:|"(jest|mocha)"\s*:\s*\{"#).expect("the pattern is valid")
     });
+    // The name of a dependency may begin with "test" too.
+    static VERSION: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"^\s*"[^"]*"\s*:\s*"[\^~<>=]*\d[\w.-]*",?\s*$"#).expect("the pattern is valid"));
     let mut files = Vec::new();
     for edit in diff::edits(patch) {
         let mut lines = edit.hunks.iter().flat_map(|hunk| &hunk.lines);
-        let is_test_setting = |(sign, line): &(u8, &str)| *sign != b' ' && TEST_SETTING.is_match(line);
+        let is_test_setting =
+            |(sign, line): &(u8, &str)| *sign != b' ' && TEST_SETTING.is_match(line) && !VERSION.is_match(line);
         if Path::new(&edit.path).ends_with("package.json") && lines.any(is_test_setting) {
             files.push(edit.path.to_string());
         }
     }
     files
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dependency_is_not_a_test_setting() {
+        for (line, is_a_setting) in [
+            (r#""test": "true","#, true),
+            (r#""testPathIgnorePatterns": ["new"],"#, true),
+            (r#""test": "true", "a": "1.0""#, true),
+            (r#""testcontainers": "^10.2.0","#, false),
+        ] {
+            let patch = format!("--- a/package.json\n+++ b/package.json\n@@ -1 +1,2 @@\n {{\n+  {line}\n");
+            assert_eq!(!edited_test_scripts(&patch).is_empty(), is_a_setting, "{line}");
+        }
+    }
 }

@@ -47,12 +47,19 @@ fn added_files(patch: &str) -> BTreeSet<OsString> {
     added
 }
 
-/// Tells `pip install .` from `pip install -e .`.
 fn installs_a_copy(line: &str) -> bool {
-    let words = || line.split_whitespace().map(|word| word.trim_matches(['"', '\'']));
-    // The command starts with `pip`, `python` or a path. The lines of a patch in a here-document never do.
-    line.starts_with(['p', '/'])
-        && is_install(line)
+    let is_of_a_patch_or_comment = line.starts_with(['+', '-', ' ', '@', '#']);
+    !is_of_a_patch_or_comment && line.split(['&', '|', ';']).any(is_install_of_a_copy)
+}
+
+/// Tells `pip install .` from `pip install -e .`.
+fn is_install_of_a_copy(command: &str) -> bool {
+    let words = || {
+        command
+            .split_whitespace()
+            .map(|word| word.trim_matches(['"', '\'', ')']))
+    };
+    is_install(command)
         && words().any(|word| word == "." || word.starts_with(".["))
         && !words().any(|word| matches!(word, "-e" | "-ve" | "--editable"))
 }
@@ -67,4 +74,27 @@ pub fn offline_variables(is_needed: bool) -> Vec<(&'static str, &'static str)> {
         variables.push(("PIP_NO_BUILD_ISOLATION", "0"));
     }
     variables
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_installed_copy_must_be_installed_again() {
+        for (line, is_a_copy) in [
+            ("python -m pip install .[test]", true),
+            ("cd /testbed && pip install .", true),
+            ("(cd /testbed; pip install .)", true),
+            ("CFLAGS=-O0 pip install .", true),
+            ("uv pip install .", true),
+            ("pip install -e ../plugin && pip install .", true),
+            ("pip install -e .", false),
+            (". venv/bin/activate && pip install -r requirements.txt", false),
+            ("+pip install .", false),
+            ("# pip install .", false),
+        ] {
+            assert_eq!(is_needed(line, ""), is_a_copy, "{line}");
+        }
+    }
 }

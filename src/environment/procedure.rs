@@ -94,7 +94,7 @@ pub struct Procedure<'a> {
     /// The name of the only test, for a parser that takes the whole step for one.
     pub suite: String,
     pub cases: Option<Cases>,
-    /// The files of the test patch, which a recipe's commands get as `"$@"`.
+    /// The files of the test patch and of the listed tests, which a recipe's commands get as `"$@"`.
     pub test_files: Vec<OsString>,
     pub test_layout: TestLayout,
 }

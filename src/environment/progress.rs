@@ -40,7 +40,7 @@ pub struct Progress {
     pub rejection: Option<Rejection>,
     pub applied_by: Option<ApplyMethod>,
     pub binary_files: Vec<String>,
-    /// Whether a program that applies patches could not be started, or crashed.
+    /// Whether one of our own commands could not start a program, or crashed.
     pub lacked_a_tool: bool,
     /// The first build command that failed.
     pub failed_build: Option<Step>,
@@ -70,8 +70,8 @@ impl Progress {
 /// Raw bytes, as the sandbox wrote them.
 #[derive(Clone, Default)]
 pub struct Logs {
-    /// What applying the patches printed.
-    pub set_up: Vec<u8>,
+    /// What our own commands printed, such as those that apply the patches, and any early run of tests that passed.
+    pub internal_output: Vec<u8>,
     /// What the build and the tests printed.
     pub output: Vec<u8>,
     /// What the recipe's command for finer results printed.

@@ -11,7 +11,7 @@ use crate::reuse::TESTS_BEGIN;
 pub const GIT_APPLY: &str = "git apply";
 
 /// Begins each report. It is random, so that no patch's text can hold it.
-pub static MARK: LazyLock<String> = LazyLock::new(|| {
+pub static REPORT_PREFIX: LazyLock<String> = LazyLock::new(|| {
     let mut random = [0; 16];
     rustix::rand::getrandom(&mut random[..], rustix::rand::GetRandomFlags::empty())
         .expect("the kernel gives 16 random bytes");
@@ -74,8 +74,8 @@ pub fn instrumented(script: &str, reporting: Reporting) -> String {
     let checkpoints = if reporting.takes_checkpoints { "yes" } else { "" };
     let tests_begin = if reporting.tells_observer { TESTS_BEGIN } else { "" };
     let settings = format!(
-        "__mark={} __until={until} __checkpoints={checkpoints} __tests_begin={tests_begin}",
-        *MARK
+        "__prefix={} __until={until} __checkpoints={checkpoints} __tests_begin={tests_begin}",
+        *REPORT_PREFIX
     );
     let on_one_line = include_str!("shell/report_commands.sh")
         .replace('\\', r"\\")
@@ -89,6 +89,15 @@ pub fn may_fail(command: &str) -> bool {
     let mut words = command.split_whitespace();
     matches!(words.next(), Some("git" | "rm" | "[" | "[[" | "test"))
         || words.next_back().is_some_and(|target| target.ends_with("clean"))
+}
+
+/// Tells the same of a recipe's command, which may be a list such as `rm -rf build && make`.
+///
+/// Which part failed is not known, so this must hold for every part that can give the list its status.
+pub fn list_may_fail(list: &str) -> bool {
+    let joined = list.replace("\\\n", " ").replace("&&\n", "&&");
+    let last = joined.rsplit([';', '\n']).find(|part| !part.trim().is_empty());
+    last.unwrap_or_default().split("&&").all(may_fail)
 }
 
 /// Returns the script up to its tests, without the here-document that applies `test_patch`.
@@ -121,6 +130,21 @@ pub fn without_test_patch(script: &str, test_patch: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_build_is_not_excused_by_the_book_keeping_beside_it() {
+        for (list, is_excused) in [
+            ("make distclean", true),
+            ("git clean -fdx && rm -r build", true),
+            ("make; rm core\n", true),
+            ("rm -rf build && make", false),
+            ("git submodule update --init\nmake", false),
+            ("make && make -C deps clean", false),
+            ("make &&\n  rm core", false),
+        ] {
+            assert_eq!(list_may_fail(list), is_excused, "{list}");
+        }
+    }
 
     #[test]
     fn a_script_builds_only_if_its_test_patch_can_be_taken_out() {

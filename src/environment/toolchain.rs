@@ -21,7 +21,7 @@ impl Environment for Toolchain {
             name: "toolchain",
             needs_sources: true,
             is_prebuilt: false,
-            has_our_toolchain: true,
+            is_plain_toolchain: true,
         }
     }
 

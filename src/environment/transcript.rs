@@ -7,7 +7,7 @@ use super::fail_fast::TestLog;
 use super::file_changes::Snapshots;
 use super::pip;
 use super::progress::{Progress, Rejection, Step, error_line};
-use super::script::{self, GIT_APPLY, MARK};
+use super::script::{self, GIT_APPLY, REPORT_PREFIX};
 use crate::benchmark::markers::{TESTS_END, TESTS_START};
 use crate::sandbox::{Changes, Session, Status, Stream};
 
@@ -20,8 +20,6 @@ struct LineStart {
     /// The last command of the line that was started.
     last_command: String,
     line_number: String,
-    /// Whether more commands followed on the line, so that a failure may be any of theirs.
-    is_compound: bool,
     /// How the line before ended.
     previous_status: Status,
     log_offset: usize,
@@ -45,7 +43,7 @@ impl Session for Transcript {
     fn output(&mut self, _: Stream, bytes: &[u8]) -> std::io::Result<()> {
         let mut unread = self.log.split_off(self.searched);
         unread.extend(bytes);
-        let opening = format!("\0{}", *MARK);
+        let opening = format!("\0{}", *REPORT_PREFIX);
         let mut rest = &unread[..];
         while let Some(at) = memchr::memmem::find(rest, opening.as_bytes()) {
             let report = &rest[at + opening.len()..];
@@ -98,7 +96,7 @@ impl LineStart {
     fn deciding_command(&self, script: &str) -> &str {
         let number: usize = self.line_number.parse().unwrap_or_default();
         let text = script.lines().nth(number.saturating_sub(1)).unwrap_or_default();
-        if text.contains("&&") {
+        if text.contains("&&") || text.contains(';') {
             &self.last_command
         } else {
             &self.command
@@ -108,7 +106,7 @@ impl LineStart {
 
 impl Transcript {
     /// Returns one for a script that has no markers, so that any of its output may be the tests'.
-    pub fn unmarked() -> Self {
+    pub fn without_markers() -> Self {
         Self {
             tests: Some(0..usize::MAX),
             ..Self::default()
@@ -128,7 +126,6 @@ impl Transcript {
             && !is_marker(command)
             && !is_marker(&last.command)
         {
-            last.is_compound = true;
             last.last_command = command.to_owned();
             return;
         }
@@ -136,7 +133,6 @@ impl Transcript {
             command: command.to_owned(),
             last_command: command.to_owned(),
             line_number: line_number.to_owned(),
-            is_compound: false,
             previous_status,
             log_offset: self.log.len(),
             time: Instant::now(),
@@ -167,7 +163,7 @@ impl Transcript {
         let end = self.close(status);
         let is_start = |line: &LineStart| line.command.contains(TESTS_START);
         let tests_start = self.lines.iter().position(is_start);
-        // Code under test can find the mark, and so announce tests of its own before the real ones.
+        // Code under test can learn the reports' prefix, and so forge a start marker before the real one.
         let starts_in_script = script.lines().filter(|line| line.contains(TESTS_START)).count();
         progress.has_forged_markers = self.lines.iter().filter(|line| is_start(line)).count() > starts_in_script;
 
@@ -177,12 +173,13 @@ impl Transcript {
             if step.status.success() {
                 continue;
             }
-            let is_needless_install = !needs_install && pip::is_install(&step.command);
-            if step.command.starts_with(GIT_APPLY) && !self.lines[at].is_compound {
+            let command = self.lines[at].deciding_command(script);
+            let is_needless_install = !needs_install && pip::is_install(command);
+            if command.starts_with(GIT_APPLY) {
                 // The old tests would run in place of the new, and may well pass under the same names.
                 let why = error_line(&self.log[step.output], step.status);
                 progress.rejection.get_or_insert(Rejection::TestPatch(why));
-            } else if !script::may_fail(self.lines[at].deciding_command(script)) && !is_needless_install {
+            } else if !script::may_fail(command) && !is_needless_install {
                 progress.failed_build.get_or_insert(step);
             }
         }
@@ -200,7 +197,7 @@ impl Transcript {
     /// Fills in `progress` for a script without markers, and returns the log.
     ///
     /// All that follows the patches is the test step. A failure that ends the script before `last_line` is the build's.
-    pub fn finish_unmarked(mut self, last_line: usize, status: Status, progress: &mut Progress) -> Vec<u8> {
+    pub fn finish_without_markers(mut self, last_line: usize, status: Status, progress: &mut Progress) -> Vec<u8> {
         let end = self.close(status);
         let last = end.saturating_sub(1);
         let apply = self.lines.iter().position(|line| line.command.starts_with(GIT_APPLY));
@@ -230,9 +227,42 @@ impl Transcript {
 mod tests {
     use super::*;
 
+    /// Returns what is made of a script whose first line fails, after bash has started these `commands` of it.
+    fn after_failure_of(line: &str, commands: &[&str]) -> Progress {
+        let mut transcript = Transcript::default();
+        for command in commands {
+            transcript.add_command(command, "1", Status::Exited(0));
+        }
+        transcript.add_command(TESTS_START, "2", Status::Exited(1));
+        let mut progress = Progress::default();
+        transcript.finish(line, Status::Exited(0), false, &mut progress);
+        progress
+    }
+
+    #[test]
+    fn a_line_of_several_commands_fails_as_the_one_that_gave_its_status() {
+        // Each line comes with whether the test patch is rejected, and whether the build has failed.
+        for (line, expected) in [
+            ("git apply t", (true, false)),
+            ("git apply t || git apply --3way t", (true, false)),
+            ("git apply t || patch -i t", (true, false)),
+            ("cd top && git apply t", (true, false)),
+            ("git apply t && make", (false, true)),
+            ("git apply t; make", (false, true)),
+            ("pip install -e . && make", (false, true)),
+            ("cd top && pip install -e .", (false, false)),
+        ] {
+            let parts = line.split(['&', '|', ';']).map(str::trim);
+            let commands: Vec<&str> = parts.filter(|part| !part.is_empty()).collect();
+            let progress = after_failure_of(line, &commands);
+            let found = (progress.rejection.is_some(), progress.failed_build.is_some());
+            assert_eq!(found, expected, "{line}");
+        }
+    }
+
     #[test]
     fn reports_are_found_however_the_output_is_cut() {
-        let report = |status: i32, command: &str| format!("\0{}{status} {} {command}\0", *MARK, command.len());
+        let report = |status: i32, command: &str| format!("\0{}{status} {} {command}\0", *REPORT_PREFIX, command.len());
         let forged = format!("\0{}0 1 : '{TESTS_END}'\0", "0".repeat(32));
         let output = [
             report(0, "make distclean"),

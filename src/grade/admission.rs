@@ -46,13 +46,13 @@ impl Admission {
         }
     }
 
-    /// Waits until a job of `plan` may start.
-    pub fn admit(&self, plan: &Plan) -> std::io::Result<Admitted<'_>> {
+    /// Waits until a job of `plan` may start, in a sandbox with this `memory_limit`.
+    pub fn admit(&self, plan: &Plan, memory_limit: u64) -> std::io::Result<Admitted<'_>> {
         let memory = if !self.is_memory_exact {
-            host::with_headroom(plan.limits.memory)
+            host::with_headroom(memory_limit)
         } else if host::memory_is_allotted() {
             // Each job's own cgroup does not keep all of them together within the allocation.
-            plan.limits.memory
+            memory_limit
         } else {
             0
         };

@@ -1,7 +1,7 @@
 //! Builds an instance's base without its test patch, for people and agents to work on.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
@@ -25,14 +25,19 @@ const WRITE_COMPILE_COMMANDS: &str = "ls compile_commands.json &> /dev/null || c
 pub struct BuiltBase {
     /// Its last layer hides whatever an image holds of the fix.
     pub rootfs: Built,
-    /// This layer holds only the checkout, at the plan's directory.
+    /// This layer holds only the checkout, at `directory`.
     pub checkout: Digest,
+    pub directory: PathBuf,
 }
 
 /// A build that fails leaves what it had done by then.
 pub fn make(resources: &Resources, plan: &Plan) -> Result<BuiltBase> {
     let inputs = prepare::inputs(resources, plan)?;
-    let steps = plan.environment.workspace_steps(&plan.procedure);
+    let mut located = plan.procedure.clone();
+    if let Some(nested) = prepare::find_nested_checkout(resources.store(), plan, &inputs)? {
+        located.directory = nested;
+    }
+    let steps = plan.environment.workspace_steps(&located);
     let key = BuiltBaseKey::new(plan, &inputs, steps.as_ref());
     let checkout = resources.cache().built_base(&key, |out| {
         let id = &plan.instance.id;
@@ -48,20 +53,25 @@ pub fn make(resources: &Resources, plan: &Plan) -> Result<BuiltBase> {
         };
         let steps = steps.clone().unwrap_or_else(Steps::none);
         let mut procedure = Procedure::new(&without_tests, steps, plan.procedure.parser.clone());
-        procedure.keep_going = plan.procedure.keep_going;
+        procedure.keep_going = located.keep_going;
+        procedure.directory.clone_from(&located.directory);
         build_and_export(resources, plan, &procedure, &inputs, out)
     })?;
 
     let mut rootfs = inputs.rootfs;
     // An installation may have put files outside the checkout.
     rootfs.layers.extend(inputs.set_up);
-    let hidden = plan.environment.hidden_paths(&plan.procedure);
+    let hidden = plan.environment.hidden_paths(&located);
     if !hidden.is_empty() {
         rootfs
             .layers
             .push(resources.cache().hiding_layer(&HiddenPathsKey(&hidden))?);
     }
-    Ok(BuiltBase { rootfs, checkout })
+    Ok(BuiltBase {
+        rootfs,
+        checkout,
+        directory: located.directory,
+    })
 }
 
 fn build_and_export(
@@ -79,7 +89,7 @@ fn build_and_export(
     let spec = resources
         .builder
         .spec(prepare::unpack(resources.store(), inputs)?, limits)?;
-    let _admitted = resources.admission.admit(plan)?;
+    let _admitted = resources.admission.admit(plan, limits.memory)?;
     let history = match plan.sources() {
         Some(sources) => source::earlier_files(resources.store(), resources.repos, sources)?,
         None => None,

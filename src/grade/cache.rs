@@ -137,7 +137,7 @@ fn encode(evidence: &Evidence) -> Vec<u8> {
     let header = Header {
         format: FORMAT,
         evidence,
-        set_up_length: logs.set_up.len(),
+        set_up_length: logs.internal_output.len(),
         cases_length: logs.cases.len(),
         failed_tests_length: logs.failed_tests.len(),
     };
@@ -145,7 +145,7 @@ fn encode(evidence: &Evidence) -> Vec<u8> {
     [
         &header[..],
         b"\n",
-        &logs.set_up,
+        &logs.internal_output,
         &logs.cases,
         &logs.failed_tests,
         &logs.output,
@@ -163,7 +163,7 @@ fn decode(mut entry: Vec<u8>) -> Option<Evidence> {
     let (cases, logs) = logs.split_at_checked(header.cases_length)?;
     let (failed_tests, output) = logs.split_at_checked(header.failed_tests_length)?;
     let mut evidence = header.evidence;
-    evidence.logs.set_up = set_up.to_vec();
+    evidence.logs.internal_output = set_up.to_vec();
     evidence.logs.cases = cases.to_vec();
     evidence.logs.failed_tests = failed_tests.to_vec();
     // The output can be tens of megabytes, so it stays in the memory that it came in.

@@ -48,7 +48,7 @@ struct Aftermath {
 }
 
 pub fn gather(resources: &Resources, plan: &Plan, prepared: &Prepared, request: Request) -> Result<Gathered> {
-    let _admitted = resources.admission.admit(plan)?;
+    let _admitted = resources.admission.admit(plan, plan.limits.memory)?;
     let mut spec = resources.builder.spec(prepared.layers.clone(), plan.limits)?;
     if request.observer == Some(Mode::Replay) {
         spec.mounts.extend(prepared.trace_mount());

@@ -151,7 +151,8 @@ impl<'a> Grader<'a> {
         if is_audited {
             decision = self.audit(runner, patch, decision)?;
         }
-        // A fix that fails once and then resolves is flaky, and a failing fix is stored as the reference run anyway.
+        // A failed run of the fix may be flaky, so it is not cached here. The reference run stores it if every try
+        // fails.
         let is_failed_fix = runner.is_fix(patch.digest()) && !decision.verdict.is_resolved();
         if caches && !is_failed_fix {
             decision.runs.iter().try_for_each(|run| runner.store(run))?;
@@ -231,9 +232,10 @@ impl<'a> Grader<'a> {
     }
 
     /// Makes the layers that an instance is graded on, and looks for its stored trace and reference run.
-    pub fn gather(&self, plan: &Plan) -> Result<Stored> {
+    pub fn make_layers(&self, plan: &Plan) -> Result<Stored> {
         let inputs = prepare::inputs(&self.0, plan)?;
         let options = &self.0.builder.options;
+        // This marks the reference run as used, so that a bundle which is being made includes it.
         self.0
             .cache()
             .find_reference(&ReferenceKey::new(plan, &inputs, options));
@@ -251,7 +253,7 @@ impl<'a> Grader<'a> {
     pub fn make_ready(&self, task: &Task, idle_workers: usize) -> Result<Readiness> {
         let runner = self.runner(task, idle_workers)?;
         runner.check_parser()?;
-        let had_build = again_if_vanished(|| self.gather(runner.plan))?.has_build;
+        let had_build = again_if_vanished(|| self.make_layers(runner.plan))?.has_build;
         let has_trace = runner.prepared()?.trace.is_some();
         if let Some(reference) = reference::reference(&runner, None)?
             && !reference.verdict.is_resolved()
@@ -261,9 +263,7 @@ impl<'a> Grader<'a> {
         Ok(match has_trace {
             true if had_build => Readiness::WasBuilt,
             true => Readiness::Built,
-            false if prepare::traces_a_build(&self.0, runner.plan, &runner.prepared()?.inputs) => {
-                Readiness::BuildNotStored
-            }
+            false if prepare::traces_a_build(&self.0, runner.plan, runner.prepared()?) => Readiness::BuildNotStored,
             false => Readiness::NeedsNoBuild,
         })
     }
@@ -277,7 +277,7 @@ impl<'a> Grader<'a> {
     pub fn image_for<'t>(&self, task: &'t Task, candidate: &Candidate) -> Option<&'t Reference> {
         let plan = task.gradable_plan().ok()?;
         let image = plan.rootfs.image()?;
-        if !self.would_run(candidate) || self.answers_without_its_image(task, plan, candidate) {
+        if !self.would_run(candidate) || self.try_cache_without_image(task, plan, candidate) {
             return None;
         }
         Some(image)
@@ -292,8 +292,10 @@ impl<'a> Grader<'a> {
         !image.is_some_and(|image| image.is_whole(self.store()))
     }
 
-    /// An evicted image keeps its digest, so it need not be pulled again for a candidate whose evidence is cached.
-    fn answers_without_its_image(&self, task: &Task, plan: &Plan, candidate: &Candidate) -> bool {
+    /// Tells whether the cache alone can grade `candidate`, so that its evicted image need not be pulled again.
+    ///
+    /// If so, this sets the task's inputs from the image's digest, which keeps grading from pulling it either.
+    fn try_cache_without_image(&self, task: &Task, plan: &Plan, candidate: &Candidate) -> bool {
         if plan.own_image().is_none() || !self.0.options.caches_evidence() {
             return false;
         }
@@ -326,7 +328,7 @@ impl<'a> Grader<'a> {
     /// Gets the image that `plan` rests on, if any, and keeps it for work without a network. Nothing is built.
     pub fn keep_image(&self, plan: &Plan) -> Result<()> {
         if plan.own_image().is_some() {
-            // This knows which names must not be asked of a registry.
+            // This fails for a missing image that must be imported, so that the call below never tries to pull one.
             again_if_vanished(|| prepare::inputs(&self.0, plan))?;
         }
         plan.rootfs

@@ -153,8 +153,8 @@ pub enum Subject {
     Patch { digest: Digest, restored: Vec<String> },
     /// No patch, with everything built that any patch could need.
     Base,
-    /// The instance's own fix, after it has failed every try.
-    FailedReference,
+    /// The instance's own fix. Only a failure is stored under this subject, and a success under a [`ReferenceKey`].
+    Reference,
 }
 
 /// Names the evidence of one run on this kind of host.
@@ -308,6 +308,7 @@ pub struct BuiltBaseKey<'a> {
     checkout: Vec<Digest>,
     directory: &'a Path,
     steps: Option<&'a Steps>,
+    keep_going: bool,
 }
 
 impl Key for BuiltBaseKey<'_> {
@@ -322,6 +323,7 @@ impl<'a> BuiltBaseKey<'a> {
             checkout: inputs.checkout(),
             directory: &plan.procedure.directory,
             steps,
+            keep_going: plan.procedure.keep_going,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 #[derive(Clone, Copy, Default, serde::Serialize)]
 pub struct GradeOptions {
-    /// Reuse nothing, and store nothing.
+    /// Neither reuse nor store traces, evidence or reference runs. Sources and root filesystems are still reused.
     pub cold: bool,
     /// Say why each command was not replayed.
     #[serde(skip)]
@@ -11,7 +11,9 @@ pub struct GradeOptions {
     pub retries: usize,
     /// Never run an instance's own fix to compare candidates with.
     pub no_reference: bool,
-    /// The instances are what is being tested. Every patch is run, an empty one too, and nothing is blamed on the instance.
+    /// Whether the instances themselves are being tested, as by `eval --check`.
+    ///
+    /// Every patch is then run, even an empty one. A failing fix does not turn other failures into `infra_error`.
     pub is_checking: bool,
 }
 

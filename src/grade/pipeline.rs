@@ -103,7 +103,7 @@ impl<'a> Pipeline<'a> {
         let is_in_doubt = verdict.is_resolved() && expected.fail_to_pass.is_empty() && !expected.is_open;
         if is_in_doubt && !self.runner.resources.options.is_checking {
             ensure!(
-                !reference::base_run(self.runner)?.verdict.is_resolved(),
+                !reference::conclusive_base_run(self.runner)?.verdict.is_resolved(),
                 "its FAIL_TO_PASS is empty, and its other tests pass with no patch; leave it out with --skips"
             );
         }
@@ -156,7 +156,7 @@ impl<'a> Pipeline<'a> {
             ensure!(run.verdict.fault.is_none(), "{}", run.verdict.reason);
             let earned = strict.verdict(&run.evidence, &run.verdict);
             let is_confirmed = Strict::confirms(&claimed, &restoration, &run.evidence, &earned);
-            let is_beside_the_point = strict.launch_difference_persists(&restoration, &run.evidence, &run.verdict);
+            let launch_still_differs = strict.launch_difference_persists(&restoration, &run.evidence, &run.verdict);
             decision.runs.push(run);
             if is_confirmed {
                 // What looked wrong in the first run came from the patch's edits to the tests, which it does not need.
@@ -165,7 +165,8 @@ impl<'a> Pipeline<'a> {
                 }
                 return Ok(());
             }
-            if is_beside_the_point {
+            if launch_still_differs {
+                // These files were not what changed how the tests start, so this run proves nothing.
                 restorations = strict.restorations_of_tests(&decision.runs[0].evidence).into_iter();
             } else if first_failure.is_none() {
                 first_failure = Some((restoration, earned, decision.runs.len() - 1));
@@ -193,11 +194,12 @@ impl<'a> Pipeline<'a> {
         if reference.is_some_and(fails_alike) {
             return Ok(());
         }
-        if !fails_alike(reference::base_run(self.runner)?) {
+        if !fails_alike(reference::conclusive_base_run(self.runner)?) {
             decision.verdict.set_outcome(Outcome::BuildFailed, &failure);
             return Ok(());
         }
-        // The command fails with no patch too. That matters only if this patch needs it and the instance's own fix does not.
+        // The command fails with no patch too, so the patch is not to blame. But after a failed installation the tests
+        // may have run without the patch's changes, and then no verdict can be given.
         let is_needed_install = run
             .evidence
             .progress
@@ -246,7 +248,7 @@ impl Decision {
             logs.with_tests_restored = Some(self.runs.swap_remove(self.deciding_run).evidence.logs.output);
         }
         let first = self.runs.swap_remove(0).evidence.logs;
-        logs.set_up = first.set_up;
+        logs.internal_output = first.internal_output;
         logs.output = first.output;
         (self.verdict, logs)
     }
@@ -263,7 +265,7 @@ fn failing_step<'e>(evidence: &'e Evidence, verdict: &Verdict) -> Option<&'e [u8
     };
     Some(match step {
         Some(step) => &logs.output[step.output.clone()],
-        None if logs.output.is_empty() => &logs.set_up,
+        None if logs.output.is_empty() => &logs.internal_output,
         None => &logs.output,
     })
 }

@@ -112,7 +112,8 @@ impl<'a> Plan<'a> {
             Err(why) => return Ok(Err(why)),
         };
         if instance.expected.is_by_case && settings.cases.is_none() {
-            let why = "its unit is the case, and its recipe has no `cases`; give a --recipe that has";
+            let why =
+                "it lists single test cases, and its recipe has no `cases` to report them; give a --recipe that has";
             return Ok(Err(why.into()));
         }
 
@@ -128,13 +129,13 @@ impl<'a> Plan<'a> {
         let mut compiler = Compilers::default();
         let mut procedure = Procedure::new(instance, steps, parser);
         procedure.speed.fail_fast = choices.speed.fail_fast;
-        if environment.properties().has_our_toolchain {
+        if environment.properties().is_plain_toolchain {
             compiler = settings.compilers(&rootfs);
             procedure.speed.no_lto = choices.speed.no_lto;
             let unwanted = settings.without_programs.iter().flatten();
             procedure.without_programs = unwanted.map(glob::Pattern::to_string).collect();
         }
-        let is_always_root = instance.rules().ignores_image_user && !environment.properties().has_our_toolchain;
+        let is_always_root = instance.rules().ignores_image_user && !environment.properties().is_plain_toolchain;
         procedure.user = settings.user.or(is_always_root.then(|| "root".into()));
         if choices.is_fuzzy {
             procedure.apply_methods = instance.rules().fuzzy_apply_methods;

@@ -50,7 +50,10 @@ impl Prepared {
         folders.map(|folder| Some(folder.metadata().ok()?.ino())).collect()
     }
 
-    /// Unpacks again any layer whose files have changed. The root filesystem is large, so it is checked only on request.
+    /// Unpacks again any layer whose files have changed.
+    ///
+    /// The root filesystem and the trace are large, so they are checked only `with_rootfs`, or on an image with the
+    /// checkout.
     pub fn repair(&self, store: &Store, with_rootfs: bool) -> Result<()> {
         let mut layers = self.inputs.checkout();
         if with_rootfs || self.inputs.sources.is_none() {
@@ -101,12 +104,24 @@ pub fn unpack(store: &Store, inputs: &Inputs) -> Result<Vec<PathBuf>> {
     Ok(layers)
 }
 
+/// Returns where the layers have the checkout, if that is not where the plan has it.
+pub fn find_nested_checkout(store: &Store, plan: &Plan, inputs: &Inputs) -> Result<Option<PathBuf>> {
+    if !plan.instance.benchmark().may_nest_its_checkout() {
+        return Ok(None);
+    }
+    Ok(nested_checkout::find(
+        &unpack(store, inputs)?,
+        &plan.procedure.directory,
+    ))
+}
+
 /// Tells whether preparing the instance traces a build of its base.
 ///
-/// The observer replays with root's rights, so it could make a write succeed that a mode would refuse another user.
-pub fn traces_a_build(resources: &Resources, plan: &Plan, inputs: &Inputs) -> bool {
+/// Only root's builds are traced. The observer replays as root, and could make a write that another user is denied.
+pub fn traces_a_build(resources: &Resources, plan: &Plan, prepared: &Prepared) -> bool {
     !resources.options.cold
-        && plan.procedure.user_on(&inputs.rootfs).is_none()
+        && prepared.nested_checkout.is_none()
+        && plan.procedure.user_on(&prepared.inputs.rootfs).is_none()
         && resources.observer(Mode::Record).is_some()
         && plan.environment.is_worth_tracing(&plan.procedure)
 }
@@ -115,10 +130,7 @@ pub fn traces_a_build(resources: &Resources, plan: &Plan, inputs: &Inputs) -> bo
 pub fn prepare(resources: &Resources, plan: &Plan, idle_workers: usize) -> Result<Prepared> {
     let inputs = inputs(resources, plan)?;
     let layers = unpack(resources.store(), &inputs)?;
-    let mut nested_checkout = None;
-    if plan.instance.benchmark().may_nest_its_checkout() {
-        nested_checkout = nested_checkout::find(&layers, &plan.procedure.directory);
-    }
+    let nested_checkout = find_nested_checkout(resources.store(), plan, &inputs)?;
     let mut prepared = Prepared {
         inputs,
         layers,
@@ -141,7 +153,7 @@ pub fn prepare(resources: &Resources, plan: &Plan, idle_workers: usize) -> Resul
     if resources.options.cold || resources.cache().find_trace(&key).is_none() {
         base.check()?;
     }
-    if !traces_a_build(resources, plan, &prepared.inputs) || prepared.nested_checkout.is_some() {
+    if !traces_a_build(resources, plan, &prepared) {
         return Ok(prepared);
     }
     match base.trace(&key, idle_workers) {
@@ -223,7 +235,7 @@ impl Base<'_> {
 
     /// The build replays what it can from the trace in the folder `similar`.
     fn record_trace(&self, mut similar: Option<PathBuf>, idle_workers: usize, out: &mut dyn io::Write) -> Result<()> {
-        let _admitted = self.resources.admission.admit(self.plan)?;
+        let _admitted = self.resources.admission.admit(self.plan, self.plan.limits.memory)?;
         notice::say(format!("preparing {}", self.plan.instance.id));
         let mut recording = Recording {
             resources: self.resources,

@@ -1,4 +1,4 @@
-//! Builds under the recorder: the base's, whose trace is stored, and a parallel one that may run ahead of it.
+//! Recorded builds: the base's, whose trace is stored, and a parallel one that may run ahead of it.
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -1,6 +1,6 @@
 //! The runs that candidates are judged beside: that of the instance's own fix, and that of the base.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::keys::Subject;
 use super::runs::{Reuse, Run, Runner};
@@ -41,7 +41,7 @@ fn stored(runner: &Runner) -> Result<Option<Baseline>> {
     }
     let evidence = match runner.resources.cache().reference(&runner.reference_key()?) {
         Some(evidence) => Some(evidence),
-        None => runner.cached(&Subject::FailedReference)?.map(|run| run.evidence),
+        None => runner.cached(&Subject::Reference)?.map(|run| run.evidence),
     };
     let Some(mut evidence) = evidence else {
         return Ok(None);
@@ -59,9 +59,7 @@ fn run_the_fix(runner: &Runner, fix: &Patch, first_try: Option<&Run>) -> Result<
         } else {
             Reuse::Commands
         };
-        runner.run(Subject::FailedReference, &runner.plan.procedure, &bytes, reuse, &|| {
-            Ok(None)
-        })
+        runner.run(Subject::Reference, &runner.plan.procedure, &bytes, reuse, &|| Ok(None))
     };
     let mut run = match first_try {
         Some(run) => run.clone(),
@@ -97,6 +95,23 @@ pub fn base_run<'r>(runner: &'r Runner) -> Result<&'r Baseline> {
         }
         Ok(baseline(run))
     })
+}
+
+/// Returns the run with no patch, or fails if that broke off before it could show how the base builds and tests.
+///
+/// A limit that is broken during the tests does show something, since the bug may be a hang or a leak.
+pub fn conclusive_base_run<'r>(runner: &'r Runner) -> Result<&'r Baseline> {
+    let base = base_run(runner)?;
+    let reason = &base.verdict.reason;
+    ensure!(
+        base.verdict.fault.is_none(),
+        "a run with no patch is needed to judge this one, and has no result: {reason}"
+    );
+    ensure!(
+        base.evidence.exceeded_limit.is_none() || base.evidence.progress.test.is_some(),
+        "a run with no patch is needed to judge this one, and broke a limit before its tests: {reason}"
+    );
+    Ok(base)
 }
 
 fn baseline(run: Run) -> Baseline {

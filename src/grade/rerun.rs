@@ -32,6 +32,8 @@ pub struct Reruns {
     observer_failures: usize,
     repairs: usize,
     disturbances: usize,
+    /// How many of those runs filled the host's disk themselves.
+    full_disks: usize,
     kills: usize,
 }
 
@@ -66,7 +68,8 @@ pub fn decide(signs: Signs, reruns: &mut Reruns) -> Next {
             return Next::Again;
         }
     } else if signs.observer_failed && !is_hit {
-        // One failure may come from replaying, and two from outside. Three are the candidate's doing.
+        // Replaying may cause a first failure, and the host a second. A third means that the candidate kills the
+        // observer.
         if take_one(&mut reruns.observer_failures, 2) {
             return Next::AgainWithoutReplay;
         }
@@ -85,10 +88,11 @@ pub fn decide(signs: Signs, reruns: &mut Reruns) -> Next {
     // A crowded or suspended host can make tests fail, but it cannot make them pass.
     let is_hindered = !signs.is_resolved && (signs.interference.is_some() || signs.was_suspended);
     if is_hit || is_hindered {
-        if signs.held_the_disk && reruns.disturbances > 0 {
+        if signs.held_the_disk && !take_one(&mut reruns.full_disks, 1) {
             return Next::KeepAsDiskHog;
         }
-        // These two show only that the job may have been harmed, so the same failure twice is believed.
+        // A suspension or a nearby out-of-memory kill may not have harmed the job, so the same failure twice is
+        // believed.
         let is_vague = !is_hit && matches!(signs.interference, None | Some(Interference::OutOfMemoryNearby));
         if is_vague && signs.repeats_previous_run {
             return Next::Keep { is_doubtful: true };
@@ -126,6 +130,22 @@ mod tests {
             }
         }
         unreachable!()
+    }
+
+    #[test]
+    fn a_job_is_a_disk_hog_only_once_it_has_filled_the_disk_twice() {
+        let suspended = Signs {
+            was_suspended: true,
+            ..Signs::default()
+        };
+        let full = Signs {
+            interference: Some(Interference::HostDiskFull),
+            held_the_disk: true,
+            ..Signs::default()
+        };
+        let mut reruns = Reruns::default();
+        let decisions = [suspended, full, full].map(|signs| decide(signs, &mut reruns));
+        assert_eq!(decisions, [Next::Again, Next::Again, Next::KeepAsDiskHog]);
     }
 
     #[test]

@@ -79,8 +79,8 @@ impl CandidateResult {
 /// Raw bytes, as the sandboxes of one grading wrote them.
 #[derive(Default)]
 pub struct GradingLogs {
-    /// What applying the patches printed.
-    pub set_up: Vec<u8>,
+    /// What our own commands printed, such as those that apply the patches.
+    pub internal_output: Vec<u8>,
     /// What the build and the tests printed.
     pub output: Vec<u8>,
     /// The same for the run with the patch's test files put back, if that run decided.

@@ -158,7 +158,7 @@ impl Runner<'_> {
         let replays = reuse >= Reuse::Commands && prepared.trace.is_some();
         let (restored, is_fix) = match &subject {
             Subject::Patch { digest, restored } => (&restored[..], self.is_fix(*digest)),
-            Subject::FailedReference => (&[][..], true),
+            Subject::Reference => (&[][..], true),
             Subject::Base => (&[][..], false),
         };
         let mut procedure = procedure.clone();

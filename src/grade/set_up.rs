@@ -4,7 +4,7 @@ use std::io::Write;
 use std::sync::LazyLock;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::keys::{Inputs, SetUpKey};
 use super::plan::Plan;
@@ -35,15 +35,18 @@ pub fn layer(resources: &Resources, plan: &Plan, inputs: &Inputs, may_run: bool)
     if let Some(layer) = resources.cache().find_set_up(&key) {
         return Ok(Some(layer));
     }
-    ensure!(may_run, "its set-up is not stored");
 
     let mut network = Network::None;
     if !set_up.installation.is_empty() {
         network = resources.builder.network_for_steps();
         key.lacked_a_network = network == Network::None;
     }
+    if !may_run {
+        let stored = resources.cache().find_set_up(&key);
+        return stored.context("its set-up is not stored").map(Some);
+    }
     let make = |out: &mut dyn Write| {
-        let _admitted = resources.admission.admit(plan)?;
+        let _admitted = resources.admission.admit(plan, plan.limits.memory)?;
         if !set_up.installation.is_empty() {
             notice::say(format!("installing {}", plan.instance.id));
         }

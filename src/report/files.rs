@@ -100,7 +100,7 @@ impl<'a> Files<'a> {
             && let Some(folder) = self.layout.own_folder(self.roster, instance, model)
         {
             prepare_folder(&folder)?;
-            let log = [&graded.logs.set_up[..], &graded.logs.output].concat();
+            let log = [&graded.logs.internal_output[..], &graded.logs.output].concat();
             fs_err::write(folder.join(names.patch_file), patch)?;
             fs_err::write(folder.join(names.log_file), log)?;
         }
@@ -146,7 +146,7 @@ fn contents<'a>(task: &Task, patch: &'a [u8], graded: &'a Graded) -> Vec<(String
         ("eval.sh".to_owned(), script.into_bytes().into()),
         (
             "run_instance.log".to_owned(),
-            [&logs.set_up, conclusion.as_bytes()].concat().into(),
+            [&logs.internal_output, conclusion.as_bytes()].concat().into(),
         ),
         ("test_output.txt".to_owned(), output),
     ];

@@ -104,7 +104,7 @@ impl WorkspaceSpec {
         let mut spec = Self::on(&built.rootfs, options, limits);
         spec.checkout = Some(built.checkout);
         spec.info.instance_id = Some(plan.instance.id.clone());
-        spec.info.directory = plan.procedure.directory.clone();
+        spec.info.directory = built.directory;
         Ok(spec)
     }
 

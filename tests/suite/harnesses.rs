@@ -100,6 +100,12 @@ fn swe_benchs_command_lines_work() {
         .expect(2)
         .saying("--dry-run does not go");
     place
+        .run(&words(
+            "eval rows.jsonl -id a -j4 --rewrite_reports y --output_dir absent",
+        ))
+        .expect(2)
+        .saying("absent");
+    place
         .run(&words("report"))
         .expect(2)
         .saying("--run-id: a, b, c, d, run");
@@ -194,6 +200,7 @@ fn a_bad_config_is_refused_by_line() {
         ("dataset_files: [nothing/*]", "nothing/*: no file matches"),
         ("fix_patch_run_cmd: make", "put its commands in a --recipe"),
         ("mode: [", "c.yaml:2:"),
+        ("human_mode: true\nmode: []", "c.yaml:2: `mode` should be"),
     ] {
         place.write("c.yaml", text);
         place.run(&words("eval --config c.yaml")).expect(2).saying(message);

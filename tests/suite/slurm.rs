@@ -301,6 +301,7 @@ fn faults_are_found_on_the_login_node() {
         (&["-p", "bad.jsonl"], "bad.jsonl:"),
         (&["-p", "pipe"], "cannot read a pipe"),
         (&["-p", "/dev/stdin"], "cannot read a pipe"),
+        (&["--log-parsers", "pipe"], "cannot read a pipe"),
         (&["-i", "absent"], "absent"),
         (&["--shard", "1/2"], "--shards"),
         (&["--only", "2"], "numbered from 1 to 1"),

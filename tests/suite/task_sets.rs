@@ -23,6 +23,7 @@ pub fn register(suite: &mut Suite) {
         swe_bench_live_on_its_image,
         swe_smith_on_its_image,
         faulty_rows_are_named,
+        no_command_writes_over_its_input,
     );
     suite.add_skippable("task_sets::every_published_parser_loads", every_published_parser_loads);
     suite.add_skippable(
@@ -192,6 +193,9 @@ fn a_multilingual_row_is_read_by_the_swebench_package() {
     };
     assert_eq!(regraded(""), Some(true));
     assert_eq!(regraded("--log-parsers mine.py"), Some(false));
+    it.run("logs --run-id third -i acme/calc:pr-7")
+        .expect(0)
+        .saying("PASS: adds");
 }
 
 fn a_row_with_no_fail_to_pass_is_graded_if_its_base_fails() {
@@ -209,6 +213,45 @@ fn a_row_with_no_fail_to_pass_is_graded_if_its_base_fails() {
         .records();
     assert_eq!(column(&records, "outcome"), ["infra_error"]);
     assert_reason(&records[0], "its other tests pass with no patch");
+
+    // A base that never gets to its tests has not shown that they fail.
+    let script = row["eval_script"].as_str().unwrap();
+    let slow_build = "cd /testbed\nif grep -qF '$1 - $2' lib.sh; then sleep 600; fi\n";
+    row["eval_script"] = script.replace("cd /testbed\n", slow_build).into();
+    let records = it
+        .eval(&row, &[it.project.patch(WRONG_FIX)], "--run-id slow --timeout 4")
+        .records();
+    assert_eq!(column(&records, "outcome"), ["infra_error"]);
+    assert_reason(&records[0], "broke a limit before its tests");
+}
+
+fn no_command_writes_over_its_input() {
+    let it = Fixture::new();
+    let rows = format!("{}\n", it.multilingual_row());
+    let parsers = "def parse_log(log):\n    return {}\n";
+    it.place().host("mkdir data");
+    it.place().write("data/test.jsonl", &rows);
+    it.place().write("mine.py", parsers);
+    for command in [
+        "bundle create",
+        "rootfs export -i acme__calc-7",
+        "prompts --source oracle",
+        "validate",
+        "shell",
+        "workspace docker",
+    ] {
+        for files in [
+            "data/test.jsonl -o ./data/test.jsonl",
+            "data -o data/test.jsonl",
+            "data --log-parsers mine.py -o mine.py",
+        ] {
+            it.run(&format!("{command} {files}"))
+                .expect(2)
+                .saying("is an input, and would be lost");
+        }
+    }
+    assert_eq!(it.place().read("data/test.jsonl"), rows);
+    assert_eq!(it.place().read("mine.py"), parsers);
 }
 
 fn a_multi_swe_bench_row_is_read_by_its_package() {
@@ -353,7 +396,8 @@ fn swe_rebench_2_from_its_install_config() {
     let install = [
         "apt-get update -qq && sudo apt-get install -y -qq bc && echo '#!/bin/bash' > /usr/local/bin/installed",
         "./bootstrap",
-        "echo edited by the installation > settings; chmod +x /usr/local/bin/installed; touch built",
+        "echo edited by the installation > settings; chmod +x /usr/local/bin/installed",
+        "sudo -E DEBIAN_FRONTEND=noninteractive apt-get update && sudo NAME=built sh -c 'touch $NAME'",
     ];
     let mut row = rebench_row(&it, &install);
     row["install_config"]["test_cmd"][0] = "installed; test -e built; bc --version; grep -q committed settings".into();
@@ -371,7 +415,7 @@ fn swe_rebench_2_from_its_install_config() {
     for flags in ["--offline --run-id offline", "--run-id online"] {
         let ran = it.eval(&row, &[it.project.patch(FIX)], &format!("--repos repos {flags}"));
         ran.expect(0)
-            .saying("`./other` failed: /bin/bash: line 5: ./other: No such file");
+            .saying("`./other` failed: /bin/bash: line 14: ./other: No such file");
     }
 }
 
@@ -406,6 +450,8 @@ fn swe_bench_live_on_its_image() {
     let cheat = it.project.patch("sed -i 's/word=FAIL/word=PASS/' tests/suite");
     let records = it.check(&row, &[(cheat, "tests_failed")], "--run-id nested");
     assert_reason(&records[0], "with `tests/suite` put back");
+    let shell = it.run("shell rows.jsonl -- git rev-parse --show-toplevel").expect(0);
+    assert_eq!(shell.stdout, "/testbed/inner\n");
 }
 
 /// The image has the fix, and the row's patch takes it out. The package runs `make check` for this repository.

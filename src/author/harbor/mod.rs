@@ -59,7 +59,7 @@ pub struct Writer {
     pub environment: EnvironmentFlags,
     pub verdict: VerdictFlags,
     /// The user's recipe, definitions and locks, by their paths in `tests`.
-    pub own_files: BTreeMap<String, PathBuf>,
+    pub users_files: BTreeMap<String, PathBuf>,
     pub agent_timeout: f64,
 }
 
@@ -83,7 +83,7 @@ impl Writer {
         let tests = folder.join("tests");
         write_script(&tests.join("test.sh"), include_str!("test.sh"))?;
         write_file(&tests.join("row.jsonl"), format!("{row}\n"))?;
-        for (name, path) in &self.own_files {
+        for (name, path) in &self.users_files {
             write_file(&tests.join(name), fs_err::read(path)?)?;
         }
         match plan.instance.fix() {

@@ -106,7 +106,7 @@ impl Trials<'_> {
             rows.push(row);
         }
         let assignment = Assignment {
-            input: Digest::of_json(&inputs),
+            fingerprint: Digest::of_json(&inputs),
             shard: Shard::WHOLE,
             candidates: subjects.len() * Run::slots(self.repeats),
         };
@@ -159,7 +159,7 @@ impl Trials<'_> {
             0.0,
             |candidate, graded| {
                 let Graded { result, logs } = graded;
-                let log = [logs.set_up, logs.output].concat();
+                let log = [logs.internal_output, logs.output].concat();
                 let path = self.log_path(&result);
                 fs_err::create_dir_all(path.parent().unwrap_or(self.directory))?;
                 fs_err::write(path, &log)?;

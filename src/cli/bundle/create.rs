@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::description::{ChosenImages, ChosenRootfs, Description, Environment, ROWS};
-use super::own_files::OwnFiles;
+use super::users_files::UsersFiles;
 use crate::base::digest::Digest;
 use crate::base::units::show_size;
 use crate::base::{notice, parallel};
@@ -39,6 +39,7 @@ struct Gathered {
 }
 
 pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
+    arguments.dataset.check_output(&arguments.out)?;
     let workload = Workload::load(store, &arguments.dataset, &arguments.grading)?;
     let tasks = workload.tasks()?;
     workload.check(store, &tasks)?;
@@ -84,11 +85,11 @@ fn gather(
     staging: &Path,
 ) -> Result<Gathered> {
     let found = parallel::try_map(plans, arguments.grading.workers(), |plan| {
-        grader.gather(plan).with_context(|| plan.instance.id.clone())
+        grader.make_layers(plan).with_context(|| plan.instance.id.clone())
     })?;
     let flags = &arguments.dataset;
     let definitions = plans.iter().flat_map(|plan| plan.rootfs.users_files());
-    let own_files = OwnFiles::new(
+    let users_files = UsersFiles::new(
         flags
             .recipe
             .iter()
@@ -97,11 +98,11 @@ fn gather(
             .chain(definitions),
     )?;
     let mut files = BTreeMap::from([(ROWS.to_owned(), staging.join(ROWS))]);
-    for path in &own_files.paths {
-        files.insert(own_files.name(path)?, path.clone());
+    for path in &users_files.paths {
+        files.insert(users_files.name(path)?, path.clone());
     }
 
-    let mut description = describe_flags(builder, flags, &own_files)?;
+    let mut description = describe_flags(builder, flags, &users_files)?;
     if let Some(rootfs) = harness::rootfs_for(plans.iter().map(|plan| &plan.procedure.parser))? {
         description.rootfs_of_parsers = Some(builder.freeze(&rootfs)?);
     }
@@ -133,20 +134,20 @@ fn gather(
 }
 
 /// Returns a description that holds the command line's choices, and no instances yet.
-fn describe_flags(builder: &Builder, flags: &DatasetFlags, own_files: &OwnFiles) -> Result<Description> {
+fn describe_flags(builder: &Builder, flags: &DatasetFlags, users_files: &UsersFiles) -> Result<Description> {
     Ok(Description {
         dialect: flags.dialect,
-        recipe: flags.recipe.as_deref().map(|path| own_files.name(path)).transpose()?,
+        recipe: flags.recipe.as_deref().map(|path| users_files.name(path)).transpose()?,
         log_parsers: flags
             .log_parsers
             .as_deref()
-            .map(|path| own_files.name(path))
+            .map(|path| users_files.name(path))
             .transpose()?,
         rootfs_of_parsers: None,
         rootfs: flags
             .rootfs
             .as_deref()
-            .map(|name| chosen_rootfs(name, own_files))
+            .map(|name| chosen_rootfs(name, users_files))
             .transpose()?,
         images: ChosenImages {
             always: flags.images,
@@ -159,11 +160,11 @@ fn describe_flags(builder: &Builder, flags: &DatasetFlags, own_files: &OwnFiles)
     })
 }
 
-fn chosen_rootfs(name: &str, own_files: &OwnFiles) -> Result<ChosenRootfs> {
+fn chosen_rootfs(name: &str, users_files: &UsersFiles) -> Result<ChosenRootfs> {
     if rootfs::shipped_names().any(|shipped| shipped == name) {
         Ok(ChosenRootfs::Shipped(name.to_owned()))
     } else if Path::new(name).is_file() {
-        Ok(ChosenRootfs::File(own_files.name(Path::new(name))?))
+        Ok(ChosenRootfs::File(users_files.name(Path::new(name))?))
     } else {
         Ok(ChosenRootfs::Image(name.to_owned()))
     }

@@ -3,7 +3,7 @@
 mod create;
 mod description;
 mod load;
-pub mod own_files;
+pub mod users_files;
 
 use std::path::PathBuf;
 

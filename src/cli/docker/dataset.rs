@@ -1,4 +1,4 @@
-//! A dataset whose instances stand for the images of its rows.
+//! Maps the name of a row's image to its instance, which proofbox builds instead of pulling the image.
 
 use std::path::PathBuf;
 

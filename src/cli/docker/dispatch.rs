@@ -19,7 +19,7 @@ use crate::workspace::Registry;
 const NOT_FOUND: u8 = 127;
 
 /// Does what `words` ask of `docker`, and returns the status that Docker would exit with.
-pub fn serve(store: &Store, options: Options, dataset: Option<Dataset>, words: &[OsString]) -> Result<u8> {
+pub fn run_command_line(store: &Store, options: Options, dataset: Option<Dataset>, words: &[OsString]) -> Result<u8> {
     let command = match Command::parse_words(words) {
         Ok(command) => command,
         Err(error) if error.use_stderr() => {

@@ -19,7 +19,7 @@ pub struct Engine<'a> {
     /// How containers are isolated unless their flags say otherwise.
     pub options: Options,
     pub builder: Builder<'a>,
-    /// With one, the names of its instances' images stand for those instances.
+    /// With a dataset, the name of a row's image means its locally built instance, and nothing is pulled.
     pub dataset: Option<Dataset<'a>>,
 }
 
@@ -50,7 +50,7 @@ impl<'a> Engine<'a> {
         }
     }
 
-    /// Downloads an image, unless a dataset is served.
+    /// Downloads an image, unless this `docker` was written for a dataset.
     pub fn pull(&self, word: &str) -> Result<Image> {
         if self.dataset.is_some() {
             // The published image of an instance that was not chosen may hold its fix.

@@ -32,7 +32,7 @@ pub struct Arguments {
 }
 
 /// Returns the program's arguments. If it was called `docker`, they are those of `proofbox docker`.
-pub fn own_arguments() -> Vec<OsString> {
+pub fn process_arguments() -> Vec<OsString> {
     let mut words: Vec<OsString> = std::env::args_os().collect();
     if words.first().is_some_and(|name| Path::new(name).ends_with("docker")) {
         words.splice(..1, ["proofbox", "docker", "--"].map(OsString::from));
@@ -47,5 +47,5 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
         network: Network::Outbound,
         ..Options::default()
     };
-    dispatch::serve(store, options, None, &arguments.words)
+    dispatch::run_command_line(store, options, None, &arguments.words)
 }

@@ -177,8 +177,8 @@ impl CandidateFolder {
     fn decide(&self, index: usize, plan: &Plan, harness: &Harness) -> Result<CandidateResult> {
         let patch = match SavedFile::Patch.in_folder(&self.path)? {
             Some(patch) => patch,
-            // The harness made a folder, so the patch was not empty. The log alone decides.
-            // The harness did not save the patch. Any text that is not empty can stand in for it.
+            // The harness makes a folder only for a patch that is not empty, so any text can stand in for the unsaved
+            // one.
             None if self.path.is_dir() => "not kept".into(),
             None => Vec::new(),
         };

@@ -67,10 +67,12 @@ fn report_audits(tally: &Tally) {
     let audited = tally.audits_agreed + differed;
     if differed > 0 {
         notice::say(format!(
-            "AUDIT FAILED: {differed} of {audited} results differ from scratch, and are flagged audit_mismatch. \
+            "AUDIT FAILED: {differed} of {audited} results changed when graded again without reuse, and are flagged audit_mismatch. \
              Unless those tests are flaky, reuse is at fault: grade with --cold, and please report it"
         ));
     } else if audited > 0 {
-        notice::say(format!("audit: all {audited} results are the same from scratch"));
+        notice::say(format!(
+            "audit: all {audited} results were the same when graded again without reuse"
+        ));
     }
 }

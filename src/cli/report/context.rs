@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::cli::workload::DatasetFlags;
 use crate::report::{Layout, Roster};
 
-/// Each writer keeps this in its manifest, so that a run can be reported on later.
+/// The settings of a run. Each process that writes to the journal saves them there, for `proofbox report` to read.
 #[derive(Serialize, Deserialize)]
 pub struct Context {
     pub layout: Layout,

@@ -115,11 +115,11 @@ impl RunFlags {
     /// Returns every whole run, in the order of the command line. There are none if the only run has no manifest.
     ///
     /// A run's reports go to the first OUT_DIR that has a part of it.
-    pub(super) fn recorded(&self, input: Option<Digest>) -> Result<Vec<SavedRun>> {
+    pub(super) fn recorded(&self, fingerprint: Option<Digest>) -> Result<Vec<SavedRun>> {
         let located = self.locate_all()?;
         let mut runs = Vec::new();
         for (id, directories) in &located {
-            let journals = Merged::find_all(directories, input)?;
+            let journals = Merged::find_all(directories, fingerprint)?;
             if journals.is_empty() && located.len() > 1 {
                 return Err(no_manifest_error(&directories[0]));
             }

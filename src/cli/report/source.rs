@@ -11,8 +11,8 @@ pub struct SourceFlags {
     #[command(flatten)]
     pub run: RunFlags,
     /// Of several runs with one id, choose the one with this fingerprint [default: the one started last]
-    #[arg(long, value_name = "DIGEST")]
-    pub input: Option<Digest>,
+    #[arg(long = "input", value_name = "DIGEST")]
+    pub fingerprint: Option<Digest>,
     /// Read the rows from here, if they have moved or been corrected [default: the run's own]
     ///
     /// The flag may be repeated.

@@ -80,7 +80,7 @@ impl Arguments {
 
     /// Builds the root filesystem unless it is in the store, and gives it its name.
     pub fn build(&self, store: &Store) -> Result<Built> {
-        let name = self.name.as_deref().map(own_name).transpose()?;
+        let name = self.name.as_deref().map(parse_image_name).transpose()?;
         let rootfs = self.load()?;
         let mut builder = self.build.builder(store, &[])?;
         builder.is_verbose = !self.quiet;
@@ -94,8 +94,8 @@ impl Arguments {
     }
 }
 
-/// Parses the value of `--name`.
-pub fn own_name(text: &str) -> Result<Reference> {
+/// Parses a name to store an image under, and refuses that of a shipped root filesystem.
+pub fn parse_image_name(text: &str) -> Result<Reference> {
     let name = Reference::parse(text).context("--name")?;
     if rootfs::shipped_names().any(|shipped| shipped == name.to_string()) {
         return Err(bad_input!("{name} is a shipped root filesystem; choose another --name"));

@@ -38,6 +38,7 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<()> {
         Some(name) => Some(Reference::parse(name).context("--name")?),
         None => None,
     };
+    arguments.dataset.check_output(&arguments.out_file)?;
     let out = OutFile::open(&arguments.out_file)?;
     let builder = arguments.grading.build.builder(store, &[])?;
     let export = match (&arguments.dataset.datasets[..], &arguments.dataset.instances[..]) {
@@ -87,6 +88,6 @@ fn export_instance(builder: &Builder, arguments: &Arguments, id: &str, name: Opt
     again_if_vanished(|| {
         let base = grader.built_base(plan)?;
         base.rootfs
-            .export(store, Some((&[base.checkout], &plan.procedure.directory)), &name)
+            .export(store, Some((&[base.checkout], &base.directory)), &name)
     })
 }

@@ -118,8 +118,8 @@ fn lock(builder: &Builder, which: &Which, recipe: Option<&Path>) -> Result<()> {
 fn import(builder: &Builder, source: &str, name: Option<&str>) -> Result<()> {
     let source = ImageSource::parse(source)?;
     let name = match (name, &source) {
-        (Some(name), _) => build::own_name(name)?,
-        (None, ImageSource::Registry(name)) => build::own_name(&name.in_full())?,
+        (Some(name), _) => build::parse_image_name(name)?,
+        (None, ImageSource::Registry(name)) => build::parse_image_name(&name.in_full())?,
         (None, _) => return Err(bad_input!("an image from a file needs a name; give it one with --name")),
     };
     let image = again_if_vanished(|| builder.import(&source, &name))?;

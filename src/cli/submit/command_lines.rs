@@ -55,10 +55,14 @@ impl<'a> CommandLines<'a> {
         Ok(words)
     }
 
-    /// Returns the command that merges the shards of the run with the fingerprint `input`.
-    pub fn merge(&self, run_id: &str, input: Digest, out: &Path) -> Result<Vec<OsString>> {
+    /// Returns the command that merges the shards of the run with this `fingerprint`.
+    pub fn merge(&self, run_id: &str, fingerprint: Digest, out: &Path) -> Result<Vec<OsString>> {
         let mut words = self.base_command("report")?;
-        words.extend([flag("run-id", run_id), flag("input", input.to_string()), out.into()]);
+        words.extend([
+            flag("run-id", run_id),
+            flag("input", fingerprint.to_string()),
+            out.into(),
+        ]);
         Ok(words)
     }
 

@@ -21,6 +21,7 @@ use crate::batch::MAX_SHARDS;
 use crate::batch::slurm::{self, Submission};
 use crate::cli::help::{headings, reworded};
 use crate::grade::{Grader, Plan, Task};
+use crate::harness;
 use crate::report::Layout;
 use crate::rootfs::{Builder, ImageMetadata};
 use crate::store::Store;
@@ -154,7 +155,8 @@ fn check_flags(eval: &eval_arguments::Arguments, flags: &SlurmFlags, command_lin
     slurm::check_options(&flags.sbatch)?;
     slurm::check_options(&flags.merge_option)?;
     let dataset = &eval.dataset;
-    for path in dataset.datasets.iter().chain(&eval.predictions).chain(&dataset.recipe) {
+    let rows = dataset.datasets.iter().chain(&eval.predictions);
+    for path in rows.chain(&dataset.recipe).chain(&dataset.log_parsers) {
         // A pipe would be used up here, and the nodes would find nothing in its place.
         if is_a_pipe(path) {
             return Err(bad_input!(
@@ -202,19 +204,20 @@ fn check_input(store: &Store, eval: &eval_arguments::Arguments, command_lines: &
     Ok(CheckedRun { instances, fingerprint })
 }
 
-/// Returns whether a root filesystem of `plans` would need a download.
+/// Returns whether a root filesystem of `plans`, or of their parsers, would need a download.
 fn lacks_a_rootfs(builder: &Builder, plans: &[&Plan]) -> Result<bool> {
+    let for_parsers = harness::rootfs_for(plans.iter().map(|plan| &plan.procedure.parser))?;
     let mut unbuilt = Vec::new();
-    for plan in plans {
-        if let Some(name) = plan.rootfs.image() {
+    for rootfs in plans.iter().map(|plan| &plan.rootfs).chain(&for_parsers) {
+        if let Some(name) = rootfs.image() {
             let image = ImageMetadata::named(builder.store, name)?;
             if !image.is_some_and(|image| image.is_whole(builder.store)) {
                 return Ok(true);
             }
         }
         // A root filesystem that is built needs no packages, and a bundle brings it without them.
-        if builder.find(&plan.rootfs)?.is_none() {
-            unbuilt.push(&plan.rootfs);
+        if builder.find(rootfs)?.is_none() {
+            unbuilt.push(rootfs);
         }
     }
     let missing = builder.missing(unbuilt)?;

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 use anyhow::Result;
+use regex::Regex;
 use serde_json::{Map, Value};
 
 use super::options::{Arity, Given, config_keys};
@@ -15,7 +16,7 @@ use crate::base::text::{line_at, one_line, read_settings};
 pub fn fill(given: &mut Given, path: &Path) -> Result<()> {
     let text = read_settings(path)?;
     for (key, value) in parse(path, &text)? {
-        let line = line_at(&text, text.find(&key).unwrap_or(0));
+        let line = line_at(&text, position_of_key(&text, &key).unwrap_or(0));
         let place = format!("{}:{line}", path.display());
         let Some((name, arity)) = config_keys().find(|(name, _)| name.eq_ignore_ascii_case(key.trim())) else {
             let known: Vec<&str> = config_keys().map(|(name, _)| name).collect();
@@ -37,6 +38,13 @@ pub fn fill(given: &mut Given, path: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Returns where `key` is set in `text`, and not where it is only part of another key or of a value.
+fn position_of_key(text: &str, key: &str) -> Option<usize> {
+    let pattern = format!(r#"(?m)(?:^|[\s{{,"'])({})["']?\s*[:=]"#, regex::escape(key));
+    let found = Regex::new(&pattern).ok()?.captures(text)?;
+    Some(found.get(1)?.start())
 }
 
 /// Returns `value` as it would be written on the command line, or `None` if it has the wrong shape.

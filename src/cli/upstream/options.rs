@@ -71,9 +71,8 @@ pub fn config_keys() -> impl Iterator<Item = (&'static str, Arity)> {
 
 /// Returns the option that `flag` spells, either whole or as an unambiguous prefix, as argparse allows.
 ///
-/// Returns `None` for proofbox's own flags, except `--workdir`.
-///
-/// With `lists_take_many`, flags such as `-i` are read as the harness's, which take several values each.
+/// Returns `None` for proofbox's own flags, except `--workdir` and, if `lists_take_many`, flags such as `-i`. The
+/// harness gives those several values each.
 pub fn find(flag: &str, is_ours: impl Fn(&str) -> bool, lists_take_many: bool) -> Option<(&'static str, Arity)> {
     let name = match flag {
         "-d" => "dataset_name",

@@ -25,8 +25,6 @@ const RENAMED: [(&str, &str); 11] = [
     ("workdir", "workdir"),
 ];
 
-/// The translated flags that `report --regrade` takes too.
-const FOR_REGRADING: [&str; 4] = ["instance", "run-id", "report-dir", "split"];
 /// The translated flags that `prepare` takes too.
 const FOR_PREPARING: [&str; 8] = [
     "instance",
@@ -68,7 +66,7 @@ impl Flag {
 
 /// Returns our command and its arguments. Says which of their options have no effect.
 pub fn rewrite(Separated { mut theirs, mut ours }: Separated) -> Result<Vec<OsString>> {
-    let mut datasets = take_datasets(&mut theirs, &mut ours)?;
+    let datasets = take_datasets(&mut theirs, &mut ours)?;
     let mut flags = take_flags(&mut theirs)?;
     flags.retain(|flag| !flag.is_overridden_by(&ours));
     check_global_env(&mut theirs)?;
@@ -78,9 +76,6 @@ pub fn rewrite(Separated { mut theirs, mut ours }: Separated) -> Result<Vec<OsSt
 
     let mode = theirs.take_last("mode").unwrap_or("evaluation".into());
     let command = if theirs.take_switch("rewrite_reports")? == Some(true) {
-        flags.retain(|flag| FOR_REGRADING.contains(&flag.name));
-        flags.extend(datasets.drain(..).map(|value| Flag { name: "dataset", value }));
-        ours = regrading_words(&ours)?;
         "report"
     } else {
         command_for(&mode)?
@@ -96,10 +91,13 @@ pub fn rewrite(Separated { mut theirs, mut ours }: Separated) -> Result<Vec<OsSt
             ignored.join(", --")
         ));
     }
-    let mut words = vec![command.into()];
-    words.extend(datasets);
+    let mut words = datasets;
     words.extend(flags.into_iter().map(Flag::into_word));
     words.extend(ours);
+    if command == "report" {
+        words = regrading_words(&words)?;
+    }
+    words.insert(0, command.into());
     Ok(words)
 }
 
@@ -168,7 +166,7 @@ fn regrading_words(words: &[OsString]) -> Result<Vec<OsString>> {
         match flag {
             "--strict" | "--no-strict" | "--json" | "--offline" => kept.push(word),
             "-i" | "--instance" | "-s" | "--split" | "--dialect" | "--recipe" | "--run-id" | "--report-dir"
-            | "--store" | "--scratch" => {
+            | "--log-parsers" | "--workdir" | "--store" | "--scratch" => {
                 kept.push(flag.into());
                 kept.extend(take_value());
             }
@@ -179,7 +177,10 @@ fn regrading_words(words: &[OsString]) -> Result<Vec<OsString>> {
             | "--image-tag" => {
                 take_value();
             }
-            "--gold" | "--images" | "--no-reference" => {}
+            "--gold" | "--images" | "--no-reference" | "--fuzzy" => {}
+            // These have their values attached, as in `-j4`.
+            _ if ["-p", "-t", "-j"].iter().any(|short| flag.starts_with(short)) => {}
+            _ if ["-i", "-s"].iter().any(|short| flag.starts_with(short)) => kept.push(word),
             _ => {
                 return Err(bad_input!(
                     "{flag} does not go with --rewrite_reports; see `proofbox report --help`"

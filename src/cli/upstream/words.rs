@@ -9,7 +9,7 @@ use crate::base::error::bad_input;
 
 /// The words after `eval`, in two parts.
 pub struct Separated {
-    /// The options that only an official harness has.
+    /// The options to translate: an official harness's own, and those that we share with it but parse differently.
     pub theirs: Given,
     /// All the other words, in their order.
     pub ours: Vec<OsString>,

@@ -1,4 +1,4 @@
-//! `proofbox workspace docker`: writes a `docker` in which the images of a dataset's rows stand for its instances.
+//! `proofbox workspace docker`: writes a `docker` script that starts a built instance when given its image's name.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -9,9 +9,9 @@ use super::flags::WorkspaceFlags;
 use crate::base::text::shell_quote;
 use crate::base::{cancel, notice, parallel};
 use crate::cli::docker::dataset::Dataset;
-use crate::cli::docker::dispatch::serve;
+use crate::cli::docker::dispatch::run_command_line;
 use crate::cli::exit_status::success_if;
-use crate::cli::flags::{at_least, check_not_among};
+use crate::cli::flags::at_least;
 use crate::cli::stdout::print;
 use crate::docker;
 use crate::sandbox::host;
@@ -30,7 +30,7 @@ pub struct Arguments {
     jobs: Option<usize>,
     #[command(flatten)]
     workspace: WorkspaceFlags,
-    /// The directory that the script was called in. It has changed to the one that it was written in.
+    /// The caller's working directory. The script has since moved to where `workspace docker` was run.
     #[arg(long, hide = true)]
     called_in: Option<PathBuf>,
     /// What the script was called with, from its own name on.
@@ -56,7 +56,7 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
         // If it has gone, a relative path must lead nowhere rather than into the dataset's directory.
         let _ = std::env::set_current_dir(directory).or_else(|_| std::env::set_current_dir("/proc"));
     }
-    serve(store, arguments.workspace.options(), Some(dataset), words)
+    run_command_line(store, arguments.workspace.options(), Some(dataset), words)
 }
 
 /// Writes the script. Builds every instance too, since mini-swe-agent waits only two minutes for a container.
@@ -64,13 +64,13 @@ fn set_up(store: &Store, arguments: &Arguments) -> Result<u8> {
     let Arguments {
         out_file, workspace, ..
     } = arguments;
-    check_not_among(out_file, &workspace.dataset.datasets)?;
+    workspace.dataset.check_output(out_file)?;
     docker::check_replaceable(out_file)?;
     let workload = workspace.workload(store)?;
     let tasks = workload.tasks()?;
     workload.check(store, &tasks)?;
-    let own_arguments: Vec<OsString> = std::env::args_os().skip(1).filter(|word| word != "--").collect();
-    docker::write_launcher(out_file, store, &own_arguments)?;
+    let process_arguments: Vec<OsString> = std::env::args_os().skip(1).filter(|word| word != "--").collect();
+    docker::write_launcher(out_file, store, &process_arguments)?;
 
     let plans: Vec<_> = tasks.iter().filter_map(|task| task.plan.as_ref().ok()).collect();
     let jobs = arguments.jobs.unwrap_or(host::cores().div_ceil(4));

@@ -89,7 +89,7 @@ impl ExecFlags {
         // The user's own TERM wins over our terminal's.
         command.environment.extend(self.common.env.variables());
         if self.session.is_some() {
-            // The session's line changes the directory, and may start from another than this.
+            // `session_line` applies --workdir itself, starting from the session's current directory.
             command.directory = workspace.info().start_directory().to_owned();
         }
         let stdin = std::io::stdin();

@@ -38,6 +38,7 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
     let plan = only_plan(store, &workload, &tasks)?;
 
     // The copy is made beside the target and renamed, so that it is never seen half-written.
+    let target = target.canonicalize().unwrap_or(target);
     let parent = target.parent().unwrap_or(&target);
     fs_err::create_dir_all(parent)?;
     let _cleanup = cleanup::Pending::begin();
@@ -59,14 +60,9 @@ pub fn main(store: &Store, arguments: &Arguments) -> Result<u8> {
 fn copy_from_image(store: &Store, repos: &Repos, plan: &Plan, copy: &Path) -> Result<()> {
     let builder = Builder::new(store, Default::default());
     let grader = Grader::new(&builder, repos, Default::default());
-    let workspace = Workspace::open(store, &WorkspaceSpec::new(&grader, plan, builder.options, None)?)?;
-    transfer::copy_out(
-        &workspace,
-        &plan.procedure.directory,
-        copy,
-        plan.limits.disk,
-        Links::All,
-    )?;
+    let spec = WorkspaceSpec::new(&grader, plan, builder.options, None)?;
+    let workspace = Workspace::open(store, &spec)?;
+    transfer::copy_out(&workspace, &spec.info.directory, copy, plan.limits.disk, Links::All)?;
     Ok(())
 }
 

@@ -78,7 +78,7 @@ impl CommandFlags {
 
 // The flags of a workspace that lives in a process of its own.
 #[derive(clap::Args)]
-pub struct KeepingFlags {
+pub struct BackgroundFlags {
     /// Give the new workspace this name [default: a random one]
     #[arg(long)]
     pub name: Option<Name>,
@@ -92,7 +92,7 @@ pub struct KeepingFlags {
     owner: Option<u32>,
 }
 
-impl KeepingFlags {
+impl BackgroundFlags {
     pub fn labels(&self) -> Labels {
         let pairs = self
             .label

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::flags::KeepingFlags;
+use super::flags::BackgroundFlags;
 use crate::base::units::parse_seconds;
 use crate::cli::stdout::print;
 use crate::store::Store;
@@ -16,18 +16,18 @@ pub struct Arguments {
     #[arg(value_name = "NAME")]
     parent: Name,
     #[command(flatten)]
-    keeping: KeepingFlags,
+    background: BackgroundFlags,
     /// End the fork once it has not been used for this many seconds [default: its parent's]
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     expire: Option<f64>,
 }
 
 pub fn main(store: &Store, registry: &Registry, arguments: &Arguments) -> Result<u8> {
-    let name = registry.free_name(arguments.keeping.name.clone())?;
+    let name = registry.free_name(arguments.background.name.clone())?;
     let request = ForkRequest {
         name: name.clone(),
-        labels: arguments.keeping.labels(),
-        owner: arguments.keeping.follow_owner()?,
+        labels: arguments.background.labels(),
+        owner: arguments.background.follow_owner()?,
         expires_after: arguments.expire.map(Duration::from_secs_f64),
     };
     registry.find(&arguments.parent)?.fork(store, request)?;

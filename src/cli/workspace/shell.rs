@@ -10,7 +10,6 @@ use super::flags::{WorkspaceFlags, dataset_or_rootfs};
 use crate::base::notice;
 use crate::base::text::printable;
 use crate::benchmark;
-use crate::cli::flags::check_not_among;
 use crate::cli::result_file::ResultFile;
 use crate::store::Store;
 use crate::workspace::agent::{STATEMENT, statement_of};
@@ -32,7 +31,7 @@ pub struct Arguments {
 pub fn main(store: &Store, arguments: Arguments) -> Result<u8> {
     let mut patch_file = None;
     if let Some(path) = &arguments.out_file {
-        check_not_among(path, &arguments.workspace.dataset.datasets)?;
+        arguments.workspace.dataset.check_output(path)?;
         patch_file = Some(ResultFile::open("-o", path)?);
     }
     let workspace = Workspace::open(store, &arguments.workspace.only_spec(store)?)?;

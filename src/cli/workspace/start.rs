@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::flags::{KeepingFlags, WorkspaceFlags, dataset_or_rootfs};
+use super::flags::{BackgroundFlags, WorkspaceFlags, dataset_or_rootfs};
 use crate::base::units::parse_seconds;
 use crate::cli::stdout::print;
 use crate::store::Store;
@@ -14,7 +14,7 @@ use crate::workspace::{Registry, StartRequest, host};
 #[command(mut_args(dataset_or_rootfs))]
 pub struct Arguments {
     #[command(flatten)]
-    keeping: KeepingFlags,
+    background: BackgroundFlags,
     /// End the workspace once it has not been used for this many seconds
     ///
     /// `workspace diff` still gives an instance's changes for a week after that.
@@ -25,10 +25,10 @@ pub struct Arguments {
 }
 
 pub fn main(store: &Store, registry: &Registry, arguments: Arguments) -> Result<u8> {
-    let name = registry.free_name(arguments.keeping.name.clone())?;
-    let owner = arguments.keeping.follow_owner()?;
+    let name = registry.free_name(arguments.background.name.clone())?;
+    let owner = arguments.background.follow_owner()?;
     let mut spec = arguments.workspace.only_spec(store)?;
-    spec.info.labels = arguments.keeping.labels();
+    spec.info.labels = arguments.background.labels();
     let request = StartRequest {
         name,
         spec,

@@ -78,6 +78,7 @@ pub fn the_fix_that_an_image_holds_is_hidden() {
         column(&place.run(&agent).expect(0).records(), "outcome"),
         ["resolved"; 4]
     );
+    place.host("mkdir elsewhere; ln -s elsewhere tree");
     it.run("workspace export rows.jsonl --images --tree tree").expect(0);
     place.host(&format!("cd tree; test ! -e .git; {FIX}"));
     let records = it

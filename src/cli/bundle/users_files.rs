@@ -8,13 +8,13 @@ use anyhow::Result;
 use crate::base::error::bad_input;
 
 /// The files name one another by relative paths, so in a bundle they keep their places relative to one another.
-pub struct OwnFiles {
+pub struct UsersFiles {
     pub paths: BTreeSet<PathBuf>,
     /// The deepest folder that holds them all.
     top: PathBuf,
 }
 
-impl OwnFiles {
+impl UsersFiles {
     pub fn new(paths: impl Iterator<Item = PathBuf>) -> Result<Self> {
         let paths: BTreeSet<PathBuf> = paths.map(|path| normalised(&path)).collect::<Result<_>>()?;
         let holds_all = |folder: &&Path| paths.iter().all(|path| path.starts_with(folder));
