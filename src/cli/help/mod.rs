@@ -43,13 +43,11 @@ pub fn with_headings_in_order(command: Command) -> Command {
             argument
         }
     });
-    let mut flags: Vec<Arg> = command.get_arguments().cloned().collect();
-    flags.retain(|flag| !flag.is_positional());
-    flags.sort_by_key(headings::rank);
-    // clap shows headings in the order of their first flags, and `mut_arg` moves a flag to the end.
-    flags
-        .iter()
-        .fold(command, |command, flag| command.mut_arg(flag.get_id(), |flag| flag))
+    // clap shows headings in the order of their first flags.
+    let mut sorted: Vec<Arg> = command.get_arguments().cloned().collect();
+    sorted.sort_by_cached_key(|argument| (!argument.is_positional(), headings::rank(argument)));
+    let mut sorted = sorted.into_iter();
+    command.mut_args(|_| sorted.next().expect("sorting keeps every argument"))
 }
 
 fn with_examples(command: Command, name: &str) -> Command {
