@@ -74,7 +74,7 @@ pub fn instrumented(script: &str, reporting: Reporting) -> String {
     let checkpoints = if reporting.takes_checkpoints { "yes" } else { "" };
     let tests_begin = if reporting.tells_observer { TESTS_BEGIN } else { "" };
     let settings = format!(
-        "__prefix={} __until={until} __checkpoints={checkpoints} __tests_begin={tests_begin}",
+        "__report_prefix={} __until={until} __checkpoints={checkpoints} __tests_begin={tests_begin}",
         *REPORT_PREFIX
     );
     let on_one_line = include_str!("shell/report_commands.sh")

@@ -1,10 +1,10 @@
 # Runs before the first line of an instance's script, and makes bash report each of that script's commands.
 #
 # These variables are set before it:
-#   __prefix       random text that begins each report, so that no patch can hold one
-#   __until        where to end the script: test-patch, tests, a line number, or end
-#   __checkpoints  if not empty, bash stops itself wherever the changed files are to be listed
-#   __tests_begin  if not empty, an argument that tells the observer that the tests begin
+#   __report_prefix  random text that begins each report, so that no patch can hold one
+#   __until          where to end the script: test-patch, tests, a line number, or end
+#   __checkpoints    if not empty, bash stops itself wherever the changed files are to be listed
+#   __tests_begin    if not empty, an argument that tells the observer that the tests begin
 
 # Reports go to the original output, whatever the script redirects.
 exec 250>&1
@@ -14,7 +14,7 @@ __before_command() {
 
     # The commands of a file that the script sources, such as conda's, are not its own.
     [ "$file" = "$0" ] || return 0
-    builtin printf '\0%s%d %d %.200s\0' "$__prefix" "$status" "$line" "$command" >&250
+    builtin printf '\0%s%d %d %.200s\0' "$__report_prefix" "$status" "$line" "$command" >&250
 
     if [ -n "${__has_just_applied-}" ]; then
         __has_just_applied=
