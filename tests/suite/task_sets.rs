@@ -18,6 +18,7 @@ pub fn register(suite: &mut Suite) {
         a_multi_swe_bench_row_is_read_by_its_package,
         a_parser_is_confined_and_its_crash_is_no_patchs_failure,
         a_bundle_carries_the_parsers,
+        submit_asks_for_the_parsers_root_filesystem,
         swe_rebench_2_on_its_image,
         swe_rebench_2_from_its_install_config,
         swe_bench_live_on_its_image,
@@ -351,6 +352,23 @@ fn a_bundle_carries_the_parsers() {
     assert_eq!(column(&graded.records(), "outcome"), ["resolved"]);
 }
 
+fn submit_asks_for_the_parsers_root_filesystem() {
+    let mut it = Fixture::new();
+    it.project.place.store = it.place().outside("store");
+    it.import("testbed", "");
+    let submit = |parser: &str| {
+        let mut row = it.multilingual_row();
+        row["log_parser"] = parser.into();
+        it.project.arguments(&row, &[]);
+        it.run("submit rows.jsonl --gold --images --shards 1 --dry-run")
+    };
+    // This parser is built in, so the image is all that its row needs.
+    submit("parse_log_jq").expect(0);
+    submit("parse_log_gotest")
+        .expect(2)
+        .saying("lacks sources, packages or images");
+}
+
 fn rebench_row(it: &Fixture, install: &[&str]) -> Value {
     let test_commands = [
         "[ \"$(cat settings)\" = 'as committed' ]",
@@ -452,6 +470,11 @@ fn swe_bench_live_on_its_image() {
     assert_reason(&records[0], "with `tests/suite` put back");
     let shell = it.run("shell rows.jsonl -- git rev-parse --show-toplevel").expect(0);
     assert_eq!(shell.stdout, "/testbed/inner\n");
+
+    // A nested checkout's build is not traced, which is no failure to prepare it.
+    row["rebuild_cmds"] = json!(["true; make --version"]);
+    it.project.arguments(&row, &[]);
+    it.run("prepare rows.jsonl").expect(0).saying("with no build to store");
 }
 
 /// The image has the fix, and the row's patch takes it out. The package runs `make check` for this repository.

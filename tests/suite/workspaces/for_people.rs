@@ -12,6 +12,7 @@ pub fn register(suite: &mut Suite) {
         the_shell_shows_the_statement,
         the_compile_commands_are_those_of_the_build,
         gdb_is_added_and_driven,
+        a_build_that_stopped_does_not_serve_one_that_goes_on,
     );
 }
 
@@ -55,4 +56,22 @@ fn gdb_is_added_and_driven() {
     workspace.converse("run", r"add \(a=20, b=22\)");
     workspace.converse("print a * b", "= 440");
     workspace.converse("continue", "PASS: sum");
+}
+
+/// SWE-bench 4 goes on after a failed command, and a user's copy of the same recipe does not.
+fn a_build_that_stopped_does_not_serve_one_that_goes_on() {
+    let project = Project::with(&[("src/README", "\n")]);
+    let place = &project.place;
+    place.host("mkdir repos/jqlang; ln -s ../acme/calc repos/jqlang/jq");
+    place.write("copy.toml", include_str!("../../../recipes/jq.toml"));
+    let mut row = project.row(SweBenchC);
+    row["repo"] = "jqlang/jq".into();
+    place.write("rows.jsonl", format!("{row}\n"));
+    let sources_after = |flags: &str| {
+        let line =
+            format!("shell rows.jsonl --repos repos --dialect swe-bench-4 --rootfs bookworm-gcc12 {flags} -- ls src");
+        place.run(&Vec::from_iter(line.split_whitespace())).expect(0).stdout
+    };
+    assert_eq!(sources_after("--recipe copy.toml"), "README\n");
+    assert_eq!(sources_after(""), "README\nlexer.l\nparser.y\n");
 }
