@@ -53,7 +53,8 @@ class Subjects:
 
     def of_c(self) -> Subject:
         """jq is built in the image, and its script builds only what a patch has changed."""
-        instance = Instance(self._workspace, replace(usual_case(self._workspace, "jqlang/jq"), script=None))
+        case = replace(usual_case(self._workspace, "jqlang/jq"), script=None, when={"dialect": "multi-swe-bench"})
+        instance = Instance(self._workspace, case)
         published, source = instance.row(), instance.case.source
         lists = {"FAIL_TO_PASS": instance.must_pass, "PASS_TO_PASS": list(published["p2p_tests"])}
         row = {"repo": "jqlang/jq", "test_patch": instance.test_patch, "log_parser": "parse_log_jq"} | lists
