@@ -1,5 +1,6 @@
 //! A workspace that lives in a process of its own.
 
+use std::io::Read;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -80,8 +81,10 @@ impl RemoteWorkspace<'_> {
 
     pub fn read_session(&self, session: &Name, read: SessionRead) -> Result<SessionOutput> {
         let request = Request::ReadSession(session.clone(), read);
-        let (output, socket) = self.registry.request(&self.name, &request, &[])?;
+        let (output, mut socket) = self.registry.request(&self.name, &request, &[])?;
         let (_, chunks) = sandbox::receive::<u32>(&socket)?.context("the workspace ended while it answered")?;
+        // The socket ends once the output is marked as read. Until then, another read would get it again.
+        socket.read_to_end(&mut Vec::new())?;
         Ok(SessionOutput {
             chunks: postcard::from_bytes(&chunks)?,
             ..output

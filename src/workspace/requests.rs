@@ -1,6 +1,7 @@
 //! How a workspace's process answers the requests on its socket.
 
 use std::io::{self, Read};
+use std::net::Shutdown;
 use std::os::fd::{AsFd, IntoRawFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Mutex;
@@ -201,7 +202,8 @@ impl<'a> Server<'a> {
         sandbox::send(socket, &FORMAT, &chunks)?;
         session.log.note_delivery(read, &output);
         self.workspace.sandbox.note_use();
-        Ok(())
+        // The caller waits for this, so that its next read begins after this output.
+        socket.shutdown(Shutdown::Write)
     }
 
     fn fork(&self, mut socket: &UnixStream) -> io::Result<()> {

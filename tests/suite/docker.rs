@@ -7,6 +7,7 @@ use std::net::TcpStream;
 use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 use serde_json::Value;
 
 use crate::support::{Background, Place, Ran, eventually, marked_sleep, processes_with, programs};
@@ -18,6 +19,7 @@ pub fn register(suite: &mut Suite) {
     calls::register(suite);
     tests!(suite, Ok(());
         no_byte_is_lost_to_a_slow_reader_or_a_slow_command,
+        no_line_is_printed_twice,
         signals_reach_the_command_and_a_killed_client_leaves_nothing_stuck,
         a_published_port_serves_until_its_container_ends,
         a_container_can_share_the_network_of_another,
@@ -106,6 +108,23 @@ fn no_byte_is_lost_to_a_slow_reader_or_a_slow_command() {
     assert_eq!((child.wait().unwrap().code(), copy.len()), (Some(5), data.len()));
     assert!(copy == data);
     assert_eq!(docker.containers(), "");
+}
+
+fn no_line_is_printed_twice() {
+    let docker = Docker::new();
+    docker.output(&format!("run --rm {IMAGE} true"));
+    let script = "for line in $(seq 1000); do echo $line; sleep 0.001; done";
+    let mut command = docker.command(&format!("run --rm {IMAGE} sh -c"), &[script]);
+    // On one core, the client often asks for more before the thread that answered it runs again.
+    let on_one_core = std::thread::spawn(move || {
+        let mut cores = CpuSet::new();
+        cores.set(sched_getcpu());
+        sched_setaffinity(None, &cores).unwrap();
+        Ran::of(&mut command)
+    });
+    let printed = on_one_core.join().unwrap().expect(0).stdout;
+    let expected: String = (1..=1000).map(|line| format!("{line}\n")).collect();
+    assert!(printed == expected, "{} lines came", printed.lines().count());
 }
 
 fn signals_reach_the_command_and_a_killed_client_leaves_nothing_stuck() {
