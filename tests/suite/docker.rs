@@ -7,7 +7,6 @@ use std::net::TcpStream;
 use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
-use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 use serde_json::Value;
 
 use crate::support::{Background, Place, Ran, eventually, marked_sleep, processes_with, programs};
@@ -111,18 +110,14 @@ fn no_byte_is_lost_to_a_slow_reader_or_a_slow_command() {
 }
 
 fn no_line_is_printed_twice() {
-    let docker = Docker::new();
+    let mut docker = Docker::new();
+    // The image may need building, which would be slow on one core.
     docker.output(&format!("run --rm {IMAGE} true"));
+    // On one core, the client often asks for more before the thread that answered it runs again.
+    docker.place.pin_to_one_core();
     let script = "for line in $(seq 1000); do echo $line; sleep 0.001; done";
     let mut command = docker.command(&format!("run --rm {IMAGE} sh -c"), &[script]);
-    // On one core, the client often asks for more before the thread that answered it runs again.
-    let on_one_core = std::thread::spawn(move || {
-        let mut cores = CpuSet::new();
-        cores.set(sched_getcpu());
-        sched_setaffinity(None, &cores).unwrap();
-        Ran::of(&mut command)
-    });
-    let printed = on_one_core.join().unwrap().expect(0).stdout;
+    let printed = Ran::of(&mut command).expect(0).stdout;
     let expected: String = (1..=1000).map(|line| format!("{line}\n")).collect();
     assert!(printed == expected, "{} lines came", printed.lines().count());
 }

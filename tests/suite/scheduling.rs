@@ -52,8 +52,7 @@ fn long_jobs_start_first() {
 
 fn a_timing_sensitive_suite_has_a_core_to_itself() {
     let mut project = Project::new();
-    let core = rustix::thread::sched_getcpu().to_string();
-    project.place.wrapper = ["taskset", "--cpu-list", &core].map(String::from).into();
+    project.place.pin_to_one_core();
     let test = "'echo PASS: began-$(date +%s%N); sleep 1; echo PASS: ended-$(date +%s%N); sh run-tests'\ntiming_sensitive = true";
     project
         .place

@@ -106,6 +106,12 @@ impl Place {
         place
     }
 
+    /// Confines every later command to one core.
+    pub fn pin_to_one_core(&mut self) {
+        let core = rustix::thread::sched_getcpu().to_string();
+        self.wrapper = ["taskset", "--cpu-list", &core].map(String::from).into();
+    }
+
     /// Imitates another host: each command runs in new namespaces, after the shell command `set_up`.
     pub fn on_host(mut self, set_up: &str) -> Self {
         let script = format!("set -e; {set_up}; exec \"$@\"");
